@@ -1,0 +1,43 @@
+// Files by absolute path, through Arrow's file systems. Every error names its path.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace arrow::io {
+class RandomAccessFile;
+}
+
+namespace muster {
+
+std::string JoinPath(std::string_view folder, std::string_view name);
+// Whether `path` is `folder` or lies below it, after following links.
+bool IsWithin(const std::string& path, const std::string& folder);
+
+bool Exists(const std::string& path);
+bool IsFolder(const std::string& path);
+// The names in a folder, sorted. A missing folder has none.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+absl::Status CreateFolders(const std::string& path);
+// Removes a file, or a folder with all that it holds. A missing path is no error.
+absl::Status Remove(const std::string& path);
+absl::Status Move(const std::string& from, const std::string& to);
+
+// Refuses what is not a regular file, so that a pipe cannot block the caller.
+absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std::string& path);
+// The same, but reads return views of a memory map.
+absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path);
+absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes);
+
+// Writes the pieces one after another, and returns once they are on disk.
+absl::Status WriteFile(const std::string& path, std::span<const std::string_view> pieces);
+absl::Status WriteFile(const std::string& path, std::string_view content);
+absl::Status AppendToFile(const std::string& path, std::string_view content);
+
+}  // namespace muster
