@@ -1,0 +1,35 @@
+// What the text of one cell says. All but TrimCell expect trimmed text.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace muster {
+
+// Without spaces at its ends, no-break and zero-width ones included.
+std::string_view TrimCell(std::string_view cell);
+// In quotes for a message, escaped and shortened.
+std::string Quoted(std::string_view cell);
+
+// "NA", "null" and the like, which stand for no value in any column.
+bool IsMissingMarker(std::string_view cell);
+// Those, and the words that do so only among numbers: "None" and "?" can be categories.
+bool IsMissingNumber(std::string_view cell);
+
+std::optional<bool> ParseBoolean(std::string_view cell);
+// A number without thousands separators whose decimal mark is `decimal`. May be infinite.
+std::optional<double> ParseNumber(std::string_view cell, char decimal);
+// The same, with or without well-placed thousands separators.
+std::optional<double> ParseGroupedNumber(std::string_view cell, char decimal);
+// Whether this is a number under some convention.
+bool IsNumber(std::string_view cell);
+// Whether the value depends on the decimal mark, as that of "1.234" does.
+bool IsAmbiguousNumber(std::string_view cell);
+// Whether this is likelier a quantity or a date than a name: "12 kg", "$5", "2024-01-31".
+bool ResemblesNumber(std::string_view cell);
+
+// One spelling for what exporters write in several: "3.0" and "3", "TRUE" and "true".
+std::string CategoryName(std::string_view cell);
+
+}  // namespace muster

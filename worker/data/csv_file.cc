@@ -1,0 +1,155 @@
+#include "worker/data/csv_file.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "common/status.h"
+#include "worker/data/cell.h"
+#include "worker/data/csv_layout.h"
+#include "worker/data/csv_records.h"
+#include "worker/data/number_reader.h"
+#include "worker/data/totals_row.h"
+
+namespace muster {
+namespace {
+
+using Cells = std::span<const std::string_view>;
+
+class CsvFile final : public TableFile {
+ public:
+  CsvFile(std::string path, CsvLayout layout, ColumnNames names, std::string_view decimal)
+      : path_(std::move(path)),
+        layout_(std::move(layout)),
+        names_(std::move(names)),
+        numbers_(decimal, /*expect_point=*/layout_.delimiter == ','),
+        named_width_(layout_.names.size()) {
+    while (layout_.names[named_width_ - 1].empty()) --named_width_;
+  }
+
+  const ColumnNames& names() const override { return names_; }
+
+  absl::Status ReadRows(const TableSink& sink) override {
+    MUSTER_ASSIGN_OR_RETURN(CsvRecords records,
+                            CsvRecords::Open(path_, layout_.delimiter, layout_.first_line - 1));
+    while (true) {
+      MUSTER_ASSIGN_OR_RETURN(const bool found, records.Next());
+      if (!found) break;
+      MUSTER_RETURN_IF_ERROR(TakeRecord(records.cells(), records.line(), sink));
+    }
+    AddNotices(*sink.notices);
+    return numbers_.Check(*sink.places);
+  }
+
+ private:
+  absl::Status TakeRecord(Cells cells, int64_t line, const TableSink& sink) {
+    if (std::ranges::equal(cells, layout_.header)) {
+      if (line != layout_.first_line && repeated_header_line_ == 0) repeated_header_line_ = line;
+      return absl::OkStatus();
+    }
+    if (!totals_.empty()) {
+      const std::vector<std::string> held = std::exchange(totals_, {});
+      MUSTER_RETURN_IF_ERROR(
+          AddRow(std::vector<std::string_view>(held.begin(), held.end()), caption_line_, sink));
+    }
+    const std::string_view caption = TotalsCaption(cells);
+    if (caption.empty() || caption == caption_) return AddRow(cells, line, sink);
+    caption_ = caption;
+    caption_line_ = line;
+    totals_.assign(cells.begin(), cells.end());
+    return absl::OkStatus();
+  }
+
+  absl::Status AddRow(Cells cells, int64_t line, const TableSink& sink) {
+    MUSTER_RETURN_IF_ERROR(CheckWidth(cells, line));
+    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(1, path_));
+    sink.places->AddLine(line);
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (i < named_width_ && sink.columns[i] != nullptr) {
+        MUSTER_RETURN_IF_ERROR(sink.columns[i]->AddCell(cells[i], numbers_));
+      } else if (!cells[i].empty() && layout_.names[i].empty()) {
+        return Invalid(LinePlace(path_, line), ": cell ", i + 1, " holds ", Quoted(cells[i]),
+                       ", but its column has no name; name the column in a header, or delete it");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Blank cells past the header's are allowed only if every row has them. In one row alone they
+  // may come from a delimiter within a value, which has shifted the rest.
+  absl::Status CheckWidth(Cells cells, int64_t line) {
+    const size_t header_width = layout_.names.size();
+    const size_t width = std::max(cells.size(), header_width);
+    if (first_row_line_ == 0) {
+      first_row_line_ = line;
+      row_width_ = width;
+    }
+    if (cells.size() < named_width_ ||
+        !std::ranges::all_of(cells.last(width - header_width), &std::string_view::empty)) {
+      return Ragged(line, cells.size(), layout_.first_line, header_width);
+    }
+    if (width == row_width_) return absl::OkStatus();
+    return Ragged(line, cells.size(), first_row_line_, row_width_);
+  }
+
+  absl::Status Ragged(int64_t line, size_t cells, int64_t other_line, size_t other_cells) const {
+    const std::string start =
+        absl::StrCat(LinePlace(path_, line), ": has ", cells, cells == 1 ? " cell" : " cells",
+                     ", but line ", other_line, " has ", other_cells);
+    const std::string_view options =
+        ", or set data.csv.delimiter or data.csv.skip_rows if the file is misread";
+    if (cells < named_width_) {
+      return Invalid(start, ", so it ends before column ", Quoted(layout_.names[cells]),
+                     "; complete or delete the row", options);
+    }
+    return Invalid(start, "; put quotes around values that hold ",
+                   Quoted(std::string_view(&layout_.delimiter, 1)), options);
+  }
+
+  void AddNotices(std::vector<std::string>& notices) const {
+    if (!layout_.title.empty()) {
+      notices.push_back(absl::StrCat(LinePlace(path_, layout_.first_line),
+                                     ": taken as the header, passing over ",
+                                     Quoted(layout_.title)));
+    }
+    if (repeated_header_line_ != 0) {
+      notices.push_back(LinePlace(path_, repeated_header_line_) +
+                        ": repeats the header; such lines are left out");
+    }
+    if (!caption_.empty()) {
+      notices.push_back(
+          absl::StrCat(LinePlace(path_, caption_line_), ": starts with ", Quoted(caption_),
+                       totals_.empty() ? " and is read as data; delete it if it is a row of totals"
+                                       : " and is left out as a row of totals"));
+    }
+  }
+
+  std::string path_;
+  CsvLayout layout_;
+  ColumnNames names_;
+  NumberReader numbers_;
+  // Without the unnamed columns at the end.
+  size_t named_width_;
+
+  int64_t first_row_line_ = 0;
+  size_t row_width_ = 0;
+  int64_t repeated_header_line_ = 0;
+  // A row with a new caption such as "Total" is held back, and dropped if no other follows.
+  std::vector<std::string> totals_;
+  std::string caption_;
+  int64_t caption_line_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TableFile>> OpenCsvFile(const std::string& path,
+                                                       const v1::Csv& options,
+                                                       std::string_view known_column) {
+  MUSTER_ASSIGN_OR_RETURN(CsvLayout layout, FindCsvLayout(path, options, known_column));
+  MUSTER_ASSIGN_OR_RETURN(ColumnNames names,
+                          ColumnNames::Make(LinePlace(path, layout.first_line), layout.names));
+  return std::make_unique<CsvFile>(path, std::move(layout), std::move(names), options.decimal());
+}
+
+}  // namespace muster

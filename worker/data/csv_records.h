@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace arrow {
+namespace csv {
+class BlockParser;
+}
+namespace io {
+class InputStream;
+}
+}  // namespace arrow
+
+namespace muster {
+
+// Streams the records of a UTF-8 file, gzipped or not. Arrow parses one at a time, because its
+// table reader knows neither a row's line nor rows of different widths.
+class CsvRecords {
+ public:
+  static absl::StatusOr<CsvRecords> Open(const std::string& path, char delimiter,
+                                         int64_t skip_lines);
+
+  // Moves to the next record that has any content. False at the end of the file.
+  absl::StatusOr<bool> Next();
+
+  // Trimmed, and valid until the next move.
+  std::span<const std::string_view> cells() const { return cells_; }
+  // The record as the file spells it.
+  std::string_view text() const { return text_; }
+  // Where the record starts, from 1.
+  int64_t line() const { return line_; }
+
+ private:
+  std::string_view Unread() const { return std::string_view(buffer_).substr(position_); }
+  // Buffers more than the longest record, or else the rest of the file and a line break.
+  absl::Status Refill();
+  void Consume(size_t bytes);
+  absl::Status SkipLine();
+  absl::Status ParseRecord();
+  absl::Status TakeCells(bool spans_lines);
+
+  std::string path_;
+  char delimiter_ = ',';
+  std::shared_ptr<arrow::io::InputStream> stream_;  // Null once exhausted.
+  int64_t bytes_read_ = 0;
+  std::string buffer_;
+  size_t position_ = 0;
+  int64_t lines_consumed_ = 0;
+
+  std::shared_ptr<arrow::csv::BlockParser> parser_;  // Owns the cells' text.
+  std::vector<std::string_view> cells_;
+  std::string_view text_;
+  int64_t line_ = 0;
+};
+
+}  // namespace muster

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/data/row_places.h"
+
+namespace muster {
+
+enum class CellType : uint8_t {
+  kInferred,  // All numbers or all text, whichever the cells are.
+  kNumber,
+  kText,
+};
+
+struct Column {
+  static constexpr int32_t kBlank = -1;
+
+  std::string name;
+  // What was asked for. An inferred column may turn out to be either.
+  CellType requested = CellType::kInferred;
+  // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
+  std::vector<double> numbers;
+  // One for each row of a text column: an index into `words`, or kBlank.
+  std::vector<int32_t> codes;
+  std::vector<std::string> words;
+
+  bool is_text() const { return !codes.empty(); }
+};
+
+// The wanted columns of one or more files, whatever their format. Has at least one row.
+struct Table {
+  std::vector<Column> columns;
+  RowPlaces places;
+};
+
+}  // namespace muster

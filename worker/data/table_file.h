@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "worker/data/column_builder.h"
+#include "worker/data/column_names.h"
+#include "worker/data/row_places.h"
+
+namespace muster {
+
+// Where a file's rows go.
+struct TableSink {
+  // One for each of the file's columns; null for those that are not wanted.
+  std::vector<ColumnBuilder*> columns;
+  RowPlaces* places = nullptr;
+  // The most that `places` may come to hold.
+  int64_t max_rows = 0;
+  std::vector<std::string>* notices = nullptr;
+
+  absl::Status CheckRoomFor(int64_t rows, const std::string& path) const;
+};
+
+// An open CSV or Parquet file whose header has been read.
+class TableFile {
+ public:
+  virtual ~TableFile() = default;
+
+  virtual const ColumnNames& names() const = 0;
+  // May be called once. After an error the sink's content is garbage.
+  virtual absl::Status ReadRows(const TableSink& sink) = 0;
+};
+
+}  // namespace muster

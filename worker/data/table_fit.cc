@@ -1,0 +1,174 @@
+#include "worker/data/table_fit.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include <absl/strings/str_join.h>
+
+#include "common/status.h"
+#include "worker/data/cell.h"
+#include "worker/data/data_limits.h"
+#include "worker/data/labels.h"
+#include "worker/data/moments.h"
+
+namespace muster {
+namespace {
+
+using Rows = std::span<const int64_t>;
+using stored::v1::Preprocessing;
+
+constexpr size_t kMaxNamesShown = 4;
+
+std::string Examples(std::span<const std::string> names) {
+  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+  return absl::StrCat(
+      absl::StrJoin(names.first(std::min(names.size(), kMaxNamesShown)), ", ", quote),
+      names.size() > kMaxNamesShown ? ", ..." : "");
+}
+
+// Of the column as it is once its blanks hold the mean.
+Moments MomentsOf(const Column& column, Rows rows) {
+  Moments moments;
+  for (const int64_t row : rows) {
+    if (!std::isnan(column.numbers[row])) moments.Add(column.numbers[row]);
+  }
+  while (moments.count() > 0 && moments.count() < std::ssize(rows)) moments.Add(moments.mean());
+  return moments;
+}
+
+// Sorted by value if all are numbers, and otherwise by their bytes.
+std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
+  std::vector<bool> used(column.words.size());
+  for (const int64_t row : rows) {
+    if (column.codes[row] != Column::kBlank) used[column.codes[row]] = true;
+  }
+  std::vector<std::string> names;
+  for (size_t i = 0; i < used.size(); ++i) {
+    if (used[i]) names.push_back(column.words[i]);
+  }
+  const bool all_numbers = std::ranges::all_of(names, [](const std::string& name) {
+    return IsMissingMarker(name) || ParseNumber(name, '.');
+  });
+  // data.categorical is the way to keep "NA" as the name of a country.
+  if (all_numbers || column.requested != CellType::kText) std::erase_if(names, IsMissingMarker);
+  std::ranges::sort(names);
+  if (all_numbers) {
+    std::ranges::stable_sort(names, {}, [](const auto& name) { return ParseNumber(name, '.'); });
+  }
+  return names;
+}
+
+absl::Status NoValues() {
+  return Invalid("is blank in every training row; fill it in, or list it in data.exclude");
+}
+
+// Returns the number of inputs that the feature takes.
+absl::StatusOr<int64_t> FitFeature(const Column& column, Rows rows, bool standardize,
+                                   stored::v1::Feature& feature,
+                                   std::vector<std::string>& notices) {
+  feature.set_column(column.name);
+  if (!column.is_text()) {
+    const Moments moments = MomentsOf(column, rows);
+    if (moments.count() == 0) return NoValues();
+    stored::v1::Numeric& numeric = *feature.mutable_numeric();
+    numeric.set_fill(moments.mean());
+    if (standardize) {
+      numeric.set_mean(moments.mean());
+      numeric.set_scale(moments.Scale());
+    }
+    return 1;
+  }
+  const std::vector<std::string> names = CategoriesOf(column, rows);
+  if (names.empty()) return NoValues();
+  if (std::ssize(names) > kMaxCategories) {
+    return Invalid("has ", names.size(), " categories (", Examples(names), "), and the limit is ",
+                   kMaxCategories, "; list a column of ids or free text in data.exclude");
+  }
+  if (column.requested != CellType::kText) {
+    const bool is_like_id = names.size() > kMaxNamesShown && 2 * names.size() > rows.size();
+    notices.push_back(absl::StrCat(
+        "column ", Quoted(column.name), " is text, and becomes one input for each of its ",
+        names.size(), " categories (", Examples(names), ")",
+        is_like_id ? "; if these are ids, list it in data.exclude" : ""));
+  }
+  feature.mutable_categorical()->mutable_categories()->Assign(names.begin(), names.end());
+  return std::ssize(names);
+}
+
+absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& spec,
+                          Preprocessing& result) {
+  const std::vector<std::string> names = CategoriesOf(column, rows);
+  const std::string found =
+      absl::StrCat("the training rows have ", names.size(),
+                   names.size() == 1 ? " class (" : " classes (", Examples(names), ")");
+  if (names.size() < 2) return Invalid(found, "; a classifier needs at least two");
+  if (spec.loss() == v1::BINARY_CROSS_ENTROPY) {
+    if (names.size() != 2) {
+      return Invalid(found, ", but binary_cross_entropy needs exactly two; use cross_entropy");
+    }
+  } else if (spec.data().has_classes() && spec.data().classes() != std::ssize(names)) {
+    return Invalid(found, ", but data.classes is ", spec.data().classes(),
+                   "; remove it, as it is for numeric labels");
+  } else {
+    result.set_outputs(static_cast<int32_t>(names.size()));
+  }
+  result.mutable_label()->mutable_classes()->Assign(names.begin(), names.end());
+  return absl::OkStatus();
+}
+
+std::string ColumnPlace(const v1::JobSpec& spec, const Column& column) {
+  return absl::StrCat(spec.data().train(0), ": column ", Quoted(column.name));
+}
+
+// Blank labels are left for the encoder to refuse.
+absl::Status FitLabel(const Table& table, Rows rows, const v1::JobSpec& spec, Preprocessing& result,
+                      std::vector<std::string>& notices) {
+  const Column& column = table.columns.back();
+  result.mutable_label()->set_column(column.name);
+  result.set_outputs(1);
+  if (column.is_text()) {
+    return At(ColumnPlace(spec, column), FitTextLabel(column, rows, spec, result));
+  }
+  if (spec.loss() == v1::CROSS_ENTROPY) {
+    ClassCounter counter(spec.data(), /*is_table=*/true);
+    for (int64_t row = 0; row < table.places.rows(); ++row) {
+      if (std::isnan(column.numbers[row])) continue;
+      if (const absl::Status status = counter.Add(column.numbers[row]); !status.ok()) {
+        return At(table.places.Of(row, column.name), status);
+      }
+    }
+    result.set_outputs(counter.Count(notices));
+  } else if (spec.loss() == v1::MSE && spec.data().standardize()) {
+    const Moments moments = MomentsOf(column, rows);
+    result.mutable_label()->add_mean(moments.mean());
+    result.mutable_label()->add_scale(moments.Scale());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows, const v1::JobSpec& spec,
+                                       std::vector<std::string>& notices) {
+  Preprocessing result;
+  result.set_format_version(1);
+  int64_t inputs = 0;
+  for (const Column& column : std::span(table.columns).first(table.columns.size() - 1)) {
+    MUSTER_ASSIGN_OR_RETURN(
+        const int64_t width,
+        At(ColumnPlace(spec, column),
+           FitFeature(column, rows, spec.data().standardize(), *result.add_features(), notices)));
+    inputs += width;
+  }
+  if (inputs > kMaxWidth) {
+    return Invalid(spec.data().train(0), ": its columns make ", inputs,
+                   " inputs, and the limit is ", kMaxWidth, "; list text columns in data.exclude");
+  }
+  result.set_inputs(static_cast<int32_t>(inputs));
+  MUSTER_RETURN_IF_ERROR(FitLabel(table, rows, spec, result, notices));
+  return result;
+}
+
+}  // namespace muster

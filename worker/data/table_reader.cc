@@ -1,0 +1,137 @@
+#include "worker/data/table_reader.h"
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "common/status.h"
+#include "worker/data/cell.h"
+#include "worker/data/column_builder.h"
+#include "worker/data/csv_file.h"
+#include "worker/data/data_limits.h"
+#include "worker/data/file_format.h"
+#include "worker/data/parquet_file.h"
+#include "worker/data/totals_row.h"
+
+namespace muster {
+namespace {
+
+absl::StatusOr<std::unique_ptr<TableFile>> OpenTableFile(const std::string& path,
+                                                         const v1::Csv& options,
+                                                         std::string_view known_column) {
+  if (FormatOf(path) == FileFormat::kParquet) return OpenParquetFile(path, options.decimal());
+  return OpenCsvFile(path, options, known_column);
+}
+
+// The names that pandas gives to its row index.
+bool IsRowIndex(std::string_view name) {
+  return name == "Unnamed: 0" || name.starts_with("Unnamed: 0.") ||
+         name.starts_with("__index_level_");
+}
+
+absl::StatusOr<std::vector<ColumnBuilder*>> MatchColumns(const ColumnNames& names,
+                                                         std::span<const ColumnRequest> columns,
+                                                         std::span<ColumnBuilder> builders) {
+  std::vector<ColumnBuilder*> matches(names.all().size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t index,
+                            names.Find(columns[i].name, "in the first training file"));
+    if (std::exchange(matches[index], &builders[i]) != nullptr) {
+      return Invalid(names.place(), ": column ", Quoted(names.all()[index]),
+                     " fits two columns of the first training file; name them as that file does");
+    }
+  }
+  return matches;
+}
+
+void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const TableSink& sink) {
+  std::vector<std::string_view> unused(names.all().begin(), names.all().end());
+  for (const std::string& name : data.exclude()) {
+    if (const auto index = names.Find(name, "data.exclude"); index.ok()) unused[*index] = {};
+  }
+  for (size_t i = 0; i < unused.size(); ++i) {
+    if (sink.columns[i] != nullptr || IsRowIndex(unused[i])) unused[i] = {};
+  }
+  std::erase(unused, "");
+  if (unused.empty()) return;
+  sink.notices->push_back(
+      absl::StrCat(names.place(), ": left out ", Quoted(unused.front()),
+                   unused.size() > 1 ? absl::StrCat(" and ", unused.size() - 1, " more") : "",
+                   ", which the first training file lacks"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec,
+                                                         std::vector<std::string>& notices) {
+  const v1::Data& data = spec.data();
+  if (TrimCell(data.label()).empty()) {
+    return Invalid("data.label: is missing; name the column of ", data.train(0), " to predict");
+  }
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(data.train(0), data.csv(), data.label()));
+  const ColumnNames& names = file->names();
+  MUSTER_ASSIGN_OR_RETURN(const size_t label, names.Find(data.label(), "data.label"));
+  std::vector<ColumnRequest> columns;
+  for (const std::string& name : names.all()) columns.push_back({.name = name});
+  for (const std::string& name : data.categorical()) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.categorical"));
+    columns[index].type = CellType::kText;
+  }
+  ColumnRequest label_column = std::exchange(columns[label], {});
+  for (const std::string& name : data.exclude()) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.exclude"));
+    if (index == label) return Invalid("data.exclude: ", Quoted(name), " is the label; remove it");
+    columns[index] = {};
+  }
+  for (ColumnRequest& column : columns) {
+    if (!IsRowIndex(column.name) || column.type == CellType::kText) continue;
+    notices.push_back(absl::StrCat(names.place(), ": left out ", Quoted(column.name),
+                                   " as a row index; give the column a name to use it"));
+    column = {};
+  }
+  std::erase_if(columns, [](const ColumnRequest& column) { return column.name.empty(); });
+  if (columns.empty()) {
+    return Invalid(names.place(), ": has no column besides the label and data.exclude; ",
+                   "the model needs at least one feature");
+  }
+  if (spec.loss() == v1::MSE) {
+    if (label_column.type == CellType::kText) {
+      return Invalid("data.categorical: holds the label, but mse needs numbers; remove it, ",
+                     "or use the loss cross_entropy");
+    }
+    label_column.type = CellType::kNumber;
+  }
+  columns.push_back(std::move(label_column));
+  return columns;
+}
+
+absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
+                                std::span<const ColumnRequest> columns, const v1::Data& data,
+                                std::vector<std::string>& notices) {
+  Table table;
+  std::vector<ColumnBuilder> builders;
+  builders.reserve(columns.size());
+  for (const auto& [name, type] : columns) builders.emplace_back(name, type, &table.places);
+  TableSink sink{.places = &table.places,
+                 .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
+                 .notices = &notices};
+  for (const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data.csv(), columns.back().name));
+    MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
+    NoteUnusedColumns(file->names(), data, sink);
+    const int64_t rows_before = table.places.rows();
+    table.places.StartFile(path);
+    MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
+    if (table.places.rows() == rows_before) {
+      return Invalid(path, ": has column names but no rows; add rows, or leave the file out");
+    }
+  }
+  for (ColumnBuilder& builder : builders) {
+    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builder).Finish());
+  }
+  MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
+  return table;
+}
+
+}  // namespace muster

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/table.h"
+
+namespace muster {
+
+struct ColumnRequest {
+  std::string name;
+  CellType type = CellType::kInferred;
+};
+
+// The features that `spec` selects from the first training file, in its order, then the label.
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec,
+                                                         std::vector<std::string>& notices);
+
+// Reads `columns`, at least one, from each of `paths`, where they may stand in any order.
+// `data` gives the CSV options, and the excluded columns, which earn no notice for being unused.
+absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
+                                std::span<const ColumnRequest> columns, const v1::Data& data,
+                                std::vector<std::string>& notices);
+
+}  // namespace muster
