@@ -1,7 +1,9 @@
 // The defaults and rules of a JobSpec. Nothing here opens a file.
 #pragma once
 
+#include <cstddef>
 #include <string>
+#include <string_view>
 
 #include <absl/status/statusor.h>
 
@@ -9,7 +11,13 @@
 
 namespace muster {
 
-// Makes every path of `spec` absolute and normal, starting relative ones at `folder`.
+inline constexpr size_t kMaxJobNameLength = 63;
+
+// A job name that resembles `text`, and equals it if it is one already.
+std::string ValidJobName(std::string_view text);
+
+// Makes every path of `spec` absolute and normal, starting relative ones at `folder`. Empty paths,
+// URLs and paths that start at `~` are left for ResolveSpec to refuse.
 void ResolvePaths(const std::string& folder, v1::JobSpec& spec);
 
 // Fills in the defaults and checks every field. An error names the field, its value and the way

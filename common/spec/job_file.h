@@ -15,7 +15,8 @@ namespace muster {
 absl::StatusOr<v1::JobSpec> ReadJobFile(const std::string& path);
 
 // Applies "dotted.path=VALUE", where VALUE is YAML and replaces what the field held; `null`
-// clears it. Returns the path, in the spelling of a field mask.
+// clears it. Text needs no quotes, and paths are left as typed. `optimizer=sgd` is short for
+// `optimizer.sgd={}`. Returns the path, in the spelling of a field mask. An error changes nothing.
 absl::StatusOr<std::string> ApplySetting(std::string_view setting, v1::JobSpec& spec);
 
 }  // namespace muster

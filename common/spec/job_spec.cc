@@ -1,0 +1,283 @@
+#include "common/spec/job_spec.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <string_view>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include "common/spec/field_checks.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+constexpr int64_t kMaxSpecBytes = 1 << 20;
+constexpr size_t kMaxPathBytes = 4095;
+constexpr int kMaxListLength = 10'000;
+// A float counts rows, and names classes, exactly up to here.
+constexpr int kMaxExactCount = 1 << 24;
+constexpr int kMaxHiddenLayers = 256;
+constexpr int kMaxHiddenWidth = 1 << 20;
+constexpr int kMaxPartitions = 10'000;
+constexpr int kMaxWorkers = 10'000;
+// The kernels compute in float.
+constexpr double kMaxFloat = std::numeric_limits<float>::max();
+
+using Strings = google::protobuf::RepeatedPtrField<std::string>;
+
+bool IsUrl(std::string_view path) {
+  const size_t end = path.find("://");
+  return end != std::string_view::npos && end > 0 && path.find('/') > end;
+}
+
+bool StartsAtHome(std::string_view path) { return path == "~" || path.starts_with("~/"); }
+
+void ResolvePath(const std::filesystem::path& folder, std::string& path) {
+  // These are left for ResolveSpec, which would no longer recognise them.
+  if (path.empty() || IsUrl(path) || StartsAtHome(path)) return;
+  path = (folder / path).lexically_normal().string();
+  while (path.size() > 1 && path.back() == '/') path.pop_back();
+}
+
+void CheckPath(std::string_view field, std::string_view path, FieldChecks& checks) {
+  checks.Require(!absl::StripAsciiWhitespace(path).empty(), field, "a path is empty");
+  checks.Require(path.size() <= kMaxPathBytes, field, "a path has ", path.size(),
+                 " bytes; the limit is ", kMaxPathBytes);
+  checks.Require(!IsUrl(path), field, Quoted(path),
+                 " is a URL, which is not supported yet; use a local or shared disk");
+  checks.Require(!StartsAtHome(path), field, Quoted(path),
+                 " starts with ~, which is not expanded; write the folder in full");
+  checks.Require(std::ranges::none_of(path, absl::ascii_iscntrl), field, Quoted(path),
+                 " has a control character; separate folders with /");
+}
+
+void CheckLength(std::string_view field, int length, int limit, FieldChecks& checks) {
+  checks.Require(length <= limit, field, "has ", length, " entries; the limit is ", limit);
+}
+
+void CheckPaths(std::string_view field, const Strings& paths, FieldChecks& checks) {
+  CheckLength(field, paths.size(), kMaxListLength, checks);
+  for (const std::string& path : paths) CheckPath(field, path, checks);
+}
+
+void CheckName(const std::string& name, FieldChecks& checks) {
+  checks.Require(!name.empty(), "name", "is required");
+  checks.Require(name == ValidJobName(name), "name", Quoted(name), " must be at most ",
+                 kMaxJobNameLength,
+                 " letters, digits, '-', '_' and '.', starting with a letter or digit; try ",
+                 Quoted(ValidJobName(name)));
+}
+
+void CheckModel(const v1::Model& model, FieldChecks& checks) {
+  checks.Require(model.kind_case() != v1::Model::KIND_NOT_SET, "model",
+                 "is required; use `linear: {}` or `mlp: {hidden: [128]}`");
+  if (model.has_mlp()) {
+    checks.Require(model.mlp().hidden_size() > 0, "model.mlp.hidden",
+                   "needs at least one width, such as [128]; for none, use `linear: {}`");
+    CheckLength("model.mlp.hidden", model.mlp().hidden_size(), kMaxHiddenLayers, checks);
+    for (const int width : model.mlp().hidden()) {
+      checks.Between("model.mlp.hidden", width, 1, kMaxHiddenWidth);
+    }
+  }
+  if (!model.initial_weights().empty()) {
+    CheckPath("model.initial_weights", model.initial_weights(), checks);
+  }
+}
+
+void ResolveCsv(v1::Csv& csv, FieldChecks& checks) {
+  if (absl::EqualsIgnoreCase(csv.delimiter(), "tab") || csv.delimiter() == "\\t") {
+    csv.set_delimiter("\t");
+  }
+  checks.Require(csv.delimiter().size() <= 1, "data.csv.delimiter", Quoted(csv.delimiter()),
+                 " is not one ASCII character or \"tab\"");
+  checks.Require(csv.delimiter().find_first_of("\"\r\n") == std::string::npos, "data.csv.delimiter",
+                 "cannot be a quote or a line break");
+  checks.Require(csv.decimal().empty() || csv.decimal() == "." || csv.decimal() == ",",
+                 "data.csv.decimal", Quoted(csv.decimal()), R"( is not "." or ",")");
+  checks.AtLeast("data.csv.skip_rows", csv.skip_rows(), 0);
+}
+
+void ResolvePartitions(v1::Data& data, FieldChecks& checks) {
+  if (!data.has_partitions()) data.set_partitions(data.partition_by_file() ? data.train_size() : 1);
+  checks.Require(!data.partition_by_file() || data.partitions() == data.train_size(),
+                 "data.partitions", data.partitions(), " is not the number of training files, ",
+                 data.train_size(), ", as partition_by_file needs; remove one of the two fields");
+  checks.Between("data.partitions", data.partitions(), 1, kMaxPartitions);
+}
+
+void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
+  checks.Require(!data.train().empty(), "data.train", "is required; name at least one file");
+  CheckPaths("data.train", data.train(), checks);
+  CheckPaths("data.validation", data.validation(), checks);
+  if (data.has_validation_fraction()) {
+    const double fraction = data.validation_fraction();
+    checks.Require(data.validation().empty(), "data.validation_fraction",
+                   "cannot be used with data.validation; remove one of them");
+    checks.Require(fraction > 0 && fraction < 1, "data.validation_fraction", fraction,
+                   " must be above 0 and below 1, such as 0.1 for a tenth of the rows");
+  }
+  CheckLength("data.exclude", data.exclude_size(), kMaxListLength, checks);
+  CheckLength("data.categorical", data.categorical_size(), kMaxListLength, checks);
+  checks.Require(data.label().empty() || std::ranges::count(data.exclude(), data.label()) == 0,
+                 "data.exclude", Quoted(data.label()),
+                 " is the label, which is never a feature; remove it from the list");
+  if (data.has_classes()) {
+    checks.Require(loss == v1::CROSS_ENTROPY, "data.classes",
+                   "applies only to `loss: cross_entropy`; remove it");
+    checks.Between("data.classes", data.classes(), 2, kMaxExactCount);
+  }
+  if (data.has_csv()) ResolveCsv(*data.mutable_csv(), checks);
+  ResolvePartitions(data, checks);
+}
+
+void CheckCoefficient(std::string_view field, double value, FieldChecks& checks) {
+  checks.Require(value >= 0, field, value, " must be at least 0");
+  checks.Require(value <= kMaxFloat, field, value, " must be at most ", kMaxFloat);
+}
+
+void CheckBelowOne(std::string_view field, double value, FieldChecks& checks) {
+  checks.Require(value >= 0 && value < 1, field, value, " must be at least 0 and below 1");
+}
+
+void ResolveSgd(v1::Optimizer::Sgd& sgd, FieldChecks& checks) {
+  if (!sgd.has_momentum()) sgd.set_momentum(0);
+  if (!sgd.has_weight_decay()) sgd.set_weight_decay(0);
+  CheckBelowOne("optimizer.sgd.momentum", sgd.momentum(), checks);
+  CheckCoefficient("optimizer.sgd.weight_decay", sgd.weight_decay(), checks);
+  checks.Require(!sgd.nesterov() || sgd.momentum() > 0, "optimizer.sgd.nesterov",
+                 "needs a momentum above 0, such as `momentum: 0.9`");
+}
+
+template <typename Adam>
+void ResolveAdam(const std::string& field, double default_decay, Adam& adam, FieldChecks& checks) {
+  if (!adam.has_beta1()) adam.set_beta1(0.9);
+  if (!adam.has_beta2()) adam.set_beta2(0.999);
+  if (!adam.has_epsilon()) adam.set_epsilon(1e-8);
+  if (!adam.has_weight_decay()) adam.set_weight_decay(default_decay);
+  CheckBelowOne(field + ".beta1", adam.beta1(), checks);
+  CheckBelowOne(field + ".beta2", adam.beta2(), checks);
+  checks.Require(adam.epsilon() > 0, field + ".epsilon", adam.epsilon(), " must be above 0");
+  CheckCoefficient(field + ".epsilon", adam.epsilon(), checks);
+  CheckCoefficient(field + ".weight_decay", adam.weight_decay(), checks);
+}
+
+void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
+  if (!optimizer.has_learning_rate()) optimizer.set_learning_rate(0.001);
+  CheckCoefficient("optimizer.learning_rate", optimizer.learning_rate(), checks);
+  switch (optimizer.kind_case()) {
+    case v1::Optimizer::kSgd:
+      ResolveSgd(*optimizer.mutable_sgd(), checks);
+      break;
+    case v1::Optimizer::kAdam:
+      ResolveAdam("optimizer.adam", 0, *optimizer.mutable_adam(), checks);
+      break;
+    case v1::Optimizer::kAdamw:
+    case v1::Optimizer::KIND_NOT_SET: {
+      v1::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
+      ResolveAdam("optimizer.adamw", adamw.legacy() ? 0 : 0.01, adamw, checks);
+      // The legacy form takes this share off every weight at every step.
+      if (adamw.legacy())
+        CheckBelowOne("optimizer.adamw.weight_decay", adamw.weight_decay(), checks);
+      break;
+    }
+  }
+}
+
+void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
+  if (!spec.has_batch_size()) spec.set_batch_size(32);
+  if (!spec.has_epochs() && !spec.has_max_steps()) spec.set_epochs(1);
+  if (!spec.has_max_skipped_steps()) spec.set_max_skipped_steps(10);
+  checks.Between("batch_size", spec.batch_size(), 1, kMaxExactCount);
+  checks.Require(spec.batch_size() >= spec.data().partitions(), "batch_size", spec.batch_size(),
+                 " leaves some of the ", spec.data().partitions(),
+                 " partitions without a row; use at least ", spec.data().partitions());
+  if (spec.has_micro_batch_size()) {
+    checks.Between("micro_batch_size", spec.micro_batch_size(), 1, kMaxExactCount);
+  }
+  if (spec.has_epochs()) checks.AtLeast("epochs", spec.epochs(), 1);
+  if (spec.has_max_steps()) checks.AtLeast("max_steps", spec.max_steps(), 1);
+  checks.AtLeast("max_skipped_steps", spec.max_skipped_steps(), 1);
+}
+
+void ResolveWorkers(v1::WorkerRange& workers, FieldChecks& checks) {
+  if (!workers.has_min()) workers.set_min(1);
+  if (!workers.has_max()) workers.set_max(workers.min());
+  checks.Between("workers.min", workers.min(), 1, kMaxWorkers);
+  checks.Between("workers.max", workers.max(), 1, kMaxWorkers);
+  checks.Require(workers.max() >= workers.min(), "workers.max", workers.max(),
+                 " must be at least workers.min, which is ", workers.min());
+}
+
+void ResolveOutputs(v1::JobSpec& spec, FieldChecks& checks) {
+  v1::Checkpointing& checkpoint = *spec.mutable_checkpoint();
+  if (!checkpoint.has_every_steps()) checkpoint.set_every_steps(1000);
+  if (!checkpoint.has_keep()) checkpoint.set_keep(3);
+  if (!spec.has_log_every()) spec.set_log_every(10);
+  checks.AtLeast("checkpoint.every_steps", checkpoint.every_steps(), 0);
+  checks.AtLeast("checkpoint.keep", checkpoint.keep(), 1);
+  checks.AtLeast("log_every", spec.log_every(), 1);
+  checks.Require(!spec.output().empty(), "output", "is required; name a folder for the results");
+  CheckPath("output", spec.output(), checks);
+}
+
+}  // namespace
+
+std::string ValidJobName(std::string_view text) {
+  std::string name;
+  for (const char letter : text) {
+    const bool is_separator = letter == '-' || letter == '_' || letter == '.';
+    if (absl::ascii_isalnum(letter) || (is_separator && !name.empty())) {
+      name += letter;
+    } else if (!name.empty() && name.back() != '-') {
+      name += '-';
+    }
+  }
+  return name.empty() ? "job" : name.substr(0, kMaxJobNameLength);
+}
+
+void ResolvePaths(const std::string& folder, v1::JobSpec& spec) {
+  std::error_code error;
+  std::filesystem::path start = std::filesystem::absolute(folder.empty() ? "." : folder, error);
+  if (error) start = folder;
+  if (spec.has_data()) {
+    for (std::string& path : *spec.mutable_data()->mutable_train()) ResolvePath(start, path);
+    for (std::string& path : *spec.mutable_data()->mutable_validation()) ResolvePath(start, path);
+  }
+  if (spec.has_model()) ResolvePath(start, *spec.mutable_model()->mutable_initial_weights());
+  ResolvePath(start, *spec.mutable_resume_from());
+  ResolvePath(start, *spec.mutable_output());
+}
+
+absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
+  FieldChecks checks;
+  checks.WellFormed(spec);
+  CheckName(spec.name(), checks);
+  CheckModel(spec.model(), checks);
+  checks.Require(spec.loss() != v1::LOSS_UNSPECIFIED, "loss", "is required; use ",
+                 Choices(*v1::Loss_descriptor()));
+  ResolveData(spec.loss(), *spec.mutable_data(), checks);
+  ResolveSteps(spec, checks);
+  ResolveOptimizer(*spec.mutable_optimizer(), checks);
+  if (spec.strategy().kind_case() == v1::Strategy::KIND_NOT_SET) {
+    spec.mutable_strategy()->mutable_ddp();
+  }
+  if (spec.ordering().kind_case() == v1::Ordering::KIND_NOT_SET) {
+    spec.mutable_ordering()->mutable_reshuffle();
+  }
+  ResolveWorkers(*spec.mutable_workers(), checks);
+  if (!spec.resume_from().empty()) CheckPath("resume_from", spec.resume_from(), checks);
+  ResolveOutputs(spec, checks);
+  // Last, because the defaults count too.
+  const auto bytes = static_cast<int64_t>(spec.ByteSizeLong());
+  checks.Require(bytes <= kMaxSpecBytes, "spec", "has ", bytes, " bytes; the limit is ",
+                 kMaxSpecBytes);
+  MUSTER_RETURN_IF_ERROR(checks.status());
+  return spec;
+}
+
+}  // namespace muster
