@@ -15,9 +15,9 @@ def if_cuda(with_cuda, without_cuda = []):
 
 def requires_cuda():
     """A `target_compatible_with` value that makes the default build skip a target."""
-    return if_cuda([], ["@platforms//:incompatible"])
+    return if_cuda([], ["@cuda//:needs_config_cuda"])
 
-def cuda_library(name, src, hdrs, uses, **kwargs):
+def cuda_library(name, src, hdrs, uses, nvcc_flags = [], **kwargs):
     """Compiles one .cu file, which may include `hdrs` and the header files in `uses`."""
     native.genrule(
         name = name + "_object",
@@ -28,7 +28,7 @@ def cuda_library(name, src, hdrs, uses, **kwargs):
             "-I" + CUDA_PREFIX + "/targets/x86_64-linux/include",
             "-ccbin " + PREFIX + "/bin/x86_64-conda-linux-gnu-g++",
             "-c $(location %s) -o $@" % src,
-        ] + _ARCHITECTURES),
+        ] + _ARCHITECTURES + nvcc_flags),
         target_compatible_with = requires_cuda(),
     )
     native.cc_library(

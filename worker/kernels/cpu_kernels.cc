@@ -1,0 +1,137 @@
+#include "worker/kernels/cpu_kernels.h"
+
+#include <cmath>
+
+#include <absl/log/absl_check.h>
+
+// Highway includes this file again for each instruction set.
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/kernels/cpu_kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace muster::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Wide = hn::ScalableTag<float>;
+// For the elements after the last whole vector.
+using Single = hn::CappedTag<float, 1>;
+
+template <typename Number>
+HWY_INLINE Number Fill(float value) {
+  return hn::Set(hn::DFromV<Number>(), value);
+}
+
+using hn::Sqrt;
+
+#define MUSTER_FORMULA_INLINE HWY_INLINE
+#include "worker/kernels/update_formula.inc"
+#undef MUSTER_FORMULA_INLINE
+
+HWY_INLINE int64_t WideLanes() { return static_cast<int64_t>(hn::Lanes(Wide())); }
+
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> SumAt(Tag tag, std::span<const float* const> addends, int64_t index) {
+  auto sum = hn::LoadU(tag, addends.front() + index);
+  for (const float* addend : addends.subspan(1)) sum = sum + hn::LoadU(tag, addend + index);
+  return sum;
+}
+
+template <UpdateForm kForm, typename Tag>
+HWY_INLINE void UpdateAt(Tag tag, const UpdateCoefficients& coefficients,
+                         const UpdateBuffers& buffers, std::span<const float* const> gradients,
+                         int64_t index) {
+  auto parameter = hn::LoadU(tag, buffers.parameters + index);
+  auto first = hn::Zero(tag);
+  auto second = hn::Zero(tag);
+  if constexpr (kUsesFirstMoment<kForm>) first = hn::LoadU(tag, buffers.first_moment + index);
+  if constexpr (kUsesSecondMoment<kForm>) second = hn::LoadU(tag, buffers.second_moment + index);
+  ApplyUpdate<kForm>(coefficients, SumAt(tag, gradients, index), parameter, first, second);
+  hn::StoreU(parameter, tag, buffers.parameters + index);
+  if constexpr (kUsesFirstMoment<kForm>) hn::StoreU(first, tag, buffers.first_moment + index);
+  if constexpr (kUsesSecondMoment<kForm>) hn::StoreU(second, tag, buffers.second_moment + index);
+}
+
+// Takes copies, which no store can alias, so that they stay in registers.
+template <UpdateForm kForm>
+void UpdateAll(UpdateCoefficients coefficients, UpdateBuffers buffers,
+               std::span<const float* const> gradients) {
+  int64_t index = 0;
+  for (; index + WideLanes() <= buffers.size; index += WideLanes()) {
+    UpdateAt<kForm>(Wide(), coefficients, buffers, gradients, index);
+  }
+  for (; index < buffers.size; ++index) {
+    UpdateAt<kForm>(Single(), coefficients, buffers, gradients, index);
+  }
+}
+
+void FusedUpdateKernel(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
+                       std::span<const float* const> gradients) {
+  switch (coefficients.form) {
+    case UpdateForm::kPlain:
+      return UpdateAll<UpdateForm::kPlain>(coefficients, buffers, gradients);
+    case UpdateForm::kMomentum:
+      return UpdateAll<UpdateForm::kMomentum>(coefficients, buffers, gradients);
+    case UpdateForm::kNesterov:
+      return UpdateAll<UpdateForm::kNesterov>(coefficients, buffers, gradients);
+    case UpdateForm::kAdaptive:
+      return UpdateAll<UpdateForm::kAdaptive>(coefficients, buffers, gradients);
+  }
+}
+
+void SumKernel(std::span<const float* const> addends, float* sum, int64_t size) {
+  int64_t index = 0;
+  for (; index + WideLanes() <= size; index += WideLanes()) {
+    hn::StoreU(SumAt(Wide(), addends, index), Wide(), sum + index);
+  }
+  for (; index < size; ++index) hn::StoreU(SumAt(Single(), addends, index), Single(), sum + index);
+}
+
+bool AllFiniteKernel(const float* values, int64_t size) {
+  // x - x is zero for a finite x and NaN for any other, and the bits of a NaN survive an OR.
+  auto seen = hn::Zero(Wide());
+  int64_t index = 0;
+  for (; index + WideLanes() <= size; index += WideLanes()) {
+    const auto vector = hn::LoadU(Wide(), values + index);
+    seen = hn::Or(seen, hn::Sub(vector, vector));
+  }
+  for (; index < size; ++index) {
+    if (!std::isfinite(values[index])) return false;
+  }
+  return hn::AllFalse(Wide(), hn::IsNaN(seen));
+}
+
+}  // namespace
+}  // namespace muster::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace muster::kernels {
+
+HWY_EXPORT(FusedUpdateKernel);
+HWY_EXPORT(SumKernel);
+HWY_EXPORT(AllFiniteKernel);
+
+void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
+                 std::span<const float* const> gradients) {
+  ABSL_CHECK(!gradients.empty());
+  ABSL_CHECK(HasBuffersFor(coefficients.form, buffers));
+  HWY_DYNAMIC_DISPATCH(FusedUpdateKernel)(coefficients, buffers, gradients);
+}
+
+void Sum(std::span<const float* const> addends, float* sum, int64_t size) {
+  ABSL_CHECK(!addends.empty());
+  HWY_DYNAMIC_DISPATCH(SumKernel)(addends, sum, size);
+}
+
+bool AllFinite(const float* values, int64_t size) {
+  return HWY_DYNAMIC_DISPATCH(AllFiniteKernel)(values, size);
+}
+
+}  // namespace muster::kernels
+#endif

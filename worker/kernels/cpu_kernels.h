@@ -1,0 +1,25 @@
+// Vector kernels for the best instruction set that the CPU has. They take any length and
+// alignment, and run on the calling thread.
+//
+// An element's result depends neither on its place in a buffer nor on the instruction set, so
+// workers stay bit-identical however they slice their buffers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "worker/kernels/update_rule.h"
+
+namespace muster::kernels {
+
+// One optimizer step in one pass over memory. The gradient is the sum, in order, of the one or
+// more `gradients`, each of `buffers.size` floats.
+void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
+                 std::span<const float* const> gradients);
+
+// Adds one or more buffers, in order. `sum` may be one of them, but must not partly overlap one.
+void Sum(std::span<const float* const> addends, float* sum, int64_t size);
+
+bool AllFinite(const float* values, int64_t size);
+
+}  // namespace muster::kernels

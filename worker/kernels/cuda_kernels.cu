@@ -1,0 +1,165 @@
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+
+#include "worker/kernels/cuda_kernels.h"
+
+namespace muster::kernels {
+namespace {
+
+constexpr int kThreadsPerBlock = 256;
+// Many times what any card runs at once, so that the last, partly filled wave costs little.
+constexpr int64_t kMaxBlocks = 1 << 16;
+constexpr int kWideFloats = 4;
+
+template <typename Number>
+__device__ __forceinline__ Number Fill(float value) {
+  return value;
+}
+
+__device__ __forceinline__ float Sqrt(float value) { return __fsqrt_rn(value); }
+
+#define MUSTER_FORMULA_INLINE __device__ __forceinline__
+#include "worker/kernels/update_formula.inc"
+#undef MUSTER_FORMULA_INLINE
+
+// Floats that move in one access.
+template <int kCount>
+struct alignas(kCount * sizeof(float)) Pack {
+  float values[kCount];
+};
+
+template <int kCount>
+__device__ __forceinline__ Pack<kCount> Load(const float* address) {
+  return *reinterpret_cast<const Pack<kCount>*>(address);
+}
+
+template <int kCount>
+__device__ __forceinline__ void Store(Pack<kCount> pack, float* address) {
+  *reinterpret_cast<Pack<kCount>*>(address) = pack;
+}
+
+// A buffer as `head` single floats, then `packs` aligned wide packs, then single floats again.
+struct Layout {
+  int64_t size;
+  int64_t head;
+  int64_t packs;
+
+  __host__ __device__ int64_t singles() const { return size - packs * kWideFloats; }
+  __device__ int64_t PackIndex(int64_t pack) const { return head + pack * kWideFloats; }
+  __device__ int64_t SingleIndex(int64_t single) const {
+    return single < head ? single : single + packs * kWideFloats;
+  }
+};
+
+int64_t FloatsBeforeAlignment(const float* address) {
+  const uintptr_t position = reinterpret_cast<uintptr_t>(address) / sizeof(float);
+  return static_cast<int64_t>((kWideFloats - position % kWideFloats) % kWideFloats);
+}
+
+// Packs need all buffers to be misaligned alike, as equal slices of separate allocations are.
+Layout LayoutOf(int64_t size, const float* buffer, std::initializer_list<const float*> others) {
+  const int64_t head = FloatsBeforeAlignment(buffer);
+  const bool alike = std::ranges::all_of(others, [&](const float* other) {
+    return other == nullptr || FloatsBeforeAlignment(other) == head;
+  });
+  if (!alike || size < head) return {.size = size, .head = size, .packs = 0};
+  return {.size = size, .head = head, .packs = (size - head) / kWideFloats};
+}
+
+// Unlike <<<>>> and cudaGetLastError, this neither reports nor clears another call's error.
+template <typename... Parameters, typename... Arguments>
+cudaError_t Launch(void (*kernel)(Layout, Parameters...), cudaStream_t stream, const Layout& layout,
+                   const Arguments&... arguments) {
+  if (layout.size == 0) return cudaSuccess;
+  const int64_t threads = std::max(layout.packs, layout.singles());
+  cudaLaunchConfig_t config = {};
+  config.gridDim = static_cast<unsigned>(
+      std::min(kMaxBlocks, (threads + kThreadsPerBlock - 1) / kThreadsPerBlock));
+  config.blockDim = kThreadsPerBlock;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, layout, arguments...);
+}
+
+__device__ __forceinline__ int64_t ThreadNumber() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+__device__ __forceinline__ int64_t ThreadCount() {
+  return static_cast<int64_t>(gridDim.x) * blockDim.x;
+}
+
+template <UpdateForm kForm, int kCount>
+__device__ __forceinline__ void UpdateAt(const UpdateCoefficients& coefficients,
+                                         const UpdateBuffers& buffers, const float* gradients,
+                                         int64_t index) {
+  const Pack<kCount> gradient = Load<kCount>(gradients + index);
+  Pack<kCount> parameter = Load<kCount>(buffers.parameters + index);
+  Pack<kCount> first = {};
+  Pack<kCount> second = {};
+  if constexpr (kUsesFirstMoment<kForm>) first = Load<kCount>(buffers.first_moment + index);
+  if constexpr (kUsesSecondMoment<kForm>) second = Load<kCount>(buffers.second_moment + index);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    ApplyUpdate<kForm>(coefficients, gradient.values[i], parameter.values[i], first.values[i],
+                       second.values[i]);
+  }
+  Store(parameter, buffers.parameters + index);
+  if constexpr (kUsesFirstMoment<kForm>) Store(first, buffers.first_moment + index);
+  if constexpr (kUsesSecondMoment<kForm>) Store(second, buffers.second_moment + index);
+}
+
+template <UpdateForm kForm>
+__global__ void UpdateKernel(Layout layout, UpdateCoefficients coefficients, UpdateBuffers buffers,
+                             const float* gradient) {
+  for (int64_t i = ThreadNumber(); i < layout.packs; i += ThreadCount()) {
+    UpdateAt<kForm, kWideFloats>(coefficients, buffers, gradient, layout.PackIndex(i));
+  }
+  for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
+    UpdateAt<kForm, 1>(coefficients, buffers, gradient, layout.SingleIndex(i));
+  }
+}
+
+__global__ void FlagNonFiniteKernel(Layout layout, const float* values, float* flag) {
+  bool finite = true;
+  for (int64_t i = ThreadNumber(); i < layout.packs; i += ThreadCount()) {
+    const Pack<kWideFloats> pack = Load<kWideFloats>(values + layout.PackIndex(i));
+    for (const float value : pack.values) finite &= isfinite(value);
+  }
+  for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
+    finite &= isfinite(values[layout.SingleIndex(i)]);
+  }
+  // Threads that race here all write the same value.
+  if (!finite) *flag = 1;
+}
+
+}  // namespace
+
+cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
+                            const float* gradient, cudaStream_t stream) {
+  if (!HasBuffersFor(coefficients.form, buffers)) return cudaErrorInvalidValue;
+  const Layout layout = LayoutOf(buffers.size, buffers.parameters,
+                                 {gradient, buffers.first_moment, buffers.second_moment});
+  const auto launch = [&](auto kernel) {
+    return Launch(kernel, stream, layout, coefficients, buffers, gradient);
+  };
+  switch (coefficients.form) {
+    case UpdateForm::kPlain:
+      return launch(UpdateKernel<UpdateForm::kPlain>);
+    case UpdateForm::kMomentum:
+      return launch(UpdateKernel<UpdateForm::kMomentum>);
+    case UpdateForm::kNesterov:
+      return launch(UpdateKernel<UpdateForm::kNesterov>);
+    case UpdateForm::kAdaptive:
+      return launch(UpdateKernel<UpdateForm::kAdaptive>);
+  }
+  return cudaErrorInvalidValue;
+}
+
+cudaError_t CudaFlagNonFinite(const float* values, int64_t size, float* flag, cudaStream_t stream) {
+  return Launch(FlagNonFiniteKernel, stream, LayoutOf(size, values, {}), values, flag);
+}
+
+}  // namespace muster::kernels
