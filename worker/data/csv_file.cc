@@ -1,6 +1,7 @@
 #include "worker/data/csv_file.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -16,6 +17,12 @@ namespace muster {
 namespace {
 
 using Cells = std::span<const std::string_view>;
+
+struct CaptionedRow {
+  int64_t line = 0;
+  std::string caption;
+  std::vector<std::string> cells;
+};
 
 class CsvFile final : public TableFile {
  public:
@@ -48,17 +55,18 @@ class CsvFile final : public TableFile {
       if (line != layout_.first_line && repeated_header_line_ == 0) repeated_header_line_ = line;
       return absl::OkStatus();
     }
-    if (!totals_.empty()) {
-      const std::vector<std::string> held = std::exchange(totals_, {});
-      MUSTER_RETURN_IF_ERROR(
-          AddRow(std::vector<std::string_view>(held.begin(), held.end()), caption_line_, sink));
-    }
     const std::string_view caption = TotalsCaption(cells);
-    if (caption.empty() || caption == caption_) return AddRow(cells, line, sink);
-    caption_ = caption;
-    caption_line_ = line;
-    totals_.assign(cells.begin(), cells.end());
-    return absl::OkStatus();
+    if (!caption.empty() && captions_.emplace(caption).second) {
+      held_.push_back({line, std::string(caption), {cells.begin(), cells.end()}});
+      return absl::OkStatus();
+    }
+    for (const CaptionedRow& row : held_) {
+      sink.notices->push_back(Notice(row, "is read as data; delete it if it is a row of totals"));
+      MUSTER_RETURN_IF_ERROR(AddRow(
+          std::vector<std::string_view>(row.cells.begin(), row.cells.end()), row.line, sink));
+    }
+    held_.clear();
+    return AddRow(cells, line, sink);
   }
 
   absl::Status AddRow(Cells cells, int64_t line, const TableSink& sink) {
@@ -117,12 +125,14 @@ class CsvFile final : public TableFile {
       notices.push_back(LinePlace(path_, repeated_header_line_) +
                         ": repeats the header; such lines are left out");
     }
-    if (!caption_.empty()) {
-      notices.push_back(
-          absl::StrCat(LinePlace(path_, caption_line_), ": starts with ", Quoted(caption_),
-                       totals_.empty() ? " and is read as data; delete it if it is a row of totals"
-                                       : " and is left out as a row of totals"));
+    for (const CaptionedRow& row : held_) {
+      notices.push_back(Notice(row, "is left out as a row of totals"));
     }
+  }
+
+  std::string Notice(const CaptionedRow& row, std::string_view fate) const {
+    return absl::StrCat(LinePlace(path_, row.line), ": starts with ", Quoted(row.caption), " and ",
+                        fate);
   }
 
   std::string path_;
@@ -135,10 +145,9 @@ class CsvFile final : public TableFile {
   int64_t first_row_line_ = 0;
   size_t row_width_ = 0;
   int64_t repeated_header_line_ = 0;
-  // A row with a new caption such as "Total" is held back, and dropped if no other follows.
-  std::vector<std::string> totals_;
-  std::string caption_;
-  int64_t caption_line_ = 0;
+  // A row with a new caption such as "Total" is held back, and dropped if no plain row follows.
+  std::vector<CaptionedRow> held_;
+  std::set<std::string> captions_;
 };
 
 }  // namespace

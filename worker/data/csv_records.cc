@@ -128,9 +128,8 @@ absl::Status CsvRecords::ParseRecord() {
   for (size_t shown = text_.size() + kSlackBytes;; shown *= 2) {
     parser_ = std::make_shared<arrow::csv::BlockParser>(options, /*num_cols=*/-1, /*first_row=*/-1,
                                                         /*max_num_rows=*/1);
-    const arrow::Status status = parser_->Parse(reach.substr(0, shown), &size);
-    if (!status.ok()) return At(LinePlace(path_, line_), FromArrow(status));
-    if (parser_->num_rows() == 1) break;
+    // Its only error is that of being shown no whole record.
+    if (parser_->Parse(reach.substr(0, shown), &size).ok() && parser_->num_rows() == 1) break;
     if (shown < reach.size()) continue;
     if (reach.find_first_of(kLineBreaks) != std::string_view::npos) {
       MUSTER_RETURN_IF_ERROR(

@@ -5,7 +5,11 @@
 #include <string_view>
 #include <utility>
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include "common/status.h"
 #include "worker/data/cell.h"
@@ -20,6 +24,7 @@ using Rows = std::span<const int64_t>;
 using stored::v1::Preprocessing;
 
 constexpr size_t kMaxNamesShown = 4;
+constexpr size_t kMinRowsPerClass = 5;
 
 std::string Examples(std::span<const std::string> names) {
   const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
@@ -58,6 +63,47 @@ std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
     std::ranges::stable_sort(names, {}, [](const auto& name) { return ParseNumber(name, '.'); });
   }
   return names;
+}
+
+// Refuses "gold" beside "Gold" or "gold.", unless the column is declared to be categorical.
+absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
+  if (column.requested == CellType::kText) return absl::OkStatus();
+  const auto place_of = [&](size_t code) {
+    return places.Of(
+        std::ranges::find(column.codes, static_cast<int32_t>(code)) - column.codes.begin(),
+        column.name);
+  };
+  absl::flat_hash_map<std::string, size_t> first_spelling;
+  for (size_t code = 0; code < column.words.size(); ++code) {
+    const std::string& word = column.words[code];
+    if (IsMissingMarker(word)) continue;
+    std::string key =
+        absl::StrReplaceAll(absl::StripSuffix(word, "."), {{" ", ""}, {"\u00a0", ""}});
+    absl::AsciiStrToLower(&key);
+    const auto [entry, is_new] = first_spelling.try_emplace(std::move(key), code);
+    if (is_new) continue;
+    return Invalid(
+        place_of(code), ": ", Quoted(word), " is nearly ", Quoted(column.words[entry->second]),
+        " (", place_of(entry->second),
+        "); spell them alike, or list the column in data.categorical to keep them apart");
+  }
+  return absl::OkStatus();
+}
+
+// A class that has one row while the others have many is likely to be a misspelling.
+void NoteLoneClass(const Column& column, const RowPlaces& places,
+                   std::vector<std::string>& notices) {
+  if (column.codes.size() < kMinRowsPerClass * column.words.size()) return;
+  std::vector<int64_t> counts(column.words.size());
+  for (const int32_t code : column.codes) {
+    if (code != Column::kBlank) ++counts[code];
+  }
+  const auto is_lone = [&](int32_t code) { return code != Column::kBlank && counts[code] == 1; };
+  const auto lone = std::ranges::find_if(column.codes, is_lone);
+  if (lone == column.codes.end()) return;
+  notices.push_back(absl::StrCat(places.Of(lone - column.codes.begin(), column.name),
+                                 ": is the only row of the class ", Quoted(column.words[*lone]),
+                                 "; check its spelling"));
 }
 
 absl::Status NoValues() {
@@ -129,6 +175,7 @@ absl::Status FitLabel(const Table& table, Rows rows, const v1::JobSpec& spec, Pr
   result.mutable_label()->set_column(column.name);
   result.set_outputs(1);
   if (column.is_text()) {
+    NoteLoneClass(column, table.places, notices);
     return At(ColumnPlace(spec, column), FitTextLabel(column, rows, spec, result));
   }
   if (spec.loss() == v1::CROSS_ENTROPY) {
@@ -152,6 +199,8 @@ absl::Status FitLabel(const Table& table, Rows rows, const v1::JobSpec& spec, Pr
 
 absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows, const v1::JobSpec& spec,
                                        std::vector<std::string>& notices) {
+  for (const Column& column : table.columns)
+    MUSTER_RETURN_IF_ERROR(CheckSpellings(column, table.places));
   Preprocessing result;
   result.set_format_version(1);
   int64_t inputs = 0;
