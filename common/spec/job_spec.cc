@@ -229,13 +229,16 @@ void ResolveOutputs(v1::JobSpec& spec, FieldChecks& checks) {
 
 std::string ValidJobName(std::string_view text) {
   std::string name;
+  bool dropped = false;
   for (const char letter : text) {
     const bool is_separator = letter == '-' || letter == '_' || letter == '.';
-    if (absl::ascii_isalnum(letter) || (is_separator && !name.empty())) {
-      name += letter;
-    } else if (!name.empty() && name.back() != '-') {
-      name += '-';
+    if (!absl::ascii_isalnum(letter) && (!is_separator || name.empty())) {
+      dropped = true;
+      continue;
     }
+    if (dropped && !is_separator && !name.empty() && absl::ascii_isalnum(name.back())) name += '-';
+    name += letter;
+    dropped = false;
   }
   return name.empty() ? "job" : name.substr(0, kMaxJobNameLength);
 }
