@@ -132,6 +132,7 @@ std::optional<double> ParseGroupedNumber(std::string_view cell, char decimal) {
     if (group.size() != 3) return std::nullopt;
     text += group;
   } while (absl::ConsumePrefix(&cell, mark));
+  if (!cell.empty() && cell.front() != decimal) return std::nullopt;
   return ParseNumber(text.append(cell), decimal);
 }
 

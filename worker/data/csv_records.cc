@@ -78,8 +78,10 @@ absl::StatusOr<bool> CsvRecords::Next() {
   while (true) {
     MUSTER_RETURN_IF_ERROR(Refill());
     if (Unread().empty()) return false;
-    if (absl::StrContains(kLineBreaks, Unread().front())) {
-      Consume(1);
+    // Spreadsheets can end in a million empty rows, which need no parser.
+    const size_t end = Unread().find_first_not_of(delimiter_);
+    if (end != std::string_view::npos && absl::StrContains(kLineBreaks, Unread()[end])) {
+      Consume(end + 1);
       continue;
     }
     MUSTER_RETURN_IF_ERROR(ParseRecord());

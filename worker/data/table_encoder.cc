@@ -67,11 +67,11 @@ class FeatureEncoder {
     return absl::OkStatus();
   }
 
-  void AddNotice(std::vector<std::string>& notices) const {
+  void AddNotice(size_t rows, std::vector<std::string>& notices) const {
     if (gaps_ == 0) return;
-    const std::string start =
-        absl::StrCat(places_->Of(first_gap_, column_->name), ": ",
-                     gaps_ == 1 ? "1 cell is" : absl::StrCat(gaps_, " cells from here on are"));
+    const std::string start = absl::StrCat(
+        places_->Of(first_gap_, column_->name), ": ",
+        gaps_ == 1 ? "1 cell is" : absl::StrCat(gaps_, " of ", rows, " cells, starting here, are"));
     notices.push_back(column_->is_text()
                           ? start + " blank or in no training category, and encoded as zeros"
                           : absl::StrCat(start, " blank, and filled with the training mean, ",
@@ -161,7 +161,7 @@ absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, Rows rows,
       next += encoder.width();
     }
   }
-  for (const FeatureEncoder& encoder : encoders) encoder.AddNotice(notices);
+  for (const FeatureEncoder& encoder : encoders) encoder.AddNotice(rows.size(), notices);
   return inputs;
 }
 

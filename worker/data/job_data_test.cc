@@ -1,0 +1,121 @@
+#include "worker/data/job_data.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <gmock/gmock.h>
+
+#include "common/random.h"
+#include "common/testing/scratch.h"
+#include "common/testing/status_matchers.h"
+#include "worker/data/test_tables.h"
+
+namespace muster {
+namespace {
+
+constexpr int64_t kRows = 12;
+
+// Two features and a class in each row.
+struct Sample {
+  std::vector<double> x;
+  std::vector<int64_t> y;
+};
+
+Sample RandomSample(Random& random) {
+  Sample sample;
+  for (int64_t row = 0; row < kRows; ++row) {
+    sample.x.push_back((random.Uniform() - 0.5) * 1e6);
+    sample.x.push_back(static_cast<double>(random.Below(100)) / 4);
+    sample.y.push_back(static_cast<int64_t>(random.Below(3)));
+  }
+  return sample;
+}
+
+std::string Exactly(double value) { return absl::StrFormat("%.17g", value); }
+
+std::string AsParquet(const Sample& sample) {
+  std::vector<std::string> a;
+  std::vector<std::string> b;
+  std::vector<std::string> y;
+  for (int64_t row = 0; row < kRows; ++row) {
+    a.push_back(Exactly(sample.x[2 * row]));
+    b.push_back(Exactly(sample.x[(2 * row) + 1]));
+    y.push_back(absl::StrCat(sample.y[row]));
+  }
+  return ParquetFile(
+      {ColumnOf("y", "int64", y), ColumnOf("a", "double", a), ColumnOf("b", "float", b)});
+}
+
+std::string AsRandomCsv(const Sample& sample, Random& random) {
+  const auto pick = [&](const std::vector<std::string>& choices) {
+    return choices[random.Below(choices.size())];
+  };
+  const std::string delimiter = pick({",", ";", "\t", "|"});
+  const std::string newline = pick({"\n", "\r\n", "\r"});
+  const std::string line_end = pick({"", delimiter, delimiter + delimiter}) + newline;
+  const char decimal = pick({".", ","}).front();
+  const auto line = [&](std::vector<std::string> cells) {
+    for (std::string& cell : cells) {
+      std::ranges::replace(cell, '.', decimal);
+      const bool needs_quotes = cell.find(delimiter) != std::string::npos;
+      const std::string quote = needs_quotes ? "\"" : pick({"", "\""});
+      cell = absl::StrCat(quote, pick({"", " "}), cell, quote);
+    }
+    return absl::StrJoin(cells, delimiter) + line_end;
+  };
+  std::string text = pick({"", "\ufeff"});
+  text += pick({"", "sep=" + delimiter + newline});
+  text += pick({"", "Results, May; draft" + newline, line({"Results", "", ""})});
+  const std::string header = line({"a", "b", pick({"y", "Y"})});
+  text += header;
+  for (int64_t row = 0; row < kRows; ++row) {
+    text += line({Exactly(sample.x[2 * row]), Exactly(sample.x[(2 * row) + 1]),
+                  absl::StrCat(sample.y[row], pick({"", ".0"}))});
+    text += pick({"", "", "", newline, line({"", "", ""}), header});
+  }
+  return text + pick({"", line({"Total", "1", "2"})});
+}
+
+void ExpectSame(const absl::StatusOr<JobData>& actual, const JobData& expected) {
+  ASSERT_THAT(actual, IsOk());
+  EXPECT_EQ(actual->crc32c, expected.crc32c);
+  EXPECT_EQ(Inputs(*actual), Inputs(expected));
+  EXPECT_EQ(Classes(*actual->train), Classes(*expected.train));
+  EXPECT_EQ(Inputs(*actual->validation, 2), Inputs(*expected.validation, 2));
+}
+
+TEST(JobData, EverySpellingAndFormatGivesTheSameBits) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Random random(RandomUse::kHoldOut, {seed});
+    const Sample sample = RandomSample(random);
+    const std::string start =
+        absl::StrCat("loss: CROSS_ENTROPY seed: ", seed,
+                     " data {validation_fraction: 0.25 standardize: ", seed % 2);
+    const JobData expected = Must(Load(
+        start + "}",
+        {TensorFile(TensorOf("F64", {kRows, 2}, sample.x), TensorOf("I64", {kRows}, sample.y))}));
+    const std::string spec = start + " label: 'y'}";
+    ExpectSame(Load(spec, {AsParquet(sample)}), expected);
+    for (int spelling = 0; spelling < 10; ++spelling) {
+      const std::string text = AsRandomCsv(sample, random);
+      SCOPED_TRACE(text);
+      const std::string path =
+          spelling == 0 ? ScratchFile("t.CSV.GZ", Gzipped(text)) : ScratchFile("t.txt", text);
+      ExpectSame(Load(spec, {path}), expected);
+    }
+  }
+}
+
+TEST(JobData, ChecksumCoversInputsLabelsAndOrder) {
+  const uint32_t checksum = Must(LoadCsv("a,y\n1,2\n3,4\n")).crc32c;
+  for (const char* other : {"a,y\n1,2\n5,4\n", "a,y\n1,2\n3,5\n", "a,y\n3,4\n1,2\n"}) {
+    EXPECT_NE(Must(LoadCsv(other)).crc32c, checksum) << other;
+  }
+}
+
+}  // namespace
+}  // namespace muster
