@@ -46,9 +46,20 @@ bool IsIndentedWithTab(std::string_view line) {
   return start != std::string_view::npos && line[start] != '#' && line.find('\t') < start;
 }
 
+// What word processors, web pages and other languages leave in a line; empty if there is nothing.
+std::string_view ForeignSyntaxIn(std::string_view line) {
+  const auto in_line = [&](std::string_view part) { return absl::StrContains(line, part); };
+  if (std::ranges::any_of(kCurlyQuotes, in_line)) return kCurlyProblem;
+  if (std::ranges::any_of(kOddSpaces, in_line)) return kSpaceProblem;
+  if (line.starts_with("```")) return "is a Markdown fence; remove it";
+  if (line.starts_with("//") || in_line(" //") || in_line("\t//") || in_line("/* ")) {
+    return "has a // or /* comment; start a comment with #";
+  }
+  return "";
+}
+
 // yaml-cpp's errors describe its grammar. This names the likely slip.
 std::string ExplainSyntaxError(std::string_view error, std::string_view line) {
-  const auto in_line = [&](std::string_view part) { return absl::StrContains(line, part); };
   const auto in_error = [&](std::string_view part) { return absl::StrContains(error, part); };
   if (in_error("EOF")) return "the text ends inside quotes; a quote above is not closed";
   if (in_error("escape") || in_error("hex number")) {
@@ -57,8 +68,6 @@ std::string ExplainSyntaxError(std::string_view error, std::string_view line) {
   if (in_error("anchor") || in_error("alias")) {
     return absl::StrCat(error, "; put quotes around a value that starts with * or &");
   }
-  if (std::ranges::any_of(kCurlyQuotes, in_line)) return std::string(kCurlyProblem);
-  if (std::ranges::any_of(kOddSpaces, in_line)) return std::string(kSpaceProblem);
   if (in_error("flow")) {
     return absl::StrCat(error, "; look for a missing comma, quote or bracket here or above");
   }
@@ -84,8 +93,7 @@ class TreeBuilder : public YAML::EventHandler {
     } catch (const Refusal& refusal) {
       return refusal.status;
     } catch (const YAML::Exception& error) {
-      const int row = RowOf(error.mark);
-      return Problem(row, ExplainSyntaxError(error.msg, lines_[row]));
+      return SyntaxError(RowOf(error.mark), error.msg);
     } catch (const std::exception& error) {
       return Invalid(error.what());
     }
@@ -96,7 +104,7 @@ class TreeBuilder : public YAML::EventHandler {
     const bool stuck = mark.pos == document_start_;
     if (stuck ||
         (document_start_ >= 0 && !From(mark).starts_with("---") && root_.kind != Kind::kBlank)) {
-      Refuse(mark, ExplainSyntaxError("unexpected text", lines_[RowOf(mark)]));
+      throw Refusal(SyntaxError(RowOf(mark), "unexpected text"));
     }
     document_start_ = mark.pos;
   }
@@ -181,6 +189,16 @@ class TreeBuilder : public YAML::EventHandler {
 
   [[nodiscard]] absl::Status Problem(int row, std::string_view problem) const {
     return AtLine(LineOf(row), Invalid(problem));
+  }
+
+  [[nodiscard]] absl::Status SyntaxError(int row, std::string_view error) const {
+    // The parser often stumbles one line after the cause.
+    for (const int suspect : {std::max(row - 1, 0), row}) {
+      const std::string_view line = lines_[suspect];
+      const std::string_view problem = ForeignSyntaxIn(line.substr(0, line.find('#')));
+      if (!problem.empty()) return Problem(suspect, problem);
+    }
+    return Problem(row, ExplainSyntaxError(error, lines_[row]));
   }
 
   [[noreturn]] void Refuse(const YAML::Mark& mark, std::string_view problem) const {
