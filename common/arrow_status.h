@@ -12,8 +12,7 @@ inline absl::Status FromArrow(const arrow::Status& status) {
   if (!status.IsIOError()) return absl::InvalidArgumentError(status.message());
   // The detail holds the system's reason, such as a full disk.
   const auto& detail = status.detail();
-  return absl::FailedPreconditionError(status.message() +
-                                       (detail ? " " + detail->ToString() : ""));
+  return absl::FailedPreconditionError(status.message() + (detail ? " " + detail->ToString() : ""));
 }
 
 template <typename T>

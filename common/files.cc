@@ -33,7 +33,8 @@ absl::Status RequireFile(const std::string& path) {
   MUSTER_ASSIGN_OR_RETURN(const auto info, At(path, FromArrow(Disk().GetFileInfo(path))));
   if (info.IsFile()) return absl::OkStatus();
   if (info.type() == FileType::NotFound) return absl::NotFoundError(path + ": no such file");
-  return Invalid(path, info.IsDirectory() ? ": is a folder, not a file" : ": is not a regular file");
+  return Invalid(path,
+                 info.IsDirectory() ? ": is a folder, not a file" : ": is not a regular file");
 }
 
 // Arrow's local streams leave what they wrote in the page cache.

@@ -1,0 +1,82 @@
+#include "common/manifest.h"
+
+#include <absl/crc/crc32c.h>
+#include <arrow/buffer.h>
+#include <arrow/io/interfaces.h>
+#include <google/protobuf/util/json_util.h>
+
+#include "common/arrow_status.h"
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/proto_json.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr int64_t kMaxManifestBytes = 1 << 20;
+constexpr int64_t kReadBytes = 4 << 20;
+
+// The message has no maps, so its fields are always written in the order of their numbers.
+uint32_t Checksum(stored::v1::Manifest manifest) {
+  manifest.clear_crc32c();
+  return static_cast<uint32_t>(absl::ComputeCrc32c(manifest.SerializeAsString()));
+}
+
+absl::Status VerifyFile(const std::string& path, const stored::v1::Manifest::File& expected) {
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenFile(path));
+  int64_t size = 0;
+  absl::crc32c_t crc{0};
+  while (true) {
+    MUSTER_ASSIGN_OR_RETURN(const auto bytes, At(path, FromArrow(file->Read(kReadBytes))));
+    if (bytes->size() == 0) break;
+    size += bytes->size();
+    crc = absl::ExtendCrc32c(crc, std::string_view(*bytes));
+  }
+  if (size != expected.size_bytes()) {
+    return absl::DataLossError(
+        absl::StrCat(path, ": has ", size, " bytes, not ", expected.size_bytes()));
+  }
+  if (static_cast<uint32_t>(crc) != expected.crc32c()) {
+    return absl::DataLossError(path + ": is corrupt: its checksum is wrong");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manifest) {
+  manifest.set_format_version(kFormatVersion);
+  manifest.set_crc32c(Checksum(manifest));
+  return WriteFile(JoinPath(folder, layout::kManifest), ToJson(manifest));
+}
+
+absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder) {
+  const std::string path = JoinPath(folder, layout::kManifest);
+  if (!Exists(path))
+    return absl::DataLossError(folder + ": was never finished: it has no manifest");
+  MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxManifestBytes));
+  stored::v1::Manifest manifest;
+  const absl::Status parsed =
+      google::protobuf::util::JsonStringToMessage(text, &manifest, {.ignore_unknown_fields = true});
+  if (!parsed.ok()) return absl::DataLossError(path + ": is torn or corrupt: it is not valid JSON");
+  if (manifest.format_version() > kFormatVersion) {
+    return absl::UnimplementedError(absl::StrCat(path, ": has format version ",
+                                                 manifest.format_version(),
+                                                 ", which needs a later release of Muster"));
+  }
+  if (manifest.format_version() < 1 || manifest.crc32c() != Checksum(manifest)) {
+    return absl::DataLossError(path + ": is corrupt: its checksum is wrong");
+  }
+  return manifest;
+}
+
+absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest) {
+  for (const auto& file : manifest.files()) {
+    MUSTER_RETURN_IF_ERROR(VerifyFile(JoinPath(folder, file.name()), file));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,48 @@
+// The names in a job's `output` folder, which the coordinator and the workers share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+namespace muster::layout {
+
+inline constexpr std::string_view kModel = "model.safetensors";
+inline constexpr std::string_view kPreprocessing = "preprocessing.json";
+inline constexpr std::string_view kOrder = "order.jsonl";
+inline constexpr std::string_view kSummary = "summary.json";
+inline constexpr std::string_view kMetrics = "metrics.jsonl";
+inline constexpr std::string_view kValidation = "validation.jsonl";
+inline constexpr std::string_view kCheckpoints = "checkpoints";
+
+// Within a checkpoint's folder.
+inline constexpr std::string_view kManifest = "manifest.json";
+inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
+
+// Part of the name of everything temporary or per-job.
+inline std::string Tag(std::string_view job_uid) { return std::string(job_uid.substr(0, 8)); }
+
+// The coordinator creates this folder while the job lives. A worker that cannot see it does not
+// share the disk.
+inline std::string WorkFolder(std::string_view job_uid) { return ".muster-" + Tag(job_uid); }
+
+// Where a generation puts the finished model, for the coordinator to publish.
+inline std::string ResultFolder(std::string_view job_uid, int64_t generation) {
+  return absl::StrCat(WorkFolder(job_uid), "/generation-", generation);
+}
+
+// Names sort by step. A seat reaches each step once, so no two writers share a name.
+inline std::string CheckpointFolder(int64_t step, std::string_view job_uid, int64_t seat) {
+  return absl::StrFormat("step-%012d-%s-%d", step, Tag(job_uid), seat);
+}
+
+inline bool IsCheckpointFolder(std::string_view name) { return name.starts_with("step-"); }
+
+inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid) {
+  return IsCheckpointFolder(name) && name.find("-" + Tag(job_uid) + "-") != std::string_view::npos;
+}
+
+}  // namespace muster::layout

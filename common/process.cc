@@ -1,0 +1,86 @@
+#include "common/process.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include <absl/log/absl_check.h>
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/log/log_sink.h>
+#include <absl/log/log_sink_registry.h>
+#include <absl/random/random.h>
+#include <absl/strings/str_format.h>
+
+#include "common/text.h"
+
+namespace muster {
+namespace {
+
+class LineSink : public absl::LogSink {
+  void Send(const absl::LogEntry& entry) override {
+    absl::FPrintF(stderr, "%s %-7s %s\n",
+                  absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone()),
+                  absl::LogSeverityName(entry.log_severity()), Printable(entry.text_message()));
+  }
+};
+
+}  // namespace
+
+void StartLogging(bool warnings_only) {
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  if (warnings_only) absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  static auto* const sink = new LineSink();
+  absl::AddLogSink(sink);
+}
+
+void HandleStopSignals(std::function<void(int signal)> handler) {
+  std::signal(SIGPIPE, SIG_IGN);
+  // A write past a limit on file size should fail, as on a full disk, and not end the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  // A pipe works whichever thread takes the signal, and libraries start threads of their own.
+  static std::array<int, 2> ends;
+  ABSL_CHECK_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const auto forward = [](int signal) { std::ignore = write(ends[1], &signal, sizeof(signal)); };
+  std::signal(SIGINT, forward);
+  std::signal(SIGTERM, forward);
+  // Under nohup it stays ignored.
+  if (std::signal(SIGHUP, forward) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+  std::thread([handler = std::move(handler)] {
+    for (int signal = 0; read(ends[0], &signal, sizeof(signal)) > 0;) handler(signal);
+  }).detach();
+}
+
+int ExitStatus(std::string_view program, const absl::Status& status) {
+  if (status.ok()) return 0;
+  absl::FPrintF(stderr, "%s: %s\n", program, Printable(status.message()));
+  return 1;
+}
+
+int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept {
+  try {
+    return main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", argv[0], error.what());
+    return 1;
+  }
+}
+
+int AvailableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+std::string NewId() {
+  absl::BitGen bits;
+  return absl::StrFormat("%016x%016x", absl::Uniform<uint64_t>(bits),
+                         absl::Uniform<uint64_t>(bits));
+}
+
+}  // namespace muster

@@ -1,0 +1,34 @@
+// What each program does about its own process.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include <absl/status/status.h>
+
+namespace muster {
+
+inline constexpr const char* kVersion = "0.1.0";
+// A shell reports a process that a signal ended as this plus the signal.
+inline constexpr int kSignalExitBase = 128;
+
+// Sends the log to standard error, one timed line for each message.
+void StartLogging(bool warnings_only);
+
+// Calls `handler`, on a thread of its own, for each SIGINT, SIGTERM and SIGHUP. At most once.
+void HandleStopSignals(std::function<void(int signal)> handler);
+
+// Prints an error as "PROGRAM: message", and returns the exit status for it.
+int ExitStatus(std::string_view program, const absl::Status& status);
+
+// Calls `main`, and turns an exception that escapes it into a message.
+int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept;
+
+// The cores that this process may run on.
+int AvailableCores();
+
+// 32 random hexadecimal digits.
+std::string NewId();
+
+}  // namespace muster

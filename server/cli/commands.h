@@ -1,0 +1,45 @@
+// The commands that talk to a running coordinator. Each prints its result on standard output.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "server/cli/client.h"
+#include "server/cli/job_arguments.h"
+
+namespace muster {
+
+// What the command line says; each command reads its own part.
+struct Arguments {
+  std::string coordinator = kDefaultCoordinator;
+  // Of a job, or a worker.
+  std::string name;
+  JobArguments job;
+  std::vector<std::string> settings;
+  std::string file;
+  bool overwrite = false;
+  bool wait = false;
+  bool validate_only = false;
+  bool json = false;
+};
+
+namespace commands {
+
+absl::Status Submit(const Client& client, const Arguments& arguments);
+absl::Status List(const Client& client, const Arguments& arguments);
+absl::Status Status(const Client& client, const Arguments& arguments);
+absl::Status Watch(const Client& client, const Arguments& arguments);
+absl::Status Pause(const Client& client, const Arguments& arguments);
+absl::Status Resume(const Client& client, const Arguments& arguments);
+absl::Status Cancel(const Client& client, const Arguments& arguments);
+absl::Status Checkpoint(const Client& client, const Arguments& arguments);
+absl::Status Update(const Client& client, const Arguments& arguments);
+absl::Status Delete(const Client& client, const Arguments& arguments);
+absl::Status Fetch(const Client& client, const Arguments& arguments);
+absl::Status Workers(const Client& client, const Arguments& arguments);
+absl::Status Drain(const Client& client, const Arguments& arguments);
+
+}  // namespace commands
+}  // namespace muster

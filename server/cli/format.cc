@@ -1,0 +1,126 @@
+#include "server/cli/format.h"
+
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/time/time.h>
+
+#include "common/text.h"
+
+namespace muster {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+constexpr int kEventsInStatus = 20;
+
+std::string Table(const Rows& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      absl::StrAppendFormat(&line, "%-*s  ", widths[column], Printable(row[column]));
+    }
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return text;
+}
+
+std::string Rate(double value) {
+  if (value >= 1e6) return absl::StrFormat("%.2fM", value / 1e6);
+  return value >= 1e3 ? absl::StrFormat("%.1fk", value / 1e3) : absl::StrFormat("%.0f", value);
+}
+
+std::string Steps(const v1::Job& job) {
+  const int64_t total = job.progress().total_steps();
+  return total > 0 ? absl::StrCat(job.step(), "/", total) : absl::StrCat(job.step());
+}
+
+}  // namespace
+
+std::string ProgressText(const v1::Job& job) {
+  const v1::Progress& progress = job.progress();
+  std::string text = "step " + Steps(job);
+  if (job.step() == 0) return text;
+  absl::StrAppendFormat(&text, "  loss %.4g", progress.loss());
+  if (progress.examples_per_second() <= 0) return text;
+  absl::StrAppend(&text, "  ", Rate(progress.examples_per_second()), " examples/s");
+  const auto steps_left = static_cast<double>(progress.total_steps() - job.step());
+  if (job.state() == v1::Job::RUNNING && steps_left > 0) {
+    const double examples_left =
+        steps_left * static_cast<double>(progress.examples()) / static_cast<double>(job.step());
+    const absl::Duration left = absl::Seconds(examples_left / progress.examples_per_second());
+    absl::StrAppend(&text, "  ", absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))), " left");
+  }
+  return text;
+}
+
+std::string ValidationText(const v1::Validation& validation) {
+  std::string text = absl::StrFormat("loss %.4g", validation.loss());
+  if (validation.has_accuracy())
+    absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * validation.accuracy());
+  return absl::StrCat(text, " (epoch ", validation.epoch(), ")");
+}
+
+std::string EventText(const v1::Event& event) {
+  return absl::StrCat("step ", event.step(), ": ", Printable(event.message()));
+}
+
+std::string StatusText(const v1::Job& job) {
+  Rows rows = {{"job", job.name()}, {"state", v1::Job::State_Name(job.state())}};
+  if (!job.message().empty()) rows.push_back({"message", job.message()});
+  rows.push_back({"progress", ProgressText(job)});
+  if (job.has_validation()) rows.push_back({"validation", ValidationText(job.validation())});
+  if (!job.workers().empty()) rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
+  if (job.has_checkpoint()) rows.push_back({"checkpoint", job.checkpoint().path()});
+  rows.push_back({"output", job.spec().output()});
+  std::string text = Table(rows);
+  if (!job.events().empty()) text += "\n";
+  for (int index = std::max(job.events_size() - kEventsInStatus, 0); index < job.events_size();
+       ++index) {
+    const v1::Event& event = job.events(index);
+    const absl::Time time = absl::FromUnixSeconds(event.time().seconds());
+    absl::StrAppend(&text, absl::FormatTime("%F %T", time, absl::LocalTimeZone()), "  ",
+                    EventText(event), "\n");
+  }
+  return text;
+}
+
+std::string JobTable(const std::vector<v1::Job>& jobs) {
+  Rows rows = {{"NAME", "STATE", "STEP", "LOSS", "WORKERS", "MESSAGE"}};
+  for (const v1::Job& job : jobs) {
+    rows.push_back({job.name(), v1::Job::State_Name(job.state()), Steps(job),
+                    job.step() > 0 ? absl::StrFormat("%.4g", job.progress().loss()) : "-",
+                    absl::StrCat(job.workers_size()), job.message()});
+  }
+  return Table(rows);
+}
+
+std::string WorkerTable(const std::vector<v1::Worker>& workers) {
+  Rows rows = {{"NAME", "STATE", "DEVICES", "JOB", "ADDRESS"}};
+  for (const v1::Worker& worker : workers) {
+    rows.push_back({worker.name(), v1::Worker::State_Name(worker.state()),
+                    absl::StrJoin(worker.devices(), ","), worker.job().empty() ? "-" : worker.job(),
+                    worker.address()});
+  }
+  return Table(rows);
+}
+
+std::string ShellWord(const std::string& text) {
+  const auto plain = [](char letter) {
+    return absl::ascii_isalnum(letter) ||
+           std::string_view("-_./=:,+").find(letter) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return text;
+  return "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'";
+}
+
+}  // namespace muster

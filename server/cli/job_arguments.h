@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/v1/job_spec.pb.h"
+
+namespace muster {
+
+// A job file, and the flags that change it.
+struct JobArguments {
+  std::string file;
+  std::vector<std::string> settings;
+  std::string output;
+  std::string resume_from;
+  bool overwrite = false;
+};
+
+// Paths in flags start at the current folder. Only `output` gets a default.
+absl::StatusOr<v1::JobSpec> ReadJob(const JobArguments& arguments);
+
+}  // namespace muster

@@ -1,0 +1,121 @@
+#include <csignal>
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include "common/process.h"
+#include "common/status.h"
+#include "server/cli/commands.h"
+#include "server/cli/train.h"
+
+namespace muster {
+namespace {
+
+constexpr const char* kProgram = "muster";
+
+using Command = absl::Status (*)(const Client&, const Arguments&);
+
+void AddJobOptions(CLI::App& command, JobArguments& job) {
+  command.add_option("job", job.file, "A job file, in YAML or JSON")->type_name("FILE")->required();
+  command.add_option("--set", job.settings, "Change a field, as in optimizer.learning_rate=0.01")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command.add_option("--output", job.output, "Where the results go")->type_name("DIR");
+  command.add_option("--resume-from", job.resume_from, "A checkpoint, or a folder of them")
+      ->type_name("DIR");
+  command.add_flag("--overwrite", job.overwrite, "Replace an earlier run's results");
+}
+
+CLI::App* AddTrain(CLI::App& app, TrainArguments& train) {
+  CLI::App* command = app.add_subcommand("train", "Run a job on this machine");
+  AddJobOptions(*command, train.job);
+  command
+      ->add_option("--workers", train.workers,
+                   "Worker processes, each with one device unless --devices says more")
+      ->check(CLI::Range(1, 256));
+  command
+      ->add_option("--devices", train.devices, "For each worker, such as cpu,cpu or cuda:0,cuda:1")
+      ->type_name("LIST");
+  command->add_option("--threads", train.threads, "For each CPU device")
+      ->check(CLI::Range(1, 1024));
+  return command;
+}
+
+std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& arguments) {
+  std::map<const CLI::App*, Command> all;
+  const auto add = [&](const char* name, const char* subject, Command run,
+                       const char* description) {
+    CLI::App* command = app.add_subcommand(name, description);
+    if (subject != nullptr) command->add_option(subject, arguments.name, "Its name")->required();
+    command->add_option("--coordinator", arguments.coordinator)
+        ->type_name("HOST:PORT")
+        ->envname("MUSTER_COORDINATOR")
+        ->capture_default_str();
+    command->add_flag("--insecure",
+                      "Accepted as the daemons accept it: no connection is encrypted");
+    all[command] = run;
+    return command;
+  };
+
+  CLI::App* submit = add("submit", nullptr, commands::Submit, "Queue a job on a coordinator");
+  AddJobOptions(*submit, arguments.job);
+  submit->add_flag("--wait", arguments.wait, "Watch it, and exit 0 only if it succeeds");
+  submit->add_flag("--validate-only", arguments.validate_only,
+                   "Print the job with its defaults, and create nothing");
+  for (CLI::App* command :
+       {add("list", nullptr, commands::List, "List the jobs"),
+        add("status", "job", commands::Status, "Show a job and its latest events"),
+        add("workers", nullptr, commands::Workers, "List the workers")}) {
+    command->add_flag("--json", arguments.json, "Print all fields, as JSON");
+  }
+  add("watch", "job", commands::Watch, "Follow a job to its end");
+  add("pause", "job", commands::Pause, "Stop a job at a step boundary; it keeps its workers");
+  add("resume", "job", commands::Resume, "Go on with a paused job");
+  add("cancel", "job", commands::Cancel, "End a job");
+  add("checkpoint", "job", commands::Checkpoint, "Save a job's state now");
+  add("update", "job", commands::Update,
+      "Change the learning rate, limits, workers or checkpoints of a job")
+      ->add_option("settings", arguments.settings, "Such as optimizer.learning_rate=0.01")
+      ->type_name("KEY=VALUE")
+      ->required();
+  CLI::App* fetch =
+      add("fetch", "job", commands::Fetch, "Copy a job's weights into a safetensors file");
+  fetch->add_option("file", arguments.file)->type_name("FILE")->required();
+  fetch->add_flag("--overwrite", arguments.overwrite, "Replace the file if it exists");
+  add("delete", "job", commands::Delete, "Forget a job that has ended");
+  add("drain", "worker", commands::Drain, "Have a worker leave at a step boundary, and exit");
+  return all;
+}
+
+absl::Status Run(Command command, const Arguments& arguments) {
+  MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(arguments.coordinator));
+  return command(client, arguments);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Trains models on one machine or many.", kProgram);
+  app.set_version_flag("--version", kVersion);
+  app.require_subcommand(0, 1);
+  TrainArguments train_arguments;
+  const CLI::App* train = AddTrain(app, train_arguments);
+  Arguments arguments;
+  const std::map<const CLI::App*, Command> commands = AddClientCommands(app, arguments);
+  app.add_option("--coordinator", arguments.coordinator)->group("");
+  CLI11_PARSE(app, argc, argv);
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return 1;
+  }
+
+  StartLogging(/*warnings_only=*/true);
+  const CLI::App* chosen = app.get_subcommands().front();
+  const absl::Status status =
+      chosen == train ? Train(train_arguments) : Run(commands.at(chosen), arguments);
+  return absl::IsCancelled(status) && chosen == train ? kSignalExitBase + SIGINT
+                                                      : ExitStatus(kProgram, status);
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::RunMain(muster::Main, argc, argv); }

@@ -1,0 +1,156 @@
+#include "server/cli/train.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <iostream>
+
+#include <absl/strings/str_join.h>
+#include <absl/time/clock.h>
+
+#include "common/job_state.h"
+#include "common/process.h"
+#include "common/status.h"
+#include "server/cli/follow.h"
+#include "server/cli/format.h"
+#include "server/cli/local_cluster.h"
+
+namespace muster {
+namespace {
+
+constexpr std::chrono::milliseconds kPollInterval(10);
+constexpr int kMaxLocalWorkers = 256;
+
+std::atomic<bool> interrupted = false;
+
+absl::Status Interrupted() { return absl::CancelledError("interrupted"); }
+
+// Returns how many workers to start.
+absl::StatusOr<int> FitWorkerRange(int asked, v1::WorkerRange& range) {
+  const int count = asked > 0 ? asked : std::max(range.min(), 1);
+  if (range.min() > count)
+    return Invalid("workers.min is ", range.min(), ", but --workers is ", count);
+  if (count > kMaxLocalWorkers)
+    return Invalid("muster train starts at most ", kMaxLocalWorkers, " workers, not ", count);
+  if (!range.has_max()) range.set_max(count);
+  if (!range.has_min()) range.set_min(std::min(count, range.max()));
+  return count;
+}
+
+// Workers on one machine share out its GPUs, or its cores.
+std::vector<std::vector<std::string>> WorkerFlags(const TrainArguments& arguments, int count) {
+  const bool one_device_each = arguments.devices.empty() && (arguments.workers > 0 || count > 1);
+  const int devices_each = 1 + static_cast<int>(std::ranges::count(arguments.devices, ','));
+  int threads = arguments.threads;
+  if (threads == 0 && count > 1) threads = std::max(AvailableCores() / count / devices_each, 1);
+  std::vector<std::vector<std::string>> all(count);
+  for (int index = 0; index < count; ++index) {
+    const std::string devices = one_device_each ? absl::StrCat("auto:", index) : arguments.devices;
+    if (!devices.empty()) all[index].push_back("--devices=" + devices);
+    if (threads > 0) all[index].push_back(absl::StrCat("--threads=", threads));
+  }
+  return all;
+}
+
+absl::Status AwaitWorkers(LocalCluster& cluster, const Client& client, int count) {
+  while (!interrupted) {
+    MUSTER_RETURN_IF_ERROR(cluster.Supervise(count));
+    MUSTER_ASSIGN_OR_RETURN(const auto pool,
+                            client.Call(&Client::Jobs::ListWorkers, v1::ListWorkersRequest()));
+    if (std::ranges::count(pool.workers(), v1::Worker::IDLE, &v1::Worker::state) >= count)
+      return absl::OkStatus();
+    absl::SleepFor(absl::FromChrono(kPollInterval));
+  }
+  return Interrupted();
+}
+
+std::string ResumeCommand(const TrainArguments& arguments, const std::string& checkpoint) {
+  std::vector<std::string> words = {"muster", "train", arguments.job.file};
+  const auto add = [&](const char* flag, const std::string& value) {
+    if (!value.empty()) words.insert(words.end(), {flag, value});
+  };
+  add("--workers", arguments.workers > 0 ? absl::StrCat(arguments.workers) : "");
+  add("--devices", arguments.devices);
+  add("--threads", arguments.threads > 0 ? absl::StrCat(arguments.threads) : "");
+  add("--output", arguments.job.output);
+  for (const std::string& setting : arguments.job.settings) add("--set", setting);
+  add("--resume-from", checkpoint);
+  std::ranges::transform(words, words.begin(), ShellWord);
+  return absl::StrJoin(words, " ");
+}
+
+absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
+                         const std::string& name, const std::stop_token& stop) {
+  std::cout << "interrupted: saving a checkpoint (interrupt again to quit at once)\n" << std::flush;
+  const auto paused = client.CallOn(&Client::Jobs::PauseJob, name);
+  if (!paused.ok() || HasEnded(*paused)) {
+    // The job got to its end first.
+    MUSTER_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, name, stop));
+    return Conclude(job);
+  }
+  absl::Status status = Interrupted();
+  if (paused->generation() > 0) {
+    if (const auto saved = client.CallOn(&Client::Jobs::CheckpointJob, name); saved.ok()) {
+      std::cout << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
+                << ResumeCommand(arguments, saved->checkpoint().path()) << "\n";
+    } else {
+      status = saved.status();
+    }
+  }
+  status.Update(client.CallOn(&Client::Jobs::CancelJob, name).status());
+  return status;
+}
+
+// Runs `work` on another thread, since only this one may restart processes. `work` must end once
+// the cluster is gone and its token is stopped.
+absl::Status Supervised(std::unique_ptr<LocalCluster>& cluster, int min_workers, bool interruptible,
+                        const std::function<absl::Status(const std::stop_token&)>& work) {
+  std::stop_source stop;
+  auto outcome = std::async(std::launch::async, work, stop.get_token());
+  while (outcome.wait_for(kPollInterval) != std::future_status::ready) {
+    if (interruptible && interrupted) stop.request_stop();
+    if (const absl::Status health = cluster->Supervise(min_workers); !health.ok()) {
+      stop.request_stop();
+      cluster.reset();
+      return health;
+    }
+  }
+  return outcome.get();
+}
+
+}  // namespace
+
+absl::Status Train(const TrainArguments& arguments) {
+  v1::CreateJobRequest request;
+  MUSTER_ASSIGN_OR_RETURN(*request.mutable_spec(), ReadJob(arguments.job));
+  MUSTER_ASSIGN_OR_RETURN(
+      const int count,
+      FitWorkerRange(arguments.workers, *request.mutable_spec()->mutable_workers()));
+  HandleStopSignals([](int signal) {
+    if (interrupted.exchange(true)) std::_Exit(kSignalExitBase + signal);
+  });
+
+  MUSTER_ASSIGN_OR_RETURN(auto cluster, LocalCluster::Start(WorkerFlags(arguments, count)));
+  MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->address()));
+  MUSTER_RETURN_IF_ERROR(AwaitWorkers(*cluster, client, count));
+  MUSTER_ASSIGN_OR_RETURN(const v1::Job created, client.Call(&Client::Jobs::CreateJob, request));
+  std::cout << "training " << created.name() << "; its coordinator is at " << cluster->address()
+            << "\n"
+            << std::flush;
+
+  const int min_workers = created.spec().workers().min();
+  const absl::Status status =
+      Supervised(cluster, min_workers, /*interruptible=*/true,
+                 [&](const std::stop_token& stop) -> absl::Status {
+                   MUSTER_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, created.name(), stop));
+                   return Conclude(job);
+                 });
+  if (!absl::IsCancelled(status)) return status;
+  return Supervised(cluster, min_workers, /*interruptible=*/false,
+                    [&](const std::stop_token& stop) {
+                      return SaveAndStop(arguments, client, created.name(), stop);
+                    });
+}
+
+}  // namespace muster

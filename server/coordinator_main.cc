@@ -1,0 +1,57 @@
+#include <cstdio>
+#include <filesystem>
+
+#include <CLI/CLI.hpp>
+#include <absl/log/absl_log.h>
+#include <absl/synchronization/notification.h>
+
+#include "common/flags.h"
+#include "common/process.h"
+#include "common/rpc.h"
+#include "server/rpc/coordinator_server.h"
+
+namespace muster {
+namespace {
+
+constexpr const char* kProgram = "muster-coordinator";
+
+int Main(int argc, char** argv) {
+  CoordinatorOptions options{.listen = kDefaultCoordinator};
+  bool quiet = false;
+  CLI::App app("Queues training jobs, and decides which workers run them.", kProgram);
+  app.set_version_flag("--version", kVersion);
+  app.add_option("--listen", options.listen, "Where to serve gRPC; port 0 picks a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--state-dir", options.state_dir, "Where jobs are kept across restarts")
+      ->type_name("DIR")
+      ->required();
+  AddDurationOption(app, "--heartbeat-timeout", options.timeouts.heartbeat,
+                    "Drop a worker that is silent for this long");
+  AddDurationOption(app, "--stall-timeout", options.timeouts.stall,
+                    "Regroup a job that makes no progress for this long");
+  app.add_flag("--insecure", options.insecure,
+               "Allow listening beyond loopback without credentials");
+  app.add_flag("--quiet", quiet, "Log only warnings and errors");
+  CLI11_PARSE(app, argc, argv);
+  options.state_dir = std::filesystem::absolute(options.state_dir).lexically_normal();
+
+  static absl::Notification stop;
+  HandleStopSignals([](int /*signal*/) {
+    if (!stop.HasBeenNotified()) stop.Notify();
+  });
+  StartLogging(quiet);
+  const auto server = CoordinatorServer::Start(options);
+  if (!server.ok()) return ExitStatus(kProgram, server.status());
+  // Scripts read the port from this line.
+  std::printf("listening on %s\n", (*server)->address().c_str());
+  std::fflush(stdout);
+  stop.WaitForNotification();
+  ABSL_LOG(INFO) << "stopping";
+  return 0;
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::RunMain(muster::Main, argc, argv); }

@@ -1,0 +1,68 @@
+// What the core needs from the world and asks of it. The core itself has no clock, thread, file
+// or socket.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <absl/time/time.h>
+
+#include "muster/protocol/v1/session.pb.h"
+
+namespace muster {
+
+struct Timeouts {
+  // A worker that is silent for this long is dropped.
+  absl::Duration heartbeat = absl::Seconds(5);
+  // A group that does no work for this long is aborted, and whoever then fails to stop is dropped.
+  absl::Duration stall = absl::Minutes(5);
+};
+
+// Work on a job's `output`. Tasks run one at a time, in order, and each may run more than once.
+struct OutputTask {
+  // Prepares the logs for training on from `step`. The first time, it clears an earlier run.
+  struct Rewind {
+    int64_t step;
+    bool first;
+  };
+  struct Log {
+    std::vector<protocol::v1::StepMetrics> metrics;
+  };
+  // Writes down a note: logs a validation, or commits a checkpoint.
+  struct Handle {
+    int64_t seat;
+    protocol::v1::Note note;
+  };
+  struct Publish {
+    std::string folder;
+    v1::Job job;
+  };
+  // Removes what an ended job has left unfinished.
+  struct Close {};
+
+  std::string job_uid;
+  v1::JobSpec spec;
+  std::variant<Rewind, Log, Handle, Publish, Close> work;
+};
+
+// To be carried out in the order of the fields, so that nothing is announced before it is stored.
+struct Effects {
+  // Jobs to store, or to delete if they no longer exist.
+  std::set<std::string> changed_jobs;
+  // Workers whose sessions are over, and why.
+  std::vector<std::pair<std::string, std::string>> dropped_workers;
+  std::set<std::string> workers_to_plan;
+  std::vector<OutputTask> tasks;
+  std::vector<std::string> log;
+};
+
+struct Context {
+  Timeouts timeouts;
+  absl::Time now;
+  Effects effects;
+};
+
+}  // namespace muster

@@ -1,0 +1,221 @@
+// How a job's generations end and begin: the one recovery path.
+#include <algorithm>
+#include <ranges>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "server/core/job_run.h"
+
+namespace muster {
+namespace {
+
+constexpr int kMaxFruitlessGenerations = 5;
+
+std::string Count(int64_t number, std::string_view noun) {
+  return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
+}
+
+}  // namespace
+
+void JobRun::SuperviseGeneration() {
+  bool all_settled = true;
+  std::string error;
+  for (const auto& [worker, seat] : roster_) {
+    if (!seat.stored.member()) continue;
+    if (seat.step() > record().running().step()) fruitless_generations_ = 0;
+    if (!seat.Settled(job().generation())) {
+      all_settled = false;
+    } else if (!seat.report.result().empty() && record().pending_updates().empty()) {
+      // With an update pending the job regroups instead, since its limits may have risen.
+      journal_.Change().set_result(seat.report.result());
+      journal_.Change().clear_running();
+      return;
+    } else if (!seat.report.error().empty()) {
+      error = absl::StrCat("worker ", worker, ": ", seat.report.error());
+    }
+  }
+  if (error.empty() && !all_settled && context_->now - last_activity_ > context_->timeouts.stall) {
+    error = "no progress for " + absl::FormatDuration(context_->timeouts.stall);
+  }
+  if (!error.empty()) {
+    ++fruitless_generations_;
+    Break(error);
+  } else if (all_settled) {
+    journal_.Change().clear_running();
+  }
+}
+
+void JobRun::Break(const std::string& cause) {
+  if (!record().has_running()) return;
+  journal_.Change().clear_running();
+  journal_.Change().set_recovery_cause(cause);
+  break_time_ = context_->now;
+}
+
+std::string JobRun::PrepareGeneration() {
+  if (std::string reason = AwaitMembers(); !reason.empty()) return reason;
+  if (fruitless_generations_ >= kMaxFruitlessGenerations) {
+    End(v1::Job::FAILED, absl::StrCat("gave up after ", fruitless_generations_,
+                                      " tries without a step: ", record().recovery_cause()));
+    return "";
+  }
+  ReleaseLeavers();
+
+  const Seat* holder = NewestHolder(roster_);
+  if (holder != nullptr || job().generation() == 0) {
+    ApplyUpdates(holder == nullptr ? 0 : holder->step());
+  }
+  const bool paused = job().state() == v1::Job::PAUSED;
+  if (paused && !record().pause_recorded()) {
+    journal_.Change().set_pause_recorded(true);
+    journal_.AddEvent(v1::Event::PAUSED, "paused");
+  }
+  if (std::string reason = paused ? "paused" : AwaitWorkers(); !reason.empty()) {
+    // The wait may be long, and its workers may not last.
+    if (holder != nullptr) output_.SecureState(holder->step());
+    return reason;
+  }
+
+  if (holder == nullptr) {
+    auto candidates = roster_ | std::views::values | std::views::filter([](const Seat& seat) {
+                        return seat.ready() && !seat.leaving();
+                      });
+    if (std::ranges::none_of(candidates,
+                             [&](const Seat& seat) { return seat.stored.id() == restorer_; })) {
+      restorer_ = candidates.front().stored.id();
+    }
+    return "loading the model";
+  }
+  if (holder->leaving()) return "saving the state of worker " + holder->worker();
+  if (!output_.RewindTo(holder->step())) return "preparing the output";
+  StartGeneration(*holder);
+  return "";
+}
+
+std::string JobRun::AwaitMembers() {
+  std::vector<std::string> unsettled;
+  for (const auto& [worker, seat] : roster_) {
+    if (seat.stored.member() && !seat.Settled(job().generation())) unsettled.push_back(worker);
+  }
+  if (unsettled.empty()) return "";
+  const absl::Time deadline = std::max(last_activity_ + context_->timeouts.stall,
+                                       break_time_ + context_->timeouts.heartbeat);
+  if (context_->now <= deadline) return "waiting for worker " + unsettled.front() + " to stop";
+  for (const std::string& worker : unsettled) OnWorkerLost(worker, "it is stuck");
+  return "";
+}
+
+void JobRun::ReleaseLeavers() {
+  const Seat* holder = NewestHolder(roster_);
+  std::vector<std::string> released;
+  for (const auto& [worker, seat] : roster_) {
+    // The only holder of the newest state stays until a checkpoint has it.
+    if (!seat.leaving() || (&seat == holder && !output_.SecureState(seat.step()))) continue;
+    released.push_back(worker);
+    if (!seat.stored.member()) continue;
+    journal_.AddEvent(v1::Event::WORKER_DRAINED,
+                      absl::StrCat("worker ", worker, " left: ",
+                                   seat.stored.draining() ? "drained" : "beyond workers.max"));
+  }
+  for (const std::string& worker : released) Release(worker);
+}
+
+void JobRun::ApplyUpdates(int64_t step) {
+  if (record().pending_updates().empty()) return;
+  stored::v1::JobRecord& changed = journal_.Change();
+  auto& rates = *changed.mutable_rates();
+  const double rate = job().spec().optimizer().learning_rate();
+  if (!rates.empty() && rates.rbegin()->learning_rate() != rate) {
+    // After a rollback, the new rate also replaces changes that were yet to be replayed.
+    rates.erase(std::ranges::lower_bound(rates, step, {}, &stored::v1::RateChange::step),
+                rates.end());
+    stored::v1::RateChange& change = *rates.Add();
+    change.set_step(step);
+    change.set_learning_rate(rate);
+  }
+  journal_.AddEventAt(step, v1::Event::UPDATED,
+                      "set " + absl::StrJoin(changed.pending_updates(), ", "));
+  changed.clear_pending_updates();
+}
+
+std::string JobRun::AwaitWorkers() const {
+  const int min = job().spec().workers().min();
+  if (const int staying = StayingSeats(); staying < min) {
+    const std::string& cause = record().recovery_cause();
+    return absl::StrCat("waiting for workers: ", staying > 0 ? staying : available_workers_, " of ",
+                        min, cause.empty() ? "" : " (" + cause + ")");
+  }
+  int ready = 0;
+  const Seat* loading = nullptr;
+  for (const Seat& seat : roster_ | std::views::values) {
+    if (seat.leaving()) continue;
+    ready += seat.ready() ? 1 : 0;
+    if (!seat.ready() && (loading == nullptr || seat.since > loading->since)) loading = &seat;
+  }
+  if (loading == nullptr) return "";
+  // A job starts with all the workers that it was given, so that a run can be repeated exactly.
+  const bool first =
+      job().generation() == 0 && context_->now - loading->since < context_->timeouts.stall;
+  return ready < min || first ? "worker " + loading->worker() + " is reading the data" : "";
+}
+
+void JobRun::StartGeneration(const Seat& holder) {
+  stored::v1::JobRecord& changed = journal_.Change();
+  v1::Job& changed_job = *changed.mutable_job();
+  const int64_t steps_lost = changed_job.step() - holder.step();
+  changed_job.set_state(v1::Job::RUNNING);
+  changed_job.set_step(holder.step());
+  changed_job.set_generation(changed_job.generation() + 1);
+  if (changed.rates().empty()) {
+    changed.add_rates()->set_learning_rate(job().spec().optimizer().learning_rate());
+  }
+
+  stored::v1::Generation& generation = *changed.mutable_running();
+  generation.set_number(job().generation());
+  generation.set_step(holder.step());
+  *generation.mutable_spec() = job().spec();
+  *generation.mutable_rates() = changed.rates();
+  int holder_rank = 0;
+  bool all_current = true;
+  for (auto& [worker, seat] : roster_) {
+    if (!seat.ready() || seat.leaving()) continue;
+    if (&seat == &holder) holder_rank = generation.members_size();
+    // A state that is not a member's came from a file, and may be from another line of training.
+    const bool trusted = &seat == &holder || (seat.stored.member() && holder.stored.member());
+    all_current &= trusted && seat.holds_state() && seat.step() == holder.step();
+    auto& member = *generation.add_members();
+    member.set_seat(seat.stored.id());
+    member.set_worker(worker);
+    member.set_devices(seat.stored.devices_size());
+  }
+  if (!all_current) generation.set_donor(holder_rank);
+
+  AnnounceGeneration(steps_lost);
+  for (const auto& member : generation.members())
+    roster_.at(member.worker()).stored.set_member(true);
+  changed.clear_recovery_cause();
+  output_.OnGenerationStarted();
+  restorer_ = 0;
+  last_activity_ = context_->now;
+}
+
+void JobRun::AnnounceGeneration(int64_t steps_lost) {
+  const auto& members = record().running().members();
+  const std::string workers = Count(members.size(), "worker");
+  if (job().generation() == 1) {
+    journal_.AddEvent(v1::Event::STARTED, "started on " + workers);
+    return;
+  }
+  for (const auto& member : members) {
+    if (roster_.at(member.worker()).stored.member()) continue;
+    journal_.AddEvent(v1::Event::WORKER_JOINED, "worker " + member.worker() + " joined");
+  }
+  if (record().recovery_cause().empty()) return;
+  journal_.AddEvent(v1::Event::RECOVERED,
+                    absl::StrCat("going on with ", workers,
+                                 steps_lost > 0 ? ", " + Count(steps_lost, "step") + " back" : "",
+                                 " (", record().recovery_cause(), ")"));
+}
+
+}  // namespace muster

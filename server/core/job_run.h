@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "server/core/job_journal.h"
+#include "server/core/job_output.h"
+#include "server/core/roster.h"
+
+namespace muster {
+
+// One job from creation to its end. Whatever happens to it, a failure, a join, a drain, a pause
+// or a new setting, takes one path: the generation ends, its members report their steps, the
+// newest whole state wins, and a new generation starts from it.
+//
+// Inputs only record facts. `Advance` draws the conclusions, and must follow each of them.
+class JobRun {
+ public:
+  JobRun(stored::v1::JobRecord record, Context* context);
+  JobRun(const JobRun&) = delete;
+  JobRun& operator=(const JobRun&) = delete;
+
+  const v1::Job& job() const { return journal_.job(); }
+  const stored::v1::JobRecord& record() const { return journal_.record(); }
+  const Roster& roster() const { return roster_; }
+  // The record with the seats in it.
+  stored::v1::JobRecord RecordToStore() const;
+  // What users see, with the events numbered above `after_event`.
+  v1::Job View(int64_t after_event) const;
+  protocol::v1::Assignment AssignmentFor(const Seat& seat) const;
+
+  // How many more workers it needs to train, and how many more it could use.
+  int WorkersNeeded() const;
+  int WorkersWanted() const;
+  bool Accepts(const protocol::v1::Hello& worker) const;
+  // Whether no worker trains or can apply another step.
+  bool IsStill() const;
+  // Unset until the request is answered.
+  std::optional<absl::Status> CheckpointAnswer(int64_t request) const;
+
+  void AddSeat(const protocol::v1::Hello& worker);
+  void OnWorkerLost(const std::string& worker, const std::string& cause);
+  void Drain(const std::string& worker);
+  void OnReport(const std::string& worker, const protocol::v1::Report& report);
+  void OnOutputDone(const OutputTask& task, const absl::Status& status);
+  // How many workers a queued job could have now; only for its message.
+  void set_available_workers(int count) { available_workers_ = count; }
+  // The coordinator was not listening, so the time since the last activity proves nothing.
+  void ForgiveSilence();
+
+  absl::Status Pause();
+  absl::Status Resume();
+  absl::Status Cancel();
+  absl::Status Update(const v1::JobSpec& values, const std::vector<std::string>& paths);
+  absl::StatusOr<int64_t> RequestCheckpoint();
+
+  void Advance();
+
+ private:
+  // What all seats are told. A change means new plans for all.
+  struct Orders {
+    int64_t generation = 0;
+    bool train = false;
+    bool stop = false;
+    int64_t restorer = 0;
+    int64_t writer = 0;
+    int64_t checkpoint_request = 0;
+    bool operator==(const Orders&) const = default;
+  };
+
+  // In job_run.cc.
+  absl::Status RequireSteerable() const;
+  int StayingSeats() const;
+  void Release(const std::string& worker);
+  void End(v1::Job::State state, const std::string& message);
+  void RejectUnfitSeats();
+  void UpdateOrders();
+
+  // In job_generations.cc.
+  void SuperviseGeneration();
+  void Break(const std::string& cause);
+  // Returns what the job waits for; empty if it started a generation.
+  std::string PrepareGeneration();
+  std::string AwaitMembers();
+  void ReleaseLeavers();
+  void ApplyUpdates(int64_t step);
+  std::string AwaitWorkers() const;
+  void StartGeneration(const Seat& holder);
+  void AnnounceGeneration(int64_t steps_lost);
+
+  Context* context_;
+  JobJournal journal_;
+  JobOutput output_{&journal_};
+  Roster roster_;
+  Orders orders_;
+  int64_t restorer_ = 0;
+  bool publishing_ = false;
+  std::string waiting_for_;
+  int available_workers_ = 0;
+  // Processes that cannot serve this job.
+  std::set<uint64_t> barred_;
+  absl::Time last_activity_;
+  absl::Time break_time_;
+  // Generations in a row that broke, with all their workers alive, before doing a step.
+  int fruitless_generations_ = 0;
+};
+
+}  // namespace muster

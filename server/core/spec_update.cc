@@ -1,0 +1,87 @@
+#include "server/core/spec_update.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/field_mask_util.h>
+
+#include "common/spec/job_spec.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using google::protobuf::util::FieldMaskUtil;
+
+constexpr std::array<std::string_view, 7> kSteerable = {
+    "optimizer.learning_rate", "epochs",         "max_steps", "workers.min", "workers.max",
+    "checkpoint.every_steps",  "checkpoint.keep"};
+
+void AddSetPaths(const Message& message, const std::string& prefix,
+                 std::vector<std::string>& paths) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  if (fields.empty() && !prefix.empty()) paths.push_back(prefix);
+  for (const FieldDescriptor* field : fields) {
+    const std::string path = absl::StrCat(prefix, prefix.empty() ? "" : ".", field->name());
+    if (field->message_type() != nullptr && !field->is_repeated()) {
+      AddSetPaths(message.GetReflection()->GetMessage(message, field), path, paths);
+    } else {
+      paths.push_back(path);
+    }
+  }
+}
+
+std::string ValueAt(const Message& root, std::string_view path) {
+  const Message* message = &root;
+  std::string text = "unset";
+  for (const std::string_view name : absl::StrSplit(path, '.')) {
+    const FieldDescriptor* field = message->GetDescriptor()->FindFieldByName(name);
+    if (field->message_type() != nullptr) {
+      message = &message->GetReflection()->GetMessage(*message, field);
+    } else if (message->GetReflection()->HasField(*message, field)) {
+      google::protobuf::TextFormat::PrintFieldValueToString(*message, field, -1, &text);
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<SpecUpdate> UpdateSpec(const v1::JobSpec& current, const v1::JobSpec& values,
+                                      std::vector<std::string> paths) {
+  if (paths.empty()) AddSetPaths(values, "", paths);
+  if (paths.empty()) return Invalid("update_mask: name the fields to change");
+  google::protobuf::FieldMask mask;
+  for (std::string_view path : paths) {
+    absl::ConsumePrefix(&path, "spec.");
+    if (path == "workers" || path == "checkpoint") {
+      for (const std::string_view leaf : kSteerable) {
+        if (leaf.starts_with(path)) mask.add_paths(leaf);
+      }
+    } else if (std::ranges::find(kSteerable, path) != kSteerable.end()) {
+      mask.add_paths(path);
+    } else {
+      return Invalid(path,
+                     ": cannot be changed in a job; these can: ", absl::StrJoin(kSteerable, ", "));
+    }
+  }
+
+  v1::JobSpec merged = current;
+  FieldMaskUtil::MergeMessageTo(values, mask, {}, &merged);
+  SpecUpdate update;
+  MUSTER_ASSIGN_OR_RETURN(update.spec, ResolveSpec(std::move(merged)));
+  for (const std::string_view path : kSteerable) {
+    const std::string value = ValueAt(update.spec, path);
+    if (value != ValueAt(current, path)) update.changes.push_back(absl::StrCat(path, "=", value));
+  }
+  return update;
+}
+
+}  // namespace muster

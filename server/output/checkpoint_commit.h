@@ -1,0 +1,19 @@
+// The coordinator's half of a checkpoint: making it count, and removing old ones.
+#pragma once
+
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "muster/protocol/v1/session.pb.h"
+
+namespace muster {
+
+// Writes the manifest, and only then removes this job's checkpoints beyond the newest `keep`.
+absl::Status CommitCheckpoint(const std::string& output,
+                              const protocol::v1::WrittenCheckpoint& written, int keep);
+
+// Removes this job's folders that never got a manifest.
+absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid);
+
+}  // namespace muster

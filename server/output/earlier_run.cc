@@ -1,0 +1,61 @@
+#include "server/output/earlier_run.h"
+
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+// The paths that this job would replace.
+absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
+  std::vector<std::string> paths;
+  for (const std::string_view name :
+       {layout::kModel, layout::kSummary, layout::kPreprocessing, layout::kOrder}) {
+    if (std::string path = JoinPath(spec.output(), name); Exists(path)) paths.push_back(path);
+  }
+  // A run that resumes in place keeps its checkpoints and adds to its logs.
+  const std::string checkpoints = JoinPath(spec.output(), layout::kCheckpoints);
+  if (IsWithin(spec.resume_from(), checkpoints) || (IsWithin(spec.resume_from(), spec.output()) &&
+                                                    IsWithin(spec.output(), spec.resume_from()))) {
+    return paths;
+  }
+
+  for (const std::string_view name : {layout::kMetrics, layout::kValidation}) {
+    std::string path = JoinPath(spec.output(), name);
+    const bool empty = ReadFile(path, /*max_bytes=*/0).ok();
+    if (Exists(path) && !empty) paths.push_back(path);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(checkpoints));
+  for (const std::string& name : names) {
+    if (layout::IsCheckpointFolder(name)) paths.push_back(JoinPath(checkpoints, name));
+  }
+  return paths;
+}
+
+}  // namespace
+
+absl::Status CheckOutput(const v1::JobSpec& spec) {
+  if (Exists(spec.output()) && !IsFolder(spec.output())) {
+    return Refused("output: ", spec.output(), " is a file, not a folder");
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> paths, At("output", Leftovers(spec)));
+  if (paths.empty() || spec.overwrite()) return absl::OkStatus();
+  return Refused("output: ", paths.front(),
+                 " exists from an earlier run; choose another output, "
+                 "or replace that run with --overwrite (`overwrite: true` in the job)");
+}
+
+absl::Status ClearOutput(const v1::JobSpec& spec) {
+  MUSTER_RETURN_IF_ERROR(CheckOutput(spec));
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> paths, Leftovers(spec));
+  for (const std::string& path : paths) {
+    if (!IsWithin(spec.model().initial_weights(), path)) MUSTER_RETURN_IF_ERROR(Remove(path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,131 @@
+#include "server/output/output_writer.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/status.h"
+#include "server/output/checkpoint_commit.h"
+#include "server/output/earlier_run.h"
+
+namespace muster {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSummaryVersion = 1;
+constexpr int64_t kMaxSummaryBytes = 1 << 20;
+
+Json ValidationJson(const v1::Validation& validation) {
+  return {{"step", validation.step()},
+          {"epoch", validation.epoch()},
+          {"loss", validation.loss()},
+          {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
+          {"examples", validation.examples()}};
+}
+
+Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
+  Json line = {{"step", metrics.step()},
+               {"epoch", metrics.epoch()},
+               {"time", metrics.time()},
+               {"loss", metrics.loss()},
+               {"learning_rate", metrics.learning_rate()},
+               {"workers", metrics.workers()}};
+  if (metrics.skipped()) line["skipped"] = true;
+  return line;
+}
+
+Json SummaryJson(const v1::Job& job) {
+  const v1::Progress& progress = job.progress();
+  return {{"format_version", kSummaryVersion},
+          {"job", job.name()},
+          {"job_uid", job.uid()},
+          {"steps", job.step()},
+          {"skipped_steps", progress.skipped_steps()},
+          {"examples", progress.examples()},
+          {"train_seconds", progress.train_seconds()},
+          {"loss", progress.loss()},
+          {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()}};
+}
+
+}  // namespace
+
+absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
+  return At("output", CreateFolders(JoinPath(spec.output(), layout::WorkFolder(job_uid))));
+}
+
+absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) {
+  absl::Status status = Remove(JoinPath(spec.output(), layout::WorkFolder(job_uid)));
+  status.Update(RemoveUnfinishedCheckpoints(spec.output(), job_uid));
+  // Fails, as it should, unless the job has left nothing at all.
+  rmdir(spec.output().c_str());
+  return status;
+}
+
+bool OwnsResult(const v1::Job& job) {
+  const auto text = ReadFile(JoinPath(job.spec().output(), layout::kSummary), kMaxSummaryBytes);
+  return text.ok() && text->find(job.uid()) != std::string::npos;
+}
+
+absl::Status OutputWriter::Run(const OutputTask& task) {
+  return std::visit([&](const auto& work) { return Do(task, work); }, task.work);
+}
+
+OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
+  const std::string& output = task.spec.output();
+  return logs_
+      .try_emplace(task.job_uid, StepLog(JoinPath(output, layout::kMetrics)),
+                   StepLog(JoinPath(output, layout::kValidation)))
+      .first->second;
+}
+
+absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& rewind) {
+  if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
+  Logs& logs = LogsOf(task);
+  MUSTER_RETURN_IF_ERROR(logs.metrics.Rewind(rewind.step));
+  MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(rewind.step));
+  // The file exists from the start, for those who follow it.
+  return logs.metrics.Append({});
+}
+
+absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Log& log) {
+  std::vector<StepLog::Line> lines;
+  lines.reserve(log.metrics.size());
+  for (const auto& metrics : log.metrics)
+    lines.push_back({metrics.step(), MetricsJson(metrics).dump()});
+  return LogsOf(task).metrics.Append(lines);
+}
+
+absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& handle) {
+  const protocol::v1::Note& note = handle.note;
+  if (note.has_checkpoint()) {
+    return CommitCheckpoint(task.spec.output(), note.checkpoint(), task.spec.checkpoint().keep());
+  }
+  if (!note.has_validation()) return absl::OkStatus();
+  const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
+  return LogsOf(task).validation.Append({&line, 1});
+}
+
+absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {
+  const std::string& output = task.spec.output();
+  for (const std::string_view name : {layout::kPreprocessing, layout::kOrder, layout::kModel}) {
+    // A file that is not there was moved before a restart, or was not asked for.
+    const std::string staged = JoinPath(JoinPath(output, publish.folder), name);
+    if (Exists(staged)) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));
+  }
+  MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(output, layout::kModel)).status());
+  MUSTER_RETURN_IF_ERROR(
+      WriteFile(JoinPath(output, layout::kSummary), SummaryJson(publish.job).dump(2) + "\n"));
+  // Whoever sees the job succeed should find the output tidy. Close tries again.
+  ReleaseOutput(task.spec, task.job_uid).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Close& /*close*/) {
+  logs_.erase(task.job_uid);
+  return ReleaseOutput(task.spec, task.job_uid);
+}
+
+}  // namespace muster

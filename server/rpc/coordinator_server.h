@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "server/core/context.h"
+
+namespace muster {
+
+struct CoordinatorOptions {
+  std::string listen;
+  std::string state_dir;
+  bool insecure = false;
+  Timeouts timeouts;
+};
+
+// A coordinator that serves gRPC until this object is gone.
+class CoordinatorServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(
+      const CoordinatorOptions& options);
+  CoordinatorServer(const CoordinatorServer&) = delete;
+  CoordinatorServer& operator=(const CoordinatorServer&) = delete;
+  ~CoordinatorServer();
+
+  const std::string& address() const;
+
+ private:
+  struct Parts;
+  explicit CoordinatorServer(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace muster

@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <limits>
+
+#include <absl/strings/numbers.h>
+
+#include "common/status.h"
+#include "muster/v1/job_service.grpc.pb.h"
+#include "server/rpc/calls.h"
+#include "server/rpc/services.h"
+#include "server/runtime/job_calls.h"
+
+namespace muster {
+namespace {
+
+using grpc::ServerContext;
+
+constexpr int kDefaultJobsPerPage = 100;
+constexpr int kMaxPageSize = 1000;
+
+size_t PageSize(int requested, int fallback) {
+  return requested <= 0 ? fallback : std::min(requested, kMaxPageSize);
+}
+
+bool AtOnce(const JobRun& /*run*/) { return true; }
+
+class JobService final : public v1::JobService::Service {
+ public:
+  explicit JobService(Coordinator* coordinator) : coordinator_(*coordinator) {}
+
+  grpc::Status CreateJob(ServerContext* /*context*/, const v1::CreateJobRequest* request,
+                         v1::Job* job) override {
+    return Reply(muster::CreateJob(coordinator_, *request), job);
+  }
+
+  grpc::Status GetJob(ServerContext* /*context*/, const v1::GetJobRequest* request,
+                      v1::Job* job) override {
+    return Reply(muster::GetJob(coordinator_, request->name()), job);
+  }
+
+  grpc::Status ListJobs(ServerContext* /*context*/, const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* page) override {
+    int64_t after = 0;
+    if (!request->page_token().empty() && !absl::SimpleAtoi(request->page_token(), &after)) {
+      return ToGrpc(Invalid("page_token: is not one that ListJobs returned"));
+    }
+    const size_t size = PageSize(request->page_size(), kDefaultJobsPerPage);
+    coordinator_.With([&](const Cluster& cluster) {
+      std::vector<const JobRun*> runs = cluster.Jobs(after, size + 1);
+      if (runs.size() > size) {
+        runs.pop_back();
+        page->set_next_page_token(absl::StrCat(runs.back()->record().number()));
+      }
+      for (const JobRun* run : runs)
+        *page->add_jobs() = run->View(std::numeric_limits<int64_t>::max());
+    });
+    return grpc::Status::OK;
+  }
+
+  grpc::Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,
+                        grpc::ServerWriter<v1::Job>* stream) override {
+    const auto send = [&](const v1::Job& job) { return stream->Write(job); };
+    return ToGrpc(muster::WatchJob(coordinator_, request->name(), send, CallerLeft(context)));
+  }
+
+  grpc::Status UpdateJob(ServerContext* context, const v1::UpdateJobRequest* request,
+                         v1::Job* job) override {
+    const auto& paths = request->update_mask().paths();
+    const auto update = [&](JobRun& run) {
+      return run.Update(request->spec(), {paths.begin(), paths.end()});
+    };
+    const auto applied = [](const JobRun& run) {
+      return run.record().pending_updates().empty() || run.IsStill();
+    };
+    return Reply(SteerJob(coordinator_, request->name(), update, applied, CallerLeft(context)),
+                 job);
+  }
+
+  grpc::Status PauseJob(ServerContext* context, const v1::PauseJobRequest* request,
+                        v1::Job* job) override {
+    const auto stopped = [](const JobRun& run) {
+      return run.record().pause_recorded() || run.job().state() != v1::Job::PAUSED;
+    };
+    return Reply(
+        SteerJob(coordinator_, request->name(), &JobRun::Pause, stopped, CallerLeft(context)), job);
+  }
+
+  grpc::Status ResumeJob(ServerContext* context, const v1::ResumeJobRequest* request,
+                         v1::Job* job) override {
+    return Reply(
+        SteerJob(coordinator_, request->name(), &JobRun::Resume, AtOnce, CallerLeft(context)), job);
+  }
+
+  grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
+                         v1::Job* job) override {
+    return Reply(
+        SteerJob(coordinator_, request->name(), &JobRun::Cancel, AtOnce, CallerLeft(context)), job);
+  }
+
+  grpc::Status CheckpointJob(ServerContext* context, const v1::CheckpointJobRequest* request,
+                             v1::Job* job) override {
+    return Reply(muster::CheckpointJob(coordinator_, request->name(), CallerLeft(context)), job);
+  }
+
+  grpc::Status DeleteJob(ServerContext* /*context*/, const v1::DeleteJobRequest* request,
+                         google::protobuf::Empty* /*reply*/) override {
+    return ToGrpc(
+        coordinator_.With([&](Cluster& cluster) { return cluster.DeleteJob(request->name()); }));
+  }
+
+  grpc::Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* request,
+                           v1::ListWorkersResponse* page) override {
+    const size_t size = PageSize(request->page_size(), kMaxPageSize);
+    std::vector<v1::Worker> workers = coordinator_.With(
+        [&](const Cluster& cluster) { return cluster.Workers(request->page_token(), size + 1); });
+    if (workers.size() > size) {
+      workers.pop_back();
+      page->set_next_page_token(workers.back().name());
+    }
+    page->mutable_workers()->Assign(workers.begin(), workers.end());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status DrainWorker(ServerContext* context, const v1::DrainWorkerRequest* request,
+                           v1::Worker* reply) override {
+    const std::string& name = request->name();
+    auto worker = coordinator_.With([&](Cluster& cluster) { return cluster.DrainWorker(name); });
+    const auto gone = [&](const Cluster& cluster) { return !cluster.IsDraining(name); };
+    if (const absl::Status left = coordinator_.Await(gone, CallerLeft(context)); !left.ok()) {
+      return ToGrpc(left);
+    }
+    return Reply(std::move(worker), reply);
+  }
+
+ private:
+  Coordinator& coordinator_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeJobService(Coordinator* coordinator) {
+  return std::make_unique<JobService>(coordinator);
+}
+
+}  // namespace muster

@@ -1,0 +1,16 @@
+// The gRPC adapters. The coordinator must outlive them.
+#pragma once
+
+#include <memory>
+
+#include <grpcpp/impl/service_type.h>
+
+namespace muster {
+
+class Coordinator;
+
+std::unique_ptr<grpc::Service> MakeJobService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeParameterService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator);
+
+}  // namespace muster

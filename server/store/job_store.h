@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/stored/v1/job_record.pb.h"
+
+struct sqlite3;
+
+namespace muster {
+
+// The coordinator's jobs, in SQLite. One caller at a time.
+class JobStore {
+ public:
+  // Locks the folder until this object is gone. `new_id` names a folder that has no id yet.
+  static absl::StatusOr<std::unique_ptr<JobStore>> Open(const std::string& folder,
+                                                        const std::string& new_id);
+  JobStore(const JobStore&) = delete;
+  JobStore& operator=(const JobStore&) = delete;
+  ~JobStore();
+
+  // Tells this folder from any other.
+  const std::string& id() const { return id_; }
+
+  absl::StatusOr<std::vector<stored::v1::JobRecord>> LoadAll();
+  // One transaction, which is on disk when this returns.
+  absl::Status Write(std::span<const stored::v1::JobRecord> saved,
+                     std::span<const std::string> deleted);
+
+ private:
+  JobStore() = default;
+  absl::Status Initialize(const std::string& new_id);
+  // Runs one statement, and returns the first column of each row.
+  absl::StatusOr<std::vector<std::string>> Run(const char* sql,
+                                               const std::vector<std::string>& arguments = {});
+
+  sqlite3* database_ = nullptr;
+  std::string id_;
+};
+
+}  // namespace muster

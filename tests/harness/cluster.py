@@ -1,0 +1,210 @@
+"""Real coordinator and worker processes on loopback, driven as a user drives them."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tests.harness.jobs import Job
+
+BIN = Path(os.environ.get("MUSTER_BIN", "bin")).absolute()
+FAULTY_WORKER = Path("tests/harness/faulty_worker").absolute()
+PATIENCE = 90.0
+ENDED = ("SUCCEEDED", "FAILED", "CANCELLED")
+
+
+def wait_for[T](condition: Callable[[], T | None], what: str, patience: float = PATIENCE) -> T:
+    """Polls until `condition` returns something true, and returns that."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {patience} s for {what}")
+        time.sleep(0.01)
+    return result
+
+
+def muster(
+    *arguments: object, check: bool = True, cwd: Path | None = None, launcher: Sequence[str] = ()
+) -> subprocess.CompletedProcess[str]:
+    command = [*launcher, str(BIN / "muster"), *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=PATIENCE, cwd=cwd, check=False
+    )
+    if check and result.returncode != 0:
+        raise RuntimeError(
+            f"{command} exited with {result.returncode}:\n{result.stdout}{result.stderr}"
+        )
+    return result
+
+
+class Daemon:
+    """A process whose output goes to a file."""
+
+    def __init__(
+        self, command: Sequence[object], log: Path, env: dict[str, str] | None = None
+    ) -> None:
+        self.log_path = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=output, env=os.environ | (env or {})
+            )
+
+    @property
+    def log(self) -> str:
+        return self.log_path.read_text()
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    def await_log(self, text: str) -> str:
+        """Returns the rest of the first line that holds `text`."""
+        wait_for(
+            lambda: "\n" in self.log.partition(text)[2] or not self.alive,
+            f"{text!r} in {self.log_path}",
+        )
+        if text not in self.log:
+            raise RuntimeError(f"ended without {text!r}:\n{self.log}")
+        return self.log.partition(text)[2].partition("\n")[0]
+
+    def signal(self, number: signal.Signals) -> None:
+        self.process.send_signal(number)
+
+    def wait(self) -> int:
+        return self.process.wait(PATIENCE)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    """Kills what it started on exit, and prints the logs if there was an error."""
+
+    def __init__(
+        self, folder: Path, *flags: str, host: str = "127.0.0.1", launcher: Sequence[str] = ()
+    ) -> None:
+        self.folder = folder
+        self.flags = flags
+        self.launcher = launcher
+        self.address = f"{host}:0"
+        self.daemons: list[Daemon] = []
+        self.faults: list[tuple[Daemon, str]] = []
+        self.start_coordinator()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        for daemon in self.daemons:
+            daemon.kill()
+            if error is not None:
+                print(f"--- {daemon.log_path.name}\n{daemon.log[-6000:]}")
+
+    def _start(
+        self, name: str, command: Sequence[object], env: dict[str, str] | None = None
+    ) -> Daemon:
+        self.daemons.append(Daemon(command, self.folder / f"{len(self.daemons)}-{name}.log", env))
+        return self.daemons[-1]
+
+    def start_coordinator(self, state: str = "state") -> None:
+        """After the first time, on the same port."""
+        command = [
+            BIN / "muster-coordinator",
+            "--listen",
+            self.address,
+            "--state-dir",
+            self.folder / state,
+        ]
+        self.coordinator = self._start("coordinator", [*self.launcher, *command, *self.flags])
+        self.address = self.coordinator.await_log("listening on ")
+
+    def start_worker(
+        self, name: str, devices: str = "cpu", faults: str = "", launcher: Sequence[str] = ()
+    ) -> Daemon:
+        """`faults` is a script for faulty_worker.cc."""
+        program = FAULTY_WORKER if faults else BIN / "muster-worker"
+        flags = [
+            "--coordinator",
+            self.address,
+            "--name",
+            name,
+            "--devices",
+            devices,
+            "--threads",
+            "1",
+        ]
+        worker = self._start(name, [*launcher, program, *flags], {"MUSTER_FAULTS": faults})
+        self.faults += [(worker, fault) for fault in faults.split(",") if fault]
+        return worker
+
+    def start_workers(self, *faults: str) -> list[Daemon]:
+        """Starts workers w0, w1, ... with these scripts, and waits until all are in the pool."""
+        workers = [
+            self.start_worker(f"w{index}", faults=script) for index, script in enumerate(faults)
+        ]
+        self.await_pool(len(workers))
+        return workers
+
+    def unfired_faults(self) -> list[str]:
+        return [
+            fault for worker, fault in self.faults if f"fault fired: {fault}\n" not in worker.log
+        ]
+
+    def run(self, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+        return muster(
+            *arguments, "--coordinator", self.address, check=check, launcher=self.launcher
+        )
+
+    def pool(self) -> list[dict[str, Any]]:
+        workers: list[dict[str, Any]] = json.loads(self.run("workers", "--json").stdout)["workers"]
+        return workers
+
+    def await_pool(self, size: int) -> None:
+        wait_for(lambda: len(self.pool()) == size, f"a pool of {size}")
+
+    def submit(self, job: Job) -> None:
+        self.run("submit", job.write())
+
+    def status(self, job: Job) -> dict[str, Any]:
+        status: dict[str, Any] = json.loads(self.run("status", job.name, "--json").stdout)
+        return status
+
+    def events(self, job: Job, kind: str) -> list[dict[str, Any]]:
+        return [event for event in self.status(job)["events"] if event["kind"] == kind]
+
+    def await_job(
+        self, job: Job, condition: Callable[[dict[str, Any]], object], what: str
+    ) -> dict[str, Any]:
+        """Raises at once if the job ends without meeting the condition."""
+
+        def check() -> dict[str, Any] | None:
+            status = self.status(job)
+            if not condition(status) and status["state"] in ENDED:
+                raise RuntimeError(
+                    f"ended while waiting for {what}: {status['state']} {status['message']}"
+                )
+            return status if condition(status) else None
+
+        return wait_for(check, what)
+
+    def await_progress(self, job: Job, steps: int = 1) -> dict[str, Any]:
+        target = self.status(job)["step"] + steps
+        return self.await_job(job, lambda status: status["step"] >= target, f"step {target}")
+
+    def await_state(self, job: Job, state: str = "SUCCEEDED") -> dict[str, Any]:
+        return self.await_job(job, lambda status: status["state"] == state, state)
+
+    def finish(self, job: Job, more_steps: int = 30) -> dict[str, Any]:
+        """Ends a job that has no near limit, and makes `job` say where it ended."""
+        self.run("pause", job.name)
+        job.spec["max_steps"] = self.status(job)["step"] + more_steps
+        self.run("update", job.name, f"max_steps={job.spec['max_steps']}")
+        self.run("resume", job.name)
+        return self.await_state(job)

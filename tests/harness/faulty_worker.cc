@@ -1,0 +1,73 @@
+// muster-worker with scripted faults. MUSTER_FAULTS is a list of PHASE:STEP:ACTION, each of which
+// fires once and says so on standard error. A step of "any" matches the first.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <absl/strings/str_split.h>
+#include <absl/time/clock.h>
+
+#include "common/process.h"
+#include "worker/agent/daemon.h"
+
+namespace muster {
+namespace {
+
+void Act(const std::string& action) {
+  if (action == "kill") {
+    raise(SIGKILL);
+  } else if (action == "freeze") {
+    raise(SIGSTOP);
+  } else if (action == "hang") {
+    // Only this thread, so the heartbeats go on.
+    while (true) pause();
+  } else if (action == "throw") {
+    throw std::runtime_error("a scripted error");
+  } else if (action == "term") {
+    kill(getpid(), SIGTERM);
+  } else {
+    // "kill_soon" and "freeze_soon" strike while a large message is on its way.
+    std::thread([signal = action == "kill_soon" ? SIGKILL : SIGSTOP] {
+      absl::SleepFor(absl::Milliseconds(3));
+      kill(getpid(), signal);
+    }).detach();
+  }
+}
+
+void Strike(Phase phase, int64_t step) {
+  static const std::map<Phase, std::string> kNames = {
+      {Phase::kForward, "forward"},   {Phase::kExchange, "exchange"},    {Phase::kUpdate, "update"},
+      {Phase::kValidate, "validate"}, {Phase::kConnect, "connect"},      {Phase::kHeal, "heal"},
+      {Phase::kResult, "result"},     {Phase::kCheckpoint, "checkpoint"}};
+  static std::mutex mutex;
+  static std::vector<std::string> faults = absl::StrSplit(
+      absl::NullSafeStringView(std::getenv("MUSTER_FAULTS")), ',', absl::SkipEmpty());
+
+  std::unique_lock lock(mutex);
+  for (auto fault = faults.begin(); fault != faults.end(); ++fault) {
+    const std::vector<std::string> parts = absl::StrSplit(*fault, ':');
+    if (parts.at(0) != kNames.at(phase) ||
+        (parts.at(1) != "any" && parts.at(1) != std::to_string(step)))
+      continue;
+    std::fprintf(stderr, "fault fired: %s\n", fault->c_str());
+    faults.erase(fault);
+    lock.unlock();
+    Act(parts.at(2));
+    return;
+  }
+}
+
+int Main(int argc, char** argv) { return RunWorkerDaemon(argc, argv, Strike); }
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::RunMain(muster::Main, argc, argv); }

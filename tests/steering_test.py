@@ -1,0 +1,163 @@
+"""Pausing, updating and reading a running job."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from tests.harness import reference
+from tests.harness.cluster import Cluster, muster, wait_for
+from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        cluster.start_workers("", "")
+        yield cluster
+
+
+@pytest.fixture
+def job(cluster, tmp_path):
+    job = make_endless_job(tmp_path, workers={"min": 2}, ordering={"sequential": {}}, log_every=1)
+    cluster.submit(job)
+    cluster.await_progress(job)
+    return job
+
+
+def test_a_pause_holds_the_job_at_one_step(cluster, job):
+    assert "is PAUSED at step" in cluster.run("pause", job.name).stdout
+    status = cluster.await_job(
+        job, lambda status: status.get("checkpoint", {}).get("step") == status["step"], "a save"
+    )
+    assert [event["step"] for event in cluster.events(job, "PAUSED")] == [status["step"]]
+    assert job.lines()[-1]["step"] == status["step"]
+    assert status["workers"] == ["w0", "w1"]
+    cluster.run("resume", job.name)
+    cluster.await_progress(job)
+    assert [event["step"] for event in cluster.events(job, "RESUMED")] == [status["step"]]
+
+
+def test_a_new_rate_applies_everywhere_from_the_recorded_step_and_survives_a_rollback(cluster, job):
+    cluster.run("update", job.name, "checkpoint.every_steps=0")
+    cluster.run("checkpoint", job.name)
+    cluster.await_progress(job, 20)
+    said = cluster.run("update", job.name, "optimizer.learning_rate=0.002").stdout
+    change = cluster.events(job, "UPDATED")[-1]
+    assert said == f"step {change['step']}: set optimizer.learning_rate=0.002\n"
+    cluster.await_progress(job, 20)
+    cluster.coordinator.kill()
+    for worker in cluster.daemons[1:]:
+        worker.kill()
+
+    cluster.start_coordinator()
+    cluster.start_workers("", "")
+    (recovered,) = wait_for(lambda: cluster.events(job, "RECOVERED"), "the rollback")
+    assert recovered["step"] < change["step"]
+    cluster.await_job(job, lambda status: status["step"] > change["step"], "the replay")
+    steps = cluster.finish(job)["step"]
+    assert (
+        distance(job.weights(), reference.train(job, {change["step"]: 0.002}).weights) < TOLERANCE
+    )
+    assert [line["learning_rate"] for line in job.lines()] == [0.01] * change["step"] + [0.002] * (
+        steps - change["step"]
+    )
+
+
+def test_the_worker_range_shrinks_and_grows(cluster, job):
+    cluster.run("update", job.name, "workers.min=1", "workers.max=1")
+    assert cluster.await_progress(job)["workers"] == ["w0"]
+    cluster.run("update", job.name, "workers.max=2")
+    wait_for(lambda: cluster.events(job, "WORKER_JOINED"), "the join")
+    cluster.run("update", job.name, "workers={min: 3, max: 3}")
+    assert cluster.status(job)["message"] == "waiting for workers: 2 of 3"
+    cluster.run("update", job.name, "workers.min=2")
+    cluster.finish(job)
+    assert distance(job.weights(), reference.train(job).weights) < TOLERANCE
+
+
+def test_a_limit_that_is_already_passed_ends_the_job(cluster, job):
+    cluster.await_progress(job, 100)
+    cluster.run("update", job.name, "epochs=1")
+    assert cluster.await_state(job)["step"] == cluster.events(job, "UPDATED")[0]["step"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        (
+            "batch_size=8",
+            "batch_size: cannot be changed in a job; these can: optimizer.learning_rate",
+        ),
+        ("optimizer.learning_rate=-1", "optimizer.learning_rate"),
+        ("workers.max=1", "workers.max"),
+        ("optimizer.learning_rte=1", "learning_rate"),
+    ],
+)
+def test_a_wrong_update_changes_nothing(cluster, job, setting, complaint):
+    before = cluster.status(job)
+    refusal = cluster.run("update", job.name, setting, check=False)
+    assert refusal.returncode == 1
+    assert complaint in refusal.stderr
+    after = cluster.status(job)
+    assert (after["spec"], after["generation"]) == (before["spec"], 1)
+
+
+def test_fetch_gives_the_weights_of_one_step(cluster, job, tmp_path):
+    path = tmp_path / "now.safetensors"
+    cluster.run("fetch", job.name, path)
+    with safe_open(path, "numpy") as file:
+        step = int(file.metadata()["step"])
+    assert (
+        distance(load_file(path), reference.train(job.variant("then", max_steps=step)).weights)
+        < TOLERANCE
+    )
+    assert cluster.status(job)["generation"] == 1
+    assert (
+        "exists; replace it with --overwrite"
+        in cluster.run("fetch", job.name, path, check=False).stderr
+    )
+
+
+def test_fetch_streams_a_finished_model_of_many_chunks(cluster, tmp_path):
+    job = make_job(tmp_path, (700, 900, 3), max_steps=2)
+    cluster.run("submit", job.write(), "--wait")
+    cluster.run("fetch", job.name, tmp_path / "final.safetensors")
+    assert distance(load_file(tmp_path / "final.safetensors"), job.weights()) == 0
+
+    cluster.run("submit", job.variant("usurper", output=job.name, overwrite=True).write(), "--wait")
+    refusal = cluster.run("fetch", job.name, tmp_path / "other.safetensors", check=False)
+    assert "is no longer in" in refusal.stderr
+    assert list(tmp_path.glob("other*")) == []
+
+
+def test_all_devices_skip_a_step_whose_gradient_is_not_finite(cluster, tmp_path):
+    job = make_job(tmp_path, loss="mse", workers={"min": 2}, ordering={"sequential": {}})
+    rows = load_file(tmp_path / "train.safetensors")
+    rows["x"][42] = np.float32(1e30)
+    save_file(rows, tmp_path / "train.safetensors")
+    cluster.run("submit", job.write(), "--wait")
+
+    assert distance(job.weights(), reference.train(job).weights) < TOLERANCE
+    assert [(line["step"], line["loss"]) for line in job.lines() if line.get("skipped")] == [
+        (3, None),
+        (10, None),
+        (17, None),
+    ]
+    assert job.summary()["skipped_steps"] == 3
+    assert cluster.events(job, "NOTICE")[0]["message"] == (
+        "skipped step 3: the gradient was not finite on worker w1, in rows 40, 41, 42, 43, 44, 45, 46, 47"
+    )
+
+
+def test_too_many_skipped_steps_in_a_row_fail_the_job(tmp_path):
+    job = make_job(
+        tmp_path, loss="mse", optimizer={"learning_rate": 1e20, "sgd": {}}, max_skipped_steps=4
+    )
+    result = muster("train", job.write(), "--devices", "cpu,cpu", check=False)
+    assert result.returncode == 1
+    assert "4 steps in a row, up to step 5, had a gradient that was not finite" in result.stderr
+    assert [json.dumps(line["loss"]) for line in job.lines()[1:]] == ["null"] * 4
+    assert not (job.output / "model.safetensors").exists()

@@ -1,0 +1,101 @@
+#include "worker/agent/agent.h"
+
+#include <algorithm>
+#include <thread>
+
+#include <absl/log/absl_log.h>
+
+#include "common/proto_time.h"
+#include "common/rpc.h"
+#include "muster/protocol/v1/worker_service.grpc.pb.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::Report;
+
+constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
+constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
+constexpr absl::Duration kLongestInterval = absl::Seconds(1);
+constexpr int kHeartbeatsPerTimeout = 8;
+
+}  // namespace
+
+void Agent::Drain() {
+  draining_ = true;
+  mailbox_.Drain();
+}
+
+absl::Status Agent::Run() {
+  while (true) {
+    const absl::Status status = RunSession();
+    if (released_) return absl::OkStatus();
+    if (absl::IsInvalidArgument(status)) return status;
+    OnSessionEnd(status);
+    // With no coordinator to release it, a draining worker goes once it is between steps.
+    if (draining_ && mailbox_.phase() != Report::TRAINING) return absl::OkStatus();
+    absl::SleepFor(absl::IsAlreadyExists(status) ? kLongestInterval : kRetryPause);
+  }
+}
+
+absl::Status Agent::RunSession() {
+  protocol::v1::SessionRequest request;
+  *request.mutable_hello() = hello_;
+  grpc::ClientContext context;
+  const auto stub = protocol::v1::WorkerService::NewStub(channel_);
+  const auto stream = stub->Session(&context);
+
+  std::atomic<bool> over = false;
+  std::jthread reader([&] {
+    for (protocol::v1::Plan plan; !released_ && stream->Read(&plan);) OnPlan(plan);
+    over = true;
+    mailbox_.Nudge();
+  });
+  Mailbox::Cursor cursor;
+  while (!over) {
+    *request.mutable_report() = mailbox_.NextReport(cursor);
+    if (!stream->Write(request)) break;
+    request.clear_hello();
+    const Clock::duration timeout = heartbeat_timeout_;
+    mailbox_.set_in_contact(Clock::now() - last_plan_time_.load() < timeout);
+    const bool working = mailbox_.phase() == Report::TRAINING;
+    mailbox_.AwaitNews(std::min(absl::FromChrono(timeout) / kHeartbeatsPerTimeout,
+                                working ? kProgressInterval : kLongestInterval));
+  }
+  reader.join();
+  if (released_) context.TryCancel();
+  return FromGrpc(stream->Finish());
+}
+
+void Agent::OnPlan(const protocol::v1::Plan& plan) {
+  if (!std::exchange(last_complaint_, "").empty() ||
+      last_plan_time_.load() == Clock::time_point()) {
+    ABSL_LOG(INFO) << "connected to the coordinator at " << coordinator_;
+  }
+  last_plan_time_ = Clock::now();
+  heartbeat_timeout_ = absl::ToChronoNanoseconds(FromProto(plan.heartbeat_timeout()));
+  hello_.set_coordinator_id(plan.has_assignment() ? plan.coordinator_id() : "");
+  mailbox_.Deliver(plan.has_assignment() ? &plan.assignment() : nullptr);
+  released_ = plan.exit();
+}
+
+void Agent::OnSessionEnd(const absl::Status& status) {
+  mailbox_.set_in_contact(false);
+  std::string complaint;
+  if (absl::IsFailedPrecondition(status)) {
+    complaint = absl::StrCat("dropping the job: ", status.message());
+    hello_.clear_coordinator_id();
+    mailbox_.Deliver(nullptr);
+  } else if (absl::IsUnavailable(status)) {
+    complaint = "waiting for the coordinator at " + coordinator_;
+  } else {
+    complaint =
+        absl::StrCat("the coordinator at ", coordinator_, " ended the session: ", status.message());
+  }
+  if (complaint == std::exchange(last_complaint_, complaint)) return;
+  ABSL_LOG(LEVEL(absl::IsFailedPrecondition(status) ? absl::LogSeverity::kError
+                                                    : absl::LogSeverity::kWarning))
+      << complaint;
+}
+
+}  // namespace muster

@@ -1,0 +1,141 @@
+#include "worker/agent/daemon.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <thread>
+
+#include <CLI/CLI.hpp>
+#include <absl/log/absl_log.h>
+#include <absl/random/random.h>
+#include <absl/strings/str_join.h>
+
+#include "common/address.h"
+#include "common/flags.h"
+#include "common/names.h"
+#include "common/process.h"
+#include "common/rpc.h"
+#include "worker/agent/agent.h"
+#include "worker/agent/coordinator_store.h"
+#include "worker/device/select_backend.h"
+#include "worker/loop/serve_jobs.h"
+
+namespace muster {
+namespace {
+
+constexpr const char* kProgram = "muster-worker";
+constexpr int kMaxThreads = 1024;
+
+struct Options {
+  std::string coordinator = kDefaultCoordinator;
+  std::string name;
+  std::string devices;
+  int threads = 0;
+  std::string listen = "127.0.0.1:0";
+  std::string peer_host;
+  absl::Duration drain_timeout = absl::Seconds(25);
+  bool insecure = false;
+  bool quiet = false;
+};
+
+void AddOptions(CLI::App& app, Options& options) {
+  app.set_version_flag("--version", kVersion);
+  app.add_option("--coordinator", options.coordinator, "Need not be up yet")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--name", options.name, "Unique in the pool; by default HOSTNAME-PID");
+  app.add_option("--devices", options.devices,
+                 "Such as cpu,cpu or cuda:0,cuda:1; by default every GPU, or else the cores")
+      ->type_name("LIST");
+  app.add_option("--threads", options.threads,
+                 "For each CPU device; by default they share the cores")
+      ->check(CLI::Range(1, kMaxThreads));
+  app.add_option("--listen", options.listen, "Where to serve gRPC health")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--peer-host", options.peer_host,
+                 "The address at which other workers reach this one; by default the one that "
+                 "routes to the coordinator")
+      ->type_name("HOST");
+  AddDurationOption(app, "--drain-timeout", options.drain_timeout,
+                    "After SIGTERM, the longest wait for a step boundary and a checkpoint");
+  app.add_flag("--insecure", options.insecure,
+               "Allow --listen beyond loopback without credentials");
+  app.add_flag("--quiet", options.quiet, "Log only warnings and errors");
+}
+
+std::string DefaultName() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return absl::StrCat(host.data(), "-", getpid());
+}
+
+protocol::v1::Hello MakeHello(const Options& options, const Backend& backend,
+                              const std::string& address) {
+  protocol::v1::Hello hello;
+  hello.set_name(options.name);
+  hello.set_incarnation(absl::Uniform<uint64_t>(absl::BitGen()));
+  hello.set_address(address);
+  for (const at::Device device : backend.devices()) hello.add_devices(device.str());
+  return hello;
+}
+
+// A second signal, or a drain that takes too long, ends the worker at once.
+void DrainOnSignal(Agent& agent, absl::Duration timeout) {
+  HandleStopSignals([&agent, timeout, draining = false](int /*signal*/) mutable {
+    if (std::exchange(draining, true)) std::_Exit(1);
+    ABSL_LOG(INFO) << "leaving at the next step boundary";
+    agent.Drain();
+    std::thread([timeout] {
+      absl::SleepFor(timeout);
+      ABSL_LOG(WARNING) << "leaving now: the drain has taken " << timeout;
+      std::_Exit(1);
+    }).detach();
+  });
+}
+
+// Returns only if the worker cannot start.
+absl::Status Serve(const Options& options, FaultHook fault_hook) {
+  MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
+  MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
+                          At("--coordinator", ParseAddress(options.coordinator)));
+  MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator));
+  MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
+  MUSTER_ASSIGN_OR_RETURN(const Listener health, Listen(options.listen, options.insecure, {}));
+  const protocol::v1::Hello hello = MakeHello(options, *backend, health.address);
+  ABSL_LOG(INFO) << "worker " << options.name << " has devices "
+                 << absl::StrJoin(hello.devices(), ",") << " and is listening on "
+                 << health.address;
+
+  const auto rendezvous = [&](const std::string& job_uid, int64_t generation,
+                              GroupPlan& plan) -> absl::Status {
+    plan.store = MakeCoordinatorStore(channel, job_uid, generation, plan.abort);
+    MUSTER_ASSIGN_OR_RETURN(
+        plan.host, options.peer_host.empty() ? LocalHostTowards(coordinator) : options.peer_host);
+    return absl::OkStatus();
+  };
+  Mailbox mailbox;
+  const WorkerSetup setup{options.name, *backend, mailbox, rendezvous, std::move(fault_hook)};
+  Agent agent(channel, options.coordinator, hello, mailbox);
+  DrainOnSignal(agent, options.drain_timeout);
+  std::thread(ServeJobs, std::cref(setup)).detach();
+  const absl::Status status = agent.Run();
+  if (status.ok()) ABSL_LOG(INFO) << "drained";
+  // Other threads may be deep in a library, so nothing is destroyed. All that counts is on disk.
+  std::_Exit(ExitStatus(kProgram, status));
+}
+
+}  // namespace
+
+int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
+  Options options{.name = DefaultName()};
+  CLI::App app("Trains the jobs that a coordinator gives it.", kProgram);
+  AddOptions(app, options);
+  CLI11_PARSE(app, argc, argv);
+  StartLogging(options.quiet);
+  return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));
+}
+
+}  // namespace muster

@@ -1,0 +1,144 @@
+#include "worker/checkpoint/restore.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+
+#include <ATen/ops/empty.h>
+
+#include "common/files.h"
+#include "common/identity.h"
+#include "common/manifest.h"
+#include "common/output_layout.h"
+#include "common/random.h"
+#include "common/status.h"
+#include "worker/checkpoint/tensor_files.h"
+
+namespace muster {
+namespace {
+
+using Notice = absl::FunctionRef<void(const std::string&)>;
+
+struct Found {
+  std::string folder;
+  stored::v1::Manifest manifest;
+};
+
+bool LooksLikeCheckpoint(const std::string& folder) {
+  return Exists(JoinPath(folder, layout::kManifest)) ||
+         layout::IsCheckpointFolder(std::filesystem::path(folder).filename().string());
+}
+
+// Among the checkpoints in `root`: those of one job, or with an empty uid those of any.
+absl::StatusOr<std::optional<Found>> NewestWhole(const std::string& root,
+                                                 const std::string& job_uid, Notice notice) {
+  const auto pass_over = [&](const absl::Status& damage) {
+    notice(absl::StrCat("passed over a checkpoint: ", damage.message()));
+  };
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  std::vector<Found> candidates;
+  for (const std::string& name : names) {
+    const std::string folder = JoinPath(root, name);
+    if (job_uid.empty() ? !LooksLikeCheckpoint(folder)
+                        : !layout::IsCheckpointFolderOf(name, job_uid))
+      continue;
+    auto manifest = ReadManifest(folder);
+    // A later release's checkpoint is not damaged, and an older one is no substitute for it.
+    if (absl::IsUnimplemented(manifest.status())) return manifest.status();
+    if (manifest.ok()) {
+      candidates.push_back({folder, *std::move(manifest)});
+    } else {
+      pass_over(manifest.status());
+    }
+  }
+  std::ranges::stable_sort(candidates, std::greater(),
+                           [](const Found& found) { return found.manifest.counters().step(); });
+  for (const Found& found : candidates) {
+    const absl::Status verified = VerifyFiles(found.folder, found.manifest);
+    if (verified.ok()) return found;
+    pass_over(verified);
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Found> FindResumePoint(const std::string& path, Notice notice) {
+  if (!IsFolder(path)) {
+    return Invalid(
+        path, Exists(path) ? " is a file; name a checkpoint's folder, or use model.initial_weights"
+                           : " does not exist");
+  }
+  if (LooksLikeCheckpoint(path)) {
+    MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(path));
+    MUSTER_RETURN_IF_ERROR(VerifyFiles(path, manifest));
+    return Found{path, std::move(manifest)};
+  }
+  const std::string inner = JoinPath(path, layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(std::optional<Found> newest,
+                          NewestWhole(IsFolder(inner) ? inner : path, "", notice));
+  if (!newest) return absl::NotFoundError(path + " holds no whole checkpoint");
+  return *std::move(newest);
+}
+
+absl::Status LoadCheckpoint(const Workload& workload, const Found& found, TrainingState& state,
+                            Notice notice) {
+  const stored::v1::Manifest& manifest = found.manifest;
+  MUSTER_RETURN_IF_ERROR(At(found.folder, CheckSameRun(workload.identity, "the job",
+                                                       manifest.identity(), "the checkpoint")));
+  const Snapshot views = state.View();
+  MUSTER_RETURN_IF_ERROR(ReadTensors(JoinPath(found.folder, layout::kModel), views.model));
+  MUSTER_RETURN_IF_ERROR(
+      ReadTensors(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
+  state.set_counters(manifest.counters());
+
+  notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", found.folder));
+  const double rate = workload.spec.optimizer().learning_rate();
+  if (manifest.job_uid() != workload.job_uid && manifest.learning_rate() != rate) {
+    notice(absl::StrCat("the learning rate changes from the checkpoint's ",
+                        manifest.learning_rate(), " to the job's ", rate));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadInitialWeights(const std::string& path, const std::vector<NamedTensor>& model) {
+  MUSTER_RETURN_IF_ERROR(ReadTensors(path, model));
+  for (const NamedTensor& tensor : model) {
+    if (!tensor.values.isfinite().all().item<bool>())
+      return Invalid(path, ": tensor ", tensor.name, " holds NaN or infinity");
+  }
+  return absl::OkStatus();
+}
+
+void DrawInitialWeights(const Workload& workload, const std::vector<NamedTensor>& model) {
+  for (size_t index = 0; index < model.size(); ++index) {
+    const ParameterSpec& parameter = workload.graph.parameters[index];
+    Random random(RandomUse::kInitialWeights, {workload.spec.seed(), index});
+    const at::Tensor drawn = at::empty(parameter.shape, at::kFloat);
+    for (float& value : std::span(drawn.mutable_data_ptr<float>(), drawn.numel())) {
+      value = static_cast<float>((2 * random.Uniform() - 1) * parameter.initial_bound);
+    }
+    model[index].values.copy_(drawn);
+  }
+}
+
+}  // namespace
+
+absl::Status RestoreState(const Workload& workload, TrainingState& state, Notice notice) {
+  const v1::JobSpec& spec = workload.spec;
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::optional<Found> own,
+      NewestWhole(JoinPath(spec.output(), layout::kCheckpoints), workload.job_uid, notice));
+  if (own) return LoadCheckpoint(workload, *own, state, notice);
+  if (!spec.resume_from().empty()) {
+    MUSTER_ASSIGN_OR_RETURN(const Found found,
+                            At("resume_from", FindResumePoint(spec.resume_from(), notice)));
+    return At("resume_from", LoadCheckpoint(workload, found, state, notice));
+  }
+  if (!spec.model().initial_weights().empty()) {
+    return At("model.initial_weights",
+              LoadInitialWeights(spec.model().initial_weights(), state.View().model));
+  }
+  DrawInitialWeights(workload, state.View().model);
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,78 @@
+#include "worker/checkpoint/save.h"
+
+#include <absl/crc/crc32c.h>
+#include <absl/strings/str_join.h>
+
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/proto_json.h"
+#include "common/status.h"
+#include "worker/checkpoint/tensor_files.h"
+
+namespace muster {
+namespace {
+
+// Nothing in the model's file depends on the time or the job's name, so equal runs give equal
+// files.
+absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
+                       const std::string& folder, stored::v1::Manifest& manifest) {
+  MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
+  const TensorMetadata metadata = {{"format", "pt"},
+                                   {"muster_format_version", "1"},
+                                   {"model", workload.identity.model()},
+                                   {"step", absl::StrCat(snapshot.counters.step())}};
+  MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                          WriteTensors(folder, layout::kModel, snapshot.model, metadata));
+
+  const std::string preprocessing = ToJson(workload.data.preprocessing);
+  stored::v1::Manifest::File& file = *manifest.add_files();
+  file.set_name(layout::kPreprocessing);
+  file.set_size_bytes(std::ssize(preprocessing));
+  file.set_crc32c(static_cast<uint32_t>(absl::ComputeCrc32c(preprocessing)));
+  return WriteFile(JoinPath(folder, layout::kPreprocessing), preprocessing);
+}
+
+absl::Status SaveOrders(const Workload& workload, int64_t steps, const std::string& path) {
+  MUSTER_RETURN_IF_ERROR(WriteFile(path, ""));
+  const std::vector<int64_t>& source_rows = workload.data.source_rows;
+  const auto format_row = [&](std::string* text, int64_t row) {
+    absl::StrAppend(text, source_rows.empty() ? row : source_rows[row]);
+  };
+  for (int64_t epoch = 0; epoch * workload.schedule.steps_per_epoch() < steps; ++epoch) {
+    std::string lines;
+    int partition = 0;
+    for (const std::vector<int64_t>& order : workload.schedule.OrdersOf(epoch)) {
+      absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition++,
+                      R"(,"rows":[)", absl::StrJoin(order, ",", format_row), "]}\n");
+    }
+    MUSTER_RETURN_IF_ERROR(AppendToFile(path, lines));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
+                            const std::string& folder, const FaultHook& fault_hook,
+                            stored::v1::Manifest& manifest) {
+  const absl::Status status = [&]() -> absl::Status {
+    MUSTER_RETURN_IF_ERROR(SaveModel(workload, snapshot, folder, manifest));
+    if (fault_hook) fault_hook(Phase::kCheckpoint, snapshot.counters.step());
+    MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                            WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
+    return absl::OkStatus();
+  }();
+  // On a full disk, the pieces would keep it full.
+  if (!status.ok()) Remove(folder).IgnoreError();
+  return status;
+}
+
+absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
+                        const std::string& folder) {
+  stored::v1::Manifest unused;
+  MUSTER_RETURN_IF_ERROR(SaveModel(workload, snapshot, folder, unused));
+  if (!workload.spec.record_order()) return absl::OkStatus();
+  return SaveOrders(workload, snapshot.counters.step(), JoinPath(folder, layout::kOrder));
+}
+
+}  // namespace muster

@@ -1,0 +1,23 @@
+// Named tensors to and from safetensors files.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "common/safetensors.h"
+#include "worker/state/snapshot.h"
+
+namespace muster {
+
+// Writes float32 tensors as `name` in `folder`, and returns the file's entry for a manifest.
+absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
+                                                        std::string_view name,
+                                                        std::span<const NamedTensor> tensors,
+                                                        const TensorMetadata& metadata);
+
+// Fills `tensors` from a file that has exactly their names and shapes, in any floating type.
+absl::Status ReadTensors(const std::string& path, std::span<const NamedTensor> tensors);
+
+}  // namespace muster

@@ -1,0 +1,114 @@
+#include <pthread.h>
+#include <sched.h>
+
+#include <chrono>
+#include <mutex>
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "worker/collective/abandonable.h"
+#include "worker/collective/c10d_store.h"
+#include "worker/collective/links.h"
+
+namespace muster {
+namespace {
+
+constexpr std::chrono::seconds kConnectTimeout(20);
+// The coordinator decides when a wait has lasted too long.
+constexpr std::chrono::hours kNoTimeout(24 * 365);
+constexpr int kDataTag = 0;
+constexpr int kUnusedTag = 1;
+
+class GlooLinks final : public Links {
+ public:
+  GlooLinks(c10::intrusive_ptr<c10d::Backend> group, const std::stop_token& abort)
+      : group_(std::move(group)), abort_(abort), on_abort_(abort, [this] { AbortTransfers(); }) {}
+
+  absl::Status Exchange(std::span<const Message> sends,
+                        std::span<const Message> receives) override {
+    absl::Status status;
+    try {
+      Start(sends, receives);
+      for (const auto& transfer : transfers_) {
+        if (abort_.stop_requested() || !transfer->wait(kNoTimeout)) {
+          status = GroupAborted();
+          break;
+        }
+      }
+    } catch (const std::exception& error) {
+      status = absl::AbortedError(std::string("the exchange with a peer failed: ") + error.what());
+    }
+    if (!status.ok()) CloseConnections();
+    const std::scoped_lock lock(mutex_);
+    transfers_.clear();
+    return status;
+  }
+
+ private:
+  void Start(std::span<const Message> sends, std::span<const Message> receives) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<at::Tensor> buffer(1);
+    // Gloo sends only when the peer has posted its receive, so receives go first.
+    for (const bool receiving : {true, false}) {
+      for (const auto& [peer, values] : receiving ? receives : sends) {
+        if (values.numel() == 0) continue;
+        buffer[0] = values;
+        transfers_.push_back(receiving ? group_->recv(buffer, peer, kDataTag)
+                                       : group_->send(buffer, peer, kDataTag));
+      }
+    }
+  }
+
+  // Closing the connections would not do: it does not wake a transfer that is half done.
+  void AbortTransfers() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& transfer : transfers_) transfer->abort();
+  }
+
+  // Keeps Gloo from touching the tensors again. ProcessGroupGloo::abort() does nothing, but a
+  // receive that times out closes every connection.
+  void CloseConnections() {
+    std::vector<at::Tensor> buffer = {at::empty({1})};
+    for (int peer = 0; peer < group_->getSize(); ++peer) {
+      if (peer == group_->getRank()) continue;
+      try {
+        group_->recv(buffer, peer, kUnusedTag)->wait(std::chrono::milliseconds(1));
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): failing is the point.
+      }
+    }
+  }
+
+  c10::intrusive_ptr<c10d::Backend> group_;
+  std::mutex mutex_;
+  // Only the caller changes this, under the mutex.
+  std::vector<c10::intrusive_ptr<c10d::Work>> transfers_;
+  std::stop_token abort_;
+  std::stop_callback<std::function<void()>> on_abort_;
+};
+
+// Gloo's socket thread spins on a lock that a sender holds across its system calls. If waking it
+// preempts that sender, it spins for a whole time slice, which is most of the cost of a small
+// message. A batch thread never preempts, and threads inherit the policy from their creator.
+void KeepNewThreadsFromPreempting() {
+  const sched_param unused{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &unused);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan) {
+  const auto connect = [plan]() -> absl::StatusOr<std::unique_ptr<Links>> {
+    KeepNewThreadsFromPreempting();
+    auto options = c10d::ProcessGroupGloo::Options::create(kConnectTimeout);
+    options->threads = 1;
+    options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(plan.host)};
+    return std::make_unique<GlooLinks>(
+        c10::make_intrusive<c10d::ProcessGroupGloo>(c10::make_intrusive<C10dStore>(plan.store),
+                                                    plan.worker, plan.workers(), options),
+        plan.abort);
+  };
+  return RunAbandonably<std::unique_ptr<Links>>(connect, plan.abort);
+}
+
+}  // namespace muster

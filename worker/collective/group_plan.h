@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <numeric>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace muster {
+
+// Where the workers of one group leave messages for each other while they connect.
+class KeyStore {
+ public:
+  virtual ~KeyStore() = default;
+  virtual absl::Status Set(const std::string& key, const std::string& value) = 0;
+  // Waits until the key is set, or the group is aborted.
+  virtual absl::StatusOr<std::string> Get(const std::string& key) = 0;
+};
+
+// What a worker needs to join a group.
+struct GroupPlan {
+  // For each worker in rank order.
+  std::vector<int> device_counts;
+  int worker = 0;
+  // The address at which its peers can reach this worker.
+  std::string host;
+  std::shared_ptr<KeyStore> store;
+  // Ends the connecting, and every wait for another worker, with an error.
+  std::stop_token abort;
+
+  int workers() const { return static_cast<int>(device_counts.size()); }
+  int FirstRankOf(int index) const {
+    return std::accumulate(device_counts.begin(), device_counts.begin() + index, 0);
+  }
+  int size() const { return FirstRankOf(workers()); }
+};
+
+inline absl::Status GroupAborted() { return absl::AbortedError("the group was aborted"); }
+
+}  // namespace muster

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include <ATen/core/Tensor.h>
+#include <absl/status/statusor.h>
+
+#include "worker/collective/group_plan.h"
+
+namespace muster {
+
+// Connections from this worker to each of the others. One caller at a time.
+class Links {
+ public:
+  struct Message {
+    int peer;
+    at::Tensor values;  // Contiguous, on the CPU.
+  };
+
+  virtual ~Links() = default;
+  // Does all the transfers at once. Those between two workers match in order; empty ones are
+  // left out.
+  virtual absl::Status Exchange(std::span<const Message> sends,
+                                std::span<const Message> receives) = 0;
+};
+
+// Through LibTorch's Gloo.
+absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan);
+
+}  // namespace muster

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <c10/core/Device.h>
+
+#include "worker/collective/collective.h"
+#include "worker/collective/group_plan.h"
+#include "worker/kernels/update_rule.h"
+
+namespace muster {
+
+// A worker's devices, and all that differs between CPUs and GPUs.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const std::vector<at::Device>& devices() const = 0;
+  // If so, the devices share one copy of the training state, and each updates a slice of it.
+  virtual bool shares_memory() const = 0;
+  // Of one device, or of all if they share it.
+  virtual int64_t memory_bytes() const = 0;
+
+  // Makes the calling thread that of device `index`.
+  virtual void EnterDevice(int index) const = 0;
+  virtual absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const = 0;
+
+  // The pointers are to the calling thread's device, and the work may still be queued on return.
+  // `gradients` are the parts from Collective::SumInParts.
+  virtual void Update(const kernels::UpdateCoefficients& coefficients,
+                      const kernels::UpdateBuffers& buffers,
+                      std::span<const float* const> gradients) const = 0;
+  // Sets `*flag` to 1 if any value is not finite.
+  virtual void FlagNonFinite(const float* values, int64_t size, float* flag) const = 0;
+};
+
+std::unique_ptr<Backend> MakeCpuBackend(int devices, int threads_per_device);
+
+// These fail, or find no GPU, in a build without CUDA.
+int CountGpus();
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>& gpus);
+
+// `buffers` from element `offset` on, with `size` elements.
+inline kernels::UpdateBuffers SliceBuffers(const kernels::UpdateBuffers& buffers, int64_t offset,
+                                           int64_t size) {
+  const auto shifted = [&](float* start) { return start == nullptr ? nullptr : start + offset; };
+  return {shifted(buffers.parameters), shifted(buffers.first_moment),
+          shifted(buffers.second_moment), size};
+}
+
+}  // namespace muster

@@ -1,0 +1,69 @@
+#include "worker/device/select_backend.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+
+#include "common/process.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+constexpr int kMaxDevices = 256;
+// Each CPU device has a gradient of its own, so further cores serve better as threads.
+constexpr int kMaxDefaultCpuDevices = 4;
+
+struct Devices {
+  int cpus = 0;
+  std::vector<int> gpus;
+};
+
+Devices DefaultDevices(int threads) {
+  Devices devices{.gpus = std::vector<int>(CountGpus())};
+  std::iota(devices.gpus.begin(), devices.gpus.end(), 0);
+  if (devices.gpus.empty()) {
+    devices.cpus = std::clamp(AvailableCores() / std::max(threads, 1), 1, kMaxDefaultCpuDevices);
+  }
+  return devices;
+}
+
+absl::StatusOr<Devices> ParseDevices(const std::string& list) {
+  Devices devices;
+  const std::string lower = absl::AsciiStrToLower(list);
+  for (const std::string_view item : absl::StrSplit(lower, ',')) {
+    const std::string_view name = absl::StripAsciiWhitespace(item);
+    std::string_view number = name == "cuda" ? "cuda:0" : name;
+    const bool automatic = absl::ConsumePrefix(&number, "auto:");
+    int gpu = 0;
+    if (name == "cpu" || (automatic && CountGpus() == 0)) {
+      ++devices.cpus;
+    } else if ((automatic || absl::ConsumePrefix(&number, "cuda:")) &&
+               absl::SimpleAtoi(number, &gpu) && gpu >= 0) {
+      if (std::ranges::count(devices.gpus, gpu) > 0) return Invalid(name, " is named twice");
+      devices.gpus.push_back(gpu);
+    } else {
+      return Invalid("\"", name, "\" is not a device; use cpu or cuda:N, as in cpu,cpu");
+    }
+  }
+  if (devices.cpus > 0 && !devices.gpus.empty()) return Invalid("cannot mix cpu and cuda");
+  if (devices.cpus > kMaxDevices) return Invalid("a worker may have ", kMaxDevices, " at most");
+  return devices;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> SelectBackend(const std::string& devices, int threads) {
+  MUSTER_ASSIGN_OR_RETURN(const Devices chosen, devices.empty()
+                                                    ? DefaultDevices(threads)
+                                                    : At("--devices", ParseDevices(devices)));
+  if (!chosen.gpus.empty()) return At("--devices", MakeCudaBackend(chosen.gpus));
+  return MakeCpuBackend(chosen.cpus,
+                        threads > 0 ? threads : std::max(AvailableCores() / chosen.cpus, 1));
+}
+
+}  // namespace muster

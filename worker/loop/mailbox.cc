@@ -1,0 +1,163 @@
+#include "worker/loop/mailbox.h"
+
+#include <algorithm>
+
+#include <absl/log/absl_log.h>
+
+#include "common/text.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::Assignment;
+using protocol::v1::Note;
+using protocol::v1::Report;
+
+// What a worker keeps while the coordinator is away. Beyond these, the oldest go.
+constexpr size_t kMaxMetrics = 500'000;
+constexpr size_t kMaxNotes = 100'000;
+constexpr int kMaxUncommittedCheckpoints = 2;
+
+}  // namespace
+
+bool Mailbox::IsCurrentSeat() const {
+  return assignment_.job_uid() == report_.job_uid() && assignment_.seat() == report_.seat();
+}
+
+void Mailbox::Apply() {
+  const bool current = IsCurrentSeat();
+  if (!current || !assignment_.train() || assignment_.generation_number() != report_.generation()) {
+    abort_.request_stop();
+  }
+  stop_ = assignment_.stop();
+  checkpoint_request_ = current ? assignment_.checkpoint_request() : 0;
+  if (!current) return;
+  while (!notes_.empty() && notes_.front().number() <= assignment_.handled_note())
+    notes_.pop_front();
+  while (!metrics_.empty() && metrics_.front().step() <= assignment_.logged_step())
+    metrics_.pop_front();
+}
+
+void Mailbox::Deliver(const Assignment* assignment) {
+  const absl::MutexLock lock(mutex_);
+  assignment_ = assignment == nullptr ? Assignment() : *assignment;
+  Apply();
+}
+
+Report Mailbox::NextReport(Cursor& cursor) {
+  const absl::MutexLock lock(mutex_);
+  news_ = false;
+  Report report = report_;
+  report.set_sequence(++last_report_);
+  report.set_draining(draining_);
+  report.set_activity(activity_);
+  if (cursor.stay != stay_) cursor = {.stay = stay_};
+  report.mutable_notes()->Add(std::ranges::upper_bound(notes_, cursor.note, {}, &Note::number),
+                              notes_.end());
+  cursor.note = last_note_;
+  // Every worker has every line. The others hand theirs over when a generation ends, in case
+  // the first worker has died with some unsent.
+  if (!metrics_.empty() && (first_worker_ || report_.phase() != Report::TRAINING)) {
+    report.mutable_metrics()->Add(
+        std::ranges::upper_bound(metrics_, cursor.step, {}, &protocol::v1::StepMetrics::step),
+        metrics_.end());
+    cursor.step = metrics_.back().step();
+  }
+  return report;
+}
+
+void Mailbox::AwaitNews(absl::Duration limit) {
+  const absl::MutexLock lock(mutex_);
+  mutex_.AwaitWithTimeout(absl::Condition(&news_), limit);
+}
+
+void Mailbox::Nudge() {
+  Announce([](Report& /*report*/) {});
+}
+
+void Mailbox::Drain() {
+  draining_ = true;
+  Nudge();
+}
+
+Report::Phase Mailbox::phase() const {
+  const absl::MutexLock lock(mutex_);
+  return report_.phase();
+}
+
+Assignment Mailbox::AwaitAssignment(absl::FunctionRef<bool(const Assignment&)> wanted) {
+  const auto arrived = [&] {
+    mutex_.AssertReaderHeld();
+    return wanted(assignment_);
+  };
+  const absl::MutexLock lock(mutex_, absl::Condition(&arrived));
+  return assignment_;
+}
+
+void Mailbox::TakeSeat(const Assignment& assignment) {
+  const absl::MutexLock lock(mutex_);
+  report_.Clear();
+  report_.set_job_uid(assignment.job_uid());
+  report_.set_seat(assignment.seat());
+  if (!assignment.job_uid().empty()) report_.set_phase(Report::LOADING);
+  notes_.clear();
+  metrics_.clear();
+  last_note_ = 0;
+  ++stay_;
+  news_ = true;
+}
+
+void Mailbox::Announce(absl::FunctionRef<void(Report&)> change) {
+  const absl::MutexLock lock(mutex_);
+  change(report_);
+  news_ = true;
+}
+
+std::stop_token Mailbox::BeginGeneration(int64_t number, bool first_worker) {
+  const absl::MutexLock lock(mutex_);
+  report_.set_phase(Report::TRAINING);
+  report_.set_generation(number);
+  report_.clear_error();
+  report_.clear_result();
+  first_worker_ = first_worker;
+  abort_ = std::stop_source();
+  // A newer assignment may have come since the caller took this one.
+  Apply();
+  return abort_.get_token();
+}
+
+bool Mailbox::CheckpointsPileUp() const {
+  const absl::MutexLock lock(mutex_);
+  return !in_contact_ &&
+         std::ranges::count_if(notes_, &Note::has_checkpoint) >= kMaxUncommittedCheckpoints;
+}
+
+void Mailbox::PostCounters(const stored::v1::Counters& counters) {
+  PostActivity();
+  const absl::MutexLock lock(mutex_);
+  *report_.mutable_counters() = counters;
+}
+
+void Mailbox::PostMetrics(const protocol::v1::StepMetrics& metrics) {
+  const absl::MutexLock lock(mutex_);
+  if (metrics_.size() == kMaxMetrics) metrics_.pop_front();
+  metrics_.push_back(metrics);
+}
+
+void Mailbox::PostNote(Note note) {
+  const absl::MutexLock lock(mutex_);
+  note.set_number(++last_note_);
+  news_ |= note.has_checkpoint();
+  if (notes_.size() == kMaxNotes) notes_.pop_front();
+  notes_.push_back(std::move(note));
+}
+
+void Mailbox::PostNotice(int64_t step, const std::string& text) {
+  ABSL_LOG(INFO) << text;
+  Note note;
+  note.mutable_notice()->set_step(step);
+  note.mutable_notice()->set_text(Printable(text));
+  PostNote(std::move(note));
+}
+
+}  // namespace muster

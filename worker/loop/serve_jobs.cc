@@ -1,0 +1,149 @@
+#include "worker/loop/serve_jobs.h"
+
+#include <malloc.h>
+
+#include <absl/log/absl_log.h>
+#include <absl/strings/str_format.h>
+
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "worker/loop/catch_errors.h"
+#include "worker/loop/replica.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::Assignment;
+using protocol::v1::Report;
+
+bool SameSeat(const Assignment& a, const Assignment& b) {
+  return a.job_uid() == b.job_uid() && a.seat() == b.seat();
+}
+
+// The least that the model needs: better a refusal than a worker that the kernel kills.
+absl::Status CheckMemory(const Workload& workload, const Backend& backend) {
+  constexpr double kGiB = 1 << 30;
+  const size_t gradients = backend.shares_memory() ? backend.devices().size() : 1;
+  const size_t copies = 1 + workload.layout.moment_names().size() + gradients;
+  const double needed =
+      static_cast<double>(workload.layout.size()) * static_cast<double>(copies * sizeof(float));
+  const auto available = static_cast<double>(backend.memory_bytes());
+  if (needed <= available) return absl::OkStatus();
+  return Refused(
+      absl::StrFormat("model: %s needs %.1f GiB for weights, gradients and optimizer state, but "
+                      "the worker has %.1f GiB",
+                      workload.graph.description, needed / kGiB, available / kGiB));
+}
+
+// One stay with one job.
+class Stay {
+ public:
+  Stay(const WorkerSetup& setup, Assignment seat)
+      : setup_(setup), mailbox_(setup.mailbox), seat_(std::move(seat)) {}
+
+  // Returns when the seat is taken away, or this worker has failed the job.
+  void Run() {
+    const absl::Status loaded = CatchErrors([&] { return Load(); });
+    const absl::Status status = loaded.ok() ? CatchErrors([&] { return Follow(); }) : loaded;
+    if (status.ok()) return;
+    ABSL_LOG(INFO) << "job " << seat_.spec().name() << ": " << status.message();
+    mailbox_.Announce([&](Report& report) {
+      report.set_phase(loaded.ok() ? Report::FAILED : Report::UNFIT);
+      report.set_error(Printable(status.message()));
+    });
+  }
+
+ private:
+  absl::Status Load() {
+    const std::string& output = seat_.spec().output();
+    if (!IsFolder(JoinPath(output, layout::WorkFolder(seat_.job_uid())))) {
+      return Refused("output: worker ", setup_.name,
+                     " cannot see the folder that the coordinator made in ", output,
+                     "; they must share that disk");
+    }
+    MUSTER_ASSIGN_OR_RETURN(workload_, Workload::Load(seat_.spec(), seat_.job_uid()));
+    MUSTER_RETURN_IF_ERROR(CheckMemory(*workload_, setup_.backend));
+    for (const std::string& notice : workload_->data.notices) mailbox_.PostNotice(0, notice);
+    mailbox_.Announce([&](Report& report) {
+      report.set_phase(Report::READY);
+      report.set_steps_per_epoch(workload_->schedule.steps_per_epoch());
+      *report.mutable_identity() = workload_->identity;
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Follow() {
+    Replica replica(setup_, *workload_, seat_.seat());
+    int64_t generation = 0;
+    while (true) {
+      const Assignment next = mailbox_.AwaitAssignment([&](const Assignment& assignment) {
+        return !SameSeat(assignment, seat_) || assignment.generation_number() > generation ||
+               (assignment.restore() && !replica.has_state()) ||
+               replica.OwesCheckpoint(assignment.checkpoint_request());
+      });
+      if (!SameSeat(next, seat_)) return absl::OkStatus();
+      if (next.generation_number() > generation) {
+        generation = next.generation_number();
+        MUSTER_RETURN_IF_ERROR(TakePart(replica, next));
+      } else if (!replica.has_state()) {
+        MUSTER_RETURN_IF_ERROR(replica.Restore());
+        mailbox_.Nudge();
+      } else {
+        replica.Checkpoint();
+      }
+    }
+  }
+
+  // Trains in the assignment's generation if it should, and then says that it never will again.
+  absl::Status TakePart(Replica& replica, const Assignment& assignment) {
+    std::string result;
+    absl::Status status;
+    if (assignment.train()) {
+      const stored::v1::Generation& generation = assignment.generation();
+      ABSL_LOG(INFO) << "job " << seat_.spec().name() << ": generation " << generation.number()
+                     << " starts at step " << generation.step() << " with "
+                     << generation.members_size() << " workers";
+      status = CatchErrors([&]() -> absl::Status {
+        MUSTER_ASSIGN_OR_RETURN(result, replica.Train(generation));
+        return absl::OkStatus();
+      });
+    }
+    if (absl::IsFailedPrecondition(status)) return status;
+    if (!status.ok())
+      ABSL_LOG(INFO) << "generation " << assignment.generation_number()
+                     << " broke: " << status.message();
+    mailbox_.Announce([&](Report& report) {
+      report.set_phase(Report::READY);
+      report.set_generation(assignment.generation_number());
+      report.set_error(Printable(status.message()));
+      report.set_result(result);
+    });
+    return absl::OkStatus();
+  }
+
+  const WorkerSetup& setup_;
+  Mailbox& mailbox_;
+  Assignment seat_;
+  std::unique_ptr<const Workload> workload_;
+};
+
+}  // namespace
+
+void ServeJobs(const WorkerSetup& setup) {
+  setup.backend.EnterDevice(0);
+  Assignment seat;
+  while (true) {
+    seat = setup.mailbox.AwaitAssignment(
+        [&](const Assignment& next) { return !SameSeat(next, seat); });
+    setup.mailbox.TakeSeat(seat);
+    if (seat.job_uid().empty()) continue;
+    ABSL_LOG(INFO) << "serving job " << seat.spec().name();
+    Stay(setup, seat).Run();
+    // An idle worker should not sit on the last job's memory.
+    malloc_trim(0);
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <stop_token>
+
+#include <absl/status/status.h>
+
+#include "worker/loop/checkpointer.h"
+#include "worker/loop/mailbox.h"
+#include "worker/strategy/strategy.h"
+
+namespace muster {
+
+// What the devices of one worker have in common during a generation.
+struct GenerationContext {
+  const stored::v1::Generation& generation;
+  const std::string& worker;
+  std::stop_token abort;
+  Mailbox& mailbox;
+  Checkpointer& checkpointer;
+};
+
+// Trains one device from `counters` until the job ends or all devices agree to stop. The worker's
+// first device keeps the state's counters and does all reporting.
+// FAILED_PRECONDITION: the job cannot go on. Any other error: this generation cannot.
+absl::Status RunSteps(const DeviceContext& device, const GenerationContext& shared,
+                      stored::v1::Counters counters);
+
+}  // namespace muster

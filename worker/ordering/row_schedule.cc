@@ -1,0 +1,77 @@
+#include "worker/ordering/row_schedule.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/random.h"
+
+namespace muster {
+namespace {
+
+int64_t DivideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
+}  // namespace
+
+RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file)
+    : batch_size_(spec.batch_size()),
+      by_file_(spec.data().partition_by_file()),
+      shuffle_(spec.ordering().has_reshuffle()),
+      seed_(spec.seed()) {
+  const int64_t count = spec.data().partitions();
+  const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});
+  int64_t file_start = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t per_step = batch_size_ / count + (index < batch_size_ % count ? 1 : 0);
+    if (by_file_) {
+      partitions_.push_back({file_start, 1, rows_per_file[index], per_step});
+      file_start += rows_per_file[index];
+    } else {
+      partitions_.push_back({index, count, DivideUp(total - index, count), per_step});
+    }
+    steps_per_epoch_ = std::max(steps_per_epoch_, DivideUp(partitions_.back().rows, per_step));
+  }
+}
+
+std::string RowSchedule::Description() const {
+  return absl::StrCat("batch_size ", batch_size_, ", partitions ", partitions_.size(),
+                      by_file_ ? " by file, " : ", ",
+                      shuffle_ ? absl::StrCat("reshuffle with seed ", seed_) : "sequential");
+}
+
+RowSchedule::Orders RowSchedule::OrdersOf(int64_t epoch) const {
+  Orders orders;
+  for (const Partition& partition : partitions_) {
+    Random random(RandomUse::kRowOrder, {seed_, orders.size(), static_cast<uint64_t>(epoch)});
+    std::vector<int64_t>& order = orders.emplace_back(partition.rows);
+    for (int64_t at = 0; at < partition.rows; ++at)
+      order[at] = partition.first_row + at * partition.stride;
+    if (shuffle_) random.Shuffle(order);
+  }
+  return orders;
+}
+
+std::shared_ptr<const RowSchedule::Orders> RowSchedule::CachedOrdersOf(int64_t epoch) const {
+  const std::scoped_lock lock(mutex_);
+  if (cached_orders_ == nullptr || (shuffle_ && cached_epoch_ != epoch)) {
+    cached_orders_.reset();
+    cached_orders_ = std::make_shared<const Orders>(OrdersOf(epoch));
+    cached_epoch_ = epoch;
+  }
+  return cached_orders_;
+}
+
+void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const {
+  const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
+  rows.clear();
+  for (size_t index = 0; index < partitions_.size(); ++index) {
+    const Partition& partition = partitions_[index];
+    const int64_t begin =
+        std::min(partition.rows, steps_done % steps_per_epoch_ * partition.rows_per_step);
+    const int64_t end = std::min(partition.rows, begin + partition.rows_per_step);
+    rows.insert(rows.end(), (*orders)[index].begin() + begin, (*orders)[index].begin() + end);
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "muster/v1/job_spec.pb.h"
+
+namespace muster {
+
+// Which rows each step uses: a function of the job and the step alone, so that no change of
+// workers can lose or repeat a row. For any number of threads.
+class RowSchedule {
+ public:
+  // The rows of each partition, in the order of one epoch.
+  using Orders = std::vector<std::vector<int64_t>>;
+
+  RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file);
+
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  // All the settings that decide the rows.
+  std::string Description() const;
+
+  Orders OrdersOf(int64_t epoch) const;
+  // The global batch of the step that follows `steps_done`.
+  void RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const;
+
+ private:
+  struct Partition {
+    int64_t first_row;
+    int64_t stride;
+    int64_t rows;
+    int64_t rows_per_step;
+  };
+
+  std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
+
+  std::vector<Partition> partitions_;
+  int64_t steps_per_epoch_ = 0;
+  int batch_size_;
+  bool by_file_;
+  bool shuffle_;
+  uint64_t seed_;
+
+  mutable std::mutex mutex_;
+  mutable int64_t cached_epoch_ = -1;
+  mutable std::shared_ptr<const Orders> cached_orders_;
+};
+
+}  // namespace muster
