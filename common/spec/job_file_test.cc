@@ -1,5 +1,6 @@
 #include "common/spec/job_file.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <filesystem>
@@ -348,10 +349,7 @@ TEST(ReadJobFile, AnswersAnyDamageWithASpecOrAMessage) {
 }
 
 TEST(ApplySetting, ReplacesOneField) {
-  struct Case {
-    std::string before, setting, path, after;
-  };
-  const std::vector<Case> cases = {
+  const std::vector<std::array<std::string, 4>> cases = {
       {"", "batchSize = 1e3", "batch_size", "batch_size: 1000"},
       {"optimizer { learning_rate: 1 adam {} }", "optimizer.sgd.momentum=0.9",
        "optimizer.sgd.momentum", "optimizer { learning_rate: 1 sgd { momentum: 0.9 } }"},
@@ -371,11 +369,11 @@ TEST(ApplySetting, ReplacesOneField) {
       {"", "data.csv.decimal=,", "data.csv.decimal", "data { csv { decimal: ',' } }"},
       {"", "data.csv.delimiter=\t", "data.csv.delimiter", "data { csv { delimiter: '\\t' } }"},
   };
-  for (const Case& test : cases) {
-    SCOPED_TRACE(test.setting);
-    v1::JobSpec spec = SpecOf(test.before);
-    EXPECT_EQ(Must(ApplySetting(test.setting, spec)), test.path);
-    EXPECT_THAT(spec, IsSpec(SpecOf(test.after)));
+  for (const auto& [before, setting, path, after] : cases) {
+    SCOPED_TRACE(setting);
+    v1::JobSpec spec = SpecOf(before);
+    EXPECT_EQ(Must(ApplySetting(setting, spec)), path);
+    EXPECT_THAT(spec, IsSpec(SpecOf(after)));
   }
 }
 

@@ -92,7 +92,7 @@ TEST(ResolveSpec, NamesTheFieldAndValueThatAreWrong) {
       {"data { train: '' }", "data.train: a path is empty"},
       {"data { train: 'data\\train.csv' }", "has a control character"},
       {"data { validation: 's3://a/b' }", "not supported yet"},
-      {"data { label: 'a\\0b' }", "data.label: \"a\\000b\" has a NUL"},
+      {"data { label: 'a\\0b' }", R"(data.label: "a\000b" has a NUL)"},
       {"data { label: 'y' exclude: 'y' }", R"(data.exclude: "y" is the label)"},
       {"data { validation: '/v' validation_fraction: 0.1 }", "remove one of them"},
       {"data { validation_fraction: 0 }", "data.validation_fraction: 0 must"},

@@ -73,12 +73,16 @@ TEST_P(CpuKernels, UpdateSumsItsGradientsInOrder) {
     for (const int64_t size : kAwkwardSizes) {
       const Addends addends(count, size);
       const std::vector<float> zeros(size);
-      UpdateState fused = {{RandomFloats(size, 0), 1}, {zeros, 0}, {zeros, 2}};
+      UpdateState fused = {.parameters = {RandomFloats(size, 0), 1},
+                           .first_moment = {zeros, 0},
+                           .second_moment = {zeros, 2}};
       UpdateState separate = fused;
-      FusedUpdate(
-          coefficients,
-          {fused.parameters.data(), fused.first_moment.data(), fused.second_moment.data(), size},
-          addends.pointers);
+      FusedUpdate(coefficients,
+                  {.parameters = fused.parameters.data(),
+                   .first_moment = fused.first_moment.data(),
+                   .second_moment = fused.second_moment.data(),
+                   .size = size},
+                  addends.pointers);
       GuardedBuffer sum(addends.SumInOrder(), 0);
       UpdateOnCpu(coefficients, separate, sum);
       EXPECT_EQ(fused.parameters.values(), separate.parameters.values());
@@ -89,7 +93,7 @@ TEST_P(CpuKernels, UpdateSumsItsGradientsInOrder) {
 
 TEST_P(CpuKernels, ZeroRateLeavesTheParametersExactly) {
   for (const UpdateRule rule : {UpdateRule::kSgd, UpdateRule::kAdam, UpdateRule::kAdamW}) {
-    const UpdateCase test = {"", {.rule = rule, .learning_rate = 0, .weight_decay = 0.1}};
+    const UpdateCase test = {.settings = {.rule = rule, .learning_rate = 0, .weight_decay = 0.1}};
     const auto nothing = [](const UpdateCoefficients&, UpdateState&, GuardedBuffer&) {};
     EXPECT_EQ(RunUpdates(UpdateOnCpu, test, 37, {}).parameters.values(),
               RunUpdates(nothing, test, 37, {}).parameters.values());

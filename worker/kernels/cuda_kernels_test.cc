@@ -99,8 +99,10 @@ class CudaKernels : public testing::Test {
       const Mirror first(state.first_moment);
       const Mirror second(state.second_moment);
       const Mirror gradient(host_gradient);
-      const UpdateBuffers buffers = {parameters.data(), first.data(), second.data(),
-                                     host_gradient.size()};
+      const UpdateBuffers buffers = {.parameters = parameters.data(),
+                                     .first_moment = first.data(),
+                                     .second_moment = second.data(),
+                                     .size = host_gradient.size()};
       Check(CudaFusedUpdate(coefficients, BuffersFor(coefficients.form, buffers), gradient.data(),
                             stream_));
     };

@@ -34,7 +34,11 @@ void FusedAdamW(benchmark::State& state) {
   const UpdateCoefficients coefficients = CoefficientsFor({.weight_decay = 0.01}, 100, 1);
   const std::array<const float*, 1> gradients = {adam.gradient.data()};
   for ([[maybe_unused]] auto iteration : state) {
-    FusedUpdate(coefficients, {adam.parameters.data(), adam.first.data(), adam.second.data(), size},
+    FusedUpdate(coefficients,
+                {.parameters = adam.parameters.data(),
+                 .first_moment = adam.first.data(),
+                 .second_moment = adam.second.data(),
+                 .size = size},
                 gradients);
   }
   CountBytes(state, kAdamAccesses);

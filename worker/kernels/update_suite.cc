@@ -55,18 +55,23 @@ std::vector<UpdateCase> UpdateCases() {
         .rule = rule, .learning_rate = 0.1, .weight_decay = decay, .epsilon = epsilon};
   };
   return {
-      {"sgd", sgd(0, 0, false)},
-      {"sgd with decay", sgd(0.2, 0, false)},
-      {"momentum", sgd(0.2, 0.8, false)},
-      {"nesterov", sgd(0.2, 0.8, true)},
-      {"adam", adam(kAdam, 0, 0.01)},
-      {"adam with decay", adam(kAdam, 0.2, 0.01)},
-      {"adamw", adam(kAdamW, 0.2, 0.01)},
-      {"legacy", adam(kAdamWLegacy, 0, 0.01)},
-      {"legacy with decay", adam(kAdamWLegacy, 0.2, 0.01)},
-      {"gradients as small as epsilon", adam(kAdamW, 0.01, 1e-8), 2e-8},
-      {"late in a run", adam(kAdamW, 0.2, 0.01), 0.5, int64_t{1} << 33},
-      {"other betas", {.learning_rate = 0.1, .beta1 = 0, .beta2 = 0.5, .epsilon = 0.01}},
+      {.name = "sgd", .settings = sgd(0, 0, false)},
+      {.name = "sgd with decay", .settings = sgd(0.2, 0, false)},
+      {.name = "momentum", .settings = sgd(0.2, 0.8, false)},
+      {.name = "nesterov", .settings = sgd(0.2, 0.8, true)},
+      {.name = "adam", .settings = adam(kAdam, 0, 0.01)},
+      {.name = "adam with decay", .settings = adam(kAdam, 0.2, 0.01)},
+      {.name = "adamw", .settings = adam(kAdamW, 0.2, 0.01)},
+      {.name = "legacy", .settings = adam(kAdamWLegacy, 0, 0.01)},
+      {.name = "legacy with decay", .settings = adam(kAdamWLegacy, 0.2, 0.01)},
+      {.name = "gradients as small as epsilon",
+       .settings = adam(kAdamW, 0.01, 1e-8),
+       .gradient_scale = 2e-8},
+      {.name = "late in a run",
+       .settings = adam(kAdamW, 0.2, 0.01),
+       .first_update_number = int64_t{1} << 33},
+      {.name = "other betas",
+       .settings = {.learning_rate = 0.1, .beta1 = 0, .beta2 = 0.5, .epsilon = 0.01}},
   };
 }
 
@@ -172,8 +177,10 @@ void ExpectSameBits(const UpdateKernel& kernel, const UpdateKernel& baseline) {
 
 void UpdateOnCpu(const UpdateCoefficients& coefficients, UpdateState& state,
                  GuardedBuffer& gradient) {
-  const UpdateBuffers buffers = {state.parameters.data(), state.first_moment.data(),
-                                 state.second_moment.data(), gradient.size()};
+  const UpdateBuffers buffers = {.parameters = state.parameters.data(),
+                                 .first_moment = state.first_moment.data(),
+                                 .second_moment = state.second_moment.data(),
+                                 .size = gradient.size()};
   const std::array<const float*, 1> gradients = {gradient.data()};
   FusedUpdate(coefficients, BuffersFor(coefficients.form, buffers), gradients);
 }
