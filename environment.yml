@@ -7,7 +7,6 @@ dependencies:
   - gxx_linux-64=14
   - lld=20
   - pkg-config=0.29
-  - patchelf=0.19
   # Libraries
   - libtorch=2.10.0=cpu_mkl*
   - mkl=2025.3
@@ -15,7 +14,6 @@ dependencies:
   - libprotobuf=6.33.5
   - libabseil=20260107
   - libarrow=24.0.0
-  - libarrow-compute=24.0.0
   - libparquet=24.0.0
   - libhwy=1.4.0
   - libsqlite=3.54
@@ -36,10 +34,3 @@ dependencies:
   - pytest=9.1
   - psutil=7.2
   - grpcurl=1.9
-  # Linters
-  - clang-tools=20
-  - buildifier=8.5
-  - buf=1.66
-  - ruff=0.16
-  - mypy=1.20
-  - shellcheck=0.11

@@ -79,7 +79,9 @@ def test_a_scripted_fault_changes_nothing(cluster, tmp_path, faults, survivors):
 
     assert_undisturbed(cluster, job)
     assert job.lines()[-1]["workers"] == survivors
-    losses = sum(action in script for script in faults for action in ("kill", "freeze", "hang"))
+    losses = sum(
+        f":{action}" in script for script in faults for action in ("kill", "freeze", "hang")
+    )
     assert len(cluster.events(job, "WORKER_LOST")) == losses
     # No survivor went back to a file, and no half-written checkpoint is left.
     assert not any("loaded step" in message for message in messages(cluster, job, "NOTICE"))
@@ -167,7 +169,7 @@ def test_what_a_dropped_worker_writes_does_not_count(cluster, tmp_path):
 
 def test_when_every_worker_dies_the_job_resumes_from_its_checkpoint(cluster, tmp_path):
     job = elastic_job(tmp_path, 2, checkpoint={"every_steps": 10})
-    workers = cluster.start_workers("forward:17:freeze", "forward:17:hang")
+    workers = cluster.start_workers("forward:17:hang", "forward:17:hang")
     cluster.submit(job)
     cluster.await_job(job, lambda status: status.get("checkpoint"), "the checkpoint")
     wait_for(lambda: not cluster.unfired_faults(), "step 17")

@@ -23,7 +23,8 @@ struct Timeouts {
 
 // Work on a job's `output`. Tasks run one at a time, in order, and each may run more than once.
 struct OutputTask {
-  // Prepares the logs for training on from `step`. The first time, it clears an earlier run.
+  // Forgets the lines and checkpoints after `step`, from which training will go on. The first
+  // time, it clears an earlier run.
   struct Rewind {
     int64_t step;
     bool first;

@@ -63,8 +63,12 @@ std::string JobRun::PrepareGeneration() {
   ReleaseLeavers();
 
   const Seat* holder = NewestHolder(roster_);
-  if (holder != nullptr || job().generation() == 0) {
-    ApplyUpdates(holder == nullptr ? 0 : holder->step());
+  if (job().generation() == 0) {
+    ApplyUpdates(job().step());
+  } else if (holder != nullptr) {
+    // First, so that no checkpoint of a later step can bring back settings that are replaced here.
+    if (!output_.RewindTo(holder->step())) return "preparing the output";
+    ApplyUpdates(holder->step());
   }
   const bool paused = job().state() == v1::Job::PAUSED;
   if (paused && !record().pause_recorded()) {

@@ -107,6 +107,9 @@ absl::Status JobOutput::OnRewound(const OutputTask::Rewind& rewind, const absl::
   rewinding_ = false;
   rewound_ = rewind.step;
   logged_step_ = std::min(logged_step_, rewind.step);
+  if (journal_->job().checkpoint().step() > rewind.step) {
+    journal_->Change().mutable_job()->clear_checkpoint();
+  }
   if (rewind.first) {
     journal_->Change().set_output_opened(status.ok());
     return status;

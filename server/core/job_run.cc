@@ -98,7 +98,7 @@ std::optional<absl::Status> JobRun::CheckpointAnswer(int64_t request) const {
     return absl::OkStatus();
   }
   if (HasEnded(job())) return RequireSteerable();
-  if (IsStill() && NewestHolder(roster_) == nullptr) {
+  if (IsStateless()) {
     if (job().has_checkpoint()) return absl::OkStatus();
     return Refused("no worker holds the state of job ", job().name());
   }

@@ -37,8 +37,8 @@ class JobRun {
   int WorkersNeeded() const;
   int WorkersWanted() const;
   bool Accepts(const protocol::v1::Hello& worker) const;
-  // Whether no worker trains or can apply another step.
-  bool IsStill() const;
+  // Whether it is certain that no worker holds the job's state.
+  bool IsStateless() const { return IsStill() && NewestHolder(roster_) == nullptr; }
   // Unset until the request is answered.
   std::optional<absl::Status> CheckpointAnswer(int64_t request) const;
 
@@ -75,6 +75,8 @@ class JobRun {
   // In job_run.cc.
   absl::Status RequireSteerable() const;
   int StayingSeats() const;
+  // Whether no worker trains or can apply another step.
+  bool IsStill() const;
   void Release(const std::string& worker);
   void End(v1::Job::State state, const std::string& message);
   void RejectUnfitSeats();

@@ -16,6 +16,20 @@ absl::Status RemoveCheckpoint(const std::string& folder) {
   return Remove(folder);
 }
 
+template <typename Unwanted>
+absl::Status RemoveOwnCheckpoints(const std::string& output, const std::string& job_uid,
+                                  Unwanted unwanted) {
+  const std::string root = JoinPath(output, layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  for (const std::string& name : names) {
+    const std::string folder = JoinPath(root, name);
+    if (layout::IsCheckpointFolderOf(name, job_uid) && unwanted(name, folder)) {
+      MUSTER_RETURN_IF_ERROR(RemoveCheckpoint(folder));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CommitCheckpoint(const std::string& output,
@@ -34,8 +48,7 @@ absl::Status CommitCheckpoint(const std::string& output,
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
   int kept = 0;
   for (const std::string& name : names | std::views::reverse) {
-    // Later steps are still being written, or were passed over as damaged: neither may push out
-    // a whole checkpoint.
+    // Later steps are still being written, and may not push out a whole checkpoint.
     if (name > written.folder() || !layout::IsCheckpointFolderOf(name, job_uid)) continue;
     if (kept >= keep) {
       // What cannot be removed now is tried again at the next commit.
@@ -47,17 +60,19 @@ absl::Status CommitCheckpoint(const std::string& output,
   return absl::OkStatus();
 }
 
+absl::Status RemoveLaterCheckpoints(const std::string& output, const std::string& job_uid,
+                                    int64_t step) {
+  const std::string first_later = layout::CheckpointFolder(step + 1, job_uid, /*seat=*/0);
+  return RemoveOwnCheckpoints(
+      output, job_uid,
+      [&](const std::string& name, const std::string& /*folder*/) { return name >= first_later; });
+}
+
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid) {
-  const std::string root = JoinPath(output, layout::kCheckpoints);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
-  for (const std::string& name : names) {
-    const std::string folder = JoinPath(root, name);
-    if (layout::IsCheckpointFolderOf(name, job_uid) &&
-        !Exists(JoinPath(folder, layout::kManifest))) {
-      MUSTER_RETURN_IF_ERROR(Remove(folder));
-    }
-  }
-  return absl::OkStatus();
+  return RemoveOwnCheckpoints(output, job_uid,
+                              [](const std::string& /*name*/, const std::string& folder) {
+                                return !Exists(JoinPath(folder, layout::kManifest));
+                              });
 }
 
 }  // namespace muster

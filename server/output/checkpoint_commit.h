@@ -13,6 +13,10 @@ namespace muster {
 absl::Status CommitCheckpoint(const std::string& output,
                               const protocol::v1::WrittenCheckpoint& written, int keep);
 
+// Removes this job's checkpoints after `step`: they are damaged, or belong to steps given up.
+absl::Status RemoveLaterCheckpoints(const std::string& output, const std::string& job_uid,
+                                    int64_t step);
+
 // Removes this job's folders that never got a manifest.
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid);
 

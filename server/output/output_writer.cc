@@ -83,6 +83,7 @@ OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& rewind) {
   if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
+  MUSTER_RETURN_IF_ERROR(RemoveLaterCheckpoints(task.spec.output(), task.job_uid, rewind.step));
   Logs& logs = LogsOf(task);
   MUSTER_RETURN_IF_ERROR(logs.metrics.Rewind(rewind.step));
   MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(rewind.step));

@@ -69,7 +69,7 @@ class JobService final : public v1::JobService::Service {
       return run.Update(request->spec(), {paths.begin(), paths.end()});
     };
     const auto applied = [](const JobRun& run) {
-      return run.record().pending_updates().empty() || run.IsStill();
+      return run.record().pending_updates().empty() || run.IsStateless();
     };
     return Reply(SteerJob(coordinator_, request->name(), update, applied, CallerLeft(context)),
                  job);

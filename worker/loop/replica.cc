@@ -109,6 +109,7 @@ absl::Status Replica::RunDevices(const GroupPlan& plan) {
   std::vector<absl::Status> outcomes(states.size());
   {
     std::vector<std::jthread> threads;
+    threads.reserve(states.size());
     for (int index = 0; index < std::ssize(states); ++index) {
       threads.emplace_back([&, index] {
         outcomes[index] = CatchErrors([&] { return run_device(index); });

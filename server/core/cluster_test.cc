@@ -1,0 +1,134 @@
+#include "server/core/cluster.h"
+
+#include <gmock/gmock.h>
+
+#include "common/spec/job_spec.h"
+#include "common/testing/status_matchers.h"
+
+namespace muster {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+constexpr absl::Time kStart = absl::UnixEpoch();
+constexpr Timeouts kTimeouts;
+
+class ClusterTest : public testing::Test {
+ protected:
+  static NewJob Job(const std::string& name, int min, int max) {
+    v1::JobSpec spec;
+    spec.set_name(name);
+    spec.mutable_model()->mutable_linear();
+    spec.set_loss(v1::MSE);
+    spec.mutable_data()->add_train("/data");
+    spec.set_output("/runs/" + name);
+    spec.mutable_workers()->set_min(min);
+    spec.mutable_workers()->set_max(max);
+    return {Must(ResolveSpec(spec)), "uid-" + name};
+  }
+
+  static protocol::v1::Hello Hello(const std::string& name, const std::string& device = "cpu") {
+    protocol::v1::Hello hello;
+    hello.set_name(name);
+    hello.add_devices(device);
+    return hello;
+  }
+
+  void Heartbeat(const std::string& name) {
+    protocol::v1::Report report;
+    report.set_sequence(++sequence_);
+    cluster_.OnReport(name, report);
+  }
+
+  void Join(const std::string& name, const std::string& device = "cpu") {
+    ASSERT_THAT(cluster_.OnHello(Hello(name, device)), IsOk());
+    Heartbeat(name);
+  }
+
+  void Create(const std::string& name, int min, int max) {
+    ASSERT_THAT(cluster_.CreateJob(Job(name, min, max)), IsOk());
+  }
+  v1::Job View(const std::string& name) const { return Must(cluster_.FindJob(name))->View(0); }
+
+  Cluster cluster_{"id", kTimeouts, {}, kStart};
+  int64_t sequence_ = 0;
+};
+
+TEST_F(ClusterTest, AJobWaitsForItsMinimumAndSaysSo) {
+  Create("job", 2, 3);
+  Join("a");
+  EXPECT_THAT(View("job").workers(), IsEmpty());
+  EXPECT_EQ(View("job").message(), "waiting for workers: 1 of 2");
+  for (const char* name : {"b", "c", "d"}) Join(name);
+  EXPECT_THAT(View("job").workers(), ElementsAre("a", "b", "c"));
+}
+
+TEST_F(ClusterTest, SmallJobsDoNotStarveALargeOne) {
+  Join("a");
+  Join("b");
+  Create("first", 1, 1);
+  Create("large", 2, 2);
+  Create("small", 1, 1);
+  EXPECT_THAT(View("small").workers(), IsEmpty());
+  ASSERT_THAT(cluster_.Steer("first", &JobRun::Cancel), IsOk());
+  EXPECT_THAT(View("large").workers(), ElementsAre("a", "b"));
+}
+
+TEST_F(ClusterTest, AJobThatThePoolCannotHoldBlocksNobody) {
+  Join("a");
+  Create("huge", 100, 100);
+  Create("small", 1, 1);
+  EXPECT_THAT(View("small").workers(), ElementsAre("a"));
+}
+
+TEST_F(ClusterTest, AJobGetsOneKindOfDevice) {
+  Join("a");
+  Join("b", "cuda:0");
+  Join("c", "cuda:1");
+  Create("job", 1, 3);
+  EXPECT_THAT(View("job").workers(), ElementsAre("b", "c"));
+}
+
+TEST_F(ClusterTest, DropsOnlyTheSilentWorker) {
+  Join("a");
+  Join("b");
+  Create("job", 1, 2);
+  for (absl::Time now = kStart; now <= kStart + kTimeouts.heartbeat + absl::Seconds(1);
+       now += absl::Seconds(1)) {
+    EXPECT_THAT(View("job").workers(), ElementsAre("a", "b"));
+    cluster_.SetTime(now);
+    Heartbeat("a");
+    cluster_.Tick();
+  }
+  EXPECT_THAT(View("job").workers(), ElementsAre("a"));
+  EXPECT_EQ(View("job").events(0).message(), "lost worker b: silent for 6s");
+}
+
+TEST_F(ClusterTest, ItsOwnFreezeCostsNoWorkerItsSeat) {
+  Join("a");
+  Create("job", 1, 1);
+  cluster_.SetTime(kStart + absl::Minutes(1));
+  cluster_.Tick();
+  cluster_.OnDisconnect("a");
+  EXPECT_THAT(View("job").workers(), ElementsAre("a"));
+}
+
+TEST_F(ClusterTest, ALiveWorkerKeepsItsName) {
+  Join("a");
+  protocol::v1::Hello twin = Hello("a");
+  twin.set_incarnation(7);
+  EXPECT_THAT(cluster_.OnHello(twin), FailsWith("another worker is named a"));
+  cluster_.OnDisconnect("a");
+  EXPECT_THAT(cluster_.OnHello(twin), IsOk());
+}
+
+TEST_F(ClusterTest, TwoLiveJobsCannotShareAnOutput) {
+  Create("first", 1, 1);
+  NewJob second = Job("second", 1, 1);
+  second.spec.set_output("/runs/first");
+  EXPECT_THAT(cluster_.CreateJob(second), FailsWith("job first is using /runs/first"));
+}
+
+}  // namespace
+}  // namespace muster

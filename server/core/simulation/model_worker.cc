@@ -1,0 +1,110 @@
+#include "server/core/simulation/model_worker.h"
+
+#include <algorithm>
+#include <bit>
+
+#include <absl/strings/str_cat.h>
+
+namespace muster::simulation {
+
+using protocol::v1::Report;
+
+State State::After(const google::protobuf::RepeatedPtrField<stored::v1::RateChange>& rates) const {
+  double rate = 0;
+  for (const auto& change : rates) rate = change.step() <= step ? change.learning_rate() : rate;
+  return {step + 1, (std::rotl(hash, 17) ^ std::bit_cast<uint64_t>(rate)) * 0x9e3779b97f4a7c15 + 1};
+}
+
+ModelWorker::ModelWorker(const std::string& name, uint64_t incarnation) {
+  hello_.set_name(name);
+  hello_.set_incarnation(incarnation);
+  hello_.add_devices("cpu");
+}
+
+bool ModelWorker::Seated() const {
+  return assignment().job_uid() == report_.job_uid() && assignment().seat() == report_.seat();
+}
+
+bool ModelWorker::wants_restore() const {
+  return Seated() && assignment().restore() && report_.phase() == Report::READY && !state_;
+}
+
+int64_t ModelWorker::OwedCheckpoint() const {
+  const int64_t request = assignment().checkpoint_request();
+  return Seated() && state_ && request > answered_ ? request : 0;
+}
+
+void ModelWorker::OnPlan(const protocol::v1::Plan& plan) {
+  if (plan.sequence() <= plan_.sequence()) return;
+  plan_ = plan;
+  if (!Seated()) return;
+  const auto erase_if = [](auto& list, auto done) {
+    list.erase(std::remove_if(list.begin(), list.end(), done), list.end());
+  };
+  erase_if(*report_.mutable_notes(),
+           [&](const auto& note) { return note.number() <= assignment().handled_note(); });
+  erase_if(*report_.mutable_metrics(),
+           [&](const auto& line) { return line.step() <= assignment().logged_step(); });
+}
+
+Report ModelWorker::NextReport() {
+  report_.set_sequence(report_.sequence() + 1);
+  return report_;
+}
+
+void ModelWorker::Act() {
+  if (!Seated()) {
+    Report fresh;
+    fresh.set_sequence(report_.sequence());
+    fresh.set_draining(report_.draining());
+    fresh.set_job_uid(assignment().job_uid());
+    fresh.set_seat(assignment().seat());
+    if (plan_.has_assignment()) fresh.set_phase(Report::LOADING);
+    report_ = fresh;
+    state_.reset();
+    last_note_ = answered_ = 0;
+  } else if (report_.phase() == Report::LOADING) {
+    report_.set_phase(Report::READY);
+    report_.mutable_identity()->set_data("the same everywhere");
+    report_.set_steps_per_epoch(1);
+  } else if (training()) {
+    if (!assignment().train() || assignment().generation_number() != report_.generation())
+      EndGeneration("aborted", "");
+  } else if (assignment().generation_number() > report_.generation()) {
+    EndGeneration("", "");
+    report_.set_generation(assignment().generation_number());
+    if (!assignment().train()) return;
+    report_.set_phase(Report::TRAINING);
+    generation_ = assignment().generation();
+  }
+}
+
+void ModelWorker::Adopt(State state) {
+  state_ = state;
+  report_.mutable_counters()->set_step(state.step);
+  report_.set_activity(report_.activity() + 1);
+}
+
+void ModelWorker::ApplyStep() {
+  Adopt(state_->After(generation_.rates()));
+  report_.add_metrics()->set_step(state_->step);
+}
+
+std::string ModelWorker::WriteCheckpoint() {
+  protocol::v1::Note& note = *report_.add_notes();
+  note.set_number(++last_note_);
+  protocol::v1::WrittenCheckpoint& checkpoint = *note.mutable_checkpoint();
+  checkpoint.set_folder(absl::StrCat(state_->step, "-", report_.seat()));
+  checkpoint.set_request(OwedCheckpoint());
+  checkpoint.mutable_manifest()->mutable_counters()->set_step(state_->step);
+  answered_ = std::max(answered_, checkpoint.request());
+  return checkpoint.folder();
+}
+
+void ModelWorker::EndGeneration(const std::string& error, const std::string& result) {
+  report_.set_phase(Report::READY);
+  report_.set_error(error);
+  report_.set_result(result);
+}
+
+}  // namespace muster::simulation

@@ -1,0 +1,307 @@
+// Runs the core against model workers over a network that loses, repeats and reorders messages,
+// with kills, freezes, restarts and steering, and checks what must hold whatever happens.
+#include <deque>
+#include <map>
+#include <numeric>
+#include <random>
+#include <ranges>
+
+#include <gtest/gtest.h>
+
+#include "common/spec/job_spec.h"
+#include "common/testing/status_matchers.h"
+#include "server/core/cluster.h"
+#include "server/core/simulation/model_output.h"
+#include "server/core/simulation/model_worker.h"
+
+namespace muster::simulation {
+namespace {
+
+constexpr int kSchedules = 3000;
+constexpr int kWorkers = 4;
+constexpr int kSteps = 25;
+constexpr int kStormyTurns = 120;
+constexpr int kCalmTurns = 600;
+constexpr absl::Duration kTurn = absl::Milliseconds(100);
+constexpr Timeouts kTimeouts{.heartbeat = absl::Seconds(1), .stall = absl::Seconds(3)};
+constexpr const char* kJob = "job";
+
+struct Host {
+  ModelWorker worker;
+  bool connected = false;
+  int frozen_turns = 0;
+  // Its heartbeats go on.
+  bool stuck = false;
+  // The generation in whose group it has met the others.
+  int64_t joined = 0;
+  std::vector<protocol::v1::Plan> plans;
+  std::vector<protocol::v1::Report> reports;
+};
+
+class Simulation {
+ public:
+  explicit Simulation(int seed) : random_(seed) {
+    for (int index = 0; index < kWorkers; ++index) hosts_.push_back(NewHost(index));
+    Restart();
+    v1::JobSpec spec;
+    spec.set_name(kJob);
+    spec.mutable_model()->mutable_linear();
+    spec.set_loss(v1::MSE);
+    spec.mutable_data()->add_train("/data");
+    spec.set_output("/output");
+    spec.set_max_steps(kSteps);
+    spec.mutable_workers()->set_min(1 + Below(2));
+    spec.mutable_workers()->set_max(2 + Below(3));
+    rate_ = Must(cluster_->CreateJob({Must(ResolveSpec(spec)), "uid"}))
+                ->job()
+                .spec()
+                .optimizer()
+                .learning_rate();
+    Flush();
+  }
+
+  void Run(std::map<v1::Event::Kind, int>& events_seen) {
+    for (int turn = 0; turn < kStormyTurns + kCalmTurns && !output_.published; ++turn) {
+      stormy_ = turn < kStormyTurns;
+      if (turn == kStormyTurns) Steer(&JobRun::Resume).IgnoreError();
+      Turn();
+      if (testing::Test::HasFailure()) return;
+    }
+    ASSERT_TRUE(output_.published) << run().View(0);
+    EXPECT_EQ(run().record().rates().rbegin()->learning_rate(), rate_)
+        << "an acknowledged update was lost";
+    State expected;
+    while (expected.step < kSteps) expected = expected.After(run().record().rates());
+    EXPECT_EQ(output_.published, expected) << "the result does not follow from the recorded rates";
+    std::vector<int64_t> every_step(kSteps);
+    std::iota(every_step.begin(), every_step.end(), 1);
+    EXPECT_EQ(output_.logged_steps, every_step);
+    for (const v1::Event& event : run().job().events()) ++events_seen[event.kind()];
+  }
+
+ private:
+  int Below(size_t bound) { return static_cast<int>(random_() % bound); }
+  bool Mishap(int one_in) { return stormy_ && Below(one_in) == 0; }
+  const JobRun& run() const { return *Must(cluster_->FindJob(kJob)); }
+  Host NewHost(int index) { return {ModelWorker(absl::StrCat("w", index), ++last_incarnation_)}; }
+
+  Host* HostInSeat(const stored::v1::Generation::Member& member) {
+    Host& host = hosts_[member.worker().back() - '0'];
+    return host.worker.report().seat() == member.seat() ? &host : nullptr;
+  }
+
+  void Restart() {
+    std::vector<stored::v1::JobRecord> records;
+    if (stored_) records.push_back(*stored_);
+    cluster_ = std::make_unique<Cluster>("id", kTimeouts, records, now_);
+    tasks_.clear();
+    for (Host& host : hosts_) EndSession(host);
+    Flush();
+  }
+
+  static void EndSession(Host& host) {
+    host.connected = false;
+    host.plans.clear();
+    host.reports.clear();
+  }
+
+  void Flush() {
+    Effects effects = cluster_->TakeEffects();
+    if (!effects.changed_jobs.empty()) stored_ = run().RecordToStore();
+    if (stored_) CheckNewGeneration();
+    for (const auto& [name, cause] : effects.dropped_workers) EndSession(hosts_[name.back() - '0']);
+    for (const std::string& name : effects.workers_to_plan) {
+      const std::optional<protocol::v1::Plan> plan = cluster_->PlanFor(name);
+      if (!plan) continue;
+      EXPECT_LE(plan->assignment().generation_number(), stored_ ? stored_->job().generation() : 0)
+          << "announced before stored";
+      hosts_[name.back() - '0'].plans.push_back(*plan);
+    }
+    tasks_.insert(tasks_.end(), effects.tasks.begin(), effects.tasks.end());
+  }
+
+  void CheckNewGeneration() {
+    const stored::v1::Generation& generation = run().record().running();
+    if (generation.number() == 0) return;
+    const auto [known, is_new] =
+        generations_.try_emplace(generation.number(), generation.SerializeAsString());
+    EXPECT_EQ(known->second, generation.SerializeAsString()) << "a generation changed";
+    EXPECT_EQ(generations_.rbegin()->first, generation.number()) << "generations went back";
+    if (!is_new) return;
+    EXPECT_GE(generation.members_size(), generation.spec().workers().min());
+    EXPECT_LE(generation.members_size(), generation.spec().workers().max());
+    for (const auto& member : generation.members()) {
+      const Host* host = HostInSeat(member);
+      if (host == nullptr || host->joined == 0) continue;
+      EXPECT_FALSE(host->worker.training()) << "a member is still in an older group";
+      EXPECT_LE(host->worker.state().value_or(State()).step, generation.step())
+          << "a newer state was thrown away";
+    }
+  }
+
+  absl::Status Steer(absl::FunctionRef<absl::Status(JobRun&)> command) {
+    const absl::Status status = cluster_->Steer(kJob, command);
+    Flush();
+    return status;
+  }
+
+  void Operate() {
+    if (Mishap(60)) Steer(&JobRun::Pause).IgnoreError();
+    if (Mishap(8)) Steer(&JobRun::Resume).IgnoreError();
+    if (Mishap(25))
+      Steer([](JobRun& job) { return job.RequestCheckpoint().status(); }).IgnoreError();
+    if (!Mishap(25)) return;
+    v1::JobSpec values;
+    values.mutable_optimizer()->set_learning_rate(1 + Below(1000));
+    if (Below(2) == 0) values.mutable_workers()->set_max(2 + Below(3));
+    if (Steer([&](JobRun& job) { return job.Update(values, {}); }).ok())
+      rate_ = values.optimizer().learning_rate();
+  }
+
+  // Delivers some of `messages`, in any order and any number of times.
+  template <typename Message, typename Receive>
+  void Deliver(std::vector<Message>& messages, Receive receive) {
+    std::vector<Message> due = std::exchange(messages, {});
+    if (stormy_) std::ranges::shuffle(due, random_);
+    for (const Message& message : due) {
+      if (Mishap(6)) messages.push_back(message);
+      if (!Mishap(6)) receive(message);
+    }
+  }
+
+  void Disturb(int index) {
+    Host& host = hosts_[index];
+    const std::string name = host.worker.hello().name();
+    const bool dies =
+        Mishap(150) || host.worker.exited() || (host.stuck && !stormy_ && Below(60) == 0);
+    if (host.connected && (dies || Mishap(300))) {
+      EndSession(host);
+      cluster_->OnDisconnect(name);
+      Flush();
+    }
+    if (dies) host = NewHost(index);
+    if (Mishap(200)) host.frozen_turns = Below(25);
+    if (Mishap(300)) host.stuck = host.worker.training();
+    if (Mishap(500)) host.worker.Drain();
+    if (Mishap(500)) cluster_->DrainWorker(name).IgnoreError();
+  }
+
+  void RunHost(Host& host) {
+    ModelWorker& worker = host.worker;
+    if (!host.connected && !Mishap(2) && cluster_->OnHello(worker.hello()).ok()) {
+      host.connected = true;
+      worker.OnSessionStart();
+    }
+    Deliver(host.plans, [&](const auto& plan) { worker.OnPlan(plan); });
+    if (!host.stuck && !Mishap(5)) {
+      const int64_t seat = worker.report().seat();
+      worker.Act();
+      if (worker.report().seat() != seat) host.joined = 0;
+      if (worker.wants_restore()) worker.Adopt(output_.Newest());
+      if (worker.OwedCheckpoint() != 0) output_.files[worker.WriteCheckpoint()] = *worker.state();
+      if (worker.training()) RunGroupOf(host);
+    }
+    if (host.connected) host.reports.push_back(worker.NextReport());
+    Deliver(host.reports, [&](const auto& report) {
+      if (host.connected) cluster_->OnReport(worker.hello().name(), report);
+      Flush();
+    });
+  }
+
+  // A group works whether or not the coordinator still counts it.
+  void RunGroupOf(Host& host) {
+    const stored::v1::Generation generation = host.worker.generation();
+    std::vector<Host*> group;
+    for (const auto& member : generation.members()) {
+      Host* peer = HostInSeat(member);
+      if (peer != nullptr && peer->worker.training() &&
+          peer->worker.report().generation() == generation.number()) {
+        if (peer->stuck || peer->frozen_turns > 0) return;
+        group.push_back(peer);
+      } else {
+        // Only some notice that a peer has gone.
+        if (host.joined == generation.number() && Below(3) == 0)
+          host.worker.EndGeneration("a peer has gone", "");
+        return;
+      }
+    }
+    if (&host != group.front()) return;
+    const State source = *group[generation.donor()]->worker.state();
+    const bool joining = host.joined != generation.number();
+    EXPECT_TRUE(!joining || source.step == generation.step());
+    const bool stop = !joining && std::ranges::any_of(
+                                      group, [](Host* peer) { return peer->worker.wants_stop(); });
+    for (Host* peer : group) {
+      ModelWorker& worker = peer->worker;
+      peer->joined = generation.number();
+      if (Mishap(100)) {
+        worker.EndGeneration("its half of the exchange failed", "");
+        continue;
+      }
+      if (joining && generation.has_donor()) worker.Adopt(source);
+      ASSERT_EQ(worker.state(), source) << "members disagree";
+      if (!joining) worker.ApplyStep();
+      Conclude(worker, /*first=*/peer == &host, stop);
+    }
+  }
+
+  void Conclude(ModelWorker& worker, bool first, bool stop) {
+    const State state = *worker.state();
+    if (first && state.step % 5 == 0) output_.files[worker.WriteCheckpoint()] = state;
+    const std::string result = absl::StrCat("result-", worker.report().generation());
+    if (state.step == kSteps && first) output_.files[result] = state;
+    if (state.step == kSteps || stop)
+      worker.EndGeneration("", state.step == kSteps && first ? result : "");
+  }
+
+  void Turn() {
+    now_ += kTurn;
+    if (Mishap(60)) Restart();
+    cluster_->SetTime(now_);
+    Operate();
+    for (int index = 0; index < kWorkers; ++index) {
+      Disturb(index);
+      Flush();
+      if (--hosts_[index].frozen_turns < 0) RunHost(hosts_[index]);
+    }
+    while (!tasks_.empty() && !Mishap(4)) {
+      const OutputTask task = std::move(tasks_.front());
+      tasks_.pop_front();
+      output_.Run(task);
+      cluster_->OnOutputDone(task, absl::OkStatus());
+      Flush();
+    }
+    cluster_->Tick();
+    Flush();
+  }
+
+  std::mt19937_64 random_;
+  absl::Time now_ = absl::UnixEpoch();
+  bool stormy_ = false;
+  uint64_t last_incarnation_ = 0;
+  std::vector<Host> hosts_;
+  std::unique_ptr<Cluster> cluster_;
+  std::optional<stored::v1::JobRecord> stored_;
+  std::deque<OutputTask> tasks_;
+  ModelOutput output_;
+  std::map<int64_t, std::string> generations_;
+  // The latest that the operator was told had been accepted.
+  double rate_ = 0;
+};
+
+TEST(Simulation, EveryScheduleEndsWithTheRecordedResult) {
+  std::map<v1::Event::Kind, int> events_seen;
+  for (int seed = 0; seed < kSchedules && !HasFailure(); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Simulation(seed).Run(events_seen);
+  }
+  for (const auto kind :
+       {v1::Event::WORKER_JOINED, v1::Event::WORKER_LOST, v1::Event::WORKER_DRAINED,
+        v1::Event::RECOVERED, v1::Event::UPDATED, v1::Event::PAUSED, v1::Event::CHECKPOINTED}) {
+    EXPECT_GT(events_seen[kind], kSchedules / 4)
+        << "too few schedules had " << v1::Event::Kind_Name(kind);
+  }
+}
+
+}  // namespace
+}  // namespace muster::simulation
