@@ -5,6 +5,7 @@
 #include <latch>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
