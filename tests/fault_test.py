@@ -157,13 +157,13 @@ def test_what_a_dropped_worker_writes_does_not_count(cluster, tmp_path):
     cluster.submit(job)
     cluster.await_state(job)
     model = job.output / "model.safetensors"
-    published = (model.stat().st_mtime_ns, job.checkpoints())
+    published = (model.stat().st_mtime_ns, sorted(job.output.rglob("*")))
 
     workers[0].signal(signal.SIGCONT)
     wait_for(
         lambda: [worker["state"] for worker in cluster.pool()] == ["IDLE"] * 2, "the thawed worker"
     )
-    assert (model.stat().st_mtime_ns, job.checkpoints()) == published
+    assert (model.stat().st_mtime_ns, sorted(job.output.rglob("*"))) == published
     assert_undisturbed(cluster, job)
 
 

@@ -1,5 +1,7 @@
 """The coordinator dies, freezes or loses its folder."""
 
+import json
+import shutil
 import signal
 import subprocess
 
@@ -116,6 +118,15 @@ def test_no_acknowledged_request_is_lost(cluster, tmp_path):
     assert cluster.status(job)["step"] == paused_at
     cluster.finish(job)
     assert job.lines()[-1]["learning_rate"] == 0.005
+
+
+def test_a_state_folder_of_format_version_1_still_opens(cluster, tmp_path):
+    shutil.copytree("tests/stored/v1/state", tmp_path / "v1")
+    cluster.coordinator.kill()
+    cluster.start_coordinator(state="v1")
+    job = json.loads(cluster.run("status", "sample", "--json").stdout)
+    assert (job["state"], job["spec"]["optimizer"]["learning_rate"]) == ("PAUSED", 0.05)
+    assert [event["kind"] for event in job["events"]] == ["UPDATED", "PAUSED"]
 
 
 def test_a_second_coordinator_on_the_folder_is_refused(cluster, tmp_path):

@@ -82,13 +82,7 @@ std::string JobRun::PrepareGeneration() {
   }
 
   if (holder == nullptr) {
-    auto candidates = roster_ | std::views::values | std::views::filter([](const Seat& seat) {
-                        return seat.ready() && !seat.leaving();
-                      });
-    if (std::ranges::none_of(candidates,
-                             [&](const Seat& seat) { return seat.stored.id() == restorer_; })) {
-      restorer_ = candidates.front().stored.id();
-    }
+    if (output_.checkpoints_settled()) ChooseRestorer();
     return "loading the model";
   }
   if (holder->leaving()) return "saving the state of worker " + holder->worker();
@@ -164,6 +158,16 @@ std::string JobRun::AwaitWorkers() const {
   return ready < min || first ? "worker " + loading->worker() + " is reading the data" : "";
 }
 
+void JobRun::ChooseRestorer() {
+  const auto seats = roster_ | std::views::values;
+  if (std::ranges::any_of(
+          seats, [&](const Seat& seat) { return seat.stored.id() == record().restorer(); }))
+    return;
+  const Seat& chosen = *std::ranges::find_if(
+      seats, [](const Seat& seat) { return seat.ready() && !seat.leaving(); });
+  journal_.Change().set_restorer(chosen.stored.id());
+}
+
 void JobRun::StartGeneration(const Seat& holder) {
   stored::v1::JobRecord& changed = journal_.Change();
   v1::Job& changed_job = *changed.mutable_job();
@@ -185,9 +189,7 @@ void JobRun::StartGeneration(const Seat& holder) {
   for (auto& [worker, seat] : roster_) {
     if (!seat.ready() || seat.leaving()) continue;
     if (&seat == &holder) holder_rank = generation.members_size();
-    // A state that is not a member's came from a file, and may be from another line of training.
-    const bool trusted = &seat == &holder || (seat.stored.member() && holder.stored.member());
-    all_current &= trusted && seat.holds_state() && seat.step() == holder.step();
+    all_current &= seat.holds_state() && seat.step() == holder.step();
     auto& member = *generation.add_members();
     member.set_seat(seat.stored.id());
     member.set_worker(worker);
@@ -200,7 +202,7 @@ void JobRun::StartGeneration(const Seat& holder) {
     roster_.at(member.worker()).stored.set_member(true);
   changed.clear_recovery_cause();
   output_.OnGenerationStarted();
-  restorer_ = 0;
+  changed.clear_restorer();
   last_activity_ = context_->now;
 }
 

@@ -30,6 +30,7 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
                                   job.validation().step() > job.step())) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
+    ++notes_in_hand_;
     journal_->Queue(OutputTask::Handle{seat.stored.id(), note});
   }
 }
@@ -65,6 +66,7 @@ void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status)
 
 void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& status,
                           Roster& roster) {
+  --notes_in_hand_;
   for (Seat& seat : roster | std::views::values) {
     if (seat.stored.id() == handle.seat) seat.handled_note = handle.note.number();
   }

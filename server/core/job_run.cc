@@ -287,7 +287,7 @@ void JobRun::UpdateOrders() {
                                : seat.ready() && !seat.leaving() && holder != nullptr;
                   });
   } else if (holder == nullptr) {
-    orders.restorer = restorer_;
+    orders.restorer = record().restorer();
   }
   if (output_.checkpoint_wanted()) {
     orders.checkpoint_request = record().checkpoints_requested();

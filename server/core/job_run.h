@@ -91,6 +91,7 @@ class JobRun {
   void ReleaseLeavers();
   void ApplyUpdates(int64_t step);
   std::string AwaitWorkers() const;
+  void ChooseRestorer();
   void StartGeneration(const Seat& holder);
   void AnnounceGeneration(int64_t steps_lost);
 
@@ -99,7 +100,6 @@ class JobRun {
   JobOutput output_{&journal_};
   Roster roster_;
   Orders orders_;
-  int64_t restorer_ = 0;
   bool publishing_ = false;
   std::string waiting_for_;
   int available_workers_ = 0;

@@ -15,6 +15,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+// In the work folder: the output did not exist before this job.
+constexpr std::string_view kMadeOutput = "made-output";
 constexpr int kSummaryVersion = 1;
 constexpr int64_t kMaxSummaryBytes = 1 << 20;
 
@@ -53,14 +55,18 @@ Json SummaryJson(const v1::Job& job) {
 }  // namespace
 
 absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
-  return At("output", CreateFolders(JoinPath(spec.output(), layout::WorkFolder(job_uid))));
+  const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
+  const bool is_new = !Exists(spec.output());
+  return At("output", CreateFolders(is_new ? JoinPath(work, kMadeOutput) : work));
 }
 
 absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) {
-  absl::Status status = Remove(JoinPath(spec.output(), layout::WorkFolder(job_uid)));
+  const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
+  const bool made_output = Exists(JoinPath(work, kMadeOutput));
+  absl::Status status = Remove(work);
   status.Update(RemoveUnfinishedCheckpoints(spec.output(), job_uid));
   // Fails, as it should, unless the job has left nothing at all.
-  rmdir(spec.output().c_str());
+  if (made_output) rmdir(spec.output().c_str());
   return status;
 }
 

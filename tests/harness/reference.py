@@ -122,7 +122,7 @@ def train(job: Job, rates: dict[int, float] | None = None) -> Outcome:
             optimizer.param_groups[0]["lr"] = rates[done]
         module.zero_grad()
         loss = criterion(module(x[rows]), y[rows])
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         if loss.isfinite():
             optimizer.step()
         outcome.losses.append(loss.item())

@@ -16,6 +16,10 @@ namespace {
 // files.
 absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
                        const std::string& folder, stored::v1::Manifest& manifest) {
+  // A worker that thaws after its job has ended must not litter what may be another's output now.
+  if (!IsFolder(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid)))) {
+    return Refused(workload.spec.output(), " no longer holds this job's work folder");
+  }
   MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
   const TensorMetadata metadata = {{"format", "pt"},
                                    {"muster_format_version", "1"},

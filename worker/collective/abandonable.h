@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -11,7 +10,9 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/status.h"
 #include "worker/collective/group_plan.h"
+#include "worker/device/catch_errors.h"
 
 namespace muster {
 
@@ -29,12 +30,11 @@ absl::StatusOr<Result> RunAbandonably(std::function<absl::StatusOr<Result>()> co
   const auto shared = std::make_shared<Shared>();
   std::thread([shared, connect = std::move(connect)] {
     absl::StatusOr<Result> result;
-    try {
+    const absl::Status thrown = CatchErrors([&] {
       result = connect();
-    } catch (const std::exception& error) {
-      result =
-          absl::AbortedError(std::string("cannot connect to the other workers: ") + error.what());
-    }
+      return absl::OkStatus();
+    });
+    if (!thrown.ok()) result = At("cannot connect to the other workers", thrown);
     const std::scoped_lock lock(shared->mutex);
     shared->result = std::move(result);
     shared->done.notify_one();

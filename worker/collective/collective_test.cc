@@ -91,7 +91,8 @@ class CollectiveTest : public testing::TestWithParam<Layout> {
     return backends_[worker]->Connect(plan);
   }
 
-  void OnEveryDevice(const std::function<void(Collective&, at::Device)>& body) const {
+  void OnEveryDevice(const std::function<void(Collective&, at::Device)>& body) {
+    plan_.store = std::make_shared<MemoryStore>(abort_.get_token());
     std::vector<std::future<std::unique_ptr<Group>>> connecting(plan_.workers());
     for (int worker = 0; worker < plan_.workers(); ++worker) {
       connecting[worker] =

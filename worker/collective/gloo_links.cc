@@ -27,22 +27,17 @@ class GlooLinks final : public Links {
 
   absl::Status Exchange(std::span<const Message> sends,
                         std::span<const Message> receives) override {
-    absl::Status status;
-    try {
+    const absl::Status status = CatchErrors([&] {
       Start(sends, receives);
       for (const auto& transfer : transfers_) {
-        if (abort_.stop_requested() || !transfer->wait(kNoTimeout)) {
-          status = GroupAborted();
-          break;
-        }
+        if (abort_.stop_requested() || !transfer->wait(kNoTimeout)) return GroupAborted();
       }
-    } catch (const std::exception& error) {
-      status = absl::AbortedError(std::string("the exchange with a peer failed: ") + error.what());
-    }
+      return absl::OkStatus();
+    });
     if (!status.ok()) CloseConnections();
     const std::scoped_lock lock(mutex_);
     transfers_.clear();
-    return status;
+    return At("the exchange with a peer failed", status);
   }
 
  private:

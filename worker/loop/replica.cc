@@ -11,7 +11,7 @@
 #include "common/status.h"
 #include "worker/checkpoint/restore.h"
 #include "worker/checkpoint/save.h"
-#include "worker/loop/catch_errors.h"
+#include "worker/device/catch_errors.h"
 #include "worker/loop/heal.h"
 
 namespace muster {

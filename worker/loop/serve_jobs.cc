@@ -9,7 +9,7 @@
 #include "common/output_layout.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "worker/loop/catch_errors.h"
+#include "worker/device/catch_errors.h"
 #include "worker/loop/replica.h"
 
 namespace muster {

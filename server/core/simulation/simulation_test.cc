@@ -67,7 +67,7 @@ class Simulation {
       Turn();
       if (testing::Test::HasFailure()) return;
     }
-    ASSERT_TRUE(output_.published) << run().View(0);
+    ASSERT_TRUE(output_.published) << run().View(0).DebugString();
     EXPECT_EQ(run().record().rates().rbegin()->learning_rate(), rate_)
         << "an acknowledged update was lost";
     State expected;
@@ -295,6 +295,7 @@ TEST(Simulation, EveryScheduleEndsWithTheRecordedResult) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Simulation(seed).Run(events_seen);
   }
+  if (HasFailure()) return;
   for (const auto kind :
        {v1::Event::WORKER_JOINED, v1::Event::WORKER_LOST, v1::Event::WORKER_DRAINED,
         v1::Event::RECOVERED, v1::Event::UPDATED, v1::Event::PAUSED, v1::Event::CHECKPOINTED}) {
