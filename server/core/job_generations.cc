@@ -28,6 +28,8 @@ void JobRun::SuperviseGeneration() {
       all_settled = false;
     } else if (!seat.report.result().empty() && record().pending_updates().empty()) {
       // With an update pending the job regroups instead, since its limits may have risen.
+      // Once the result is stored, a restart would not wait for the last lines and checkpoint.
+      if (!output_.caught_up()) return;
       journal_.Change().set_result(seat.report.result());
       journal_.Change().clear_running();
       return;
@@ -82,7 +84,8 @@ std::string JobRun::PrepareGeneration() {
   }
 
   if (holder == nullptr) {
-    if (output_.checkpoints_settled()) ChooseRestorer();
+    // Not while a checkpoint may be about to come or go.
+    if (output_.caught_up()) ChooseRestorer();
     return "loading the model";
   }
   if (holder->leaving()) return "saving the state of worker " + holder->worker();

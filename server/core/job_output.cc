@@ -18,6 +18,7 @@ constexpr double kRateWindowSeconds = 1;
 void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
   if (report.has_counters()) ObserveProgress(report);
   if (!report.metrics().empty()) {
+    ++tasks_in_hand_;
     journal_->Queue(OutputTask::Log{{report.metrics().begin(), report.metrics().end()}});
   }
   for (const protocol::v1::Note& note : report.notes()) {
@@ -30,7 +31,7 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
                                   job.validation().step() > job.step())) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
-    ++notes_in_hand_;
+    ++tasks_in_hand_;
     journal_->Queue(OutputTask::Handle{seat.stored.id(), note});
   }
 }
@@ -58,6 +59,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
 }
 
 void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status) {
+  --tasks_in_hand_;
   // Lines that cannot be written are given up: they are no reason to stop training.
   logged_step_ = std::max(logged_step_, log.metrics.back().step());
   if (status.ok()) return;
@@ -66,7 +68,7 @@ void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status)
 
 void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& status,
                           Roster& roster) {
-  --notes_in_hand_;
+  --tasks_in_hand_;
   for (Seat& seat : roster | std::views::values) {
     if (seat.stored.id() == handle.seat) seat.handled_note = handle.note.number();
   }

@@ -36,8 +36,8 @@ class JobOutput {
   // Why the latest request failed; empty if it did not.
   const std::string& checkpoint_error() const { return checkpoint_error_; }
 
-  // Whether no checkpoint is about to be committed or removed.
-  bool checkpoints_settled() const { return !rewinding_ && notes_in_hand_ == 0; }
+  // Whether all that the workers have reported is written down, and no rewind is under way.
+  bool caught_up() const { return !rewinding_ && tasks_in_hand_ == 0; }
 
   int64_t logged_step() const { return logged_step_; }
 
@@ -46,7 +46,7 @@ class JobOutput {
 
   JobJournal* journal_;
   int64_t logged_step_ = 0;
-  int notes_in_hand_ = 0;
+  int tasks_in_hand_ = 0;
   bool rewinding_ = false;
   std::optional<int64_t> rewound_;
   std::string checkpoint_error_;
