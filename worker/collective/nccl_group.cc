@@ -3,14 +3,20 @@
 #include "worker/collective/nccl_group.h"
 
 #include <cuda_runtime_api.h>
+#include <ifaddrs.h>
 #include <nccl.h>
+#include <netdb.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 #include <future>
+#include <mutex>
+#include <optional>
+#include <random>
 #include <thread>
 
+#include <ATen/ops/full.h>
 #include <absl/log/absl_log.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -77,10 +83,12 @@ class NcclCollective final : public Collective {
     ncclComm_t connected = nullptr;
     MUSTER_RETURN_IF_ERROR(FromNccl(ncclCommInitRank(&connected, size_, id, rank_)));
     comm_ = connected;
+    std::seed_seq seed(std::begin(id.internal), std::end(id.internal));
+    tokens_.emplace(seed);
     return absl::OkStatus();
   }
 
-  // Also ends a kernel that waits for a peer. The ranks of one process must call it side by side.
+  // Also ends a kernel that waits for a peer. It may wait for the other ranks of this process.
   void Close() {
     if (comm_ != nullptr && cudaSetDevice(gpu_) == cudaSuccess) ncclCommAbort(comm_);
     comm_ = nullptr;
@@ -90,28 +98,28 @@ class NcclCollective final : public Collective {
   int size() const override { return size_; }
 
   absl::Status Broadcast(const at::Tensor& values, int root) override {
-    return Await(ncclBroadcast(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                               root, comm_, stream()));
+    return Complete(ncclBroadcast(values.data_ptr(), values.data_ptr(), values.numel(),
+                                  TypeOf(values), root, comm_, stream()));
   }
 
   absl::Status Reduce(const at::Tensor& values, ReduceOp op, int root) override {
-    return Await(ncclReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                            OpOf(op), root, comm_, stream()));
+    return Complete(ncclReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
+                               OpOf(op), root, comm_, stream()));
   }
 
   absl::Status AllReduce(const at::Tensor& values, ReduceOp op) override {
-    return Await(ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                               OpOf(op), comm_, stream()));
+    return Complete(ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(),
+                                  TypeOf(values), OpOf(op), comm_, stream()));
   }
 
   absl::Status AllGather(const at::Tensor& own, const at::Tensor& all) override {
-    return Await(
+    return Complete(
         ncclAllGather(own.data_ptr(), all.data_ptr(), own.numel(), TypeOf(own), comm_, stream()));
   }
 
   absl::Status ReduceScatter(const at::Tensor& all, const at::Tensor& own, ReduceOp op) override {
-    return Await(ncclReduceScatter(all.data_ptr(), own.data_ptr(), own.numel(), TypeOf(own),
-                                   OpOf(op), comm_, stream()));
+    return Complete(ncclReduceScatter(all.data_ptr(), own.data_ptr(), own.numel(), TypeOf(own),
+                                      OpOf(op), comm_, stream()));
   }
 
   absl::StatusOr<std::vector<at::Tensor>> SumInParts(const at::Tensor& values) override {
@@ -129,8 +137,23 @@ class NcclCollective final : public Collective {
     return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(gpu_)).stream();
   }
 
-  // Only this thread aborts the communicator, and only when it gives up on the call. So a call
-  // that was cut short, and may have left wrong numbers, is never taken for a complete one.
+  // An aborted kernel stops waiting but still signals its neighbours, whose calls can then end
+  // with wrong numbers and no error. So each rank whose call ended adds a fresh token to a sum,
+  // which comes out right only if no rank aborted.
+  absl::Status Complete(ncclResult_t enqueued) {
+    MUSTER_RETURN_IF_ERROR(Await(enqueued));
+    if (size_ == 1 || !tokens_) return absl::OkStatus();
+    const auto token = static_cast<int64_t>((*tokens_)());
+    const at::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu_));
+    const at::Tensor sum = at::full({1}, token, at::TensorOptions(device).dtype(at::kLong));
+    MUSTER_RETURN_IF_ERROR(Await(
+        ncclAllReduce(sum.data_ptr(), sum.data_ptr(), 1, ncclInt64, ncclSum, comm_, stream())));
+    if (sum.item<int64_t>() == token * size_) return absl::OkStatus();
+    Close();
+    return GroupAborted();
+  }
+
+  // Only this thread aborts the communicator, so it never takes its own abort for a success.
   absl::Status Await(ncclResult_t enqueued) {
     absl::Status status = FromNccl(enqueued);
     while (status.ok()) {
@@ -157,6 +180,8 @@ class NcclCollective final : public Collective {
   std::stop_token abort_;
   std::atomic<bool>& left_;
   ncclComm_t comm_ = nullptr;
+  // The same sequence on every rank. Sums of 48-bit numbers do not overflow.
+  std::optional<std::ranlux48_base> tokens_;
 };
 
 class NcclGroup final : public Group {
@@ -192,6 +217,35 @@ class NcclGroup final : public Group {
   std::vector<NcclCollective> devices_;
 };
 
+// Empty if `host` is not the numeric address of an interface.
+std::string InterfaceWith(const std::string& host) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return "";
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr) continue;
+    const socklen_t size =
+        entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    std::array<char, NI_MAXHOST> text{};
+    if (getnameinfo(entry->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) ==
+            0 &&
+        host == text.data()) {
+      return entry->ifa_name;
+    }
+  }
+  return "";
+}
+
+// NCCL takes these from the environment alone, and only once. The user's own values win.
+void SetNcclDefaults(const std::string& host) {
+  // Otherwise NCCL connects to peers inside the first calls, which an abort cannot interrupt.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
+  // Otherwise it listens on an outside interface even if all workers are on loopback.
+  if (const std::string name = InterfaceWith(host); !name.empty()) {
+    setenv("NCCL_SOCKET_IFNAME", ("=" + name).c_str(), /*replace=*/0);
+  }
+}
+
 absl::StatusOr<ncclUniqueId> AgreeOnId(const GroupPlan& plan) {
   ncclUniqueId id{};
   if (plan.worker == 0) {
@@ -208,8 +262,8 @@ absl::StatusOr<ncclUniqueId> AgreeOnId(const GroupPlan& plan) {
 
 absl::StatusOr<std::unique_ptr<Group>> ConnectNcclGroup(const GroupPlan& plan,
                                                         const std::vector<int>& gpus) {
-  // Otherwise NCCL connects to peers inside the first calls, which an abort cannot interrupt.
-  [[maybe_unused]] static const int kOnce = setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
+  static std::once_flag once;
+  std::call_once(once, SetNcclDefaults, plan.host);
   const auto connect = [plan, gpus]() -> absl::StatusOr<std::unique_ptr<Group>> {
     MUSTER_ASSIGN_OR_RETURN(const ncclUniqueId id, AgreeOnId(plan));
     auto group = std::make_unique<NcclGroup>(plan, gpus);

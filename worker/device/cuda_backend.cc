@@ -54,6 +54,15 @@ class CudaBackend final : public Backend {
   int64_t memory_bytes_;
 };
 
+// CUDA's own words for a missing driver are that it is too old.
+std::string Explain(cudaError_t error) {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
+    return "no NVIDIA driver was found; install one, or use --devices cpu";
+  }
+  return absl::StrCat(cudaGetErrorString(error), "; found ", CountGpus(), " GPUs");
+}
+
 }  // namespace
 
 int CountGpus() {
@@ -66,8 +75,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>&
   for (const int gpu : gpus) {
     cudaDeviceProp properties{};
     if (const cudaError_t error = cudaGetDeviceProperties(&properties, gpu); error != cudaSuccess) {
-      return Refused("cuda:", gpu, ": ", cudaGetErrorString(error), "; found ", CountGpus(),
-                     " GPUs");
+      return Refused("cuda:", gpu, ": ", Explain(error));
     }
     memory_bytes = std::min(memory_bytes, static_cast<int64_t>(properties.totalGlobalMem));
   }
