@@ -1,0 +1,114 @@
+"""Jobs on real daemons against PyTorch on the CPU. Arguments: SCENARIO DEVICE FOLDER."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tests.harness import reference
+from tests.harness.cluster import Cluster
+from tests.harness.jobs import ADAMW, TOLERANCE, Job, distance, make_job
+
+OPTIMIZERS = {
+    "sgd": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
+    "adamw": ADAMW,
+}
+
+
+def expect(actual: object, expected: object, what: str) -> None:
+    if actual != expected:
+        raise AssertionError(f"{what}: {actual}, but expected {expected}")
+
+
+def start_workers(cluster: Cluster, device: str, *faults: str) -> None:
+    for index, script in enumerate(faults):
+        # NCCL refuses two ranks on one card unless it takes them for different hosts.
+        cluster.start_worker(f"w{index}", device, script, ["env", f"NCCL_HOSTID=muster-{index}"])
+    for daemon in cluster.daemons[1:]:
+        daemon.await_log("is listening on ")
+    cluster.await_pool(len(faults))
+    expect([worker["devices"] for worker in cluster.pool()], [[device]] * len(faults), "devices")
+
+
+def train(cluster: Cluster, optimizer: str, loss: str, fewest: int, most: int) -> Job:
+    folder = cluster.folder / f"{optimizer}-{loss}"
+    folder.mkdir()
+    job = make_job(
+        folder,
+        loss=loss,
+        name=folder.name.replace("_", "-"),
+        optimizer=OPTIMIZERS[optimizer],
+        workers={"min": fewest, "max": most},
+        checkpoint={"every_steps": 5},
+        record_order=True,
+    )
+    cluster.submit(job)
+    cluster.await_state(job)
+    return job
+
+
+def compare(job: Job) -> float:
+    """Returns the largest difference from PyTorch, and raises if that is too large."""
+    expected = reference.train(job)
+    lines, summary = job.lines(), job.summary()
+    expect([line["step"] for line in lines], list(range(1, job.spec["max_steps"] + 1)), "steps")
+    expect(summary["examples"], expected.examples, "examples")
+    losses = np.array([line["loss"] for line in lines])
+    differences: dict[str, float] = {
+        "weights": distance(job.weights(), expected.weights),
+        "losses": float(np.abs(losses - expected.losses).max()),
+        "validation loss": abs(summary["validation"]["loss"] - expected.validation_loss),
+    }
+    if not all(difference < TOLERANCE for difference in differences.values()):
+        raise AssertionError(f"{job.name} differs from PyTorch by {differences}")
+    return max(differences.values())
+
+
+def undisturbed(cluster: Cluster, device: str, workers: int) -> list[Job]:
+    start_workers(cluster, device, *[""] * workers)
+    jobs = [
+        train(cluster, optimizer, loss, workers, workers)
+        for optimizer in OPTIMIZERS
+        # The losses differ in their operators, but not in what they exchange.
+        for loss in (reference.LOSSES if workers == 1 else ["cross_entropy"])
+    ]
+    for job in jobs:
+        expect({line["workers"] for line in job.lines()}, {workers}, "workers")
+    return jobs
+
+
+def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> list[Job]:
+    start_workers(cluster, device, *[""] * (workers - 1), f"exchange:10:{action}")
+    job = train(cluster, "adamw", "cross_entropy", 1, workers)
+    expect(cluster.unfired_faults(), [], "faults that never fired")
+    expect(len(cluster.events(job, "WORKER_LOST")), 1, "workers lost")
+    expect(job.lines()[0]["workers"], workers, "workers in the first step")
+    expect(job.lines()[-1]["workers"], workers - 1, "workers in the last step")
+    return [job]
+
+
+SCENARIOS: dict[str, Callable[[Cluster, str], list[Job]]] = {
+    "one-worker": partial(undisturbed, workers=1),
+    "two-workers": partial(undisturbed, workers=2),
+    "killed-worker": partial(lose_a_worker, workers=2, action="kill"),
+    # Its sockets stay open, so only an abort frees the others, who must then connect again.
+    "frozen-worker": partial(lose_a_worker, workers=3, action="freeze"),
+}
+
+
+def main(scenario: str, device: str, folder: str) -> None:
+    # An exception makes the cluster print its logs.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("out of time"))
+    with Cluster(Path(folder)) as cluster:
+        jobs = SCENARIOS[scenario](cluster, device)
+        worst = max(map(compare, jobs))
+    print(f"{len(jobs)} of {len(jobs)} jobs on {device} within {worst:.1e} of PyTorch")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
