@@ -10,6 +10,7 @@
 #include "common/address.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "grpc/health/v1/health.pb.h"
 
 namespace muster {
 namespace {
@@ -41,6 +42,7 @@ absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
   MUSTER_RETURN_IF_ERROR(CheckListenAddress(address, insecure));
   MUSTER_ASSIGN_OR_RETURN(Address parsed, ParseAddress(address));
   grpc::EnableDefaultHealthCheckService(true);
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   // With port reuse, a second daemon would silently share the first one's port.

@@ -1,6 +1,8 @@
 version: v2
 lint:
   use: [STANDARD]
+  # Its names are gRPC's.
+  ignore: [grpc]
   except:
     # People type these values in job files and grpcurl: `cross_entropy`, `RUNNING`.
     - ENUM_VALUE_PREFIX

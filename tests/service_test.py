@@ -109,9 +109,9 @@ def test_jobs_are_listed_in_pages(call, tmp_path):
     for name in "cab":
         call("CreateJob", spec=spec_of(job.variant(name)))
     first = call("ListJobs", page_size=2)
-    second = call("ListJobs", page_size=2, page_token=first["nextPageToken"])
+    second = call("ListJobs", page_size=2, page_token=first["next_page_token"])
     assert [job["name"] for job in first["jobs"] + second["jobs"]] == ["c", "a", "b"]
-    assert "nextPageToken" not in second
+    assert "next_page_token" not in second
 
 
 def test_steering_and_the_queue(cluster, call, tmp_path):
@@ -126,7 +126,7 @@ def test_steering_and_the_queue(cluster, call, tmp_path):
     updated = call(
         "UpdateJob", name="job", spec=values, update_mask={"paths": ["optimizer.learning_rate"]}
     )
-    assert (updated["spec"]["optimizer"]["learningRate"], updated["spec"]["maxSteps"]) == (
+    assert (updated["spec"]["optimizer"]["learning_rate"], updated["spec"]["max_steps"]) == (
         0,
         str(10**12),
     )

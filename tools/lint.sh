@@ -31,7 +31,7 @@ on_files "${cpp[@]}" -- clang-format --dry-run --Werror
 # The build is offline, so it uses the rules built into Bazel instead of loading them.
 on_files "${starlark[@]}" -- buildifier -mode=check -lint=warn \
   -warnings=-native-cc-binary,-native-cc-common,-native-cc-info,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-py,-native-sh-binary,-native-sh-test
-on_files '*.sh' bazelw .ci/run -- shellcheck --external-sources
+on_files '*.sh' bazelw .ci/run tests/gpu/run -- shellcheck --external-sources
 "$linters/buf" format --diff --exit-code proto
 "$linters/buf" lint proto
 "$linters/ruff" format --check --quiet
