@@ -18,7 +18,7 @@ namespace muster {
 
 // Runs `connect` on a thread of its own and stops waiting for it on `abort`, since neither Gloo
 // nor NCCL can be interrupted while it connects to a frozen peer. `connect` must own all that it
-// uses, and should end by itself in time.
+// uses, since it may outlive its caller by any time.
 template <typename Result>
 absl::StatusOr<Result> RunAbandonably(std::function<absl::StatusOr<Result>()> connect,
                                       const std::stop_token& abort) {

@@ -48,8 +48,8 @@ struct Layout {
   std::vector<int> device_counts;
 };
 
-// One element, a ragged few, and enough for the algorithm of large messages.
-constexpr std::array<int64_t, 3> kSizes = {1, 37, 100'003};
+// One element, a ragged few, and enough to go in several pieces.
+constexpr std::array<int64_t, 3> kSizes = {1, 37, 600'011};
 constexpr std::array kOps = {ReduceOp::kSum, ReduceOp::kProduct, ReduceOp::kMin, ReduceOp::kMax};
 
 // Small whole numbers, so that every reduction is exact, with no rank always the extreme.

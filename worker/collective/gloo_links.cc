@@ -2,7 +2,9 @@
 #include <sched.h>
 
 #include <chrono>
+#include <deque>
 #include <mutex>
+#include <ranges>
 
 #include <ATen/ops/empty.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -25,40 +27,51 @@ class GlooLinks final : public Links {
   GlooLinks(c10::intrusive_ptr<c10d::Backend> group, const std::stop_token& abort)
       : group_(std::move(group)), abort_(abort), on_abort_(abort, [this] { AbortTransfers(); }) {}
 
-  absl::Status Exchange(std::span<const Message> sends,
-                        std::span<const Message> receives) override {
-    const absl::Status status = CatchErrors([&] {
-      Start(sends, receives);
-      for (const auto& transfer : transfers_) {
-        if (abort_.stop_requested() || !transfer->wait(kNoTimeout)) return GroupAborted();
+  absl::Status Start(std::span<const Message> sends, std::span<const Message> receives) override {
+    return OrGiveUp([&] {
+      const std::scoped_lock lock(mutex_);
+      Batch& batch = batches_.emplace_back();
+      std::vector<at::Tensor> buffer(1);
+      // Gloo sends only when the peer has posted its receive, so receives go first.
+      for (const bool receiving : {true, false}) {
+        for (const auto& [peer, values] : receiving ? receives : sends) {
+          if (values.numel() == 0) continue;
+          buffer[0] = values;
+          batch.push_back(receiving ? group_->recv(buffer, peer, kDataTag)
+                                    : group_->send(buffer, peer, kDataTag));
+        }
       }
       return absl::OkStatus();
     });
-    if (!status.ok()) CloseConnections();
-    const std::scoped_lock lock(mutex_);
-    transfers_.clear();
-    return At("the exchange with a peer failed", status);
+  }
+
+  absl::Status Finish() override {
+    return OrGiveUp([&] {
+      for (const auto& transfer : batches_.front()) {
+        if (abort_.stop_requested() || !transfer->wait(kNoTimeout)) return GroupAborted();
+      }
+      const std::scoped_lock lock(mutex_);
+      batches_.pop_front();
+      return absl::OkStatus();
+    });
   }
 
  private:
-  void Start(std::span<const Message> sends, std::span<const Message> receives) {
+  using Batch = std::vector<c10::intrusive_ptr<c10d::Work>>;
+
+  absl::Status OrGiveUp(absl::FunctionRef<absl::Status()> work) {
+    const absl::Status status = CatchErrors(work);
+    if (status.ok()) return status;
+    CloseConnections();
     const std::scoped_lock lock(mutex_);
-    std::vector<at::Tensor> buffer(1);
-    // Gloo sends only when the peer has posted its receive, so receives go first.
-    for (const bool receiving : {true, false}) {
-      for (const auto& [peer, values] : receiving ? receives : sends) {
-        if (values.numel() == 0) continue;
-        buffer[0] = values;
-        transfers_.push_back(receiving ? group_->recv(buffer, peer, kDataTag)
-                                       : group_->send(buffer, peer, kDataTag));
-      }
-    }
+    batches_.clear();
+    return At("the exchange with a peer failed", status);
   }
 
   // Closing the connections would not do: it does not wake a transfer that is half done.
   void AbortTransfers() {
     const std::scoped_lock lock(mutex_);
-    for (const auto& transfer : transfers_) transfer->abort();
+    for (const auto& transfer : batches_ | std::views::join) transfer->abort();
   }
 
   // Keeps Gloo from touching the tensors again. ProcessGroupGloo::abort() does nothing, but a
@@ -77,7 +90,7 @@ class GlooLinks final : public Links {
   c10::intrusive_ptr<c10d::Backend> group_;
   std::mutex mutex_;
   // Only the caller changes this, under the mutex.
-  std::vector<c10::intrusive_ptr<c10d::Work>> transfers_;
+  std::deque<Batch> batches_;
   std::stop_token abort_;
   std::stop_callback<std::function<void()>> on_abort_;
 };

@@ -19,10 +19,16 @@ class Links {
   };
 
   virtual ~Links() = default;
-  // Does all the transfers at once. Those between two workers match in order; empty ones are
-  // left out.
-  virtual absl::Status Exchange(std::span<const Message> sends,
-                                std::span<const Message> receives) = 0;
+  // Begins a batch of transfers. Those between two workers match in order; empty ones are left
+  // out. After an error from either call, no transfer is under way.
+  virtual absl::Status Start(std::span<const Message> sends, std::span<const Message> receives) = 0;
+  // Waits for the oldest batch.
+  virtual absl::Status Finish() = 0;
+
+  absl::Status Exchange(std::span<const Message> sends, std::span<const Message> receives) {
+    const absl::Status started = Start(sends, receives);
+    return started.ok() ? Finish() : started;
+  }
 };
 
 // Through LibTorch's Gloo.

@@ -1,5 +1,8 @@
 #include "worker/collective/mesh.h"
 
+#include <algorithm>
+#include <deque>
+
 #include "common/status.h"
 #include "worker/collective/combine.h"
 #include "worker/device/allocate.h"
@@ -9,6 +12,8 @@ namespace {
 
 // Up to here, sending all to all costs less than the second round of reduce-scatter and gather.
 constexpr size_t kOneRoundBytes = 256 << 10;
+// Smaller pieces wait on each other's round trips, and larger ones fall out of the cache.
+constexpr int64_t kPieceBytes = 1 << 20;
 
 }  // namespace
 
@@ -27,33 +32,53 @@ absl::Status Mesh::Broadcast(const at::Tensor& values, int root) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<at::Tensor>> Mesh::Collect(const at::Tensor& values,
-                                                      std::span<const Range> ranges) {
-  std::vector<at::Tensor> versions(workers_);
-  versions[worker_] = Slice(values, ranges[worker_]);
-  if (workers_ == 1) return versions;
-
+absl::StatusOr<std::vector<at::Tensor>> Mesh::StartCollecting(const at::Tensor& values,
+                                                              std::span<const Range> ranges,
+                                                              at::Tensor& space) {
   const int64_t size = ranges[worker_].size();
   const int64_t bytes = size * (workers_ - 1) * values.element_size();
-  if (!received_.defined() || received_.numel() < bytes)
-    received_ = AllocateZeros(bytes, at::kByte, at::kCPU);
-  const at::Tensor space = Slice(received_, {0, bytes}).view(values.scalar_type());
+  if (!space.defined() || space.numel() < bytes) space = AllocateZeros(bytes, at::kByte, at::kCPU);
+  const at::Tensor received = Slice(space, {0, bytes}).view(values.scalar_type());
+
+  std::vector<at::Tensor> versions(workers_);
+  versions[worker_] = Slice(values, ranges[worker_]);
   std::vector<Links::Message> sends;
   std::vector<Links::Message> receives;
   for (int distance = 1; distance < workers_; ++distance) {
     const int peer = Peer(distance);
-    versions[peer] = Slice(space, {size * (distance - 1), size * distance});
+    versions[peer] = Slice(received, {size * (distance - 1), size * distance});
     sends.push_back({peer, Slice(values, ranges[peer])});
     receives.push_back({peer, versions[peer]});
   }
-  MUSTER_RETURN_IF_ERROR(links_->Exchange(sends, receives));
+  MUSTER_RETURN_IF_ERROR(links_->Start(sends, receives));
   return versions;
 }
 
+// Goes piece by piece, so that each is added while it is still in the cache, and while the next
+// is on its way.
 absl::Status Mesh::ReduceRanges(const at::Tensor& values, std::span<const Range> ranges,
                                 ReduceOp op) {
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> versions, Collect(values, ranges));
-  Combine(op, versions, versions[worker_]);
+  if (workers_ == 1) return absl::OkStatus();
+  const int64_t piece = kPieceBytes / values.element_size();
+  const int64_t longest = std::ranges::max(ranges, {}, &Range::size).size();
+  std::deque<std::vector<at::Tensor>> arriving;
+  for (int64_t started = 0; started < longest || !arriving.empty();) {
+    if (started < longest && arriving.size() < spaces_.size()) {
+      std::vector<Range> pieces(ranges.begin(), ranges.end());
+      for (auto& [begin, end] : pieces) {
+        begin = std::min(begin + started, end);
+        end = std::min(begin + piece, end);
+      }
+      MUSTER_ASSIGN_OR_RETURN(
+          arriving.emplace_back(),
+          StartCollecting(values, pieces, spaces_[started / piece % spaces_.size()]));
+      started += piece;
+    } else {
+      MUSTER_RETURN_IF_ERROR(links_->Finish());
+      Combine(op, arriving.front(), arriving.front()[worker_]);
+      arriving.pop_front();
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -72,15 +97,20 @@ absl::Status Mesh::GatherRanges(const at::Tensor& values, std::span<const Range>
 absl::StatusOr<std::vector<at::Tensor>> Mesh::ReduceInParts(const at::Tensor& values, ReduceOp op) {
   const Range whole{0, values.numel()};
   std::vector<Range> ranges(workers_, whole);
-  // Two workers move the same bytes either way.
-  if (workers_ <= 2 || values.nbytes() * (workers_ - 1) <= kOneRoundBytes)
-    return Collect(values, ranges);
+  if (workers_ > 1 && values.nbytes() * (workers_ - 1) <= kOneRoundBytes) {
+    MUSTER_ASSIGN_OR_RETURN(std::vector<at::Tensor> versions,
+                            StartCollecting(values, ranges, spaces_[0]));
+    MUSTER_RETURN_IF_ERROR(links_->Finish());
+    return versions;
+  }
 
-  for (int worker = 0; worker < workers_; ++worker) {
+  // Two workers would move the same bytes in two rounds as they do in one.
+  const bool scatter = workers_ > 2;
+  for (int worker = 0; scatter && worker < workers_; ++worker) {
     ranges[worker] = Share(whole.size(), worker, workers_, kLineFloats);
   }
   MUSTER_RETURN_IF_ERROR(ReduceRanges(values, ranges, op));
-  MUSTER_RETURN_IF_ERROR(GatherRanges(values, ranges));
+  if (scatter) MUSTER_RETURN_IF_ERROR(GatherRanges(values, ranges));
   return std::vector{Slice(values, whole)};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -29,16 +30,18 @@ class Mesh {
   absl::StatusOr<std::vector<at::Tensor>> ReduceInParts(const at::Tensor& values, ReduceOp op);
 
  private:
-  // Returns every worker's version of this worker's range.
-  absl::StatusOr<std::vector<at::Tensor>> Collect(const at::Tensor& values,
-                                                  std::span<const Range> ranges);
+  // Begins to collect every worker's version of this worker's range, and returns where they will
+  // be once the links have finished. Two can be under way, with different `space`.
+  absl::StatusOr<std::vector<at::Tensor>> StartCollecting(const at::Tensor& values,
+                                                          std::span<const Range> ranges,
+                                                          at::Tensor& space);
   // Peers in an order that differs by worker, so that all do not send to one at once.
   int Peer(int distance) const { return (worker_ + distance) % workers_; }
 
   std::unique_ptr<Links> links_;
   int worker_;
   int workers_;
-  at::Tensor received_;  // Bytes.
+  std::array<at::Tensor, 2> spaces_;  // Bytes.
 };
 
 }  // namespace muster
