@@ -43,10 +43,8 @@ def cluster(tmp_path):
             ip("hub", command)
         for number, host in enumerate(HOSTS[1:], start=2):
             subprocess.run(["ip", "netns", "add", namespace(host)], check=True)
-            ip(
-                "hub",
-                f"link add to-{host} up master lan type veth peer name eth0 netns {namespace(host)}",
-            )
+            peer = f"peer name eth0 netns {namespace(host)}"
+            ip("hub", f"link add to-{host} up master lan type veth {peer}")
             for command in (
                 "link set lo up",
                 "link set eth0 up",

@@ -148,7 +148,8 @@ def test_all_devices_skip_a_step_whose_gradient_is_not_finite(cluster, tmp_path)
     ]
     assert job.summary()["skipped_steps"] == 3
     assert cluster.events(job, "NOTICE")[0]["message"] == (
-        "skipped step 3: the gradient was not finite on worker w1, in rows 40, 41, 42, 43, 44, 45, 46, 47"
+        "skipped step 3: the gradient was not finite on worker w1, "
+        "in rows 40, 41, 42, 43, 44, 45, 46, 47"
     )
 
 

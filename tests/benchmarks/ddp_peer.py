@@ -1,4 +1,4 @@
-"""One rank of PyTorch DDP on a Muster job file, as an engineer who cares for speed would write it."""
+"""One rank of PyTorch DDP on a Muster job file, with its settings chosen for speed."""
 
 from __future__ import annotations
 

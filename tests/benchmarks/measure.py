@@ -19,9 +19,10 @@ def peak_memory_mib(pid: int | str) -> float:
 
 
 def step_milliseconds(block_ends: Sequence[float], block: int) -> float:
-    """The median over blocks of steps, from the times at which they ended. The first two blocks warm up."""
+    """The median over blocks of steps, of which the first two only warm up."""
     return statistics.median(end - start for start, end in pairwise(block_ends[1:])) / block * 1000
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"
+    median, least, most = statistics.median(values), min(values), max(values)
+    return f"{median:.{digits}f} ({least:.{digits}f}-{most:.{digits}f})"

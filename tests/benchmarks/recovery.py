@@ -102,9 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
-    print(
-        f"The medium workload, with time-outs of {TIMEOUT} s. Median (least-most) of {rounds} rounds."
-    )
+    print(f"Medium workload, {TIMEOUT} s time-outs. Median (least-most) of {rounds} rounds.")
     print(f"{'':20}{'pause in s':22}{'most steps redone':19}target")
     for label, fault, target in (
         ("killed", signal.SIGKILL, ALLOWANCE),
@@ -118,10 +116,8 @@ def main() -> None:
                 if name == "Muster"
                 else ""
             )
-            print(
-                f"{label:8}{name:12}{spread(pauses):22}{max(run.steps_redone for run in runs):<19}{verdict}",
-                flush=True,
-            )
+            redone = max(run.steps_redone for run in runs)
+            print(f"{label:8}{name:12}{spread(pauses):22}{redone:<19}{verdict}", flush=True)
 
 
 if __name__ == "__main__":

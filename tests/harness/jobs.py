@@ -117,7 +117,7 @@ def make_job(
 
 
 def make_endless_job(folder: Path, **fields: object) -> Job:
-    """For tests that act while a job runs. `linear` with SGD stays within the tolerance for any number of steps."""
+    """For tests that act while a job runs: `linear` with SGD keeps the tolerance however long."""
     defaults = {
         "max_steps": 10**12,
         "log_every": 10,

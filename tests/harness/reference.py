@@ -1,4 +1,4 @@
-"""What a job should give: single-process PyTorch, written from the manual and not from the worker."""
+"""What a job should give, by single-process PyTorch."""
 
 from __future__ import annotations
 
