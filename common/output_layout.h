@@ -20,6 +20,8 @@ inline constexpr std::string_view kCheckpoints = "checkpoints";
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";
+// An empty file: training went on from an earlier step, so a search passes this checkpoint over.
+inline constexpr std::string_view kAbandoned = "abandoned";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
 
 // Part of the name of everything temporary or per-job.
@@ -39,7 +41,11 @@ inline std::string CheckpointFolder(int64_t step, std::string_view job_uid, int6
   return absl::StrFormat("step-%012d-%s-%d", step, Tag(job_uid), seat);
 }
 
-inline bool IsCheckpointFolder(std::string_view name) { return name.starts_with("step-"); }
+inline bool IsCheckpointFolder(std::string_view name) {
+  constexpr std::string_view kPrefix = "step-";
+  const size_t step_end = name.find_first_not_of("0123456789", kPrefix.size());
+  return name.starts_with(kPrefix) && step_end == kPrefix.size() + 12 && name[step_end] == '-';
+}
 
 inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid) {
   return IsCheckpointFolder(name) && name.find("-" + Tag(job_uid) + "-") != std::string_view::npos;

@@ -16,6 +16,7 @@
 #include <absl/log/log_sink_registry.h>
 #include <absl/random/random.h>
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 
 #include "common/text.h"
 
@@ -53,7 +54,13 @@ void HandleStopSignals(std::function<void(int signal)> handler) {
   // Under nohup it stays ignored.
   if (std::signal(SIGHUP, forward) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   std::thread([handler = std::move(handler)] {
-    for (int signal = 0; read(ends[0], &signal, sizeof(signal)) > 0;) handler(signal);
+    // A closing terminal, or `timeout`, sends one request as two signals.
+    absl::Time last = absl::InfinitePast();
+    for (int signal = 0; read(ends[0], &signal, sizeof(signal)) > 0;) {
+      if (absl::Now() - last < absl::Milliseconds(500)) continue;
+      last = absl::Now();
+      handler(signal);
+    }
   }).detach();
 }
 

@@ -52,7 +52,7 @@ TEST(Safetensors, NamesWhatIsWrongWithAHeader) {
 }
 
 TEST(Safetensors, WhateverOpensAfterRandomDamageCanBeRead) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (int trial = 0; trial < 500; ++trial) {
     std::string content = Sample();
     content[random() % content.size()] = "0123456789-,[]{}\"e\xff"[random() % 19];

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <cstdio>
 #include <filesystem>
 
@@ -41,6 +43,11 @@ int Main(int argc, char** argv) {
     if (!stop.HasBeenNotified()) stop.Notify();
   });
   StartLogging(quiet);
+  // Each worker and each live job holds a descriptor.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   const auto server = CoordinatorServer::Start(options);
   if (!server.ok()) return ExitStatus(kProgram, server.status());
   // Scripts read the port from this line.

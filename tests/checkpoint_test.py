@@ -124,6 +124,13 @@ def test_a_later_format_is_refused_and_not_passed_over(cluster, whole):
     assert "needs a later release" in run(cluster, resumed(whole, whole.output), check=False).stderr
 
 
+def test_going_back_in_place_abandons_the_later_checkpoints(cluster, whole):
+    in_place = {"output": whole.name, "overwrite": True}
+    run(cluster, resumed(whole, whole.checkpoints()[0], max_steps=14, **in_place))
+    assert "loaded step 14" in run(cluster, resumed(whole, whole.output, **in_place)).stdout
+    assert [line["step"] for line in whole.lines()] == list(range(1, 21))
+
+
 def test_the_job_files_rate_wins(cluster, whole):
     job = resumed(whole, whole.output, max_steps=22)
     job.spec["optimizer"]["learning_rate"] = 0
@@ -194,12 +201,17 @@ def test_ctrl_c_saves_a_checkpoint_and_says_how_to_resume(tmp_path):
     folder.mkdir()
     job = make_endless_job(folder, log_every=1)
     train, children = start_training(job, "--workers", "2")
+    address = train.await_log("its coordinator is at ")
+    muster("update", job.name, "checkpoint.keep=5", "--coordinator", address)
+    # One request often arrives as two signals.
     train.signal(signal.SIGINT)
+    train.signal(signal.SIGHUP)
     assert train.wait() == 130
     assert [child for child in children if child.is_running()] == []
 
     steps = job.lines()[-1]["step"]
     assert f"saved step {steps}; to resume, run:" in train.log
+    assert "--set checkpoint.keep=5" in train.log
     limit = ("--set", f"max_steps={steps + 50}")
     muster(*shlex.split(train.log.splitlines()[-1])[1:], *limit)
     uninterrupted = job.variant("uninterrupted")

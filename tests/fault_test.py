@@ -230,3 +230,41 @@ def test_a_newcomer_with_other_data_is_turned_away(cluster, tmp_path):
     (loss,) = wait_for(lambda: messages(cluster, job, "WORKER_LOST"), "the refusal")
     assert "the data differs: worker late has 1000 training rows" in loss
     assert cluster.await_progress(job)["workers"] == ["w0"]
+
+
+def test_the_younger_of_two_jobs_short_of_workers_saves_and_gives_way(cluster, tmp_path):
+    older = make_endless_job(tmp_path, workers={"min": 2})
+    younger = older.variant("younger")
+    workers = cluster.start_workers("", "", "", "")
+    for job in (older, younger):
+        cluster.submit(job)
+        cluster.await_progress(job)
+    workers[0].kill()
+    workers[2].kill()
+    wait_for(lambda: cluster.events(older, "RECOVERED"), "the older job")
+    cluster.finish(older)
+    (recovered,) = wait_for(lambda: cluster.events(younger, "RECOVERED"), "the younger job")
+    assert recovered["step"] == cluster.events(younger, "WORKER_DRAINED")[0]["step"] > 0
+
+
+def test_a_checkpoint_that_recovery_passes_over_is_kept(cluster, tmp_path):
+    job = make_endless_job(tmp_path, checkpoint={"every_steps": 0})
+    (worker,) = cluster.start_workers("")
+    cluster.submit(job)
+    cluster.await_progress(job)
+    cluster.run("checkpoint", job.name)
+    cluster.await_progress(job)
+    worker.kill()
+    (saved,) = job.checkpoints()
+    assert (
+        f"its newest checkpoint is {saved}"
+        in cluster.run("checkpoint", job.name, check=False).stderr
+    )
+    (saved / "optimizer.safetensors").rename(tmp_path / "away")
+
+    cluster.start_worker("next")
+    assert wait_for(lambda: cluster.events(job, "RECOVERED"), "the recovery")[0]["step"] == 0
+    (tmp_path / "away").rename(saved / "optimizer.safetensors")
+    cluster.run("cancel", job.name)
+    rescue = job.variant("rescue", resume_from=str(saved), max_steps=1)
+    assert "loaded step" in cluster.run("submit", rescue.write(), "--wait").stdout

@@ -209,7 +209,7 @@ def test_wrong_flags(table_job, flags, complaint):
 def test_an_earlier_run_is_replaced_only_when_asked_and_by_a_job_that_starts(tmp_path):
     job = make_job(tmp_path, record_order=True)
     muster("train", job.write())
-    (job.output / "notes.txt").write_text("mine")
+    (job.output / "checkpoints/step-100.pt").write_text("mine")
     before = {path: path.read_bytes() for path in job.output.rglob("*") if path.is_file()}
     assert_refused(
         muster("train", job.write(), check=False), ["exists from an earlier run", "--overwrite"]
@@ -226,7 +226,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_by_a_job_that_starts(tmp
     assert [line["step"] for line in job.lines()] == [1, 2, 3]
     assert len(job.checkpoints()) == 1
     assert not (job.output / "order.jsonl").exists()
-    assert (job.output / "notes.txt").read_text() == "mine"
+    assert (job.output / "checkpoints/step-100.pt").read_text() == "mine"
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(tmp_path):
@@ -234,7 +234,7 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(tmp_path):
     ours, theirs = pty.openpty()
     with subprocess.Popen([BIN / "muster", "train", job.write()], stdout=theirs) as train:
         shown = ""
-        while "left" not in shown:
+        while "s left" not in shown:
             shown += os.read(ours, 4096).decode()
         train.terminate()
     assert "\r\x1b[K[" in shown

@@ -92,6 +92,7 @@ def test_a_limit_that_is_already_passed_ends_the_job(cluster, job):
             "batch_size: cannot be changed in a job; these can: optimizer.learning_rate",
         ),
         ("optimizer.learning_rate=-1", "optimizer.learning_rate"),
+        ("max_steps=null", "the job would have no limit"),
         ("workers.max=1", "workers.max"),
         ("optimizer.learning_rte=1", "learning_rate"),
     ],
@@ -148,8 +149,7 @@ def test_all_devices_skip_a_step_whose_gradient_is_not_finite(cluster, tmp_path)
     ]
     assert job.summary()["skipped_steps"] == 3
     assert cluster.events(job, "NOTICE")[0]["message"] == (
-        "skipped step 3: the gradient was not finite on worker w1, "
-        "in rows 40, 41, 42, 43, 44, 45, 46, 47"
+        "skipped step 3: the gradient was not finite on worker w1, in rows 42"
     )
 
 
@@ -162,3 +162,21 @@ def test_too_many_skipped_steps_in_a_row_fail_the_job(tmp_path):
     assert "4 steps in a row, up to step 5, had a gradient that was not finite" in result.stderr
     assert [json.dumps(line["loss"]) for line in job.lines()[1:]] == ["null"] * 4
     assert not (job.output / "model.safetensors").exists()
+
+
+def test_a_job_does_not_succeed_with_infinite_weights(tmp_path):
+    job = make_job(
+        tmp_path,
+        loss="mse",
+        optimizer={"learning_rate": 1e30, "sgd": {"weight_decay": 1e30}},
+        max_steps=1,
+    )
+    assert "training diverged" in muster("train", job.write(), check=False).stderr
+    assert not (job.output / "model.safetensors").exists()
+
+
+def test_two_live_jobs_cannot_share_an_output(job):
+    (job.folder / "link").symlink_to(job.output)
+    rival = job.variant("rival", output="link", overwrite=True, workers={})
+    assert "another job is using" in muster("train", rival.write(), check=False).stderr
+    assert job.lines()[0]["step"] == 1

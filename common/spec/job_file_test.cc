@@ -312,7 +312,7 @@ std::string AsBlockYaml(const std::string& json) {
 }
 
 TEST(ReadJobFile, ReadsBackAnySpec) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (int round = 0; round < 300; ++round) {
     v1::JobSpec spec;
     FillAtRandom(spec, random);
@@ -333,7 +333,7 @@ TEST(ReadJobFile, ReadsBackAnySpec) {
 
 TEST(ReadJobFile, AnswersAnyDamageWithASpecOrAMessage) {
   constexpr std::string_view kLetters = "{}[]:,-?&*!|>'\"%#\\ \t\n0.e\xC3";
-  std::mt19937_64 random(2);
+  std::mt19937_64 random(2);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (int round = 0; round < 3000; ++round) {
     std::string text(kExample);
     for (uint64_t edits = 1 + random() % 4; edits > 0; --edits) {

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <sstream>
 
+#include <absl/strings/ascii.h>
 #include <indicators/progress_bar.hpp>
 #include <indicators/terminal_size.hpp>
 
@@ -47,7 +48,11 @@ void Display::Show(const v1::Job& job) {
     Say(last_line_ = line);
     last_line_time_ = absl::Now();
   }
-  if (std::exchange(last_validation_, job.validation().step()) != job.validation().step()) {
+  // Short epochs would scroll the rest away.
+  if (last_validation_ != job.validation().step() &&
+      (HasEnded(job) || absl::Now() - last_validation_time_ >= absl::Seconds(1))) {
+    last_validation_ = job.validation().step();
+    last_validation_time_ = absl::Now();
     Say("validation: " + ValidationText(job.validation()));
   }
   if (terminal_ && !HasEnded(job)) DrawBar(job, line);
@@ -57,7 +62,7 @@ void Display::DrawBar(const v1::Job& job, const std::string& text) {
   const int width = static_cast<int>(indicators::terminal_width());
   // A line that wraps could not be erased.
   const int room = (width > 0 ? width : kUsualColumns) - 1;
-  const int bar_width = std::min(kLongestBar, room - static_cast<int>(text.size()) - 3);
+  const int bar_width = std::min(kLongestBar, room - static_cast<int>(text.size()) - 4);
   std::string line = text.substr(0, room);
   if (job.progress().total_steps() > 0 && bar_width > 2) {
     std::ostringstream drawn;
@@ -66,7 +71,7 @@ void Display::DrawBar(const v1::Job& job, const std::string& text) {
                                 option::Stream(drawn),
                                 option::MaxProgress(job.progress().total_steps() + 1));
     bar.set_progress(job.step());
-    line = drawn.str().substr(0, bar_width + 3 + text.size());
+    line = absl::StripAsciiWhitespace(drawn.str());
   }
   std::cout << kEraseLine << line << std::flush;
   bar_drawn_ = true;

@@ -29,6 +29,7 @@ class Display {
   bool bar_drawn_ = false;
   int64_t last_event_ = 0;
   int64_t last_validation_ = 0;
+  absl::Time last_validation_time_ = absl::InfinitePast();
   std::string last_line_;
   absl::Time last_line_time_ = absl::Now();
 };

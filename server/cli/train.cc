@@ -15,6 +15,7 @@
 #include "server/cli/follow.h"
 #include "server/cli/format.h"
 #include "server/cli/local_cluster.h"
+#include "server/core/spec_update.h"
 
 namespace muster {
 namespace {
@@ -65,7 +66,8 @@ absl::Status AwaitWorkers(LocalCluster& cluster, const Client& client, int count
   return Interrupted();
 }
 
-std::string ResumeCommand(const TrainArguments& arguments, const std::string& checkpoint) {
+std::string ResumeCommand(const TrainArguments& arguments, const v1::Job& created,
+                          const v1::Job& saved) {
   std::vector<std::string> words = {"muster", "train", arguments.job.file};
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
@@ -75,13 +77,16 @@ std::string ResumeCommand(const TrainArguments& arguments, const std::string& ch
   add("--threads", arguments.threads > 0 ? absl::StrCat(arguments.threads) : "");
   add("--output", arguments.job.output);
   for (const std::string& setting : arguments.job.settings) add("--set", setting);
-  add("--resume-from", checkpoint);
+  for (const std::string& setting : SteeredSettings(created.spec(), saved.spec()))
+    add("--set", setting);
+  add("--resume-from", saved.checkpoint().path());
   std::ranges::transform(words, words.begin(), ShellWord);
   return absl::StrJoin(words, " ");
 }
 
 absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
-                         const std::string& name, const std::stop_token& stop) {
+                         const v1::Job& created, const std::stop_token& stop) {
+  const std::string& name = created.name();
   std::cout << "interrupted: saving a checkpoint (interrupt again to quit at once)\n" << std::flush;
   const auto paused = client.CallOn(&Client::Jobs::PauseJob, name);
   if (!paused.ok() || HasEnded(*paused)) {
@@ -93,7 +98,7 @@ absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
   if (paused->generation() > 0) {
     if (const auto saved = client.CallOn(&Client::Jobs::CheckpointJob, name); saved.ok()) {
       std::cout << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
-                << ResumeCommand(arguments, saved->checkpoint().path()) << "\n";
+                << ResumeCommand(arguments, created, *saved) << "\n";
     } else {
       status = saved.status();
     }
@@ -147,10 +152,9 @@ absl::Status Train(const TrainArguments& arguments) {
                    return Conclude(job);
                  });
   if (!absl::IsCancelled(status)) return status;
-  return Supervised(cluster, min_workers, /*interruptible=*/false,
-                    [&](const std::stop_token& stop) {
-                      return SaveAndStop(arguments, client, created.name(), stop);
-                    });
+  return Supervised(
+      cluster, min_workers, /*interruptible=*/false,
+      [&](const std::stop_token& stop) { return SaveAndStop(arguments, client, created, stop); });
 }
 
 }  // namespace muster

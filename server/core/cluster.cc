@@ -176,15 +176,18 @@ void Cluster::Schedule() {
     if (worker.free && JobOf(worker) == nullptr) idle.push_back(&worker);
   }
   for (JobRun* run : live_jobs_) {
-    if (!run->roster().empty()) Give(*run, run->WorkersNeeded(), idle);
+    if (run->roster().empty()) continue;
+    Give(*run, run->WorkersNeeded(), idle);
+    if (run->WorkersNeeded() > 0) ReclaimFor(*run);
   }
-  bool reserved = false;
+  // The job that is waiting for its turn.
+  std::string first_in_line;
   for (JobRun* run : live_jobs_) {
     const int needed = run->WorkersNeeded();
     if (needed == 0 || !run->roster().empty()) continue;
     std::map<std::string_view, std::vector<Worker*>> by_kind;
     for (Worker* worker : idle) {
-      if (!reserved && run->Accepts(worker->hello)) {
+      if (first_in_line.empty() && run->Accepts(worker->hello)) {
         by_kind[DeviceKind(worker->hello.devices(0))].push_back(worker);
       }
     }
@@ -193,20 +196,39 @@ void Cluster::Schedule() {
       // "cuda" comes after "cpu", and wins if it is enough.
       if (std::ssize(workers) >= std::min<int64_t>(needed, std::ssize(offer))) offer = workers;
     }
-    run->set_available_workers(static_cast<int>(offer.size()));
+    run->SetPlaceInQueue(static_cast<int>(offer.size()), first_in_line);
     if (std::ssize(offer) >= needed) {
       Give(*run, needed, offer);
       std::erase_if(idle, [&](const Worker* worker) { return JobOf(*worker) != nullptr; });
-    } else if (needed <= pool_size - std::ssize(idle) + std::ssize(offer)) {
+    } else if (first_in_line.empty() &&
+               needed <= pool_size - std::ssize(idle) + std::ssize(offer)) {
       // Its turn will come, and smaller jobs must not starve it. One that the pool could never
       // hold blocks nobody.
-      reserved = true;
+      first_in_line = run->job().name();
     }
   }
   for (JobRun* run : live_jobs_) {
-    if (!reserved && !run->roster().empty()) Give(*run, run->WorkersWanted(), idle);
+    if (first_in_line.empty() && !run->roster().empty()) Give(*run, run->WorkersWanted(), idle);
     run->Advance();
   }
+}
+
+// Jobs that each hold too few workers would otherwise wait for each other for ever.
+void Cluster::ReclaimFor(const JobRun& needy) {
+  std::vector<JobRun*> donors;
+  int64_t missing = needy.WorkersNeeded();
+  for (JobRun* younger : live_jobs_ | std::views::reverse) {
+    if (younger == &needy || missing <= 0) break;
+    if (younger->WorkersNeeded() == 0) continue;
+    const int64_t usable =
+        std::ranges::count_if(younger->roster() | std::views::values, [&](const Seat& seat) {
+          return !seat.leaving() && needy.Accepts(workers_.at(seat.worker()).hello);
+        });
+    if (usable > 0) donors.push_back(younger);
+    missing -= usable;
+  }
+  if (missing > 0) return;
+  for (JobRun* donor : donors) donor->Yield();
 }
 
 void Cluster::Give(JobRun& run, int count, std::vector<Worker*>& idle) {

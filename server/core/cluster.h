@@ -82,6 +82,7 @@ class Cluster {
   v1::Worker ViewOf(const Worker& worker) const;
   void Drop(const std::string& name, const std::string& cause);
   void Schedule();
+  void ReclaimFor(const JobRun& needy);
   void Give(JobRun& run, int count, std::vector<Worker*>& idle);
 
   std::string id_;

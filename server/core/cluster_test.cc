@@ -37,22 +37,22 @@ class ClusterTest : public testing::Test {
 
   void Heartbeat(const std::string& name) {
     protocol::v1::Report report;
-    report.set_sequence(++sequence_);
-    cluster_.OnReport(name, report);
+    report.set_sequence(++sequence);
+    cluster.OnReport(name, report);
   }
 
   void Join(const std::string& name, const std::string& device = "cpu") {
-    ASSERT_THAT(cluster_.OnHello(Hello(name, device)), IsOk());
+    ASSERT_THAT(cluster.OnHello(Hello(name, device)), IsOk());
     Heartbeat(name);
   }
 
   void Create(const std::string& name, int min, int max) {
-    ASSERT_THAT(cluster_.CreateJob(Job(name, min, max)), IsOk());
+    ASSERT_THAT(cluster.CreateJob(Job(name, min, max)), IsOk());
   }
-  v1::Job View(const std::string& name) const { return Must(cluster_.FindJob(name))->View(0); }
+  v1::Job View(const std::string& name) const { return Must(cluster.FindJob(name))->View(0); }
 
-  Cluster cluster_{"id", kTimeouts, {}, kStart};
-  int64_t sequence_ = 0;
+  Cluster cluster{"id", kTimeouts, {}, kStart};
+  int64_t sequence = 0;
 };
 
 TEST_F(ClusterTest, AJobWaitsForItsMinimumAndSaysSo) {
@@ -70,8 +70,8 @@ TEST_F(ClusterTest, SmallJobsDoNotStarveALargeOne) {
   Create("first", 1, 1);
   Create("large", 2, 2);
   Create("small", 1, 1);
-  EXPECT_THAT(View("small").workers(), IsEmpty());
-  ASSERT_THAT(cluster_.Steer("first", &JobRun::Cancel), IsOk());
+  EXPECT_EQ(View("small").message(), "waiting for workers: queued behind job large");
+  ASSERT_THAT(cluster.Steer("first", &JobRun::Cancel), IsOk());
   EXPECT_THAT(View("large").workers(), ElementsAre("a", "b"));
 }
 
@@ -80,6 +80,19 @@ TEST_F(ClusterTest, AJobThatThePoolCannotHoldBlocksNobody) {
   Create("huge", 100, 100);
   Create("small", 1, 1);
   EXPECT_THAT(View("small").workers(), ElementsAre("a"));
+}
+
+TEST_F(ClusterTest, TwoJobsThatAreShortOfWorkersDoNotDeadlock) {
+  for (const char* name : {"a", "b", "c", "d"}) Join(name);
+  Create("older", 2, 2);
+  Create("younger", 2, 2);
+  cluster.OnDisconnect("a");
+  cluster.OnDisconnect("c");
+  cluster.Tick();
+  EXPECT_THAT(View("older").workers(), ElementsAre("b", "d"));
+  Join("e");
+  Join("f");
+  EXPECT_THAT(View("younger").workers(), ElementsAre("e", "f"));
 }
 
 TEST_F(ClusterTest, AJobGetsOneKindOfDevice) {
@@ -97,9 +110,9 @@ TEST_F(ClusterTest, DropsOnlyTheSilentWorker) {
   for (absl::Time now = kStart; now <= kStart + kTimeouts.heartbeat + absl::Seconds(1);
        now += absl::Seconds(1)) {
     EXPECT_THAT(View("job").workers(), ElementsAre("a", "b"));
-    cluster_.SetTime(now);
+    cluster.SetTime(now);
     Heartbeat("a");
-    cluster_.Tick();
+    cluster.Tick();
   }
   EXPECT_THAT(View("job").workers(), ElementsAre("a"));
   EXPECT_EQ(View("job").events(0).message(), "lost worker b: silent for 6s");
@@ -108,9 +121,9 @@ TEST_F(ClusterTest, DropsOnlyTheSilentWorker) {
 TEST_F(ClusterTest, ItsOwnFreezeCostsNoWorkerItsSeat) {
   Join("a");
   Create("job", 1, 1);
-  cluster_.SetTime(kStart + absl::Minutes(1));
-  cluster_.Tick();
-  cluster_.OnDisconnect("a");
+  cluster.SetTime(kStart + absl::Minutes(1));
+  cluster.Tick();
+  cluster.OnDisconnect("a");
   EXPECT_THAT(View("job").workers(), ElementsAre("a"));
 }
 
@@ -118,16 +131,16 @@ TEST_F(ClusterTest, ALiveWorkerKeepsItsName) {
   Join("a");
   protocol::v1::Hello twin = Hello("a");
   twin.set_incarnation(7);
-  EXPECT_THAT(cluster_.OnHello(twin), FailsWith("another worker is named a"));
-  cluster_.OnDisconnect("a");
-  EXPECT_THAT(cluster_.OnHello(twin), IsOk());
+  EXPECT_THAT(cluster.OnHello(twin), FailsWith("another worker is named a"));
+  cluster.OnDisconnect("a");
+  EXPECT_THAT(cluster.OnHello(twin), IsOk());
 }
 
 TEST_F(ClusterTest, TwoLiveJobsCannotShareAnOutput) {
   Create("first", 1, 1);
   NewJob second = Job("second", 1, 1);
   second.spec.set_output("/runs/first");
-  EXPECT_THAT(cluster_.CreateJob(second), FailsWith("job first is using /runs/first"));
+  EXPECT_THAT(cluster.CreateJob(second), FailsWith("job first is using /runs/first"));
 }
 
 }  // namespace

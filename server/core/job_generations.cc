@@ -115,9 +115,10 @@ void JobRun::ReleaseLeavers() {
     if (!seat.leaving() || (&seat == holder && !output_.SecureState(seat.step()))) continue;
     released.push_back(worker);
     if (!seat.stored.member()) continue;
-    journal_.AddEvent(v1::Event::WORKER_DRAINED,
-                      absl::StrCat("worker ", worker, " left: ",
-                                   seat.stored.draining() ? "drained" : "beyond workers.max"));
+    const char* surplus = yielding_ ? "an older job needs it" : "beyond workers.max";
+    journal_.AddEvent(
+        v1::Event::WORKER_DRAINED,
+        absl::StrCat("worker ", worker, " left: ", seat.stored.draining() ? "drained" : surplus));
   }
   for (const std::string& worker : released) Release(worker);
 }
@@ -143,6 +144,8 @@ void JobRun::ApplyUpdates(int64_t step) {
 std::string JobRun::AwaitWorkers() const {
   const int min = job().spec().workers().min();
   if (const int staying = StayingSeats(); staying < min) {
+    if (staying == 0 && !behind_.empty())
+      return "waiting for workers: queued behind job " + behind_;
     const std::string& cause = record().recovery_cause();
     return absl::StrCat("waiting for workers: ", staying > 0 ? staying : available_workers_, " of ",
                         min, cause.empty() ? "" : " (" + cause + ")");

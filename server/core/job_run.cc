@@ -71,7 +71,7 @@ int JobRun::WorkersNeeded() const {
 }
 
 int JobRun::WorkersWanted() const {
-  if (!RequireSteerable().ok() || job().state() == v1::Job::PAUSED) return 0;
+  if (!RequireSteerable().ok() || job().state() == v1::Job::PAUSED || yielding_) return 0;
   return std::max(job().spec().workers().max() - StayingSeats(), 0);
 }
 
@@ -99,8 +99,10 @@ std::optional<absl::Status> JobRun::CheckpointAnswer(int64_t request) const {
   }
   if (HasEnded(job())) return RequireSteerable();
   if (IsStateless()) {
-    if (job().has_checkpoint()) return absl::OkStatus();
-    return Refused("no worker holds the state of job ", job().name());
+    const v1::Checkpoint& newest = job().checkpoint();
+    if (job().has_checkpoint() && newest.step() == job().step()) return absl::OkStatus();
+    return Refused("no worker holds the state of job ", job().name(),
+                   job().has_checkpoint() ? "; its newest checkpoint is " + newest.path() : "");
   }
   return std::nullopt;
 }
@@ -262,7 +264,8 @@ void JobRun::Advance() {
   if (record().result().empty()) {
     RejectUnfitSeats();
     if (HasEnded(job())) return;
-    MarkSurplus(job().spec().workers().max(), roster_);
+    if (roster_.empty()) yielding_ = false;
+    MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
     if (record().has_running()) SuperviseGeneration();
   }
   if (!record().result().empty()) {

@@ -47,8 +47,14 @@ class JobRun {
   void Drain(const std::string& worker);
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
   void OnOutputDone(const OutputTask& task, const absl::Status& status);
-  // How many workers a queued job could have now; only for its message.
-  void set_available_workers(int count) { available_workers_ = count; }
+  // For a queued job's message: how many workers it could have now, and the job that must have
+  // them first, if any.
+  void SetPlaceInQueue(int available_workers, std::string behind) {
+    available_workers_ = available_workers;
+    behind_ = std::move(behind);
+  }
+  // Saves the state and lets all workers go, so that an older job can have them.
+  void Yield() { yielding_ = true; }
   // The coordinator was not listening, so the time since the last activity proves nothing.
   void ForgiveSilence();
 
@@ -103,6 +109,8 @@ class JobRun {
   bool publishing_ = false;
   std::string waiting_for_;
   int available_workers_ = 0;
+  std::string behind_;
+  bool yielding_ = false;
   // Processes that cannot serve this job.
   std::set<uint64_t> barred_;
   absl::Time last_activity_;

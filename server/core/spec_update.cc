@@ -40,7 +40,7 @@ void AddSetPaths(const Message& message, const std::string& prefix,
 
 std::string ValueAt(const Message& root, std::string_view path) {
   const Message* message = &root;
-  std::string text = "unset";
+  std::string text = "null";
   for (const std::string_view name : absl::StrSplit(path, '.')) {
     const FieldDescriptor* field = message->GetDescriptor()->FindFieldByName(name);
     if (field->message_type() != nullptr) {
@@ -53,6 +53,15 @@ std::string ValueAt(const Message& root, std::string_view path) {
 }
 
 }  // namespace
+
+std::vector<std::string> SteeredSettings(const v1::JobSpec& before, const v1::JobSpec& after) {
+  std::vector<std::string> settings;
+  for (const std::string_view path : kSteerable) {
+    const std::string value = ValueAt(after, path);
+    if (value != ValueAt(before, path)) settings.push_back(absl::StrCat(path, "=", value));
+  }
+  return settings;
+}
 
 absl::StatusOr<SpecUpdate> UpdateSpec(const v1::JobSpec& current, const v1::JobSpec& values,
                                       std::vector<std::string> paths) {
@@ -75,12 +84,11 @@ absl::StatusOr<SpecUpdate> UpdateSpec(const v1::JobSpec& current, const v1::JobS
 
   v1::JobSpec merged = current;
   FieldMaskUtil::MergeMessageTo(values, mask, {}, &merged);
+  if (!merged.has_epochs() && !merged.has_max_steps())
+    return Invalid("the job would have no limit; keep epochs or max_steps");
   SpecUpdate update;
   MUSTER_ASSIGN_OR_RETURN(update.spec, ResolveSpec(std::move(merged)));
-  for (const std::string_view path : kSteerable) {
-    const std::string value = ValueAt(update.spec, path);
-    if (value != ValueAt(current, path)) update.changes.push_back(absl::StrCat(path, "=", value));
-  }
+  update.changes = SteeredSettings(current, update.spec);
   return update;
 }
 

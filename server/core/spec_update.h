@@ -9,9 +9,11 @@
 
 namespace muster {
 
+// "path=value" for each setting that can be steered, and differs.
+std::vector<std::string> SteeredSettings(const v1::JobSpec& before, const v1::JobSpec& after);
+
 struct SpecUpdate {
   v1::JobSpec spec;
-  // "path=value" for each setting that differs from before.
   std::vector<std::string> changes;
 };
 

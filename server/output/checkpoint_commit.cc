@@ -16,20 +16,6 @@ absl::Status RemoveCheckpoint(const std::string& folder) {
   return Remove(folder);
 }
 
-template <typename Unwanted>
-absl::Status RemoveOwnCheckpoints(const std::string& output, const std::string& job_uid,
-                                  Unwanted unwanted) {
-  const std::string root = JoinPath(output, layout::kCheckpoints);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
-  for (const std::string& name : names) {
-    const std::string folder = JoinPath(root, name);
-    if (layout::IsCheckpointFolderOf(name, job_uid) && unwanted(name, folder)) {
-      MUSTER_RETURN_IF_ERROR(RemoveCheckpoint(folder));
-    }
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status CommitCheckpoint(const std::string& output,
@@ -50,29 +36,42 @@ absl::Status CommitCheckpoint(const std::string& output,
   for (const std::string& name : names | std::views::reverse) {
     // Later steps are still being written, and may not push out a whole checkpoint.
     if (name > written.folder() || !layout::IsCheckpointFolderOf(name, job_uid)) continue;
+    const std::string older = JoinPath(root, name);
     if (kept >= keep) {
       // What cannot be removed now is tried again at the next commit.
-      RemoveCheckpoint(JoinPath(root, name)).IgnoreError();
-    } else if (ReadManifest(JoinPath(root, name)).ok()) {
+      RemoveCheckpoint(older).IgnoreError();
+    } else if (ReadManifest(older).ok() && !Exists(JoinPath(older, layout::kAbandoned))) {
       ++kept;
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status RemoveLaterCheckpoints(const std::string& output, const std::string& job_uid,
-                                    int64_t step) {
-  const std::string first_later = layout::CheckpointFolder(step + 1, job_uid, /*seat=*/0);
-  return RemoveOwnCheckpoints(
-      output, job_uid,
-      [&](const std::string& name, const std::string& /*folder*/) { return name >= first_later; });
+absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
+  const std::string root = JoinPath(output, layout::kCheckpoints);
+  const std::string first_later = layout::CheckpointFolder(step + 1, "", /*seat=*/0);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  for (const std::string& name : names) {
+    const std::string folder = JoinPath(root, name);
+    if (layout::IsCheckpointFolder(name) && name >= first_later &&
+        Exists(JoinPath(folder, layout::kManifest))) {
+      MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, layout::kAbandoned), ""));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid) {
-  return RemoveOwnCheckpoints(output, job_uid,
-                              [](const std::string& /*name*/, const std::string& folder) {
-                                return !Exists(JoinPath(folder, layout::kManifest));
-                              });
+  const std::string root = JoinPath(output, layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  for (const std::string& name : names) {
+    const std::string folder = JoinPath(root, name);
+    if (layout::IsCheckpointFolderOf(name, job_uid) &&
+        !Exists(JoinPath(folder, layout::kManifest))) {
+      MUSTER_RETURN_IF_ERROR(Remove(folder));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -13,9 +13,9 @@ namespace muster {
 absl::Status CommitCheckpoint(const std::string& output,
                               const protocol::v1::WrittenCheckpoint& written, int keep);
 
-// Removes this job's checkpoints after `step`: they are damaged, or belong to steps given up.
-absl::Status RemoveLaterCheckpoints(const std::string& output, const std::string& job_uid,
-                                    int64_t step);
+// Marks the checkpoints after `step`, of any job, as no longer part of this output's history. They
+// stay, since one that was passed over as unreadable may be whole.
+absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step);
 
 // Removes this job's folders that never got a manifest.
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid);

@@ -21,6 +21,8 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   const std::string checkpoints = JoinPath(spec.output(), layout::kCheckpoints);
   if (IsWithin(spec.resume_from(), checkpoints) || (IsWithin(spec.resume_from(), spec.output()) &&
                                                     IsWithin(spec.output(), spec.resume_from()))) {
+    // A model that it started from is no sign of a finished run.
+    std::erase(paths, spec.model().initial_weights());
     return paths;
   }
 

@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
+#include "server/output/output_lock.h"
 
 namespace muster {
 namespace {
@@ -57,7 +58,10 @@ Json SummaryJson(const v1::Job& job) {
 absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
   const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
   const bool is_new = !Exists(spec.output());
-  return At("output", CreateFolders(is_new ? JoinPath(work, kMadeOutput) : work));
+  absl::Status status = CreateFolders(is_new ? JoinPath(work, kMadeOutput) : work);
+  if (status.ok()) status = LockOutput(spec.output(), job_uid);
+  if (!status.ok()) ReleaseOutput(spec, job_uid).IgnoreError();
+  return At("output", status);
 }
 
 absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) {
@@ -67,6 +71,7 @@ absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) 
   status.Update(RemoveUnfinishedCheckpoints(spec.output(), job_uid));
   // Fails, as it should, unless the job has left nothing at all.
   if (made_output) rmdir(spec.output().c_str());
+  UnlockOutput(job_uid);
   return status;
 }
 
@@ -89,7 +94,7 @@ OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& rewind) {
   if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
-  MUSTER_RETURN_IF_ERROR(RemoveLaterCheckpoints(task.spec.output(), task.job_uid, rewind.step));
+  MUSTER_RETURN_IF_ERROR(AbandonLaterCheckpoints(task.spec.output(), rewind.step));
   Logs& logs = LogsOf(task);
   MUSTER_RETURN_IF_ERROR(logs.metrics.Rewind(rewind.step));
   MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(rewind.step));

@@ -8,6 +8,7 @@
 
 #include "common/files.h"
 #include "common/identity.h"
+#include "common/job_length.h"
 #include "common/manifest.h"
 #include "common/output_layout.h"
 #include "common/random.h"
@@ -42,6 +43,10 @@ absl::StatusOr<std::optional<Found>> NewestWhole(const std::string& root,
     if (job_uid.empty() ? !LooksLikeCheckpoint(folder)
                         : !layout::IsCheckpointFolderOf(name, job_uid))
       continue;
+    if (Exists(JoinPath(folder, layout::kAbandoned))) {
+      pass_over(Refused(folder, ": training has since gone on from an earlier step"));
+      continue;
+    }
     auto manifest = ReadManifest(folder);
     // A later release's checkpoint is not damaged, and an older one is no substitute for it.
     if (absl::IsUnimplemented(manifest.status())) return manifest.status();
@@ -91,6 +96,10 @@ absl::Status LoadCheckpoint(const Workload& workload, const Found& found, Traini
   state.set_counters(manifest.counters());
 
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", found.folder));
+  if (manifest.counters().step() >=
+      TotalSteps(workload.spec, workload.schedule.steps_per_epoch())) {
+    notice("the job's limit is reached already; raise epochs or max_steps to train on");
+  }
   const double rate = workload.spec.optimizer().learning_rate();
   if (manifest.job_uid() != workload.job_uid && manifest.learning_rate() != rate) {
     notice(absl::StrCat("the learning rate changes from the checkpoint's ",

@@ -69,51 +69,51 @@ at::Tensor Reduced(ReduceOp op, int ranks, int64_t size, at::ScalarType type = a
 class CollectiveTest : public testing::TestWithParam<Layout> {
  protected:
   void SetUp() override {
-    plan_ = {GetParam().device_counts, 0, "127.0.0.1",
-             std::make_shared<MemoryStore>(abort_.get_token()), abort_.get_token()};
+    shared_plan = {GetParam().device_counts, 0, "127.0.0.1",
+                   std::make_shared<MemoryStore>(aborter.get_token()), aborter.get_token()};
     if (GetParam().cuda) {
       ASSERT_TRUE(CountGpus() > 0 || std::getenv("MUSTER_REQUIRE_GPU") == nullptr)
           << "found no GPU";
-      if (CountGpus() < plan_.size())
-        GTEST_SKIP() << "needs " << plan_.size() << " GPUs and --config=cuda";
+      if (CountGpus() < shared_plan.size())
+        GTEST_SKIP() << "needs " << shared_plan.size() << " GPUs and --config=cuda";
     }
-    for (int worker = 0; worker < plan_.workers(); ++worker) {
-      std::vector<int> gpus(plan_.device_counts[worker]);
-      std::iota(gpus.begin(), gpus.end(), plan_.FirstRankOf(worker));
-      backends_.push_back(GetParam().cuda ? Must(MakeCudaBackend(gpus))
-                                          : MakeCpuBackend(plan_.device_counts[worker], 1));
+    for (int worker = 0; worker < shared_plan.workers(); ++worker) {
+      std::vector<int> gpus(shared_plan.device_counts[worker]);
+      std::iota(gpus.begin(), gpus.end(), shared_plan.FirstRankOf(worker));
+      backends.push_back(GetParam().cuda ? Must(MakeCudaBackend(gpus))
+                                         : MakeCpuBackend(shared_plan.device_counts[worker], 1));
     }
   }
 
   absl::StatusOr<std::unique_ptr<Group>> Connect(int worker) const {
-    GroupPlan plan = plan_;
+    GroupPlan plan = shared_plan;
     plan.worker = worker;
-    return backends_[worker]->Connect(plan);
+    return backends[worker]->Connect(plan);
   }
 
   void OnEveryDevice(const std::function<void(Collective&, at::Device)>& body) {
-    plan_.store = std::make_shared<MemoryStore>(abort_.get_token());
-    std::vector<std::future<std::unique_ptr<Group>>> connecting(plan_.workers());
-    for (int worker = 0; worker < plan_.workers(); ++worker) {
+    shared_plan.store = std::make_shared<MemoryStore>(aborter.get_token());
+    std::vector<std::future<std::unique_ptr<Group>>> connecting(shared_plan.workers());
+    for (int worker = 0; worker < shared_plan.workers(); ++worker) {
       connecting[worker] =
           std::async(std::launch::async, [this, worker] { return Must(Connect(worker)); });
     }
     std::vector<std::unique_ptr<Group>> groups;
     std::vector<std::jthread> threads;
-    for (int worker = 0; worker < plan_.workers(); ++worker) {
+    for (int worker = 0; worker < shared_plan.workers(); ++worker) {
       Group* group = groups.emplace_back(connecting[worker].get()).get();
-      for (int index = 0; index < plan_.device_counts[worker]; ++index) {
+      for (int index = 0; index < shared_plan.device_counts[worker]; ++index) {
         threads.emplace_back([&, group, worker, index] {
-          backends_[worker]->EnterDevice(index);
-          body(group->device(index), backends_[worker]->devices()[index]);
+          backends[worker]->EnterDevice(index);
+          body(group->device(index), backends[worker]->devices()[index]);
         });
       }
     }
   }
 
-  std::stop_source abort_;
-  GroupPlan plan_;
-  std::vector<std::unique_ptr<Backend>> backends_;
+  std::stop_source aborter;
+  GroupPlan shared_plan;
+  std::vector<std::unique_ptr<Backend>> backends;
 };
 
 TEST_P(CollectiveTest, BroadcastsFromEveryRoot) {
@@ -145,7 +145,7 @@ TEST_P(CollectiveTest, ReducesToEveryRootAndLeavesTheOthersAlone) {
 
 // With two workers of two devices: 1, 2, 3 and 4 become 1, 2, 24 and 4.
 TEST_P(CollectiveTest, TheProductOfTheRanksFromOneLandsOnTheLastWorker) {
-  const int root = plan_.FirstRankOf(plan_.workers() - 1);
+  const int root = shared_plan.FirstRankOf(shared_plan.workers() - 1);
   OnEveryDevice([root](Collective& group, at::Device device) {
     constexpr std::array<float, 7> kFactorials = {1, 1, 2, 6, 24, 120, 720};
     const at::Tensor values = at::full({4}, group.rank() + 1, at::kFloat).to(device);
@@ -199,7 +199,7 @@ TEST_P(CollectiveTest, ReduceScattersAndLeavesTheInputAlone) {
 
 TEST_P(CollectiveTest, PartsAddUpToTheSameBitsOnEveryRank) {
   for (const int64_t size : kSizes) {
-    std::vector<at::Tensor> sums(plan_.size());
+    std::vector<at::Tensor> sums(shared_plan.size());
     OnEveryDevice([&](Collective& group, at::Device device) {
       // Thirds round, so the order of the additions shows.
       const at::Tensor values = InputOf(group.rank(), size).div(3).to(device);
@@ -208,20 +208,21 @@ TEST_P(CollectiveTest, PartsAddUpToTheSameBitsOnEveryRank) {
       EXPECT_THAT(group.MeetLocalDevices(), IsOk());
       sums[group.rank()] = sum.cpu();
     });
-    EXPECT_TRUE(sums[0].allclose(Reduced(ReduceOp::kSum, plan_.size(), size).div(3), 0, 1e-5));
+    EXPECT_TRUE(
+        sums[0].allclose(Reduced(ReduceOp::kSum, shared_plan.size(), size).div(3), 0, 1e-5));
     for (const at::Tensor& sum : sums) EXPECT_TRUE(sum.equal(sums[0]));
   }
 }
 
 TEST_P(CollectiveTest, NobodyWaitsForeverForASilentRank) {
-  if (plan_.size() == 1) GTEST_SKIP() << "one rank has nobody to wait for";
-  std::latch waiting(plan_.size() - 1);
+  if (shared_plan.size() == 1) GTEST_SKIP() << "one rank has nobody to wait for";
+  std::latch waiting(shared_plan.size() - 1);
   OnEveryDevice([&](Collective& group, at::Device device) {
     const at::Tensor values = InputOf(group.rank(), kSizes.back()).to(device);
     EXPECT_THAT(group.AllReduce(values, ReduceOp::kSum), IsOk());
     if (group.rank() == group.size() - 1) {
       waiting.wait();
-      abort_.request_stop();
+      aborter.request_stop();
     } else {
       waiting.count_down();
       EXPECT_THAT(group.AllReduce(values, ReduceOp::kSum), testing::Not(IsOk()));
@@ -231,9 +232,10 @@ TEST_P(CollectiveTest, NobodyWaitsForeverForASilentRank) {
 }
 
 TEST_P(CollectiveTest, AnAbortEndsTheWaitForAWorkerThatNeverConnects) {
-  if (plan_.workers() == 1) GTEST_SKIP() << "one worker has nobody to wait for";
-  auto connecting = std::async(std::launch::async, [&] { return Connect(plan_.workers() - 1); });
-  abort_.request_stop();
+  if (shared_plan.workers() == 1) GTEST_SKIP() << "one worker has nobody to wait for";
+  auto connecting =
+      std::async(std::launch::async, [&] { return Connect(shared_plan.workers() - 1); });
+  aborter.request_stop();
   EXPECT_TRUE(absl::IsAborted(connecting.get().status()));
 }
 

@@ -26,10 +26,12 @@ struct OptimizerSettings {
 // The shape of the arithmetic. The three Adam rules differ only in their coefficients.
 enum class UpdateForm : uint8_t { kPlain, kMomentum, kNesterov, kAdaptive };
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): it mistakes the template argument for a cast.
 template <UpdateForm kForm>
 inline constexpr bool kUsesFirstMoment = kForm != UpdateForm::kPlain;
 template <UpdateForm kForm>
 inline constexpr bool kUsesSecondMoment = kForm == UpdateForm::kAdaptive;
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 // The numbers in update_formula.inc.
 struct UpdateCoefficients {
@@ -64,6 +66,7 @@ inline UpdateCoefficients CoefficientsFor(const OptimizerSettings& settings, int
   }
 
   result.form = UpdateForm::kAdaptive;
+  // NOLINTEND(modernize-avoid-c-style-cast)
   result.first_keep = static_cast<float>(settings.beta1);
   result.first_gain = static_cast<float>(1 - settings.beta1);
   result.second_keep = static_cast<float>(settings.beta2);

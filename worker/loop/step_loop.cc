@@ -4,12 +4,12 @@
 #include <chrono>
 
 #include <absl/log/absl_log.h>
-#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
 #include "common/job_length.h"
 #include "common/status.h"
 #include "worker/collective/range.h"
+#include "worker/loop/faulty_rows.h"
 #include "worker/loop/validation.h"
 #include "worker/optim/optimizer.h"
 
@@ -18,7 +18,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kMaxRowsNamed = 64;
 // Later ones go only to the worker's log, so that they do not push other events out.
 constexpr int64_t kMaxSkipsInHistory = 20;
 
@@ -103,14 +102,9 @@ class StepLoop {
   }
 
   void NameFaultyRows(std::span<const int64_t> rows) const {
-    const std::vector<int64_t>& source_rows = device_.workload.data.source_rows;
-    std::vector<int64_t> named(rows.begin(),
-                               rows.begin() + std::min<int64_t>(std::ssize(rows), kMaxRowsNamed));
-    for (int64_t& row : named) row = source_rows.empty() ? row : source_rows[row];
     const std::string text =
         absl::StrCat("skipped step ", counters_.step(), ": the gradient was not finite on worker ",
-                     shared_.worker, ", in rows ", absl::StrJoin(named, ", "),
-                     named.size() < rows.size() ? ", ..." : "");
+                     shared_.worker, ", in rows ", ListFaultyRows(device_, rows));
     if (counters_.step() - counters_.updates() <= kMaxSkipsInHistory) {
       shared_.mailbox.PostNotice(counters_.step(), text);
     } else {

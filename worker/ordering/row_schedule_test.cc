@@ -34,7 +34,7 @@ TEST(RowSchedule, TheFirstPartitionsTakeTheRemainderAndAnExhaustedOneGivesNothin
 }
 
 TEST(RowSchedule, EveryEpochUsesEveryRowOnce) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
   for (int trial = 0; trial < 500; ++trial) {
     const int partitions = up_to(6);

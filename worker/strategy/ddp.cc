@@ -82,7 +82,7 @@ class Ddp final : public Strategy {
   StepResult ReadTrailer(std::span<const at::Tensor> parts) const {
     std::array<double, kSlots> sum{};
     for (const at::Tensor& part : parts) {
-      const float* slots = host_trailer_.copy_(TrailerOf(part)).const_data_ptr<float>();
+      const auto* slots = host_trailer_.copy_(TrailerOf(part)).const_data_ptr<float>();
       for (size_t slot = 0; slot < kSlots; ++slot) sum[slot] += slots[slot];
     }
     const bool skipped = sum[kNonFinite] > 0;
