@@ -38,4 +38,7 @@ on_files '*.sh' bazelw .ci/run tests/gpu/run -- shellcheck --external-sources
 "$linters/ruff" check --quiet
 on_files '*.py' ':!*_test.py' -- mypy --python-executable "$CONDA_PREFIX/bin/python" \
   --cache-dir "$muster_cache/mypy"
-./bazelw build --config=tidy --define=clang_tidy="$linters/clang-tidy" //...
+tidy=(--config=tidy --define=clang_tidy="$linters/clang-tidy")
+./bazelw build "${tidy[@]}" //...
+./bazelw build "${tidy[@]}" --config=cuda \
+  //worker/collective:nccl_group //worker/device:backend //worker/kernels:cuda_kernels_test
