@@ -66,7 +66,6 @@ inline UpdateCoefficients CoefficientsFor(const OptimizerSettings& settings, int
   }
 
   result.form = UpdateForm::kAdaptive;
-  // NOLINTEND(modernize-avoid-c-style-cast)
   result.first_keep = static_cast<float>(settings.beta1);
   result.first_gain = static_cast<float>(1 - settings.beta1);
   result.second_keep = static_cast<float>(settings.beta2);
