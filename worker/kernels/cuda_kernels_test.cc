@@ -85,11 +85,11 @@ class CudaKernels : public testing::Test {
           << "MUSTER_REQUIRE_GPU=1, but there is no GPU: " << cudaGetErrorString(error);
       GTEST_SKIP() << "no GPU: " << cudaGetErrorString(error);
     }
-    Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   }
 
   void TearDown() override {
-    if (stream_ != nullptr) Check(cudaStreamDestroy(stream_));
+    if (stream != nullptr) Check(cudaStreamDestroy(stream));
   }
 
   [[nodiscard]] UpdateKernel OnGpu() const {
@@ -104,18 +104,18 @@ class CudaKernels : public testing::Test {
                                      .second_moment = second.data(),
                                      .size = host_gradient.size()};
       Check(CudaFusedUpdate(coefficients, BuffersFor(coefficients.form, buffers), gradient.data(),
-                            stream_));
+                            stream));
     };
   }
 
   float FlagAfter(const float* values, int64_t size, float before = 0) const {
     const DeviceFloats flag(1);
     flag.Set(0, before);
-    Check(CudaFlagNonFinite(values, size, flag.data(), stream_));
+    Check(CudaFlagNonFinite(values, size, flag.data(), stream));
     return flag.Get(0);
   }
 
-  cudaStream_t stream_ = nullptr;
+  cudaStream_t stream = nullptr;
 };
 
 TEST_F(CudaKernels, UpdateMatchesTheReference) { ExpectMatchesReference(OnGpu()); }
@@ -125,7 +125,7 @@ TEST_F(CudaKernels, UpdateHasTheBitsOfTheCpuAtAnyPlace) { ExpectSameBits(OnGpu()
 TEST_F(CudaKernels, UpdateRefusesMissingMoments) {
   const DeviceFloats floats(2);
   EXPECT_EQ(CudaFusedUpdate(CoefficientsFor({}, 1, 1), {.parameters = floats.data(), .size = 1},
-                            floats.data() + 1, stream_),
+                            floats.data() + 1, stream),
             cudaErrorInvalidValue);
 }
 
@@ -166,7 +166,7 @@ TEST_F(CudaKernels, ReachesPastTwoToThe31Elements) {
     }
     gradient.Set(kSize + shift, 2);
     Check(CudaFusedUpdate(coefficients, {.parameters = parameters.data(), .size = kSize},
-                          gradient.data() + shift, stream_));
+                          gradient.data() + shift, stream));
     for (const int64_t i : probes) EXPECT_EQ(parameters.Get(i), 2) << i;
     EXPECT_EQ(parameters.Get(kSize), 0);
   }
