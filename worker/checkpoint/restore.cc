@@ -14,6 +14,7 @@
 #include "common/random.h"
 #include "common/status.h"
 #include "worker/checkpoint/tensor_files.h"
+#include "worker/state/finite.h"
 
 namespace muster {
 namespace {
@@ -110,11 +111,8 @@ absl::Status LoadCheckpoint(const Workload& workload, const Found& found, Traini
 
 absl::Status LoadInitialWeights(const std::string& path, const std::vector<NamedTensor>& model) {
   MUSTER_RETURN_IF_ERROR(ReadTensors(path, model));
-  for (const NamedTensor& tensor : model) {
-    if (!tensor.values.isfinite().all().item<bool>())
-      return Invalid(path, ": tensor ", tensor.name, " holds NaN or infinity");
-  }
-  return absl::OkStatus();
+  const absl::Status finite = CheckFinite(model);
+  return finite.ok() ? finite : Invalid(path, ": tensor ", finite.message());
 }
 
 void DrawInitialWeights(const Workload& workload, const std::vector<NamedTensor>& model) {

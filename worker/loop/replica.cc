@@ -13,6 +13,7 @@
 #include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/heal.h"
+#include "worker/state/finite.h"
 
 namespace muster {
 
@@ -125,12 +126,9 @@ absl::Status Replica::RunDevices(const GroupPlan& plan) {
 
 absl::StatusOr<std::string> Replica::Finish() {
   if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, state_->counters().step());
-  for (const NamedTensor& tensor : state_->View().model) {
-    if (!tensor.values.isfinite().all().item<bool>()) {
-      return Refused(
-          "training diverged: ", tensor.name,
-          " holds NaN or infinity; lower optimizer.learning_rate, or set data.standardize");
-    }
+  if (const absl::Status finite = CheckFinite(state_->View().model); !finite.ok()) {
+    return Refused("training diverged: ", finite.message(),
+                   "; lower optimizer.learning_rate, or set data.standardize");
   }
   // The model comes first: if the disk has room for only one, it is the one that matters.
   std::string folder = layout::ResultFolder(workload_.job_uid, generation_.number());

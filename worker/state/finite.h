@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "common/status.h"
+#include "worker/state/snapshot.h"
+
+namespace muster {
+
+// Names the first tensor that holds a value that is not finite.
+inline absl::Status CheckFinite(std::span<const NamedTensor> tensors) {
+  for (const NamedTensor& tensor : tensors) {
+    if (!tensor.values.isfinite().all().item<bool>()) {
+      return Invalid(tensor.name, " holds NaN or infinity");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster
