@@ -34,3 +34,7 @@ dependencies:
   - pytest=9.1
   - psutil=7.2
   - grpcurl=1.9
+  - transformers=5.17
+  - peft=0.18
+  - pip=26
+  - setuptools
