@@ -72,6 +72,28 @@ uint32_t Checksum(const Dataset& dataset, const stored::v1::Preprocessing& prepr
   return static_cast<uint32_t>(crc);
 }
 
+class FlatExamples final : public Examples {
+ public:
+  FlatExamples(std::unique_ptr<Dataset> dataset, const stored::v1::Preprocessing& preprocessing,
+               v1::Loss loss)
+      : dataset_(std::move(dataset)),
+        fields_{{.shape = {preprocessing.inputs()}},
+                loss == v1::CROSS_ENTROPY ? Field{.integer = true}
+                                          : Field{.shape = {preprocessing.outputs()}}} {}
+
+  int64_t rows() const override { return dataset_->rows(); }
+  const std::vector<Field>& fields() const override { return fields_; }
+  void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
+    if (field == 0) return dataset_->GatherInputs(rows, static_cast<float*>(values));
+    if (fields_[1].integer) return dataset_->GatherClasses(rows, static_cast<int64_t*>(values));
+    dataset_->GatherTargets(rows, static_cast<float*>(values));
+  }
+
+ private:
+  std::unique_ptr<Dataset> dataset_;
+  std::vector<Field> fields_;
+};
+
 absl::StatusOr<JobData> LoadTrainingFiles(const v1::JobSpec& spec) {
   JobData data;
   MUSTER_ASSIGN_OR_RETURN(const auto files, HoldsTensors(spec.data().train(0))
@@ -79,30 +101,41 @@ absl::StatusOr<JobData> LoadTrainingFiles(const v1::JobSpec& spec) {
                                                 : ReadTrainingTables(spec, data.notices));
   MUSTER_ASSIGN_OR_RETURN(RowSplit split, HoldOut(spec, files->places().rows()));
   MUSTER_ASSIGN_OR_RETURN(data.preprocessing, files->Fit(split.train, data.notices));
-  MUSTER_ASSIGN_OR_RETURN(data.train, files->Encode(split.train, data.preprocessing, data.notices));
+  MUSTER_ASSIGN_OR_RETURN(auto train, files->Encode(split.train, data.preprocessing, data.notices));
   data.rows_per_file = CountPerFile(split.train, files->places());
-  data.crc32c = Checksum(*data.train, data.preprocessing, spec.loss());
+  data.crc32c = Checksum(*train, data.preprocessing, spec.loss());
+  data.train = std::make_unique<FlatExamples>(std::move(train), data.preprocessing, spec.loss());
   if (!split.held_out.empty()) {
-    MUSTER_ASSIGN_OR_RETURN(data.validation,
+    MUSTER_ASSIGN_OR_RETURN(auto validation,
                             files->Encode(split.held_out, data.preprocessing, data.notices));
-    data.source_rows = std::move(split.train);
+    data.validation =
+        std::make_unique<FlatExamples>(std::move(validation), data.preprocessing, spec.loss());
+    data.source_rows =
+        RowList(std::make_shared<std::vector<int64_t>>(split.train), 0, std::ssize(split.train));
   }
   return data;
 }
 
 }  // namespace
 
-absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec) {
+absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* /*needs*/) {
   MUSTER_RETURN_IF_ERROR(CheckData(spec.data()));
   MUSTER_ASSIGN_OR_RETURN(JobData data, LoadTrainingFiles(spec));
   const std::vector<std::string> paths(spec.data().validation().begin(),
                                        spec.data().validation().end());
   if (paths.empty()) return data;
-  MUSTER_ASSIGN_OR_RETURN(data.validation,
+  MUSTER_ASSIGN_OR_RETURN(auto validation,
                           HoldsTensors(paths.front())
                               ? LoadTensors(paths, spec.loss(), data.preprocessing)
                               : LoadTables(paths, spec, data.preprocessing, data.notices));
+  data.validation =
+      std::make_unique<FlatExamples>(std::move(validation), data.preprocessing, spec.loss());
   return data;
+}
+
+absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec&, const ModelNeeds*,
+                                    const stored::v1::Preprocessing&, bool) {
+  return absl::UnimplementedError(path);
 }
 
 }  // namespace muster

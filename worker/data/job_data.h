@@ -9,28 +9,43 @@
 
 #include "muster/stored/v1/preprocessing.pb.h"
 #include "muster/v1/job_spec.pb.h"
-#include "worker/data/dataset.h"
+#include "worker/data/examples.h"
+#include "worker/data/model_needs.h"
+#include "worker/data/row_list.h"
 
 namespace muster {
 
 // A job's data. The same files and spec give the same bits on every worker.
 struct JobData {
   // At least one row, in file order, without the held-out ones.
-  std::unique_ptr<Dataset> train;
-  // Null if the job has no validation rows.
-  std::unique_ptr<Dataset> validation;
+  std::unique_ptr<Examples> train;
+  // Null if the job has no validation rows. Its shapes may differ where the model allows it.
+  std::unique_ptr<Examples> validation;
   // How many rows of `train` came from each file.
   std::vector<int64_t> rows_per_file;
-  // For each row of `train`, its number in the training files. Empty if none was held out.
-  std::vector<int64_t> source_rows;
+  RowList source_rows;
   stored::v1::Preprocessing preprocessing;
   // Of the training rows as the model sees them, whatever the format of their files.
   uint32_t crc32c = 0;
   // What the job's owner should know, such as the blanks that were filled.
   std::vector<std::string> notices;
+  // False if no label of `train` or `validation` is kIgnoredLabel.
+  bool has_ignored_labels = false;
+  // A token stream, or a class for each position of an integer sequence: perplexity makes sense.
+  bool labels_are_tokens = false;
+
+  // The number in the training files of a row of `train`.
+  int64_t SourceRow(int64_t row) const { return source_rows[row]; }
 };
 
 // Reads the files of `spec.data()`. An error names the file, the place in it and the way out.
-absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec);
+// `needs` is null for a built-in model, which gets one flat input.
+absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs);
+
+// Reads a file as the job's own were read, and sets only `train`, `notices` and the two flags.
+// Unless `labelled`, there is no field for a built-in loss, and the file need not hold one.
+absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& spec,
+                                    const ModelNeeds* needs,
+                                    const stored::v1::Preprocessing& preprocessing, bool labelled);
 
 }  // namespace muster
