@@ -1,0 +1,100 @@
+"""muster.export on Hugging Face models, built from configs."""
+
+import muster
+import peft
+import pytest
+import torch
+import transformers as hf
+
+SIZES = {
+    "vocab_size": 23,
+    "hidden_size": 8,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 16,
+}
+
+
+def gpt2():
+    config = hf.GPT2Config(vocab_size=23, n_embd=8, n_layer=1, n_head=2, n_positions=16)
+    return hf.GPT2LMHeadModel(config)
+
+
+def llama():
+    return hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES, num_key_value_heads=1))
+
+
+def bert():
+    return hf.BertForMaskedLM(hf.BertConfig(**SIZES))
+
+
+def lora():
+    config = peft.LoraConfig(r=2, lora_dropout=0.1, fan_in_fan_out=True, task_type="CAUSAL_LM")
+    return peft.get_peft_model(gpt2(), config)
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "model.pt2"
+
+
+def seeded(function, **inputs):
+    torch.manual_seed(1)
+    return function(**inputs)
+
+
+@pytest.mark.parametrize(("build", "shift"), [(gpt2, 1), (llama, 1), (bert, 0), (lora, 1)])
+def test_returns_the_loss_and_its_count_for_any_padding_and_length(path, build, shift):
+    module = build().eval()
+    config = module.config.to_dict()
+    ids = torch.randint(23, (1, 6))
+    example = {"labels": ids, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    muster.export(module, example, path, dynamic=[1])
+    assert list(path.parent.iterdir()) == [path]
+    assert "forward" not in vars(module)
+    assert module.config.to_dict() == config
+
+    program = torch.export.load(path)
+    assert program.graph_signature.user_inputs == ("input_ids", "attention_mask", "labels")
+    assert program.state_dict.keys() == module.state_dict().keys()
+    for name, parameter in module.named_parameters():
+        assert program.state_dict[name].requires_grad == parameter.requires_grad
+
+    ids = torch.randint(23, (3, 9))
+    mask = torch.ones_like(ids)
+    mask[0, :4] = mask[1, 7:] = 0
+    labels = ids.masked_fill(mask == 0, -100)
+    inputs = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+    loss, count = seeded(program.module(), **inputs)
+    torch.testing.assert_close(loss, seeded(module.train(), **inputs).loss)
+    assert count == (labels[:, shift:] != -100).sum()
+
+
+def test_returns_logits_without_labels(path):
+    module, ids = gpt2(), torch.randint(23, (3, 6))
+    muster.export(module, ids[:2], path)
+    logits = seeded(torch.export.load(path).module(), input_ids=ids)
+    torch.testing.assert_close(logits, seeded(module, input_ids=ids).logits)
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "expected"),
+    [(3, torch.tensor([2, 0, -100]), 2), (1, torch.rand(3), 3), (2, torch.eye(3, 2), 3)],
+    ids=["classes", "regression", "multi_label"],
+)
+def test_counts_the_rows_of_a_classifier(path, classes, labels, expected):
+    module = hf.BertForSequenceClassification(hf.BertConfig(**SIZES, num_labels=classes))
+    ids = torch.randint(23, (3, 6))
+    muster.export(module, {"input_ids": ids[:2], "labels": labels[:2]}, path)
+    assert torch.export.load(path).module()(input_ids=ids, labels=labels)[1] == expected
+
+
+def test_refuses_a_loss_that_is_no_mean_over_the_labels(path):
+    module, ids = gpt2(), torch.randint(23, (2, 6))
+    module.loss_function = lambda logits, labels, **_: logits.square().sum()
+    with pytest.raises(muster.ExportError, match="not a mean over the count"):
+        muster.export(module, {"input_ids": ids, "labels": ids}, path)
+    assert "forward" not in vars(module)
+    assert module.config.use_cache

@@ -1,0 +1,122 @@
+"""Turns a module into the archive that a job names in `model.exported.path`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram
+
+from . import _hugging_face
+from ._batch import Batch, Example
+from ._check import ExportError, check_count, check_module, check_program, flipping_evaluates
+from ._files import StrPath, staged
+from ._run import mode
+
+Dynamic = Sequence[int] | Mapping[str, Sequence[int]]
+
+
+def export(
+    module: nn.Module,
+    example: Example,
+    path: StrPath,
+    *,
+    dynamic: Dynamic = (),
+    keep_modes: bool = False,
+) -> None:
+    """Exports `module` for training, after checking that the export trains as it does.
+
+    The module and the random generator are left as they were. If the module's code depends on
+    `self.training`, an evaluation graph is written too, as STEM.eval.pt2 beside `path`.
+
+    Args:
+        module: Returns logits first, or else its mean loss and optionally the count that it is a
+            mean of. A Hugging Face model is adapted: to its loss if the example has `labels`, and
+            otherwise to its logits.
+        example: A few rows for `forward`: a tensor, a tuple of them, or a dict of keyword tensors.
+        path: The archive to write, such as "model.pt2".
+        dynamic: Dimensions that may vary besides the rows: `[1]` for dimension 1 of every input
+            that has one, or `{"input_ids": [1]}` to choose by input.
+        keep_modes: Export each submodule in the mode that it is in, as for frozen BatchNorm,
+            instead of calling `module.train()`.
+
+    Raises:
+        ExportError: The export would not train as the module does. Nothing has been written.
+    """
+    path = Path(path)
+    check_module(module)
+    batch = Batch.of(module, example)
+    # torch.export takes a size of 1 for a constant.
+    batch = batch.take(range(max(batch.rows, 2)))
+    shapes = _dynamic_dimensions(batch, dynamic)
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(mode(module, None if keep_modes else True))
+        uneven = batch
+        if _hugging_face.recognizes(module):
+            batch = replace(batch, positional=False)
+            stack.enter_context(_hugging_face.adapted(module, batch))
+            uneven = _hugging_face.with_unequal_labels(batch)
+        training = _trace(module, batch, shapes)
+        check_count(module, uneven.padded())
+
+        draft = stack.enter_context(staged(path))
+        extra_files = {}
+        if not flipping_evaluates(training, module, batch):
+            beside = path.with_name(f"{path.stem}.eval.pt2")
+            with mode(module, False):
+                evaluation = _trace(module, batch, shapes)
+                torch.export.save(evaluation, stack.enter_context(staged(beside)))
+            extra_files["muster_evaluation"] = beside.name
+        torch.export.save(training, draft, extra_files=extra_files)
+
+
+def _dynamic_dimensions(batch: Batch, dynamic: Dynamic) -> dict[str, dict[int, Any]]:
+    if not isinstance(dynamic, Mapping):
+        most = max(tensor.ndim for tensor in batch.tensors.values())
+        if any(not 0 <= d < most for d in dynamic):
+            raise ValueError(f"dynamic: {list(dynamic)} names a dimension that no input has")
+        dynamic = {name: [d for d in dynamic if d < t.ndim] for name, t in batch.tensors.items()}
+    rows = Dim("rows")
+    shapes: dict[str, dict[int, Any]] = {name: {0: rows} for name in batch.tensors}
+    for name, dimensions in dynamic.items():
+        if name not in shapes:
+            raise ValueError(f"dynamic: {name!r} is not among the inputs {list(shapes)}")
+        shape = batch.tensors[name].shape
+        for d in set(dimensions) - {0}:
+            if not 0 < d < len(shape) or shape[d] < 2:
+                raise ValueError(
+                    f"dynamic: {name!r} has shape {list(shape)}, but needs a size of at least 2 "
+                    f"in dimension {d}"
+                )
+            # Unlike a named Dim, this finds the model's own limits, such as its longest sequence.
+            shapes[name][d] = Dim.DYNAMIC
+    return shapes
+
+
+def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -> ExportedProgram:
+    """Exports the module in its present mode, and checks the result."""
+    args, kwargs = batch.arguments()
+    collection = torch.export.ShapesCollection()
+    for name, tensor in batch.tensors.items():
+        collection[tensor] = shapes[name]
+    try:
+        with warnings.catch_warnings():
+            # Every recurrent layer causes this one, by caching a list of its own weights.
+            warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)
+    except Exception as error:
+        raise ExportError(
+            "torch.export cannot trace the module. Its forward must take any number of rows, and "
+            f"must not branch on the values of tensors. PyTorch says: {error}"
+        ) from error
+    # They would be pickled, and may be private.
+    program.example_inputs = None
+    check_program(program, module, batch)
+    return program

@@ -1,0 +1,94 @@
+"""Gives Hugging Face models the outputs that a worker expects, without importing transformers."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ._batch import Batch
+from ._run import mode, run_module
+
+_IGNORED = -100
+
+
+def recognizes(module: nn.Module) -> bool:
+    """Whether this is a PreTrainedModel, or a PEFT model around one."""
+    unwrap = getattr(module, "get_base_model", lambda: module)
+    return any(
+        base.__name__ == "PreTrainedModel" and base.__module__.startswith("transformers.")
+        for base in type(unwrap()).__mro__
+    )
+
+
+@contextmanager
+def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
+    """Makes the module return (loss, count) or logits. A wrapper would prefix its names."""
+    original = module.forward
+    first_label = 0
+
+    def forward(**inputs: Tensor) -> object:
+        output = original(**inputs)
+        if not isinstance(output, Mapping):  # A subclass has chosen its own outputs.
+            return output
+        if "loss" not in output:
+            return output["logits"] if "logits" in output else next(iter(output.values()))
+        labels = inputs.get("labels")
+        if labels is None:
+            return output["loss"]
+        if labels.is_floating_point():
+            return output["loss"], torch.ones(labels.shape[0], dtype=torch.int64).sum()
+        return output["loss"], (labels[..., first_label:] != _IGNORED).sum()
+
+    forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in batch.tensors]
+    )
+    with ExitStack() as stack:
+        for part in module.modules():
+            config = vars(part).get("config")
+            if getattr(config, "use_cache", False):
+                stack.enter_context(_replaced(config, "use_cache", False))
+            if not getattr(config, "return_dict", True):
+                stack.enter_context(_replaced(config, "return_dict", True))
+        stack.enter_context(_replaced(module, "forward", forward))
+        first_label = int(_shifts_labels(module, batch))
+        yield
+
+
+def with_unequal_labels(batch: Batch) -> Batch:
+    """Five rows, of which the first two have the later half of their labels ignored."""
+    batch = batch.take(range(5))
+    if (labels := _token_labels(batch)) is not None:
+        labels[:2, (labels.shape[1] + 1) // 2 :] = _IGNORED
+    return batch
+
+
+def _shifts_labels(module: nn.Module, batch: Batch) -> bool:
+    """A model that shifts has nothing to average when only the first position has a label."""
+    probe = batch.copy()
+    if (labels := _token_labels(probe)) is None:
+        return False
+    labels[:, 0], labels[:, 1:] = 0, _IGNORED
+    with mode(module, False):
+        return bool(run_module(module, probe, backward=False).outputs[0].isnan().all())
+
+
+def _token_labels(batch: Batch) -> Tensor | None:
+    labels = batch.tensors.get("labels")
+    if labels is None or labels.is_floating_point() or labels.ndim != 2 or labels.shape[1] < 2:
+        return None
+    return labels
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    was_own, before = name in vars(owner), getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if was_own or name not in vars(owner):
+            setattr(owner, name, before)
+        else:
+            delattr(owner, name)

@@ -1,0 +1,42 @@
+"""Puts a job's result back into the module."""
+
+import json
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import nn
+
+from ._files import StrPath
+
+
+def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
+    """Loads trained weights and buffers. Every name and shape must match the module's.
+
+    Args:
+        module: Built as the one that was exported.
+        output: A job's output folder, a checkpoint folder, or a safetensors file.
+        best: Take the checkpoint with the lowest validation loss from a job's output folder.
+    """
+    path = _best_checkpoint(Path(output)) if best else Path(output)
+    if path.is_dir():
+        path /= "model.safetensors"
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
+        )
+    module.load_state_dict(load_file(path), strict=True)
+
+
+def _best_checkpoint(output: Path) -> Path:
+    summary = output / "summary.json"
+    if not summary.is_file():
+        raise FileNotFoundError(
+            f"{summary} does not exist; best=True needs the output folder of a finished job"
+        )
+    best = json.loads(summary.read_text(encoding="utf-8")).get("best")
+    if not best or not best.get("checkpoint"):
+        raise ValueError(
+            f"the job in {output} kept no best checkpoint; give it validation data and "
+            "`checkpoint: {keep_best: true}`"
+        )
+    return output / str(best["checkpoint"])
