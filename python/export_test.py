@@ -178,7 +178,7 @@ def test_refuses_a_hook_and_keeps_the_earlier_file(path):
     [
         (lambda _, y: y * random.random(), "in output 0"),
         (lambda self, y: y + 0 * self.seen.add_(random.random()), "in seen"),
-        (lambda _, y: y.view(2, 3), "any number of rows"),
+        (lambda _, y: y * len(y), "any number of rows"),
         (lambda _, y: y if y.sum() > 0 else -y, "values of tensors"),
         (lambda _, y: y.argmax(1), "logits, or its mean loss, first"),
     ],
@@ -196,6 +196,17 @@ def test_checks_the_count_of_a_loss(path):
         assert input_names(path) == ["x", "keep"]
     with pytest.raises(muster.ExportError, match="not a mean over the count"):
         muster.export(MaskedLoss(lambda keep: torch.ones_like(keep).sum()), (x, keep), path)
+
+
+def test_input_names_keep_their_case(path):
+    class Difference(nn.Linear):
+        def forward(self, X, x):
+            return super().forward(X - x)
+
+    module, example = Difference(4, 3), (torch.rand(2, 4), torch.rand(2, 4))
+    muster.export(module, example, path)
+    assert input_names(path) == ["X", "x"]
+    torch.testing.assert_close(torch.export.load(path).module()(*example), module(*example))
 
 
 def test_further_dimensions_are_dynamic_on_request(path):

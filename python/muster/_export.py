@@ -63,8 +63,8 @@ def export(
             batch = replace(batch, positional=False)
             stack.enter_context(_hugging_face.adapted(module, batch))
             uneven = _hugging_face.with_unequal_labels(batch)
-        training = _trace(module, batch, shapes)
         check_count(module, uneven.padded())
+        training = _trace(module, batch, shapes)
 
         draft = stack.enter_context(staged(path))
         extra_files = {}
@@ -103,7 +103,7 @@ def _dynamic_dimensions(batch: Batch, dynamic: Dynamic) -> dict[str, dict[int, A
 def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -> ExportedProgram:
     """Exports the module in its present mode, and checks the result."""
     args, kwargs = batch.arguments()
-    collection = torch.export.ShapesCollection()
+    collection: Any = torch.export.ShapesCollection()
     for name, tensor in batch.tensors.items():
         collection[tensor] = shapes[name]
     try:
@@ -113,10 +113,23 @@ def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -
             program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)
     except Exception as error:
         raise ExportError(
-            "torch.export cannot trace the module. Its forward must take any number of rows, and "
-            f"must not branch on the values of tensors. PyTorch says: {error}"
+            "torch.export cannot trace the module. Its forward must take any number of rows and "
+            "any size in a dynamic dimension, and must not branch on the values of tensors. "
+            f"PyTorch says: {error}"
         ) from error
     # They would be pickled, and may be private.
     program.example_inputs = None
+    _restore_case(program, batch)
     check_program(program, module, batch)
     return program
+
+
+def _restore_case(program: ExportedProgram, batch: Batch) -> None:
+    """torch.export calls an input `X` "x", and the worker looks for data of that name."""
+    specs = [spec for spec in program.graph_signature.input_specs if spec.target is None]
+    for spec, name in zip(specs, batch.tensors, strict=True):
+        nodes = {node.name: node for node in program.graph.nodes}
+        if name not in nodes and name.isidentifier():
+            node = nodes[spec.arg.name]
+            node.name = node.target = spec.arg.name = name
+    program.graph_module.recompile()

@@ -12,6 +12,9 @@ from torch.utils._pytree import tree_leaves
 
 from ._batch import Batch
 
+# The arguments that a worker changes to evaluate, as in worker/graph/evaluation_mode.cc.
+_EVALUATION = {"train": False, "training": False, "use_input_stats": False, "dropout_p": 0.0}
+
 
 @dataclass(frozen=True)
 class Result:
@@ -102,7 +105,7 @@ def _flip(original: fx.GraphModule) -> fx.GraphModule:
             given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
             if "running_mean" in given and given["running_mean"] is None:
                 continue
-            for name, off in (("train", False), ("training", False), ("dropout_p", 0.0)):
+            for name, off in _EVALUATION.items():
                 if name in node.kwargs:
                     node.update_kwarg(name, off)
                 elif name in given:
