@@ -8,7 +8,7 @@
 namespace muster {
 
 struct Field {
-  // Gathered as int64 if so, and otherwise as float32.
+  // Gathered as int64 if so, and otherwise as float32. A boolean input is 0 or 1 as int64.
   bool integer = false;
   // Of one row.
   std::vector<int64_t> shape;

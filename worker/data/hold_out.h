@@ -1,25 +1,22 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "muster/v1/job_spec.pb.h"
+#include "worker/data/row_list.h"
 
 namespace muster {
 
-// Row numbers in the training files, each list ascending.
+// Row numbers in the training files.
 struct RowSplit {
-  std::vector<int64_t> train;
-  std::vector<int64_t> held_out;
+  RowList train;
+  RowList held_out;
 };
 
 // Holds out `data.validation_fraction` of the rows, rounded, if that is set. The choice depends
 // only on the seed and the two counts.
 absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows);
-
-// 0, 1, ..., rows - 1.
-std::vector<int64_t> AllRows(int64_t rows);
 
 }  // namespace muster

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include <absl/crc/crc32c.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -85,7 +87,7 @@ void ExpectSame(const absl::StatusOr<JobData>& actual, const JobData& expected) 
   EXPECT_EQ(actual->crc32c, expected.crc32c);
   EXPECT_EQ(Inputs(*actual), Inputs(expected));
   EXPECT_EQ(Classes(*actual->train), Classes(*expected.train));
-  EXPECT_EQ(Inputs(*actual->validation, 2), Inputs(*expected.validation, 2));
+  EXPECT_EQ(Inputs(*actual->validation), Inputs(*expected.validation));
 }
 
 TEST(JobData, EverySpellingAndFormatGivesTheSameBits) {
@@ -114,6 +116,37 @@ TEST(JobData, ChecksumCoversInputsLabelsAndOrder) {
   const uint32_t checksum = Must(LoadCsv("a,y\n1,2\n3,4\n")).crc32c;
   for (const char* other : {"a,y\n1,2\n5,4\n", "a,y\n1,2\n3,5\n", "a,y\n3,4\n1,2\n"}) {
     EXPECT_NE(Must(LoadCsv(other)).crc32c, checksum) << other;
+  }
+}
+
+TEST(JobData, ChecksumIsThatOfTheRowsBytes) {
+  const std::string bytes =
+      TensorOf<float>("", {}, {1, 2}).bytes + TensorOf<int64_t>("", {}, {1}).bytes +
+      TensorOf<float>("", {}, {3, 4}).bytes + TensorOf<int64_t>("", {}, {0}).bytes;
+  EXPECT_EQ(Must(LoadCsv("a,b,y\n1,2,1\n3,4,0\n", "", "CROSS_ENTROPY")).crc32c,
+            static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
+}
+
+TEST(JobData, NewDataNeedsLabelsOnlyToBeEvaluated) {
+  const TestTensor pair = TensorOf<float>("F32", {2}, {1, 5});
+  const std::string table = ScratchFile("t.csv", "y,a\n1,1\n5,5\n");
+  const std::string bare_table = ScratchFile("t.csv", "a\n1\n5\n");
+  for (const auto& [data, full, bare] : {std::tuple{"label: 'y'", table, bare_table},
+                                         {"", TensorFile(pair, pair), TensorFile({{"x", pair}})}}) {
+    const v1::JobSpec spec =
+        SpecOf(absl::StrCat("loss: MSE data {standardize: true ", data, "}"), {full});
+    stored::v1::Preprocessing saved = Must(LoadJobData(spec, nullptr)).preprocessing;
+    EXPECT_THAT(Targets(*Must(LoadNewData(full, spec, nullptr, saved, true)).train),
+                testing::ElementsAre(-1, 1));
+    EXPECT_THAT(LoadNewData(bare, spec, nullptr, saved, true), FailsWith("has no"));
+    for (const std::string& path : {full, bare}) {
+      const JobData unlabelled = Must(LoadNewData(path, spec, nullptr, saved, false));
+      EXPECT_EQ(unlabelled.train->fields().size(), 1);
+      EXPECT_THAT(Inputs(unlabelled), testing::ElementsAre(-1, 1));
+      EXPECT_THAT(unlabelled.notices, testing::IsEmpty());
+    }
+    *saved.add_features() = saved.features(0);
+    EXPECT_THAT(LoadNewData(full, spec, nullptr, saved, true), FailsWith("its widths disagree"));
   }
 }
 

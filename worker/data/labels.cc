@@ -10,20 +10,16 @@
 #include "worker/data/data_limits.h"
 
 namespace muster {
-namespace {
 
 std::string_view HowToRenumber(bool is_table) {
   return is_table ? "for labels such as 10/20/30 or -1/1, list the column in data.categorical"
                   : "number the classes from 0";
 }
 
-// With all its digits, since 1.0000001 is wrong where 1 is right.
 std::string LabelText(double label) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), label).ptr};
 }
-
-}  // namespace
 
 absl::Status CheckLabel(double label, v1::Loss loss, int64_t classes, bool is_table) {
   if (loss == v1::BINARY_CROSS_ENTROPY && (label < 0 || label > 1)) {

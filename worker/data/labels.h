@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/status.h>
@@ -10,6 +11,10 @@
 #include "muster/v1/job_spec.pb.h"
 
 namespace muster {
+
+std::string_view HowToRenumber(bool is_table);
+// With all its digits, since 1.0000001 is wrong where 1 is right.
+std::string LabelText(double label);
 
 // Whether `loss` can take the finite `label`. The error leaves the place to the caller.
 absl::Status CheckLabel(double label, v1::Loss loss, int64_t classes, bool is_table);

@@ -10,8 +10,9 @@ namespace muster {
 // Ascending row numbers. Copies share their memory, and a list of all rows needs none.
 class RowList {
  public:
+  RowList() = default;
   // 0, 1, ..., size - 1.
-  explicit RowList(int64_t size = 0) : size_(size) {}
+  explicit RowList(int64_t size) : size_(size) {}
   // `size` of `numbers`, from the index `first` on.
   RowList(std::shared_ptr<const std::vector<int64_t>> numbers, int64_t first, int64_t size)
       : numbers_(std::move(numbers)), first_(first), size_(size) {}

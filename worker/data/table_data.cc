@@ -4,79 +4,113 @@
 #include <utility>
 
 #include "common/status.h"
-#include "worker/data/hold_out.h"
 #include "worker/data/table_encoder.h"
 #include "worker/data/table_fit.h"
+#include "worker/data/table_model.h"
 #include "worker/data/table_reader.h"
 
 namespace muster {
 namespace {
 
-using Notices = std::vector<std::string>;
-using Rows = std::span<const int64_t>;
 using stored::v1::Preprocessing;
 
-class EncodedTable final : public Dataset {
+class EncodedTable final : public Examples {
  public:
-  EncodedTable(std::vector<float> inputs, std::vector<float> labels)
-      : inputs_(std::move(inputs)), labels_(std::move(labels)) {}
+  explicit EncodedTable(int64_t rows) : rows_(rows) {}
 
-  int64_t rows() const override { return std::ssize(labels_); }
-
-  void GatherInputs(Rows rows, float* inputs) const override {
-    const size_t width = inputs_.size() / labels_.size();
-    for (const int64_t row : rows) inputs = std::copy_n(&inputs_[row * width], width, inputs);
+  void Add(Field field, std::vector<float> values) {
+    fields_.push_back(std::move(field));
+    values_.push_back(std::move(values));
   }
 
-  void GatherClasses(Rows rows, int64_t* classes) const override {
-    for (const int64_t row : rows) *classes++ = static_cast<int64_t>(labels_[row]);
-  }
+  int64_t rows() const override { return rows_; }
+  const std::vector<Field>& fields() const override { return fields_; }
 
-  void GatherTargets(Rows rows, float* targets) const override {
-    for (const int64_t row : rows) *targets++ = labels_[row];
+  void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
+    if (fields_[field].integer) {
+      Copy(values_[field], rows, static_cast<int64_t*>(values));
+    } else {
+      Copy(values_[field], rows, static_cast<float*>(values));
+    }
   }
 
  private:
-  std::vector<float> inputs_;
-  // A float holds every class up to kMaxClasses exactly.
-  std::vector<float> labels_;
+  template <typename Value>
+  void Copy(const std::vector<float>& from, std::span<const int64_t> rows, Value* values) const {
+    const size_t width = from.size() / rows_;
+    for (const int64_t row : rows) values = std::copy_n(&from[row * width], width, values);
+  }
+
+  int64_t rows_;
+  std::vector<Field> fields_;
+  // Integers too: they have been checked to be small enough.
+  std::vector<std::vector<float>> values_;
 };
 
-absl::StatusOr<std::unique_ptr<Dataset>> EncodeTable(const Table& table, Rows rows,
-                                                     const Preprocessing& preprocessing,
-                                                     v1::Loss loss, Notices& notices) {
-  MUSTER_ASSIGN_OR_RETURN(auto labels, EncodeLabels(table, rows, preprocessing, loss));
-  MUSTER_ASSIGN_OR_RETURN(auto inputs, EncodeInputs(table, rows, preprocessing, notices));
-  return std::make_unique<EncodedTable>(std::move(inputs), std::move(labels));
+bool ReadsLabel(const DataRequest& request) {
+  return request.labelled || (request.needs != nullptr && request.needs->inputs.size() == 2);
 }
 
-class TrainingTables final : public TrainingFiles {
+class Tables final : public DataFiles {
  public:
-  TrainingTables(Table table, v1::JobSpec spec)
-      : table_(std::move(table)), spec_(std::move(spec)) {}
+  Tables(const DataRequest& request, Table table)
+      : request_(request), spec_(*request.spec), table_(std::move(table)) {
+    // An exported model brings its classes, so the encoder need not count or check them.
+    if (request.needs != nullptr && spec_.loss() == v1::CROSS_ENTROPY) {
+      spec_.set_loss(v1::MODEL);
+      spec_.mutable_data()->clear_classes();
+    }
+  }
 
   const RowPlaces& places() const override { return table_.places; }
 
-  absl::StatusOr<Preprocessing> Fit(Rows rows, Notices& notices) const override {
-    return FitTable(table_, rows, spec_, notices);
+  absl::StatusOr<Preprocessing> Fit(const RowList& rows, Notices& notices) const override {
+    MUSTER_ASSIGN_OR_RETURN(Preprocessing result,
+                            FitTable(table_, rows.ToVector(), spec_, notices));
+    MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(result));
+    if (slots.back().classes != 0) result.set_outputs(static_cast<int32_t>(slots.back().classes));
+    return result;
   }
 
-  absl::StatusOr<std::unique_ptr<Dataset>> Encode(Rows rows, const Preprocessing& preprocessing,
-                                                  Notices& notices) const override {
-    return EncodeTable(table_, rows, preprocessing, spec_.loss(), notices);
+  absl::StatusOr<Encoded> Encode(const RowList& list, const Preprocessing& preprocessing,
+                                 Notices& notices) const override {
+    const std::vector<int64_t> rows = list.ToVector();
+    MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(preprocessing));
+    std::vector<float> labels;
+    if (ReadsLabel(request_)) {
+      MUSTER_ASSIGN_OR_RETURN(labels, EncodeLabels(table_, rows, preprocessing, spec_.loss()));
+    }
+    if (request_.needs != nullptr) MUSTER_RETURN_IF_ERROR(CheckWholeCells(table_, rows, slots));
+    MUSTER_ASSIGN_OR_RETURN(auto inputs, EncodeInputs(table_, rows, preprocessing, notices));
+    const bool has_ignored_labels =
+        slots.back().rule.ignorable && std::ranges::count(labels, float{kIgnoredLabel}) > 0;
+    auto table = std::make_unique<EncodedTable>(list.size());
+    table->Add(slots[0].field, std::move(inputs));
+    if (ReadsLabel(request_)) table->Add(slots[1].field, std::move(labels));
+    return Encoded{.examples = std::move(table), .has_ignored_labels = has_ignored_labels};
   }
 
  private:
-  Table table_;
+  absl::StatusOr<std::vector<Slot>> Slots(const Preprocessing& preprocessing) const {
+    if (request_.needs != nullptr) return TableSlots(request_, preprocessing, ReadsLabel(request_));
+    const Field label = spec_.loss() == v1::CROSS_ENTROPY
+                            ? Field{.integer = true}
+                            : Field{.shape = {preprocessing.outputs()}};
+    return std::vector<Slot>{{.field = {.shape = {preprocessing.inputs()}}}, {.field = label}};
+  }
+
+  DataRequest request_;
   v1::JobSpec spec_;
+  Table table_;
 };
 
-std::vector<ColumnRequest> ColumnsOf(const Preprocessing& preprocessing) {
+std::vector<ColumnRequest> ColumnsOf(const Preprocessing& preprocessing, bool with_label) {
   std::vector<ColumnRequest> columns;
   for (const stored::v1::Feature& feature : preprocessing.features()) {
     columns.push_back({.name = feature.column(),
                        .type = feature.has_categorical() ? CellType::kText : CellType::kNumber});
   }
+  if (!with_label) return columns;
   const stored::v1::Label& label = preprocessing.label();
   columns.push_back({.name = label.column(),
                      .type = label.classes().empty() ? CellType::kNumber : CellType::kText});
@@ -85,21 +119,20 @@ std::vector<ColumnRequest> ColumnsOf(const Preprocessing& preprocessing) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TrainingFiles>> ReadTrainingTables(const v1::JobSpec& spec,
-                                                                  Notices& notices) {
-  MUSTER_ASSIGN_OR_RETURN(const auto columns, SelectColumns(spec, notices));
-  const std::vector<std::string> paths(spec.data().train().begin(), spec.data().train().end());
-  MUSTER_ASSIGN_OR_RETURN(Table table, ReadTable(paths, columns, spec.data(), notices));
-  return std::make_unique<TrainingTables>(std::move(table), spec);
-}
-
-absl::StatusOr<std::unique_ptr<Dataset>> LoadTables(std::span<const std::string> paths,
-                                                    const v1::JobSpec& spec,
-                                                    const Preprocessing& preprocessing,
-                                                    Notices& notices) {
-  MUSTER_ASSIGN_OR_RETURN(const Table table,
-                          ReadTable(paths, ColumnsOf(preprocessing), spec.data(), notices));
-  return EncodeTable(table, AllRows(table.places.rows()), preprocessing, spec.loss(), notices);
+absl::StatusOr<std::unique_ptr<DataFiles>> ReadTables(const DataRequest& request,
+                                                      Notices& notices) {
+  if (request.needs != nullptr) MUSTER_RETURN_IF_ERROR(CheckModelTakesTables(request));
+  const bool with_label = ReadsLabel(request);
+  v1::Data data = request.spec->data();
+  std::vector<ColumnRequest> columns;
+  if (request.preprocessing == nullptr) {
+    MUSTER_ASSIGN_OR_RETURN(columns, SelectColumns(*request.spec, with_label, notices));
+  } else {
+    columns = ColumnsOf(*request.preprocessing, with_label);
+    if (!with_label && !data.label().empty()) data.add_exclude(data.label());
+  }
+  MUSTER_ASSIGN_OR_RETURN(Table table, ReadTable(request.paths, columns, data, notices));
+  return std::make_unique<Tables>(request, std::move(table));
 }
 
 }  // namespace muster

@@ -32,7 +32,7 @@ TEST(TableData, EncodesNumbersBooleansAndText) {
   EXPECT_THAT(data.notices, Contains(HasSubstr("line 3, column \"n\": 1 cell is blank, and filled "
                                                "with the training mean, 2.5")));
   EXPECT_EQ(data.validation, nullptr);
-  EXPECT_TRUE(data.source_rows.empty());
+  EXPECT_EQ(data.SourceRow(2), 2);
 }
 
 TEST(TableData, ScalesValidationRowsByTheTrainingRows) {
@@ -41,7 +41,7 @@ TEST(TableData, ScalesValidationRowsByTheTrainingRows) {
                                  {Csv("t,extra,y,a,c\nnew,0,50,9,2.1\nq,0,20,,0.1\n")}));
   EXPECT_THAT(Inputs(data), ElementsAre(-1, 0, 1, 0, 1, 0, 0, 1));
   EXPECT_THAT(Targets(*data.train), ElementsAre(-1, 1));
-  EXPECT_THAT(Inputs(*data.validation, 4), ElementsAre(3, 2, 0, 0, 0, 0, 0, 1));
+  EXPECT_THAT(Inputs(*data.validation), ElementsAre(3, 2, 0, 0, 0, 0, 0, 1));
   EXPECT_THAT(Targets(*data.validation), ElementsAre(3, 0));
   EXPECT_THAT(data.rows_per_file, ElementsAre(1, 1));
   EXPECT_THAT(data.notices, Contains(HasSubstr("left out \"extra\"")));
@@ -54,7 +54,7 @@ TEST(TableData, HoldsOutSeededRowsAndLearnsNothingFromThem) {
   const JobData data = Must(Load(spec, files));
   ASSERT_EQ(data.train->rows(), 7);
   std::vector<float> rows = Targets(*data.train);
-  EXPECT_THAT(data.source_rows, testing::ElementsAreArray(rows));
+  EXPECT_THAT(data.source_rows.ToVector(), testing::ElementsAreArray(rows));
   EXPECT_TRUE(std::ranges::is_sorted(rows));
   const auto from_first = std::ranges::count_if(rows, [](float row) { return row < 4; });
   EXPECT_THAT(data.rows_per_file, ElementsAre(from_first, 7 - from_first));
@@ -62,8 +62,9 @@ TEST(TableData, HoldsOutSeededRowsAndLearnsNothingFromThem) {
                    std::accumulate(rows.begin(), rows.end(), 0.0) / 7);
   for (const float row : Targets(*data.validation)) rows.push_back(row);
   EXPECT_THAT(rows, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9));
-  EXPECT_EQ(Must(Load(spec, files)).source_rows, data.source_rows);
-  EXPECT_NE(Must(Load(spec + " seed: 1", files)).source_rows, data.source_rows);
+  EXPECT_EQ(Must(Load(spec, files)).source_rows.ToVector(), data.source_rows.ToVector());
+  EXPECT_NE(Must(Load(spec + " seed: 1", files)).source_rows.ToVector(),
+            data.source_rows.ToVector());
 }
 
 TEST(TableData, LeavesARowOnEachSide) {

@@ -203,8 +203,9 @@ absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows, const v1::
     MUSTER_RETURN_IF_ERROR(CheckSpellings(column, table.places));
   Preprocessing result;
   result.set_format_version(1);
+  const size_t labels = spec.data().label().empty() ? 0 : 1;
   int64_t inputs = 0;
-  for (const Column& column : std::span(table.columns).first(table.columns.size() - 1)) {
+  for (const Column& column : std::span(table.columns).first(table.columns.size() - labels)) {
     MUSTER_ASSIGN_OR_RETURN(
         const int64_t width,
         At(ColumnPlace(spec, column),
@@ -216,7 +217,7 @@ absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows, const v1::
                    " inputs, and the limit is ", kMaxWidth, "; list text columns in data.exclude");
   }
   result.set_inputs(static_cast<int32_t>(inputs));
-  MUSTER_RETURN_IF_ERROR(FitLabel(table, rows, spec, result, notices));
+  if (labels > 0) MUSTER_RETURN_IF_ERROR(FitLabel(table, rows, spec, result, notices));
   return result;
 }
 

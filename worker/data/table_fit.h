@@ -14,7 +14,8 @@
 namespace muster {
 
 // Learns fills, scales, categories and classes from `rows` of the training files, whose last
-// column is the label. Only the number of numeric classes is taken from all rows.
+// column is the label if `spec` names one. Only the number of numeric classes is taken from all
+// rows.
 absl::StatusOr<stored::v1::Preprocessing> FitTable(const Table& table,
                                                    std::span<const int64_t> rows,
                                                    const v1::JobSpec& spec,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -63,22 +64,25 @@ void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const Tab
 
 }  // namespace
 
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec,
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices) {
   const v1::Data& data = spec.data();
-  if (TrimCell(data.label()).empty()) {
+  if (with_label && TrimCell(data.label()).empty()) {
     return Invalid("data.label: is missing; name the column of ", data.train(0), " to predict");
   }
   MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(data.train(0), data.csv(), data.label()));
   const ColumnNames& names = file->names();
-  MUSTER_ASSIGN_OR_RETURN(const size_t label, names.Find(data.label(), "data.label"));
+  std::optional<size_t> label;
+  if (with_label) {
+    MUSTER_ASSIGN_OR_RETURN(label, names.Find(data.label(), "data.label"));
+  }
   std::vector<ColumnRequest> columns;
   for (const std::string& name : names.all()) columns.push_back({.name = name});
   for (const std::string& name : data.categorical()) {
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.categorical"));
     columns[index].type = CellType::kText;
   }
-  ColumnRequest label_column = std::exchange(columns[label], {});
+  ColumnRequest label_column = label ? std::exchange(columns[*label], {}) : ColumnRequest();
   for (const std::string& name : data.exclude()) {
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.exclude"));
     if (index == label) return Invalid("data.exclude: ", Quoted(name), " is the label; remove it");
@@ -95,6 +99,7 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec
     return Invalid(names.place(), ": has no column besides the label and data.exclude; ",
                    "the model needs at least one feature");
   }
+  if (!with_label) return columns;
   if (spec.loss() == v1::MSE) {
     if (label_column.type == CellType::kText) {
       return Invalid("data.categorical: holds the label, but mse needs numbers; remove it, ",

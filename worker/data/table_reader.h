@@ -16,8 +16,9 @@ struct ColumnRequest {
   CellType type = CellType::kInferred;
 };
 
-// The features that `spec` selects from the first training file, in its order, then the label.
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec,
+// The features that `spec` selects from the first training file, in its order, then the label
+// if `with_label`.
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices);
 
 // Reads `columns`, at least one, from each of `paths`, where they may stand in any order.

@@ -46,7 +46,7 @@ TEST(TensorData, GathersFlattenedRowsAcrossFiles) {
                 {TensorFile(Floats({2, 1, 2}, {1, 2, 3, 4}), TensorOf<int64_t>("I64", {2}, {0, 2})),
                  TensorFile(TensorOf<uint8_t>("U8", {1, 2}, {5, 6}), Floats({1, 1}, {1}))}));
   std::vector<float> inputs(6);
-  data.train->GatherInputs(std::vector<int64_t>{2, 0, 2}, inputs.data());
+  data.train->Gather(0, std::vector<int64_t>{2, 0, 2}, inputs.data());
   EXPECT_THAT(inputs, ElementsAre(5, 6, 1, 2, 5, 6));
   EXPECT_THAT(Classes(*data.train), ElementsAre(0, 2, 1));
   EXPECT_THAT(data.rows_per_file, ElementsAre(2, 1));
@@ -60,9 +60,9 @@ TEST(TensorData, StandardizesEachInputAndOutput) {
                 {TensorFile(Floats({2, 2}, {1, 7, 5, 7}), Floats({2, 2}, {0, 30, 2, 10}))},
                 {TensorFile(Floats({1, 2}, {9, 9}), Floats({1, 2}, {3, 50}))}));
   EXPECT_THAT(Inputs(data), ElementsAre(-1, 0, 1, 0));
-  EXPECT_THAT(Targets(*data.train, 2), ElementsAre(-1, 1, 1, -1));
-  EXPECT_THAT(Inputs(*data.validation, 2), ElementsAre(3, 2));
-  EXPECT_THAT(Targets(*data.validation, 2), ElementsAre(2, 3));
+  EXPECT_THAT(Targets(*data.train), ElementsAre(-1, 1, 1, -1));
+  EXPECT_THAT(Inputs(*data.validation), ElementsAre(3, 2));
+  EXPECT_THAT(Targets(*data.validation), ElementsAre(2, 3));
 }
 
 TEST(TensorData, RefusesBadFiles) {

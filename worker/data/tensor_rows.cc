@@ -1,20 +1,24 @@
 #include "worker/data/tensor_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
-#include <iterator>
 #include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
 #include <utility>
 
 #include <arrow/buffer.h>
 #include <arrow/util/float16.h>
 
 #include "common/status.h"
-#include "worker/data/data_limits.h"
 
 namespace muster {
 namespace {
+
+constexpr int64_t kScanValues = 2048;
 
 struct Half {
   uint16_t bits;
@@ -31,97 +35,136 @@ struct Boolean {
   explicit operator double() const { return byte != 0 ? 1 : 0; }
 };
 
-template <typename Element>
-void Decode(const uint8_t* bytes, std::span<double> values) {
-  for (double& value : values) {
-    // A copy, because the map need not be aligned.
-    Element element{};
-    std::memcpy(&element, bytes, sizeof(element));
-    value = static_cast<double>(element);
-    bytes += sizeof(element);
+template <typename Value>
+using Converter = void (*)(const uint8_t* bytes, std::span<Value> values);
+
+template <typename Element, typename Value>
+void Convert(const uint8_t* bytes, std::span<Value> values) {
+  if constexpr (std::is_same_v<Element, Value>) {
+    std::memcpy(values.data(), bytes, values.size_bytes());
+  } else {
+    // A double does not hold every int64.
+    using Wide = std::conditional_t<std::is_integral_v<Element> && std::is_integral_v<Value>,
+                                    int64_t, double>;
+    for (Value& value : values) {
+      // A copy, because the map need not be aligned.
+      Element element{};
+      std::memcpy(&element, bytes, sizeof(element));
+      value = static_cast<Value>(static_cast<Wide>(element));
+      bytes += sizeof(element);
+    }
   }
+}
+
+std::span<const uint8_t> SpanOf(const arrow::Buffer& buffer) {
+  return {buffer.data(), static_cast<size_t>(buffer.size())};
 }
 
 }  // namespace
 
-TensorRows::Decoder TensorRows::DecoderOf(std::string_view dtype) {
-  if (dtype == "F64") return Decode<double>;
-  if (dtype == "F32") return Decode<float>;
-  if (dtype == "F16") return Decode<Half>;
-  if (dtype == "BF16") return Decode<BrainFloat>;
-  if (dtype == "I64") return Decode<int64_t>;
-  if (dtype == "I32") return Decode<int32_t>;
-  if (dtype == "I16") return Decode<int16_t>;
-  if (dtype == "I8") return Decode<int8_t>;
-  if (dtype == "U64") return Decode<uint64_t>;
-  if (dtype == "U32") return Decode<uint32_t>;
-  if (dtype == "U16") return Decode<uint16_t>;
-  if (dtype == "U8") return Decode<uint8_t>;
-  if (dtype == "BOOL") return Decode<Boolean>;
-  return nullptr;
-}
+struct TensorRows::ElementType {
+  template <typename Element>
+  static constexpr ElementType Of(std::string_view name) {
+    return {name,
+            sizeof(Element),
+            std::is_integral_v<Element> || std::is_same_v<Element, Boolean>,
+            {Convert<Element, double>, Convert<Element, float>, Convert<Element, int64_t>}};
+  }
+
+  // Null for a type that is not supported.
+  static const ElementType* Named(std::string_view name) {
+    static constexpr std::array kTypes = {
+        Of<double>("F64"),   Of<float>("F32"),    Of<Half>("F16"),     Of<BrainFloat>("BF16"),
+        Of<int64_t>("I64"),  Of<int32_t>("I32"),  Of<int16_t>("I16"),  Of<int8_t>("I8"),
+        Of<uint64_t>("U64"), Of<uint32_t>("U32"), Of<uint16_t>("U16"), Of<uint8_t>("U8"),
+        Of<Boolean>("BOOL")};
+    const auto* found = std::ranges::find(kTypes, name, &ElementType::name);
+    return found == kTypes.end() ? nullptr : found;
+  }
+
+  std::string_view name;
+  size_t bytes;
+  bool integral;
+  std::tuple<Converter<double>, Converter<float>, Converter<int64_t>> converters;
+};
 
 absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& tensor) {
   const std::string place = absl::StrCat(file.path(), ": ", tensor.name);
-  const Decoder decode = DecoderOf(tensor.dtype);
-  if (decode == nullptr) return Invalid(place, " has the type ", tensor.dtype, "; save it as F32");
+  const ElementType* type = ElementType::Named(tensor.dtype);
+  if (type == nullptr) return Invalid(place, " has the type ", tensor.dtype, "; save it as F32");
   if (tensor.shape.empty() || tensor.size_bytes == 0) {
     return Invalid(place, " has the shape ", ShapeText(tensor.shape),
                    ", so no rows with values; save it as [rows, ...]");
   }
   std::vector<int64_t> row_shape(tensor.shape.begin() + 1, tensor.shape.end());
   std::erase(row_shape, 1);
-  int64_t width = 1;
-  for (const int64_t extent : row_shape) width *= extent;
-  if (width > kMaxWidth) {
-    return Invalid(place, " has ", width, " values in a row, and the limit is ", kMaxWidth,
-                   "; check that its first dimension counts the rows");
-  }
   if (!parts_.empty() && row_shape != row_shape_) {
     return Invalid(place, " has the shape ", ShapeText(tensor.shape),
                    ", but the rows of the file before it are ", ShapeText(row_shape_),
                    "; give all files the same shape after the first dimension");
   }
-  MUSTER_ASSIGN_OR_RETURN(auto mapping, file.Read(tensor));
-  parts_.push_back({.mapping = std::move(mapping),
+  // All of it, since a page fault maps the tensor's neighbours too.
+  TensorInfo everything;
+  for (const TensorInfo& other : file.tensors()) {
+    everything.size_bytes = std::max(everything.size_bytes, other.offset + other.size_bytes);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const auto mapping, file.Read(everything));
+  parts_.push_back({.file = mapping,
+                    .bytes = mapping->data() + tensor.offset,
+                    .type = type,
                     .first_row = rows_,
-                    .row_bytes = tensor.size_bytes / tensor.shape[0],
-                    .decode = decode,
-                    .is_float = tensor.dtype == "F32"});
+                    .end_row = rows_ + tensor.shape[0]});
+  // For the header, which has been read.
+  budget_->Charge(SpanOf(*mapping), SpanOf(*mapping).first(1));
+  file_bytes_ += mapping->size();
+  width_ = 1;
+  for (const int64_t extent : row_shape) width_ *= extent;
   row_shape_ = std::move(row_shape);
   rows_ += tensor.shape[0];
-  width_ = width;
+  integral_ &= type->integral;
   return absl::OkStatus();
 }
 
-const uint8_t* TensorRows::Part::Bytes(int64_t row) const {
-  return mapping->data() + ((row - first_row) * row_bytes);
+const TensorRows::Part& TensorRows::PartOf(int64_t row) const {
+  return *std::ranges::upper_bound(parts_, row, {}, &Part::end_row);
 }
 
-const TensorRows::Part& TensorRows::PartOf(int64_t row) const {
-  return *std::prev(std::ranges::upper_bound(parts_, row, {}, &Part::first_row));
+template <typename Value>
+void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values) const {
+  const uint8_t* bytes = part.bytes + ((start - (part.first_row * width_)) * part.type->bytes);
+  std::get<Converter<Value>>(part.type->converters)(bytes, values);
+  if (file_bytes_ <= PageBudget::kBytes) return;
+  budget_->Charge(SpanOf(*part.file), {bytes, values.size() * part.type->bytes});
 }
 
 void TensorRows::Read(int64_t row, std::span<double> values) const {
-  const Part& part = PartOf(row);
-  part.decode(part.Bytes(row), values);
+  Decode(PartOf(row), row * width_, values);
 }
 
-void TensorRows::Gather(std::span<const int64_t> rows, std::span<const Scaling> scalings,
-                        float* values) const {
-  std::vector<double> wide;
-  for (const int64_t row : rows) {
-    const Part& part = PartOf(row);
-    if (part.is_float && scalings.empty()) {
-      std::memcpy(values, part.Bytes(row), part.row_bytes);
-    } else {
-      wide.resize(width_);
-      part.decode(part.Bytes(row), wide);
-      for (size_t i = 0; i < scalings.size(); ++i) wide[i] = scalings[i].Apply(wide[i]);
-      std::ranges::transform(wide, values, [](double value) { return static_cast<float>(value); });
+void TensorRows::Read(int64_t row, std::span<float> values) const {
+  Decode(PartOf(row), row * width_, values);
+}
+
+void TensorRows::Read(int64_t row, std::span<int64_t> values) const {
+  Decode(PartOf(row), row * width_, values);
+}
+
+absl::Status TensorRows::Scan(const RowList& rows, Visitor visit) const {
+  std::vector<double> buffer(kScanValues);
+  for (int64_t i = 0; i < rows.size();) {
+    // Rows that follow each other in a file are read together.
+    const Part& part = PartOf(rows[i]);
+    int64_t count = std::min({kScanValues, rows.size() - i, part.end_row - rows[i]});
+    while (rows[i + count - 1] - rows[i] >= count) count /= 2;
+    const int64_t end = (rows[i] + count) * width_;
+    for (int64_t start = rows[i] * width_; start < end; start += kScanValues) {
+      const std::span<double> values = std::span(buffer).first(std::min(kScanValues, end - start));
+      Decode(part, start, values);
+      MUSTER_RETURN_IF_ERROR(visit(start, values));
     }
-    values += width_;
+    i += count;
   }
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -3,52 +3,63 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include "common/safetensors.h"
-#include "worker/data/scaling.h"
+#include "worker/data/page_budget.h"
+#include "worker/data/row_list.h"
 
 namespace muster {
 
-// The tensors of one name in several mapped files, as one list of flattened rows.
+// The tensors of one name in several mapped files, as one list of flattened rows. It and its
+// copies keep about PageBudget::kBytes of the files resident.
 class TensorRows {
  public:
-  // Adds the rows of `tensor`, which must have the shape of those before them.
+  // `start` is row * width() + element for the first of `values`.
+  using Visitor = absl::FunctionRef<absl::Status(int64_t start, std::span<const double> values)>;
+
+  // Adds the rows of `tensor`, which must have the shape of those before them. `file` must come
+  // from SafetensorsFile::Map.
   absl::Status Append(const SafetensorsFile& file, const TensorInfo& tensor);
 
   int64_t rows() const { return rows_; }
   int64_t width() const { return width_; }
+  // Whether no file has a floating type.
+  bool integral() const { return integral_; }
 
-  // `values` has `width()` elements.
+  // Reads from the start of `row` on, within its file. The values must fit the type.
   void Read(int64_t row, std::span<double> values) const;
-  // `scalings` has one for each element of a row, or none.
-  void Gather(std::span<const int64_t> rows, std::span<const Scaling> scalings,
-              float* values) const;
+  void Read(int64_t row, std::span<float> values) const;
+  void Read(int64_t row, std::span<int64_t> values) const;
+  // Visits the values of `rows` in pieces that stay in the cache, and stops at an error.
+  absl::Status Scan(const RowList& rows, Visitor visit) const;
 
  private:
-  using Decoder = void (*)(const uint8_t* bytes, std::span<double> values);
+  struct ElementType;
 
   struct Part {
-    std::shared_ptr<arrow::Buffer> mapping;
+    std::shared_ptr<arrow::Buffer> file;
+    const uint8_t* bytes = nullptr;
+    const ElementType* type = nullptr;
     int64_t first_row = 0;
-    int64_t row_bytes = 0;
-    Decoder decode = nullptr;
-    bool is_float = false;
-
-    const uint8_t* Bytes(int64_t row) const;
+    int64_t end_row = 0;
   };
 
-  // Null for a type that is not supported.
-  static Decoder DecoderOf(std::string_view dtype);
   const Part& PartOf(int64_t row) const;
+  // `start` is as for a Visitor.
+  template <typename Value>
+  void Decode(const Part& part, int64_t start, std::span<Value> values) const;
 
   std::vector<Part> parts_;
+  std::shared_ptr<PageBudget> budget_ = std::make_shared<PageBudget>();
+  size_t file_bytes_ = 0;
   std::vector<int64_t> row_shape_;
   int64_t rows_ = 0;
   int64_t width_ = 0;
+  bool integral_ = true;
 };
 
 }  // namespace muster

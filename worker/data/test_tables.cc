@@ -1,6 +1,6 @@
 #include "worker/data/test_tables.h"
 
-#include <map>
+#include <type_traits>
 
 #include <absl/log/absl_check.h>
 #include <absl/strings/str_cat.h>
@@ -14,17 +14,34 @@
 
 #include "common/safetensors.h"
 #include "common/testing/scratch.h"
-#include "worker/data/hold_out.h"
 
 namespace muster {
+namespace {
 
-absl::StatusOr<JobData> Load(const std::string& spec, const std::vector<std::string>& train,
-                             const std::vector<std::string>& validation) {
+template <typename Value>
+std::vector<Value> ValuesOf(const Examples& examples, size_t field) {
+  ABSL_CHECK(examples.fields().at(field).integer == std::is_integral_v<Value>);
+  int64_t count = examples.rows();
+  for (const int64_t size : examples.fields()[field].shape) count *= size;
+  std::vector<Value> values(count);
+  examples.Gather(field, RowList(examples.rows()).ToVector(), values.data());
+  return values;
+}
+
+}  // namespace
+
+v1::JobSpec SpecOf(const std::string& spec, const std::vector<std::string>& train,
+                   const std::vector<std::string>& validation) {
   v1::JobSpec job;
   ABSL_CHECK(google::protobuf::TextFormat::ParseFromString(spec, &job));
   job.mutable_data()->mutable_train()->Assign(train.begin(), train.end());
   job.mutable_data()->mutable_validation()->Assign(validation.begin(), validation.end());
-  return LoadJobData(job);
+  return job;
+}
+
+absl::StatusOr<JobData> Load(const std::string& spec, const std::vector<std::string>& train,
+                             const std::vector<std::string>& validation, const ModelNeeds* needs) {
+  return LoadJobData(SpecOf(spec, train, validation), needs);
 }
 
 absl::StatusOr<JobData> LoadCsv(std::string_view text, std::string_view data,
@@ -33,26 +50,19 @@ absl::StatusOr<JobData> LoadCsv(std::string_view text, std::string_view data,
               {ScratchFile("t.csv", text)});
 }
 
-std::vector<float> Inputs(const Dataset& dataset, int64_t width) {
-  std::vector<float> values(dataset.rows() * width);
-  dataset.GatherInputs(AllRows(dataset.rows()), values.data());
-  return values;
+std::vector<float> FloatsOf(const Examples& examples, size_t field) {
+  return ValuesOf<float>(examples, field);
 }
 
-std::vector<float> Inputs(const JobData& data) {
-  return Inputs(*data.train, data.preprocessing.inputs());
+std::vector<int64_t> IntegersOf(const Examples& examples, size_t field) {
+  return ValuesOf<int64_t>(examples, field);
 }
 
-std::vector<float> Targets(const Dataset& dataset, int64_t width) {
-  std::vector<float> values(dataset.rows() * width);
-  dataset.GatherTargets(AllRows(dataset.rows()), values.data());
-  return values;
-}
-
-std::vector<int64_t> Classes(const Dataset& dataset) {
-  std::vector<int64_t> values(dataset.rows());
-  dataset.GatherClasses(AllRows(dataset.rows()), values.data());
-  return values;
+std::vector<Extent> Fixed(const std::vector<int64_t>& sizes) {
+  std::vector<Extent> extents;
+  extents.reserve(sizes.size());
+  for (const int64_t size : sizes) extents.push_back({.least = size, .most = size});
+  return extents;
 }
 
 std::string Gzipped(std::string_view text) {
@@ -98,11 +108,18 @@ std::string ParquetFile(const std::vector<TestColumn>& columns) {
   return ScratchFile("t.Parquet", sink->Finish().ValueOrDie()->ToString());
 }
 
+std::string TensorFile(const std::map<std::string, TestTensor>& tensors) {
+  std::vector<TensorInfo> infos = {{"padding", "U8", {1}, 1}};
+  std::string bytes = " ";
+  for (const auto& [name, tensor] : tensors) {
+    infos.push_back({name, tensor.dtype, tensor.shape, std::ssize(tensor.bytes)});
+    bytes += tensor.bytes;
+  }
+  return ScratchFile("t.safetensors", SafetensorsHeader(infos, {}) + bytes);
+}
+
 std::string TensorFile(const TestTensor& x, const TestTensor& y) {
-  const std::vector<TensorInfo> tensors = {{"padding", "U8", {1}, 1},
-                                           {"x", x.dtype, x.shape, std::ssize(x.bytes)},
-                                           {"y", y.dtype, y.shape, std::ssize(y.bytes)}};
-  return ScratchFile("t.safetensors", SafetensorsHeader(tensors, {}) + " " + x.bytes + y.bytes);
+  return TensorFile({{"x", x}, {"y", y}});
 }
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,16 +19,24 @@ class Array;
 namespace muster {
 
 // `spec` is a JobSpec in text format, without the files.
+v1::JobSpec SpecOf(const std::string& spec, const std::vector<std::string>& train,
+                   const std::vector<std::string>& validation = {});
 absl::StatusOr<JobData> Load(const std::string& spec, const std::vector<std::string>& train,
-                             const std::vector<std::string>& validation = {});
+                             const std::vector<std::string>& validation = {},
+                             const ModelNeeds* needs = nullptr);
 // Loads `text` as t.csv, to predict the column y. `data` holds more fields of Data.
 absl::StatusOr<JobData> LoadCsv(std::string_view text, std::string_view data = "",
                                 std::string_view loss = "MSE");
 
-std::vector<float> Inputs(const Dataset& dataset, int64_t width);
-std::vector<float> Inputs(const JobData& data);
-std::vector<float> Targets(const Dataset& dataset, int64_t width = 1);
-std::vector<int64_t> Classes(const Dataset& dataset);
+// One field of all rows.
+std::vector<float> FloatsOf(const Examples& examples, size_t field);
+std::vector<int64_t> IntegersOf(const Examples& examples, size_t field);
+inline std::vector<float> Inputs(const Examples& examples) { return FloatsOf(examples, 0); }
+inline std::vector<float> Inputs(const JobData& data) { return Inputs(*data.train); }
+inline std::vector<float> Targets(const Examples& examples) { return FloatsOf(examples, 1); }
+inline std::vector<int64_t> Classes(const Examples& examples) { return IntegersOf(examples, 1); }
+
+std::vector<Extent> Fixed(const std::vector<int64_t>& sizes);
 
 std::string Gzipped(std::string_view text);
 
@@ -54,7 +63,8 @@ TestTensor TensorOf(const std::string& dtype, const std::vector<int64_t>& shape,
   return {dtype, shape, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
 }
 
-// Leaves x and y unaligned. Returns the path.
+// Leaves the tensors unaligned. Returns the path.
+std::string TensorFile(const std::map<std::string, TestTensor>& tensors);
 std::string TensorFile(const TestTensor& x, const TestTensor& y);
 
 }  // namespace muster

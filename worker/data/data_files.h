@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/stored/v1/preprocessing.pb.h"
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/examples.h"
+#include "worker/data/model_needs.h"
+#include "worker/data/row_list.h"
+#include "worker/data/row_places.h"
+
+namespace muster {
+
+using Notices = std::vector<std::string>;
+
+// What to open, and for whom. What it points to must outlive the DataFiles.
+struct DataRequest {
+  std::vector<std::string> paths;
+  const v1::JobSpec* spec = nullptr;
+  // Null for a built-in model.
+  const ModelNeeds* needs = nullptr;
+  // Null for the training files, from which it is yet to be learnt.
+  const stored::v1::Preprocessing* preprocessing = nullptr;
+  // Whether the last field is to be the labels of a built-in loss.
+  bool labelled = true;
+};
+
+struct Encoded {
+  std::unique_ptr<Examples> examples;
+  // As in JobData.
+  bool has_ignored_labels = false;
+  bool labels_are_tokens = false;
+};
+
+// Tables, tensors or token streams, before their rows are split and encoded.
+class DataFiles {
+ public:
+  virtual ~DataFiles() = default;
+
+  virtual const RowPlaces& places() const = 0;
+
+  // Learns the preprocessing from `rows` alone.
+  virtual absl::StatusOr<stored::v1::Preprocessing> Fit(const RowList& rows,
+                                                        Notices& notices) const = 0;
+
+  // Checks and encodes `rows`, at least one. The result may outlive this object.
+  virtual absl::StatusOr<Encoded> Encode(const RowList& rows,
+                                         const stored::v1::Preprocessing& preprocessing,
+                                         Notices& notices) const = 0;
+
+  // `examples` were encoded from `rows`. Checkpoints hold the result, so it must not change.
+  virtual uint32_t Checksum(const Examples& examples, const RowList& rows) const;
+};
+
+template <typename T>
+std::string_view BytesOf(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+}  // namespace muster

@@ -1,0 +1,185 @@
+#include "worker/data/mapped_fields.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "common/status.h"
+#include "worker/data/moments.h"
+
+namespace muster {
+namespace {
+
+using stored::v1::Preprocessing;
+
+class MappedExamples final : public Examples {
+ public:
+  MappedExamples(std::vector<MappedField> sources, RowList rows)
+      : sources_(std::move(sources)), rows_(std::move(rows)) {
+    fields_.reserve(sources_.size());
+    for (const MappedField& source : sources_) fields_.push_back(source.field);
+  }
+
+  int64_t rows() const override { return rows_.size(); }
+  const std::vector<Field>& fields() const override { return fields_; }
+
+  void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
+    const MappedField& source = sources_[field];
+    if (source.field.integer) {
+      Copy(source.tensor, rows, static_cast<int64_t*>(values));
+    } else if (source.scalings.empty()) {
+      Copy(source.tensor, rows, static_cast<float*>(values));
+    } else {
+      Scale(source, rows, static_cast<float*>(values));
+    }
+  }
+
+ private:
+  template <typename Value>
+  void Copy(const TensorRows& tensor, std::span<const int64_t> rows, Value* values) const {
+    for (const int64_t row : rows) {
+      tensor.Read(rows_[row], std::span(values, tensor.width()));
+      values += tensor.width();
+    }
+  }
+
+  void Scale(const MappedField& source, std::span<const int64_t> rows, float* values) const {
+    std::vector<double> wide(source.tensor.width());
+    for (const int64_t row : rows) {
+      source.tensor.Read(rows_[row], std::span(wide));
+      for (size_t i = 0; i < wide.size(); ++i) {
+        *values++ = static_cast<float>(source.scalings[i].Apply(wide[i]));
+      }
+    }
+  }
+
+  std::vector<MappedField> sources_;
+  std::vector<Field> fields_;
+  RowList rows_;
+};
+
+// `index` is row * width + element.
+std::string PlaceOf(const MappedField& field, int64_t index, const RowPlaces& places) {
+  const int64_t width = field.tensor.width();
+  return absl::StrCat(places.Of(index / width), ", element ", index % width, " of ", field.name);
+}
+
+absl::StatusOr<std::vector<Moments>> MomentsOf(const MappedField& field, const RowList& rows,
+                                               const RowPlaces& places) {
+  std::vector<Moments> moments(field.tensor.width());
+  MUSTER_RETURN_IF_ERROR(VisitValues(field, rows, places, [&](size_t element, double value) {
+    moments[element].Add(value);
+    return absl::OkStatus();
+  }));
+  return moments;
+}
+
+absl::Status CheckValues(const MappedField& field, const RowList& rows, const RowPlaces& places,
+                         bool& has_ignored_labels) {
+  if (!field.scalings.empty()) {
+    return VisitValues(field, rows, places, [&](size_t element, double value) {
+      if (FitsFloat(field.scalings[element].Apply(value))) return absl::OkStatus();
+      return Invalid(value, " is beyond the range of float32 once standardized; replace it");
+    });
+  }
+  return field.tensor.Scan(rows, [&](int64_t start, std::span<const double> values) {
+    if (field.rule.ignorable && !has_ignored_labels) {
+      has_ignored_labels = std::ranges::count(values, static_cast<double>(kIgnoredLabel)) > 0;
+    }
+    const size_t bad = field.rule.FirstRefused(values, field.tensor.integral());
+    if (bad == values.size()) return absl::OkStatus();
+    return At(PlaceOf(field, start + static_cast<int64_t>(bad), places),
+              field.rule.Check(values[bad]));
+  });
+}
+
+}  // namespace
+
+absl::Status AppendFile(const SafetensorsFile& file, std::span<const TensorInfo> tensors,
+                        std::span<MappedField> fields, RowPlaces& places) {
+  const TensorInfo& first = tensors.front();
+  for (size_t i = 0; i < fields.size(); ++i) {
+    fields[i].name = tensors[i].name;
+    MUSTER_RETURN_IF_ERROR(fields[i].tensor.Append(file, tensors[i]));
+    if (tensors[i].shape[0] == first.shape[0]) continue;
+    return Invalid(file.path(), ": ", first.name, " has ", first.shape[0], " rows, but ",
+                   tensors[i].name, " has ", tensors[i].shape[0], "; give ", tensors[i].name,
+                   " one row for each of ", first.name);
+  }
+  places.StartFile(file.path());
+  places.AddRows(first.shape[0]);
+  return absl::OkStatus();
+}
+
+absl::Status VisitValues(const MappedField& field, const RowList& rows, const RowPlaces& places,
+                         absl::FunctionRef<absl::Status(size_t, double)> visit) {
+  const int64_t width = field.tensor.width();
+  return field.tensor.Scan(rows, [&](int64_t index, std::span<const double> values) {
+    int64_t element = index % width;
+    for (const double value : values) {
+      const absl::Status status =
+          FitsFloat(value) ? visit(element, value) : field.rule.Check(value);
+      if (!status.ok()) return At(PlaceOf(field, index, places), status);
+      ++index;
+      if (++element == width) element = 0;
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status FitScalings(const MappedField& input, const MappedField* label, const RowList& rows,
+                         const RowPlaces& places, Preprocessing& preprocessing) {
+  MUSTER_ASSIGN_OR_RETURN(const auto inputs, MomentsOf(input, rows, places));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    stored::v1::Feature& feature = *preprocessing.add_features();
+    feature.set_column(absl::StrCat(i));
+    feature.mutable_numeric()->set_mean(inputs[i].mean());
+    feature.mutable_numeric()->set_scale(inputs[i].Scale());
+  }
+  if (label == nullptr) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const auto outputs, MomentsOf(*label, rows, places));
+  for (const Moments& output : outputs) {
+    preprocessing.mutable_label()->add_mean(output.mean());
+    preprocessing.mutable_label()->add_scale(output.Scale());
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Scaling> InputScalings(const Preprocessing& preprocessing) {
+  std::vector<Scaling> scalings;
+  scalings.reserve(preprocessing.features_size());
+  for (const stored::v1::Feature& feature : preprocessing.features()) {
+    scalings.push_back({.mean = feature.numeric().mean(), .scale = feature.numeric().scale()});
+  }
+  return scalings;
+}
+
+std::vector<Scaling> LabelScalings(const Preprocessing& preprocessing) {
+  const stored::v1::Label& label = preprocessing.label();
+  std::vector<Scaling> scalings;
+  scalings.reserve(label.mean_size());
+  for (int i = 0; i < label.mean_size(); ++i) {
+    scalings.push_back({.mean = label.mean(i), .scale = label.scale(i)});
+  }
+  return scalings;
+}
+
+absl::Status CheckWidth(const std::string& path, const MappedField& field, int64_t trained_width) {
+  if (field.tensor.width() == trained_width) return absl::OkStatus();
+  return Invalid(path, ": ", field.name, " has ", field.tensor.width(),
+                 " values in a row, but the training data has ", trained_width,
+                 "; make them agree");
+}
+
+absl::StatusOr<Encoded> EncodeFields(std::vector<MappedField> fields, const RowList& rows,
+                                     const RowPlaces& places) {
+  Encoded encoded;
+  // Labels first, since they take the least time.
+  for (const MappedField& field : std::views::reverse(fields)) {
+    MUSTER_RETURN_IF_ERROR(CheckValues(field, rows, places, encoded.has_ignored_labels));
+  }
+  encoded.examples = std::make_unique<MappedExamples>(std::move(fields), rows);
+  return encoded;
+}
+
+}  // namespace muster

@@ -1,0 +1,54 @@
+// Fields that are read from mapped tensors as they are needed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "common/safetensors.h"
+#include "muster/stored/v1/preprocessing.pb.h"
+#include "worker/data/data_files.h"
+#include "worker/data/scaling.h"
+#include "worker/data/tensor_rows.h"
+#include "worker/data/value_rule.h"
+
+namespace muster {
+
+struct MappedField {
+  // Of the tensor.
+  std::string name;
+  TensorRows tensor;
+  Field field;
+  ValueRule rule;
+  // One for each value of a row, or none.
+  std::vector<Scaling> scalings;
+};
+
+// Appends to each of `fields` the one of `tensors` at its index. They must have equally many rows.
+absl::Status AppendFile(const SafetensorsFile& file, std::span<const TensorInfo> tensors,
+                        std::span<MappedField> fields, RowPlaces& places);
+
+// Calls `visit(element, value)` for the values of `rows`, and stops at one that it refuses or that
+// is no float.
+absl::Status VisitValues(const MappedField& field, const RowList& rows, const RowPlaces& places,
+                         absl::FunctionRef<absl::Status(size_t, double)> visit);
+
+// Adds the means and scales of `input` and, unless it is null, of `label`.
+absl::Status FitScalings(const MappedField& input, const MappedField* label, const RowList& rows,
+                         const RowPlaces& places, stored::v1::Preprocessing& preprocessing);
+std::vector<Scaling> InputScalings(const stored::v1::Preprocessing& preprocessing);
+std::vector<Scaling> LabelScalings(const stored::v1::Preprocessing& preprocessing);
+
+// For a file after the training files.
+absl::Status CheckWidth(const std::string& path, const MappedField& field, int64_t trained_width);
+
+// Reads every value of `rows` once, so that gathering cannot fail.
+absl::StatusOr<Encoded> EncodeFields(std::vector<MappedField> fields, const RowList& rows,
+                                     const RowPlaces& places);
+
+}  // namespace muster

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/examples.h"
+#include "worker/data/model_needs.h"
+#include "worker/data/value_rule.h"
+
+namespace muster {
+
+// A field, and what it may hold.
+struct Slot {
+  Field field;
+  ValueRule rule;
+  // Not 0 for the labels of a cross-entropy.
+  int64_t classes = 0;
+};
+
+// Fits the rows of one split to an exported model, whose symbols get their sizes as it goes: so
+// inputs come before labels. A row is reshaped only if it is flat, or differs in dimensions of
+// size 1. An error continues a sentence: "x has the shape [5, 3], but ".
+class ModelFit {
+ public:
+  using Shape = std::vector<int64_t>;
+
+  explicit ModelFit(bool is_table) : is_table_(is_table) {}
+
+  absl::StatusOr<Slot> Input(const InputNeed& need, const Shape& row);
+  // For the built-in loss of `spec`.
+  absl::StatusOr<Slot> Label(const v1::JobSpec& spec, std::span<const Extent> output,
+                             const Shape& row) const;
+  // For cross_entropy, where the classes are known to be the last dimension.
+  absl::StatusOr<Slot> NextTokens(const v1::JobSpec& spec, std::span<const Extent> output,
+                                  int64_t length) const;
+
+ private:
+  // With the sizes that their symbols have by now.
+  std::vector<Extent> Resolved(std::span<const Extent> extents) const;
+  absl::StatusOr<Slot> Classes(const v1::JobSpec& spec, const Extent& classes, Shape shape) const;
+
+  bool is_table_;
+  std::map<std::string, int64_t> sizes_;
+};
+
+}  // namespace muster

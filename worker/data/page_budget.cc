@@ -1,0 +1,36 @@
+#include "worker/data/page_budget.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace muster {
+namespace {
+
+// Reading one byte can map a whole large folio, but never more than one page table covers.
+constexpr uintptr_t kBlockBytes = uintptr_t{2} << 20;
+
+uintptr_t AddressOf(const uint8_t* byte) { return reinterpret_cast<uintptr_t>(byte); }
+
+}  // namespace
+
+void PageBudget::Charge(std::span<const uint8_t> file, std::span<const uint8_t> bytes) {
+  const uintptr_t file_start = AddressOf(file.data());
+  const uintptr_t start = AddressOf(bytes.data());
+  const absl::MutexLock lock(mutex_);
+  for (uintptr_t block = start - (start % kBlockBytes); block < start + bytes.size();
+       block += kBlockBytes) {
+    // Cut to the file, since MADV_DONTNEED would erase any other memory.
+    const size_t first = std::max(block, file_start) - file_start;
+    const size_t size = std::min(block + kBlockBytes - file_start, file.size()) - first;
+    if (blocks_.try_emplace(&file[first], size).second) charged_ += size;
+  }
+  if (charged_ <= kBytes) return;
+  // A failure costs only memory.
+  for (const auto& [block, size] : blocks_)
+    madvise(const_cast<uint8_t*>(block), size, MADV_DONTNEED);
+  blocks_.clear();
+  charged_ = 0;
+}
+
+}  // namespace muster

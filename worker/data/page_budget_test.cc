@@ -1,0 +1,94 @@
+#include "worker/data/page_budget.h"
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <gmock/gmock.h>
+
+#include "common/random.h"
+#include "common/safetensors.h"
+#include "common/testing/scratch.h"
+#include "common/testing/status_matchers.h"
+#include "worker/data/test_tables.h"
+
+namespace muster {
+namespace {
+
+constexpr int64_t kBudget = PageBudget::kBytes;
+constexpr int64_t kDataBytes = 6 * kBudget;
+constexpr int64_t kWidth = 256;
+
+int64_t PeakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") continue;
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes << 10;
+}
+
+// All zeros, and sparse, so that it takes no time to write.
+std::string LargeFile(const std::vector<TensorInfo>& tensors) {
+  std::string path = ScratchFile("t.safetensors", SafetensorsHeader(tensors, {}));
+  uintmax_t size = std::filesystem::file_size(path);
+  for (const TensorInfo& tensor : tensors) size += tensor.size_bytes;
+  std::filesystem::resize_file(path, size);
+  return path;
+}
+
+void GatherAtRandom(const Examples& examples, uint64_t seed) {
+  Random random(RandomUse::kHoldOut, {seed});
+  std::vector<int64_t> values(kWidth);
+  for (int i = 0; i < 10'000; ++i) {
+    const auto row = static_cast<int64_t>(random.Below(examples.rows()));
+    for (const size_t field : {0, 1}) examples.Gather(field, {&row, 1}, values.data());
+  }
+}
+
+void ExpectFlatMemory(const std::string& spec, const std::vector<std::string>& paths,
+                      const ModelNeeds* needs) {
+  // Resets the peak.
+  std::ofstream("/proc/self/clear_refs") << "5";
+  const int64_t before = PeakResidentBytes();
+  ASSERT_GT(before, 0);
+  const JobData data = Must(Load(spec, paths, {}, needs));
+  std::thread other([&] { GatherAtRandom(*data.train, 1); });
+  GatherAtRandom(*data.train, 2);
+  other.join();
+  // Two tensors have a budget each.
+  EXPECT_LT(PeakResidentBytes() - before, 5 * kBudget / 2);
+  for (const std::string& path : paths) std::filesystem::remove(path);
+}
+
+TEST(PageBudget, BoundsATokenStream) {
+  const ModelNeeds needs{.inputs = {{.name = "ids",
+                                     .kind = InputKind::kInteger,
+                                     .shape = Fixed({kWidth}),
+                                     .entries = 9}},
+                         .output = Fixed({kWidth, 9})};
+  ExpectFlatMemory("loss: CROSS_ENTROPY",
+                   {LargeFile({{"tokens", "U16", {kDataBytes / 2}, kDataBytes}})}, &needs);
+}
+
+std::string FileOfRows(int64_t bytes) {
+  const int64_t rows = bytes / 4 / kWidth;
+  return LargeFile({{"x", "F32", {rows, kWidth}, bytes}, {"y", "I64", {rows}, 8 * rows}});
+}
+
+TEST(PageBudget, BoundsNamedTensors) {
+  const ModelNeeds needs{.inputs = {{.name = "x", .shape = Fixed({kWidth})}}, .output = Fixed({2})};
+  ExpectFlatMemory("loss: CROSS_ENTROPY data {validation_fraction: 0.1}", {FileOfRows(kDataBytes)},
+                   &needs);
+}
+
+TEST(PageBudget, BoundsManySmallFilesOfABuiltInModel) {
+  std::vector<std::string> paths(96);
+  for (std::string& path : paths) path = FileOfRows(kDataBytes / std::ssize(paths));
+  ExpectFlatMemory("loss: MSE", paths, nullptr);
+}
+
+}  // namespace
+}  // namespace muster

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include <absl/status/statusor.h>
+
+#include "worker/data/data_files.h"
+
+namespace muster {
+
+// Whether the first file is for MapTokens rather than MapNamedTensors.
+absl::StatusOr<bool> HoldsTokenStream(const DataRequest& request);
+
+// Token streams, cut into rows for an exported language model. The files stay mapped, and must not
+// change while examples made from them live.
+absl::StatusOr<std::unique_ptr<DataFiles>> MapTokens(const DataRequest& request, Notices& notices);
+
+}  // namespace muster
