@@ -8,11 +8,17 @@
 
 namespace muster {
 
-// The step after which a job ends: the first of its limits.
-inline int64_t TotalSteps(const v1::JobSpec& spec, int64_t steps_per_epoch) {
+// The step after which a job ends: the first of its limits. For a JobSpec or a RateChange.
+template <typename Limits>
+int64_t TotalSteps(const Limits& limits, int64_t steps_per_epoch) {
   constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
-  return std::min(spec.has_epochs() ? spec.epochs() * steps_per_epoch : kNoLimit,
-                  spec.has_max_steps() ? spec.max_steps() : kNoLimit);
+  return std::min(limits.has_epochs() ? limits.epochs() * steps_per_epoch : kNoLimit,
+                  limits.has_max_steps() ? limits.max_steps() : kNoLimit);
+}
+
+// The epoch, from 0, of the latest of `steps_done`.
+inline int64_t EpochOf(int64_t steps_done, int64_t steps_per_epoch) {
+  return std::max<int64_t>(steps_done - 1, 0) / steps_per_epoch;
 }
 
 }  // namespace muster

@@ -1,6 +1,7 @@
 // The names in a job's `output` folder, which the coordinator and the workers share.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,7 +17,14 @@ inline constexpr std::string_view kOrder = "order.jsonl";
 inline constexpr std::string_view kSummary = "summary.json";
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
 inline constexpr std::string_view kValidation = "validation.jsonl";
+// Copies of an exported model's archives, without their weights.
+inline constexpr std::string_view kGraph = "muster-graph.pt2";
+inline constexpr std::string_view kEvaluationGraph = "muster-graph.eval.pt2";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
+
+// What a worker stages for the coordinator to publish, in that order.
+inline constexpr std::array kResultFiles = {kPreprocessing, kOrder, kGraph, kEvaluationGraph,
+                                            kModel};
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";

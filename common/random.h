@@ -10,7 +10,13 @@
 namespace muster {
 
 // Keeps the uses of one seed apart. The numbers are part of the stored formats.
-enum class RandomUse : uint8_t { kInitialWeights = 1, kRowOrder = 2, kHoldOut = 3 };
+enum class RandomUse : uint8_t {
+  kInitialWeights = 1,
+  kRowOrder = 2,
+  kHoldOut = 3,
+  kPass = 4,
+  kNode = 5
+};
 
 // SplitMix64.
 class Random {

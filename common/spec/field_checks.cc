@@ -1,6 +1,7 @@
 #include "common/spec/field_checks.h"
 
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include <absl/strings/ascii.h>
@@ -57,6 +58,12 @@ void FieldChecks::AtLeast(std::string_view field, int64_t value, int64_t least) 
 
 void FieldChecks::Between(std::string_view field, int64_t value, int64_t least, int64_t most) {
   Require(value >= least && value <= most, field, value, " must be from ", least, " to ", most);
+}
+
+void FieldChecks::Coefficient(std::string_view field, double value) {
+  constexpr double kMaxFloat = std::numeric_limits<float>::max();
+  Require(value >= 0, field, value, " must be at least 0");
+  Require(value <= kMaxFloat, field, value, " must be at most ", kMaxFloat);
 }
 
 void FieldChecks::WellFormed(const Message& message, const std::string& path) {

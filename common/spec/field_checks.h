@@ -31,6 +31,8 @@ class FieldChecks {
 
   void AtLeast(std::string_view field, int64_t value, int64_t least);
   void Between(std::string_view field, int64_t value, int64_t least, int64_t most);
+  // From 0 to the largest float, which is what the kernels compute in.
+  void Coefficient(std::string_view field, double value);
 
   // What holds for all fields at any depth: numbers are finite, text is UTF-8 without NUL, and
   // fields and enum values are ones that this release knows.

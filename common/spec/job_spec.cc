@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
-#include <limits>
 #include <string_view>
 
 #include <absl/strings/ascii.h>
@@ -11,6 +10,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/spec/field_checks.h"
+#include "common/spec/optimizer_spec.h"
 #include "common/status.h"
 
 namespace muster {
@@ -25,8 +25,6 @@ constexpr int kMaxHiddenLayers = 256;
 constexpr int kMaxHiddenWidth = 1 << 20;
 constexpr int kMaxPartitions = 10'000;
 constexpr int kMaxWorkers = 10'000;
-// The kernels compute in float.
-constexpr double kMaxFloat = std::numeric_limits<float>::max();
 
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
@@ -74,8 +72,9 @@ void CheckName(const std::string& name, FieldChecks& checks) {
 }
 
 void CheckModel(const v1::Model& model, FieldChecks& checks) {
-  checks.Require(model.kind_case() != v1::Model::KIND_NOT_SET, "model",
-                 "is required; use `linear: {}` or `mlp: {hidden: [128]}`");
+  checks.Require(
+      model.kind_case() != v1::Model::KIND_NOT_SET, "model",
+      "is required; use `linear: {}`, `mlp: {hidden: [128]}` or `exported: {path: model.pt2}`");
   if (model.has_mlp()) {
     checks.Require(model.mlp().hidden_size() > 0, "model.mlp.hidden",
                    "needs at least one width, such as [128]; for none, use `linear: {}`");
@@ -84,8 +83,48 @@ void CheckModel(const v1::Model& model, FieldChecks& checks) {
       checks.Between("model.mlp.hidden", width, 1, kMaxHiddenWidth);
     }
   }
+  if (model.has_exported()) {
+    CheckPath("model.exported.path", model.exported().path(), checks);
+    if (!model.exported().evaluation_path().empty()) {
+      CheckPath("model.exported.evaluation_path", model.exported().evaluation_path(), checks);
+    }
+  }
   if (!model.initial_weights().empty()) {
     CheckPath("model.initial_weights", model.initial_weights(), checks);
+  }
+}
+
+void ResolveExported(v1::JobSpec& spec, FieldChecks& checks) {
+  if (!spec.model().has_exported()) {
+    constexpr const char* kReason = "needs `model: {exported: {path: ...}}`";
+    checks.Require(spec.loss() != v1::MODEL, "loss", "model ", kReason);
+    checks.Require(!spec.data().has_sequence_length(), "data.sequence_length", kReason);
+    checks.Require(!spec.has_max_crashes(), "max_crashes", kReason);
+    return;
+  }
+  if (!spec.has_max_crashes()) spec.set_max_crashes(3);
+  checks.AtLeast("max_crashes", spec.max_crashes(), 1);
+  if (spec.data().has_sequence_length()) {
+    checks.Between("data.sequence_length", spec.data().sequence_length(), 1, kMaxExactCount);
+  }
+}
+
+void ResolveValidation(v1::JobSpec& spec, FieldChecks& checks) {
+  if (spec.has_validate_every()) checks.AtLeast("validate_every", spec.validate_every(), 1);
+  if (spec.has_early_stopping()) {
+    v1::EarlyStopping& stopping = *spec.mutable_early_stopping();
+    if (!stopping.has_patience()) stopping.set_patience(3);
+    if (!stopping.has_min_delta()) stopping.set_min_delta(0);
+    if (!spec.checkpoint().has_keep_best()) spec.mutable_checkpoint()->set_keep_best(true);
+    checks.AtLeast("early_stopping.patience", stopping.patience(), 1);
+    checks.Coefficient("early_stopping.min_delta", stopping.min_delta());
+  }
+  const bool validates = !spec.data().validation().empty() || spec.data().has_validation_fraction();
+  for (const auto& [field, is_set] : {std::pair{"validate_every", spec.has_validate_every()},
+                                      {"early_stopping", spec.has_early_stopping()},
+                                      {"checkpoint.keep_best", spec.checkpoint().keep_best()}}) {
+    checks.Require(validates || !is_set, field,
+                   "needs data.validation or data.validation_fraction");
   }
 }
 
@@ -133,59 +172,6 @@ void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
   }
   if (data.has_csv()) ResolveCsv(*data.mutable_csv(), checks);
   ResolvePartitions(data, checks);
-}
-
-void CheckCoefficient(std::string_view field, double value, FieldChecks& checks) {
-  checks.Require(value >= 0, field, value, " must be at least 0");
-  checks.Require(value <= kMaxFloat, field, value, " must be at most ", kMaxFloat);
-}
-
-void CheckBelowOne(std::string_view field, double value, FieldChecks& checks) {
-  checks.Require(value >= 0 && value < 1, field, value, " must be at least 0 and below 1");
-}
-
-void ResolveSgd(v1::Optimizer::Sgd& sgd, FieldChecks& checks) {
-  if (!sgd.has_momentum()) sgd.set_momentum(0);
-  if (!sgd.has_weight_decay()) sgd.set_weight_decay(0);
-  CheckBelowOne("optimizer.sgd.momentum", sgd.momentum(), checks);
-  CheckCoefficient("optimizer.sgd.weight_decay", sgd.weight_decay(), checks);
-  checks.Require(!sgd.nesterov() || sgd.momentum() > 0, "optimizer.sgd.nesterov",
-                 "needs a momentum above 0, such as `momentum: 0.9`");
-}
-
-template <typename Adam>
-void ResolveAdam(const std::string& field, double default_decay, Adam& adam, FieldChecks& checks) {
-  if (!adam.has_beta1()) adam.set_beta1(0.9);
-  if (!adam.has_beta2()) adam.set_beta2(0.999);
-  if (!adam.has_epsilon()) adam.set_epsilon(1e-8);
-  if (!adam.has_weight_decay()) adam.set_weight_decay(default_decay);
-  CheckBelowOne(field + ".beta1", adam.beta1(), checks);
-  CheckBelowOne(field + ".beta2", adam.beta2(), checks);
-  checks.Require(adam.epsilon() > 0, field + ".epsilon", adam.epsilon(), " must be above 0");
-  CheckCoefficient(field + ".epsilon", adam.epsilon(), checks);
-  CheckCoefficient(field + ".weight_decay", adam.weight_decay(), checks);
-}
-
-void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
-  if (!optimizer.has_learning_rate()) optimizer.set_learning_rate(0.001);
-  CheckCoefficient("optimizer.learning_rate", optimizer.learning_rate(), checks);
-  switch (optimizer.kind_case()) {
-    case v1::Optimizer::kSgd:
-      ResolveSgd(*optimizer.mutable_sgd(), checks);
-      break;
-    case v1::Optimizer::kAdam:
-      ResolveAdam("optimizer.adam", 0, *optimizer.mutable_adam(), checks);
-      break;
-    case v1::Optimizer::kAdamw:
-    case v1::Optimizer::KIND_NOT_SET: {
-      v1::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
-      ResolveAdam("optimizer.adamw", adamw.legacy() ? 0 : 0.01, adamw, checks);
-      // The legacy form takes this share off every weight at every step.
-      if (adamw.legacy())
-        CheckBelowOne("optimizer.adamw.weight_decay", adamw.weight_decay(), checks);
-      break;
-    }
-  }
 }
 
 void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
@@ -252,6 +238,11 @@ void ResolvePaths(const std::string& folder, v1::JobSpec& spec) {
     for (std::string& path : *spec.mutable_data()->mutable_validation()) ResolvePath(start, path);
   }
   if (spec.has_model()) ResolvePath(start, *spec.mutable_model()->mutable_initial_weights());
+  if (spec.model().has_exported()) {
+    v1::Model::Exported& exported = *spec.mutable_model()->mutable_exported();
+    ResolvePath(start, *exported.mutable_path());
+    ResolvePath(start, *exported.mutable_evaluation_path());
+  }
   ResolvePath(start, *spec.mutable_resume_from());
   ResolvePath(start, *spec.mutable_output());
 }
@@ -264,6 +255,8 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   checks.Require(spec.loss() != v1::LOSS_UNSPECIFIED, "loss", "is required; use ",
                  Choices(*v1::Loss_descriptor()));
   ResolveData(spec.loss(), *spec.mutable_data(), checks);
+  ResolveExported(spec, checks);
+  ResolveValidation(spec, checks);
   ResolveSteps(spec, checks);
   ResolveOptimizer(*spec.mutable_optimizer(), checks);
   if (spec.strategy().kind_case() == v1::Strategy::KIND_NOT_SET) {

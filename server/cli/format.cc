@@ -67,6 +67,8 @@ std::string ValidationText(const v1::Validation& validation) {
   std::string text = absl::StrFormat("loss %.4g", validation.loss());
   if (validation.has_accuracy())
     absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * validation.accuracy());
+  if (validation.has_perplexity())
+    absl::StrAppendFormat(&text, ", perplexity %.4g", validation.perplexity());
   return absl::StrCat(text, " (epoch ", validation.epoch(), ")");
 }
 

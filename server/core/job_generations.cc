@@ -16,6 +16,22 @@ std::string Count(int64_t number, std::string_view noun) {
   return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
 }
 
+// All that a step's learning rate depends on and that can be steered.
+stored::v1::RateChange RateSettings(const v1::JobSpec& spec) {
+  stored::v1::RateChange settings;
+  settings.set_learning_rate(spec.optimizer().learning_rate());
+  if (spec.optimizer().schedule().has_linear() || spec.optimizer().schedule().has_cosine()) {
+    if (spec.has_epochs()) settings.set_epochs(spec.epochs());
+    if (spec.has_max_steps()) settings.set_max_steps(spec.max_steps());
+  }
+  return settings;
+}
+
+bool SameSettings(const stored::v1::RateChange& a, const stored::v1::RateChange& b) {
+  return a.learning_rate() == b.learning_rate() && a.epochs() == b.epochs() &&
+         a.max_steps() == b.max_steps();
+}
+
 }  // namespace
 
 void JobRun::SuperviseGeneration() {
@@ -127,14 +143,13 @@ void JobRun::ApplyUpdates(int64_t step) {
   if (record().pending_updates().empty()) return;
   stored::v1::JobRecord& changed = journal_.Change();
   auto& rates = *changed.mutable_rates();
-  const double rate = job().spec().optimizer().learning_rate();
-  if (!rates.empty() && rates.rbegin()->learning_rate() != rate) {
+  stored::v1::RateChange change = RateSettings(job().spec());
+  change.set_step(step);
+  if (!rates.empty() && !SameSettings(*rates.rbegin(), change)) {
     // After a rollback, the new rate also replaces changes that were yet to be replayed.
     rates.erase(std::ranges::lower_bound(rates, step, {}, &stored::v1::RateChange::step),
                 rates.end());
-    stored::v1::RateChange& change = *rates.Add();
-    change.set_step(step);
-    change.set_learning_rate(rate);
+    *rates.Add() = change;
   }
   journal_.AddEventAt(step, v1::Event::UPDATED,
                       "set " + absl::StrJoin(changed.pending_updates(), ", "));
@@ -181,9 +196,7 @@ void JobRun::StartGeneration(const Seat& holder) {
   changed_job.set_state(v1::Job::RUNNING);
   changed_job.set_step(holder.step());
   changed_job.set_generation(changed_job.generation() + 1);
-  if (changed.rates().empty()) {
-    changed.add_rates()->set_learning_rate(job().spec().optimizer().learning_rate());
-  }
+  if (changed.rates().empty()) *changed.add_rates() = RateSettings(job().spec());
 
   stored::v1::Generation& generation = *changed.mutable_running();
   generation.set_number(job().generation());

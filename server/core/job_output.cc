@@ -44,7 +44,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   v1::Progress& progress = *job.mutable_progress();
   const int64_t steps_per_epoch = std::max<int64_t>(report.steps_per_epoch(), 1);
   progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
-  progress.set_epoch(std::max<int64_t>(counters.step() - 1, 0) / steps_per_epoch);
+  progress.set_epoch(EpochOf(counters.step(), steps_per_epoch));
   progress.set_loss(counters.loss());
   progress.set_examples(counters.examples());
   progress.set_train_seconds(counters.train_seconds());

@@ -126,13 +126,32 @@ void JobRun::Release(const std::string& worker) {
 void JobRun::OnWorkerLost(const std::string& worker, const std::string& cause) {
   const std::string loss = absl::StrCat("lost worker ", worker, ": ", cause);
   journal_.AddEvent(v1::Event::WORKER_LOST, loss);
-  if (roster_.at(worker).stored.member()) {
+  const Seat& seat = roster_.at(worker);
+  if (job().spec().has_max_crashes() && MayHaveCrashed(seat)) CountCrash();
+  if (seat.stored.member()) {
     Break(loss);
     // The loss explains any error that its peers reported first.
     journal_.Change().set_recovery_cause(loss);
     fruitless_generations_ = 0;
   }
   Release(worker);
+}
+
+// Workers that fall together count once.
+bool JobRun::MayHaveCrashed(const Seat& seat) const {
+  if (seat.stored.draining()) return false;
+  if (seat.stored.member() && record().has_running()) return true;
+  const bool loading =
+      seat.report.phase() == Report::LOADING || seat.report.phase() == Report::PHASE_UNSPECIFIED;
+  return (loading || seat.stored.id() == record().restorer()) &&
+         seat.stored.id() > seats_at_last_crash_;
+}
+
+void JobRun::CountCrash() {
+  stored::v1::JobRecord& changed = journal_.Change();
+  changed.set_crashes(job().step() > changed.crash_step() ? 1 : changed.crashes() + 1);
+  changed.set_crash_step(std::max(job().step(), changed.crash_step()));
+  seats_at_last_crash_ = changed.last_seat_id();
 }
 
 void JobRun::Drain(const std::string& worker) {
@@ -264,6 +283,15 @@ void JobRun::Advance() {
   if (record().result().empty()) {
     RejectUnfitSeats();
     if (HasEnded(job())) return;
+    if (record().crashes() > 0 && record().crashes() >= job().spec().max_crashes()) {
+      End(v1::Job::FAILED,
+          absl::StrCat("gave up after ", record().crashes(),
+                       " tries that lost a worker without getting past step ",
+                       record().crash_step(),
+                       "; the model may crash its workers or exhaust their memory: see their "
+                       "logs, lower micro_batch_size, or raise max_crashes"));
+      return;
+    }
     if (roster_.empty()) yielding_ = false;
     MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
     if (record().has_running()) SuperviseGeneration();

@@ -85,6 +85,9 @@ class JobRun {
   bool IsStill() const;
   void Release(const std::string& worker);
   void End(v1::Job::State state, const std::string& message);
+  // Whether the job's model can be what took the seat's worker away.
+  bool MayHaveCrashed(const Seat& seat) const;
+  void CountCrash();
   void RejectUnfitSeats();
   void UpdateOrders();
 
@@ -117,6 +120,7 @@ class JobRun {
   absl::Time break_time_;
   // Generations in a row that broke, with all their workers alive, before doing a step.
   int fruitless_generations_ = 0;
+  int64_t seats_at_last_crash_ = 0;
 };
 
 }  // namespace muster

@@ -1,6 +1,8 @@
 #include "server/output/checkpoint_commit.h"
 
-#include <ranges>
+#include <algorithm>
+#include <functional>
+#include <map>
 
 #include "common/files.h"
 #include "common/manifest.h"
@@ -16,45 +18,77 @@ absl::Status RemoveCheckpoint(const std::string& folder) {
   return Remove(folder);
 }
 
+// The names of the folders that look like checkpoints, the newest first.
+absl::StatusOr<std::vector<std::string>> ListCheckpoints(const std::string& output) {
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names,
+                          ListFolder(JoinPath(output, layout::kCheckpoints)));
+  std::erase_if(names, std::not_fn(layout::IsCheckpointFolder));
+  std::ranges::reverse(names);
+  return names;
+}
+
+std::string PathOf(const std::string& output, const std::string& name) {
+  return JoinPath(JoinPath(output, layout::kCheckpoints), name);
+}
+
+// Unset unless the checkpoint is committed, and training has gone on from it.
+std::optional<stored::v1::Counters> CountersOf(const std::string& folder) {
+  const auto manifest = ReadManifest(folder);
+  if (!manifest.ok() || Exists(JoinPath(folder, layout::kAbandoned))) return std::nullopt;
+  return manifest->counters();
+}
+
 }  // namespace
 
+std::optional<BestCheckpoint> FindBestCheckpoint(const std::string& output) {
+  // A checkpoint from just before a validation is known as the best only to later ones.
+  std::map<int64_t, double> bests;
+  for (const std::string& name : ListCheckpoints(output).value_or(std::vector<std::string>())) {
+    const std::optional<stored::v1::Counters> counters = CountersOf(PathOf(output, name));
+    if (!counters || counters->step() == 0) continue;
+    bests.emplace(counters->standing().best_step(), counters->standing().best_loss());
+    if (const auto best = bests.find(counters->step()); best != bests.end()) {
+      return BestCheckpoint{name, best->first, best->second};
+    }
+  }
+  return std::nullopt;
+}
+
 absl::Status CommitCheckpoint(const std::string& output,
-                              const protocol::v1::WrittenCheckpoint& written, int keep) {
+                              const protocol::v1::WrittenCheckpoint& written,
+                              const v1::Checkpointing& settings) {
   if (!written.error().empty()) return Refused(written.error());
   const std::string& job_uid = written.manifest().job_uid();
   if (!layout::IsCheckpointFolderOf(written.folder(), job_uid) ||
       written.folder().find('/') != std::string::npos) {
     return Invalid(written.folder(), " is not the name of a checkpoint");
   }
-  const std::string root = JoinPath(output, layout::kCheckpoints);
-  const std::string folder = JoinPath(root, written.folder());
+  const std::string folder = PathOf(output, written.folder());
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
 
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  const auto best = settings.keep_best() ? FindBestCheckpoint(output) : std::nullopt;
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   int kept = 0;
-  for (const std::string& name : names | std::views::reverse) {
+  for (const std::string& name : names) {
     // Later steps are still being written, and may not push out a whole checkpoint.
     if (name > written.folder() || !layout::IsCheckpointFolderOf(name, job_uid)) continue;
-    const std::string older = JoinPath(root, name);
-    if (kept >= keep) {
+    if (kept < settings.keep()) {
+      if (CountersOf(PathOf(output, name))) ++kept;
+    } else if (!best || name != best->folder) {
       // What cannot be removed now is tried again at the next commit.
-      RemoveCheckpoint(older).IgnoreError();
-    } else if (ReadManifest(older).ok() && !Exists(JoinPath(older, layout::kAbandoned))) {
-      ++kept;
+      RemoveCheckpoint(PathOf(output, name)).IgnoreError();
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
-  const std::string root = JoinPath(output, layout::kCheckpoints);
   const std::string first_later = layout::CheckpointFolder(step + 1, "", /*seat=*/0);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
-    const std::string folder = JoinPath(root, name);
-    if (layout::IsCheckpointFolder(name) && name >= first_later &&
-        Exists(JoinPath(folder, layout::kManifest))) {
+    const std::string folder = PathOf(output, name);
+    if (name >= first_later && Exists(JoinPath(folder, layout::kManifest))) {
       MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, layout::kAbandoned), ""));
     }
   }
@@ -62,10 +96,9 @@ absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
 }
 
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid) {
-  const std::string root = JoinPath(output, layout::kCheckpoints);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
-    const std::string folder = JoinPath(root, name);
+    const std::string folder = PathOf(output, name);
     if (layout::IsCheckpointFolderOf(name, job_uid) &&
         !Exists(JoinPath(folder, layout::kManifest))) {
       MUSTER_RETURN_IF_ERROR(Remove(folder));

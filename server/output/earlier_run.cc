@@ -13,8 +13,8 @@ namespace {
 // The paths that this job would replace.
 absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   std::vector<std::string> paths;
-  for (const std::string_view name :
-       {layout::kModel, layout::kSummary, layout::kPreprocessing, layout::kOrder}) {
+  for (const std::string_view name : {layout::kModel, layout::kSummary, layout::kPreprocessing,
+                                      layout::kOrder, layout::kGraph, layout::kEvaluationGraph}) {
     if (std::string path = JoinPath(spec.output(), name); Exists(path)) paths.push_back(path);
   }
   // A run that resumes in place keeps its checkpoints and adds to its logs.

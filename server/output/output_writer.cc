@@ -6,6 +6,7 @@
 
 #include "common/files.h"
 #include "common/output_layout.h"
+#include "common/proto_json.h"
 #include "common/status.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
@@ -19,14 +20,16 @@ using Json = nlohmann::ordered_json;
 // In the work folder: the output did not exist before this job.
 constexpr std::string_view kMadeOutput = "made-output";
 constexpr int kSummaryVersion = 1;
-constexpr int64_t kMaxSummaryBytes = 1 << 20;
+constexpr int64_t kMaxSummaryBytes = 16 << 20;
 
 Json ValidationJson(const v1::Validation& validation) {
-  return {{"step", validation.step()},
-          {"epoch", validation.epoch()},
-          {"loss", validation.loss()},
-          {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
-          {"examples", validation.examples()}};
+  Json line = {{"step", validation.step()},
+               {"epoch", validation.epoch()},
+               {"loss", validation.loss()},
+               {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
+               {"examples", validation.examples()}};
+  if (validation.has_perplexity()) line["perplexity"] = validation.perplexity();
+  return line;
 }
 
 Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
@@ -36,8 +39,18 @@ Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
                {"loss", metrics.loss()},
                {"learning_rate", metrics.learning_rate()},
                {"workers", metrics.workers()}};
+  if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
   if (metrics.skipped()) line["skipped"] = true;
   return line;
+}
+
+Json BestJson(const v1::JobSpec& spec) {
+  const std::optional<BestCheckpoint> best =
+      spec.checkpoint().keep_best() ? FindBestCheckpoint(spec.output()) : std::nullopt;
+  if (!best) return {};
+  return {{"step", best->step},
+          {"loss", best->loss},
+          {"checkpoint", JoinPath(layout::kCheckpoints, best->folder)}};
 }
 
 Json SummaryJson(const v1::Job& job) {
@@ -50,7 +63,9 @@ Json SummaryJson(const v1::Job& job) {
           {"examples", progress.examples()},
           {"train_seconds", progress.train_seconds()},
           {"loss", progress.loss()},
-          {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()}};
+          {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
+          {"best", BestJson(job.spec())},
+          {"spec", Json::parse(ToJson(job.spec()))}};
 }
 
 }  // namespace
@@ -113,7 +128,7 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Log& log
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& handle) {
   const protocol::v1::Note& note = handle.note;
   if (note.has_checkpoint()) {
-    return CommitCheckpoint(task.spec.output(), note.checkpoint(), task.spec.checkpoint().keep());
+    return CommitCheckpoint(task.spec.output(), note.checkpoint(), task.spec.checkpoint());
   }
   if (!note.has_validation()) return absl::OkStatus();
   const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
@@ -122,7 +137,7 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& 
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {
   const std::string& output = task.spec.output();
-  for (const std::string_view name : {layout::kPreprocessing, layout::kOrder, layout::kModel}) {
+  for (const std::string_view name : layout::kResultFiles) {
     // A file that is not there was moved before a restart, or was not asked for.
     const std::string staged = JoinPath(JoinPath(output, publish.folder), name);
     if (Exists(staged)) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));

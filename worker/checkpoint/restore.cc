@@ -109,15 +109,29 @@ absl::Status LoadCheckpoint(const Workload& workload, const Found& found, Traini
   return absl::OkStatus();
 }
 
-absl::Status LoadInitialWeights(const std::string& path, const std::vector<NamedTensor>& model) {
-  MUSTER_RETURN_IF_ERROR(ReadTensors(path, model));
+absl::Status CheckStart(const std::string& path, const std::vector<NamedTensor>& model) {
   const absl::Status finite = CheckFinite(model);
   return finite.ok() ? finite : Invalid(path, ": tensor ", finite.message());
 }
 
+absl::Status LoadInitialWeights(const std::string& path, const std::vector<NamedTensor>& model) {
+  MUSTER_RETURN_IF_ERROR(ReadTensors(path, model));
+  return CheckStart(path, model);
+}
+
+absl::Status LoadExportedWeights(const std::string& path, const Archive& archive,
+                                 const std::vector<NamedTensor>& model) {
+  for (const NamedTensor& tensor : model) {
+    MUSTER_ASSIGN_OR_RETURN(const at::Tensor values,
+                            At(path, archive.Read(archive.tensors().at(tensor.names.front()))));
+    tensor.values.copy_(values);
+  }
+  return CheckStart(path, model);
+}
+
 void DrawInitialWeights(const Workload& workload, const std::vector<NamedTensor>& model) {
   for (size_t index = 0; index < model.size(); ++index) {
-    const ParameterSpec& parameter = workload.graph.parameters[index];
+    const GraphTensor& parameter = workload.model.training.tensors[index];
     Random random(RandomUse::kInitialWeights, {workload.spec.seed(), index});
     const at::Tensor drawn = at::empty(parameter.shape, at::kFloat);
     for (float& value : std::span(drawn.mutable_data_ptr<float>(), drawn.numel())) {
@@ -143,6 +157,10 @@ absl::Status RestoreState(const Workload& workload, TrainingState& state, Notice
   if (!spec.model().initial_weights().empty()) {
     return At("model.initial_weights",
               LoadInitialWeights(spec.model().initial_weights(), state.View().model));
+  }
+  if (const std::optional<Archive>& archive = workload.model.archive) {
+    return At("model.exported",
+              LoadExportedWeights(spec.model().exported().path(), *archive, state.View().model));
   }
   DrawInitialWeights(workload, state.View().model);
   return absl::OkStatus();

@@ -11,7 +11,8 @@
 namespace muster {
 
 // Fills a new `state` from the first of these that exists: the job's own newest whole checkpoint,
-// `resume_from`, `model.initial_weights`, the seed. Tells `notice` what it used or passed over.
+// `resume_from`, `model.initial_weights`, the exported model, the seed. Tells `notice` what it used
+// or passed over.
 absl::Status RestoreState(const Workload& workload, TrainingState& state,
                           absl::FunctionRef<void(const std::string&)> notice);
 

@@ -17,7 +17,7 @@ namespace {
 absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
                        const std::string& folder, stored::v1::Manifest& manifest) {
   // A worker that thaws after its job has ended must not litter what may be another's output now.
-  if (!IsFolder(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid)))) {
+  if (!SeesWorkFolder(workload.spec.output(), workload.job_uid)) {
     return Refused(workload.spec.output(), " no longer holds this job's work folder");
   }
   MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
@@ -38,9 +38,8 @@ absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
 
 absl::Status SaveOrders(const Workload& workload, int64_t steps, const std::string& path) {
   MUSTER_RETURN_IF_ERROR(WriteFile(path, ""));
-  const std::vector<int64_t>& source_rows = workload.data.source_rows;
   const auto format_row = [&](std::string* text, int64_t row) {
-    absl::StrAppend(text, source_rows.empty() ? row : source_rows[row]);
+    absl::StrAppend(text, workload.data.SourceRow(row));
   };
   for (int64_t epoch = 0; epoch * workload.schedule.steps_per_epoch() < steps; ++epoch) {
     std::string lines;
@@ -55,6 +54,10 @@ absl::Status SaveOrders(const Workload& workload, int64_t steps, const std::stri
 }
 
 }  // namespace
+
+bool SeesWorkFolder(const std::string& output, const std::string& job_uid) {
+  return IsFolder(JoinPath(output, layout::WorkFolder(job_uid)));
+}
 
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
                             const std::string& folder, const FaultHook& fault_hook,
@@ -75,6 +78,9 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
                         const std::string& folder) {
   stored::v1::Manifest unused;
   MUSTER_RETURN_IF_ERROR(SaveModel(workload, snapshot, folder, unused));
+  for (const auto& [name, bytes] : workload.model.graph_files) {
+    MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), bytes));
+  }
   if (!workload.spec.record_order()) return absl::OkStatus();
   return SaveOrders(workload, snapshot.counters.step(), JoinPath(folder, layout::kOrder));
 }

@@ -11,13 +11,17 @@
 
 namespace muster {
 
+// False if the worker does not share the coordinator's disk, or the job has ended.
+bool SeesWorkFolder(const std::string& output, const std::string& job_uid);
+
 // Writes all of a checkpoint but its manifest, whose files it adds to `manifest`. After an error
 // the folder is gone.
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
                             const std::string& folder, const FaultHook& fault_hook,
                             stored::v1::Manifest& manifest);
 
-// Writes the finished model, its preprocessing and, if the job asks for them, its orders.
+// Writes the finished model, its preprocessing and graphs and, if the job asks for them, its
+// orders.
 absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
                         const std::string& folder);
 

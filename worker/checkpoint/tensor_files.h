@@ -11,13 +11,15 @@
 
 namespace muster {
 
-// Writes float32 tensors as `name` in `folder`, and returns the file's entry for a manifest.
+// Writes tensors under each of their names, as `name` in `folder`, and returns the file's entry for
+// a manifest.
 absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
                                                         std::string_view name,
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata);
 
-// Fills `tensors` from a file that has exactly their names and shapes, in any floating type.
+// Fills `tensors` from a file that has exactly their names and shapes, in types of the same kind.
+// A tied tensor needs only one of its names.
 absl::Status ReadTensors(const std::string& path, std::span<const NamedTensor> tensors);
 
 }  // namespace muster

@@ -12,7 +12,7 @@ namespace muster {
 
 enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax };
 
-// One device's end of a group, for that device's thread alone. Every device makes the same calls
+// One device's end of a group, for one thread at a time. Every device makes the same calls
 // in the same order, with contiguous tensors of one size and type. All ranks get the same bits.
 // After an error the outputs are garbage and the group must be discarded.
 class Collective {

@@ -43,6 +43,8 @@ ncclDataType_t TypeOf(const at::Tensor& values) {
   switch (values.scalar_type()) {
     case at::kFloat:
       return ncclFloat32;
+    case at::kBFloat16:
+      return ncclBfloat16;
     case at::kDouble:
       return ncclFloat64;
     case at::kLong:
@@ -98,8 +100,8 @@ class NcclCollective final : public Collective {
   int size() const override { return size_; }
 
   absl::Status Broadcast(const at::Tensor& values, int root) override {
-    return Complete(ncclBroadcast(values.data_ptr(), values.data_ptr(), values.numel(),
-                                  TypeOf(values), root, comm_, stream()));
+    return Complete(ncclBroadcast(values.data_ptr(), values.data_ptr(), values.nbytes(), ncclUint8,
+                                  root, comm_, stream()));
   }
 
   absl::Status Reduce(const at::Tensor& values, ReduceOp op, int root) override {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -24,9 +25,15 @@ class Backend {
   virtual bool shares_memory() const = 0;
   // Of one device, or of all if they share it.
   virtual int64_t memory_bytes() const = 0;
+  // How much gradient is worth a collective call of its own.
+  virtual int64_t bucket_floats() const = 0;
 
   // Makes the calling thread that of device `index`.
   virtual void EnterDevice(int index) const = 0;
+  // For another thread of the caller's device: `work`, ordered after all that the caller has queued
+  // on the device, but beside what it queues later.
+  virtual std::function<absl::Status()> AfterQueuedWork(
+      std::function<absl::Status()> work) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const = 0;
 
   // The pointers are to the calling thread's device, and the work may still be queued on return.
@@ -34,6 +41,8 @@ class Backend {
   virtual void Update(const kernels::UpdateCoefficients& coefficients,
                       const kernels::UpdateBuffers& buffers,
                       std::span<const float* const> gradients) const = 0;
+  // Of the sum of these flat tensors.
+  virtual double SumOfSquares(std::span<const at::Tensor> parts) const = 0;
   // Sets `*flag` to 1 if any value is not finite.
   virtual void FlagNonFinite(const float* values, int64_t size, float* flag) const = 0;
 };

@@ -14,6 +14,7 @@ namespace {
 
 // Less than this is not worth another thread.
 constexpr int64_t kElementsPerTask = 1 << 15;
+constexpr int64_t kBucketFloats = 1 << 18;
 
 class CpuBackend final : public Backend {
  public:
@@ -24,11 +25,16 @@ class CpuBackend final : public Backend {
   const std::vector<at::Device>& devices() const override { return devices_; }
   bool shares_memory() const override { return true; }
   int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  int64_t bucket_floats() const override { return kBucketFloats; }
 
   void EnterDevice(int /*index*/) const override {
     at::init_num_threads();
     // The moments of unused weights decay into denormals, which are many times slower.
     at::Context::setFlushDenormal(true);
+  }
+
+  std::function<absl::Status()> AfterQueuedWork(std::function<absl::Status()> work) const override {
+    return work;
   }
 
   absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const override {
@@ -45,6 +51,15 @@ class CpuBackend final : public Backend {
       for (const float*& gradient : shifted) gradient += begin;
       kernels::FusedUpdate(coefficients, SliceBuffers(buffers, begin, end - begin), shifted);
     });
+  }
+
+  double SumOfSquares(std::span<const at::Tensor> parts) const override {
+    const auto of_range = [&](int64_t begin, int64_t end, double /*zero*/) {
+      std::vector<const float*> addends;
+      for (const at::Tensor& part : parts) addends.push_back(part.const_data_ptr<float>() + begin);
+      return kernels::SumOfSquares(addends, end - begin);
+    };
+    return at::parallel_reduce(0, parts[0].numel(), kElementsPerTask, 0.0, of_range, std::plus());
   }
 
   void FlagNonFinite(const float* values, int64_t size, float* flag) const override {

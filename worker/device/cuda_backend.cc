@@ -16,6 +16,8 @@
 namespace muster {
 namespace {
 
+constexpr int64_t kBucketFloats = 8 << 20;
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const std::vector<int>& gpus, int64_t memory_bytes)
@@ -26,9 +28,27 @@ class CudaBackend final : public Backend {
   const std::vector<at::Device>& devices() const override { return devices_; }
   bool shares_memory() const override { return false; }
   int64_t memory_bytes() const override { return memory_bytes_; }
+  int64_t bucket_floats() const override { return kBucketFloats; }
 
   void EnterDevice(int index) const override {
     c10::cuda::set_device(devices_[index].index(), /*force=*/true);
+  }
+
+  std::function<absl::Status()> AfterQueuedWork(std::function<absl::Status()> work) const override {
+    cudaEvent_t created = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&created, cudaEventDisableTiming));
+    const std::shared_ptr<CUevent_st> queued(created, cudaEventDestroy);
+    C10_CUDA_CHECK(cudaEventRecord(created, c10::cuda::getCurrentCUDAStream()));
+    return [queued, work = std::move(work)] {
+      thread_local const c10::cuda::CUDAStream kOwnStream =
+          c10::cuda::getStreamFromPool(/*isHighPriority=*/true);
+      c10::cuda::setCurrentCUDAStream(kOwnStream);
+      C10_CUDA_CHECK(cudaStreamWaitEvent(kOwnStream, queued.get()));
+      absl::Status status = work();
+      // So that the device's own stream may use the results as soon as this returns.
+      if (status.ok()) kOwnStream.synchronize();
+      return status;
+    };
   }
 
   absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const override {
@@ -41,6 +61,12 @@ class CudaBackend final : public Backend {
     ABSL_CHECK_EQ(gradients.size(), 1U) << "NCCL leaves no additions to do";
     C10_CUDA_CHECK(kernels::CudaFusedUpdate(coefficients, buffers, gradients[0],
                                             c10::cuda::getCurrentCUDAStream()));
+  }
+
+  double SumOfSquares(std::span<const at::Tensor> parts) const override {
+    ABSL_CHECK_EQ(parts.size(), 1U) << "NCCL leaves no additions to do";
+    const auto norm = parts[0].norm().item<double>();
+    return norm * norm;
   }
 
   void FlagNonFinite(const float* values, int64_t size, float* flag) const override {

@@ -1,5 +1,6 @@
 #include "worker/kernels/cpu_kernels.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <absl/log/absl_check.h>
@@ -92,6 +93,24 @@ void SumKernel(std::span<const float* const> addends, float* sum, int64_t size) 
   for (; index < size; ++index) hn::StoreU(SumAt(Single(), addends, index), Single(), sum + index);
 }
 
+double SumOfSquaresKernel(std::span<const float* const> addends, int64_t size) {
+  // Few enough that adding them up as floats loses nothing that matters.
+  constexpr int64_t kBlock = 1024;
+  double total = 0;
+  int64_t index = 0;
+  while (index + WideLanes() <= size) {
+    auto block = hn::Zero(Wide());
+    for (const int64_t end = std::min(size, index + kBlock); index + WideLanes() <= end;
+         index += WideLanes()) {
+      const auto sum = SumAt(Wide(), addends, index);
+      block = hn::MulAdd(sum, sum, block);
+    }
+    total += hn::ReduceSum(Wide(), block);
+  }
+  for (; index < size; ++index) total += std::pow(hn::GetLane(SumAt(Single(), addends, index)), 2);
+  return total;
+}
+
 bool AllFiniteKernel(const float* values, int64_t size) {
   // x - x is zero for a finite x and NaN for any other, and the bits of a NaN survive an OR.
   auto seen = hn::Zero(Wide());
@@ -115,6 +134,7 @@ namespace muster::kernels {
 
 HWY_EXPORT(FusedUpdateKernel);
 HWY_EXPORT(SumKernel);
+HWY_EXPORT(SumOfSquaresKernel);
 HWY_EXPORT(AllFiniteKernel);
 
 void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
@@ -127,6 +147,11 @@ void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& bu
 void Sum(std::span<const float* const> addends, float* sum, int64_t size) {
   ABSL_CHECK(!addends.empty());
   HWY_DYNAMIC_DISPATCH(SumKernel)(addends, sum, size);
+}
+
+double SumOfSquares(std::span<const float* const> addends, int64_t size) {
+  ABSL_CHECK(!addends.empty());
+  return HWY_DYNAMIC_DISPATCH(SumOfSquaresKernel)(addends, size);
 }
 
 bool AllFinite(const float* values, int64_t size) {

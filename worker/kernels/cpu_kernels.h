@@ -20,6 +20,9 @@ void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& bu
 // Adds one or more buffers, in order. `sum` may be one of them, but must not partly overlap one.
 void Sum(std::span<const float* const> addends, float* sum, int64_t size);
 
+// Of the sum of one or more buffers. Its last bits depend on the instruction set.
+double SumOfSquares(std::span<const float* const> addends, int64_t size);
+
 bool AllFinite(const float* values, int64_t size);
 
 }  // namespace muster::kernels

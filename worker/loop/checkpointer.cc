@@ -6,7 +6,7 @@
 #include "common/output_layout.h"
 #include "common/text.h"
 #include "worker/checkpoint/save.h"
-#include "worker/optim/optimizer.h"
+#include "worker/optim/learning_rate.h"
 
 namespace muster {
 
@@ -23,7 +23,7 @@ WrittenCheckpoint Checkpointer::Prepare(const TrainingState& state,
   stored::v1::Manifest& manifest = *checkpoint.mutable_manifest();
   manifest.set_job_uid(workload_.job_uid);
   manifest.set_generation(generation.number());
-  manifest.set_learning_rate(LearningRate(generation, step));
+  manifest.set_learning_rate(BaseRate(generation, step));
   *manifest.mutable_counters() = state.counters();
   *manifest.mutable_identity() = workload_.identity;
   return checkpoint;

@@ -6,13 +6,13 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "common/files.h"
-#include "common/job_length.h"
 #include "common/output_layout.h"
 #include "common/status.h"
 #include "worker/checkpoint/restore.h"
 #include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/heal.h"
+#include "worker/loop/standing.h"
 #include "worker/state/finite.h"
 
 namespace muster {
@@ -67,9 +67,9 @@ absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generat
     DiscardGroup();
     return trained;
   }
-  const int64_t total_steps = TotalSteps(generation.spec(), workload_.schedule.steps_per_epoch());
-  if (plan.worker != 0 || state_->counters().step() < total_steps || plan.abort.stop_requested())
-    return "";
+  const bool finished =
+      IsFinished(generation.spec(), state_->counters(), workload_.schedule.steps_per_epoch());
+  if (plan.worker != 0 || !finished || plan.abort.stop_requested()) return "";
   return Finish();
 }
 
@@ -120,7 +120,7 @@ absl::Status Replica::RunDevices(const GroupPlan& plan) {
   }
   // The cause, rather than the errors of the devices that it took down.
   return *std::ranges::max_element(outcomes, {}, [](const absl::Status& status) {
-    return std::pair(!status.ok(), !absl::IsCancelled(status));
+    return std::tuple(!status.ok(), !absl::IsCancelled(status), absl::IsFailedPrecondition(status));
   });
 }
 

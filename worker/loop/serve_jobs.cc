@@ -4,11 +4,11 @@
 
 #include <absl/log/absl_log.h>
 #include <absl/strings/str_format.h>
+#include <c10/util/accumulate.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/replica.h"
 
@@ -27,14 +27,19 @@ absl::Status CheckMemory(const Workload& workload, const Backend& backend) {
   constexpr double kGiB = 1 << 30;
   const size_t gradients = backend.shares_memory() ? backend.devices().size() : 1;
   const size_t copies = 1 + workload.layout.moment_names().size() + gradients;
-  const double needed =
+  double needed =
       static_cast<double>(workload.layout.size()) * static_cast<double>(copies * sizeof(float));
+  for (const GraphTensor& tensor : workload.model.training.tensors) {
+    if (tensor.role == TensorRole::kTrained) continue;
+    needed +=
+        static_cast<double>(c10::multiply_integers(tensor.shape) * at::elementSize(tensor.type));
+  }
   const auto available = static_cast<double>(backend.memory_bytes());
   if (needed <= available) return absl::OkStatus();
   return Refused(
       absl::StrFormat("model: %s needs %.1f GiB for weights, gradients and optimizer state, but "
                       "the worker has %.1f GiB",
-                      workload.graph.description, needed / kGiB, available / kGiB));
+                      workload.model.description, needed / kGiB, available / kGiB));
 }
 
 // One stay with one job.
@@ -58,14 +63,14 @@ class Stay {
  private:
   absl::Status Load() {
     const std::string& output = seat_.spec().output();
-    if (!IsFolder(JoinPath(output, layout::WorkFolder(seat_.job_uid())))) {
+    if (!SeesWorkFolder(output, seat_.job_uid())) {
       return Refused("output: worker ", setup_.name,
                      " cannot see the folder that the coordinator made in ", output,
                      "; they must share that disk");
     }
     MUSTER_ASSIGN_OR_RETURN(workload_, Workload::Load(seat_.spec(), seat_.job_uid()));
     MUSTER_RETURN_IF_ERROR(CheckMemory(*workload_, setup_.backend));
-    for (const std::string& notice : workload_->data.notices) mailbox_.PostNotice(0, notice);
+    for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
       report.set_phase(Report::READY);
       report.set_steps_per_epoch(workload_->schedule.steps_per_epoch());

@@ -4,29 +4,27 @@
 
 namespace muster {
 
-Batch::Batch(const Workload& workload, at::Device device)
-    : input_width_(workload.data.preprocessing.inputs()),
-      output_width_(workload.data.preprocessing.outputs()) {
-  inputs_.on_host = at::empty({0}, at::kFloat);
-  labels_.on_host =
-      at::empty({0}, workload.spec.loss() == v1::CROSS_ENTROPY ? at::kLong : at::kFloat);
-  for (Staged* staged : {&inputs_, &labels_}) staged->on_device = staged->on_host.to(device);
+Batch::Batch(const Examples* examples, at::Device device) : examples_(examples) {
+  for (const Field& field : examples->fields()) {
+    on_host_.push_back(at::empty({0}, field.integer ? at::kLong : at::kFloat));
+    on_device_.push_back(on_host_.back().to(device));
+  }
 }
 
-void Batch::Gather(const Dataset& dataset, std::span<const int64_t> rows) {
-  const int64_t count = std::ssize(rows);
-  dataset.GatherInputs(rows,
-                       inputs_.on_host.resize_({count, input_width_}).mutable_data_ptr<float>());
-  if (labels_.on_host.scalar_type() == at::kLong) {
-    dataset.GatherClasses(rows, labels_.on_host.resize_({count}).mutable_data_ptr<int64_t>());
-  } else {
-    dataset.GatherTargets(
-        rows, labels_.on_host.resize_({count, output_width_}).mutable_data_ptr<float>());
+void Batch::Gather(std::span<const int64_t> rows) {
+  for (size_t index = 0; index < on_host_.size(); ++index) {
+    const std::vector<int64_t>& row_shape = examples_->fields()[index].shape;
+    c10::DimVector shape = {std::ssize(rows)};
+    shape.append(row_shape.begin(), row_shape.end());
+    examples_->Gather(index, rows, on_host_[index].resize_(shape).data_ptr());
   }
-  for (Staged* staged : {&inputs_, &labels_}) {
-    if (!staged->on_device.is_cpu())
-      staged->on_device.resize_(staged->on_host.sizes()).copy_(staged->on_host);
+}
+
+std::span<const at::Tensor> Batch::Deliver() {
+  for (size_t index = 0; index < on_host_.size() && !on_device_[index].is_cpu(); ++index) {
+    on_device_[index].resize_(on_host_[index].sizes()).copy_(on_host_[index]);
   }
+  return on_device_;
 }
 
 }  // namespace muster

@@ -2,31 +2,34 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
-#include "worker/model/workload.h"
+#include <ATen/core/Tensor.h>
+
+#include "worker/data/examples.h"
 
 namespace muster {
 
 // Rows of a data set as tensors on one device. Its memory is reused from batch to batch.
 class Batch {
  public:
-  Batch(const Workload& workload, at::Device device);
+  Batch(const Examples* examples, at::Device device);
 
-  void Gather(const Dataset& dataset, std::span<const int64_t> rows);
-  const at::Tensor& inputs() const { return inputs_.on_device; }
-  const at::Tensor& labels() const { return labels_.on_device; }
+  // Reads the rows into the host's memory, which a GPU does not wait for.
+  void Gather(std::span<const int64_t> rows);
+  // Brings them to the device, and returns one tensor for each field.
+  std::span<const at::Tensor> Deliver();
+
+  int64_t rows() const { return on_host_.front().size(0); }
+  // Both only if the last field is a built-in loss's.
+  const at::Tensor& labels() const { return on_device_.back(); }
+  const at::Tensor& host_labels() const { return on_host_.back(); }
 
  private:
-  // On a CPU device, both are one tensor.
-  struct Staged {
-    at::Tensor on_host;
-    at::Tensor on_device;
-  };
-
-  int64_t input_width_;
-  int64_t output_width_;
-  Staged inputs_;
-  Staged labels_;
+  const Examples* examples_;
+  // On a CPU device, both hold the same tensors.
+  std::vector<at::Tensor> on_host_;
+  std::vector<at::Tensor> on_device_;
 };
 
 }  // namespace muster

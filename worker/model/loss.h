@@ -1,23 +1,32 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/model/operators.h"
+#include "worker/executor/value.h"
+#include "worker/model/batch.h"
 
 namespace muster {
 
-// A loss as a sum over rows, so that devices with unequal batches can add theirs up. A row's loss
-// is its mean over the outputs.
+// The mean loss is that of `sum` over `count`, so devices with unequal batches can add theirs up.
+struct LossSum {
+  at::Tensor sum;
+  // Rows, or the labels that are not ignored.
+  double count;
+};
+
 class Loss {
  public:
   virtual ~Loss() = default;
 
-  // Returns the sum, and makes its derivative the gradient of `output`.
-  virtual at::Tensor Sum(Value& output, const at::Tensor& labels) const = 0;
-  virtual bool has_accuracy() const { return true; }
-  // How many rows are predicted rightly, if the loss has an accuracy.
-  virtual at::Tensor Correct(const at::Tensor& output, const at::Tensor& labels) const = 0;
+  // Makes the sum's derivative the gradient of the first output.
+  virtual LossSum Sum(std::span<Value* const> outputs, const Batch& batch) const = 0;
+  virtual bool has_accuracy() const { return false; }
+  // How much of the count is predicted rightly, if the loss has an accuracy.
+  virtual at::Tensor Correct(const at::Tensor& /*output*/, const Batch& /*batch*/) const {
+    return {};
+  }
 };
 
 std::unique_ptr<Loss> MakeLoss(v1::Loss kind);

@@ -1,34 +1,102 @@
 #include "worker/model/workload.h"
 
+#include <algorithm>
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 
 #include "common/status.h"
 #include "worker/model/built_in.h"
+#include "worker/model/exported.h"
 #include "worker/optim/optimizer.h"
 
 namespace muster {
+namespace {
+
+// Whether a row's gradient depends on the pass that it is in.
+bool DependsOnPasses(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.DrawsRandomNumbers() || (node.op == "batch_norm" && node.Number("training") == 1);
+  });
+}
+
+absl::Status CheckRows(const Workload& workload) {
+  const v1::JobSpec& spec = workload.spec;
+  const Extent& allowed = workload.model.rows;
+  const int64_t most = std::min<int64_t>(workload.passes.most, spec.batch_size());
+  if (std::min<int64_t>(most + allowed.least - 1, spec.batch_size()) > allowed.most) {
+    return Invalid("micro_batch_size: the model was exported for at most ", allowed.most,
+                   " rows; set it to ", allowed.most - allowed.least + 1,
+                   " or less, or export without that maximum");
+  }
+  constexpr const char* kReason = "the model's BatchNorm cannot train on one row, ";
+  if (most < allowed.least) {
+    return Invalid(kReason, "so batch_size and micro_batch_size must be at least 2");
+  }
+  if (workload.schedule.CountRows(workload.schedule.steps_per_epoch() - 1) < allowed.least) {
+    return Invalid("batch_size: ", kReason, "which is what ", spec.batch_size(), " leaves of the ",
+                   workload.data.train->rows(), " rows for an epoch's last step; use another size");
+  }
+  return absl::OkStatus();
+}
+
+bool ReturnsCount(const Graph& graph) {
+  return graph.outputs.size() > 1 && graph.values[graph.outputs[1]].shape.empty();
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<const Workload>> Workload::Load(const v1::JobSpec& job_spec,
                                                                const std::string& uid) {
-  MUSTER_ASSIGN_OR_RETURN(JobData job_data, LoadJobData(job_spec));
-  return std::make_unique<const Workload>(job_spec, uid, std::move(job_data));
+  Model model;
+  if (job_spec.model().has_exported()) {
+    MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
+  }
+  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadJobData(job_spec, model.Needs()));
+  if (!job_spec.model().has_exported()) {
+    model =
+        BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
+  }
+  auto workload = std::make_unique<Workload>(job_spec, uid, std::move(model), std::move(data));
+  MUSTER_RETURN_IF_ERROR(CheckRows(*workload));
+  MUSTER_ASSIGN_OR_RETURN(workload->groups,
+                          ResolveGroups(job_spec.optimizer(), workload->layout, workload->notices));
+  return workload;
 }
 
-Workload::Workload(v1::JobSpec job_spec, std::string uid, JobData job_data)
+Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data)
     : spec(std::move(job_spec)),
       job_uid(std::move(uid)),
+      model(std::move(job_model)),
       data(std::move(job_data)),
-      graph(BuiltInGraph(spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs())),
       loss(MakeLoss(spec.loss())),
-      layout(graph.parameters, MomentNames(spec.optimizer())),
-      schedule(spec, data.rows_per_file) {
-  identity.set_model(graph.description + " with " +
+      layout(&model.training, MomentNames(spec.optimizer())),
+      schedule(spec, data.rows_per_file),
+      passes{.least = model.rows.least,
+             .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),
+             .fixed = spec.has_micro_batch_size() && DependsOnPasses(model.training)},
+      notices(model.notices) {
+  identity.set_model(model.description + " with " +
                      absl::AsciiStrToLower(v1::Loss_Name(spec.loss())));
   identity.set_optimizer(OptimizerKind(spec.optimizer()));
   identity.set_data(
       absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
   identity.set_order(schedule.Description());
+
+  notices.insert(notices.end(), data.notices.begin(), data.notices.end());
+  if (spec.loss() == v1::MODEL && data.has_ignored_labels && !ReturnsCount(model.training)) {
+    notices.emplace_back(
+        "some labels are ignored, but the model returns no count after its loss, so the passes "
+        "of a step are weighted by rows and the result depends on the number of devices; "
+        "muster.export adds the count");
+  }
+}
+
+RunOptions Workload::Options(at::Device device, bool training) const {
+  return {.device = device,
+          .training = training,
+          .bfloat16 = spec.precision() == v1::BFLOAT16,
+          .recompute = training && spec.model().recompute()};
 }
 
 }  // namespace muster

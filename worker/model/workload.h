@@ -2,15 +2,19 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "worker/data/job_data.h"
-#include "worker/model/graph.h"
+#include "worker/executor/layer_runner.h"
 #include "worker/model/loss.h"
+#include "worker/model/model.h"
+#include "worker/optim/parameter_groups.h"
+#include "worker/ordering/passes.h"
 #include "worker/ordering/row_schedule.h"
-#include "worker/state/training_state.h"
+#include "worker/state/flat_layout.h"
 
 namespace muster {
 
@@ -18,17 +22,23 @@ namespace muster {
 struct Workload {
   static absl::StatusOr<std::unique_ptr<const Workload>> Load(const v1::JobSpec& job_spec,
                                                               const std::string& uid);
-  Workload(v1::JobSpec job_spec, std::string uid, JobData job_data);
+  Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data);
+
+  RunOptions Options(at::Device device, bool training) const;
 
   // Settings that can be steered come from the generation, not from here.
   v1::JobSpec spec;
   std::string job_uid;
+  Model model;
   JobData data;
-  Graph graph;
   std::unique_ptr<Loss> loss;
   FlatLayout layout;
   RowSchedule schedule;
+  PassRule passes;
+  std::vector<GroupRange> groups;
   stored::v1::Identity identity;
+  // What the job's owner should know.
+  std::vector<std::string> notices;
 };
 
 }  // namespace muster

@@ -41,12 +41,4 @@ std::string OptimizerKind(const v1::Optimizer& optimizer) {
   return optimizer.has_adam() ? "adam" : "adamw";
 }
 
-double LearningRate(const stored::v1::Generation& generation, int64_t steps_done) {
-  double rate = generation.spec().optimizer().learning_rate();
-  for (const stored::v1::RateChange& change : generation.rates()) {
-    if (change.step() <= steps_done) rate = change.learning_rate();
-  }
-  return rate;
-}
-
 }  // namespace muster

@@ -34,6 +34,18 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
   }
 }
 
+Range RowSchedule::PlacesOf(const Partition& partition, int64_t steps_done) const {
+  const int64_t begin = steps_done % steps_per_epoch_ * partition.rows_per_step;
+  return {std::min(begin, partition.rows),
+          std::min(begin + partition.rows_per_step, partition.rows)};
+}
+
+int64_t RowSchedule::CountRows(int64_t steps_done) const {
+  int64_t rows = 0;
+  for (const Partition& partition : partitions_) rows += PlacesOf(partition, steps_done).size();
+  return rows;
+}
+
 std::string RowSchedule::Description() const {
   return absl::StrCat("batch_size ", batch_size_, ", partitions ", partitions_.size(),
                       by_file_ ? " by file, " : ", ",
@@ -66,10 +78,7 @@ void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const {
   const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
   rows.clear();
   for (size_t index = 0; index < partitions_.size(); ++index) {
-    const Partition& partition = partitions_[index];
-    const int64_t begin =
-        std::min(partition.rows, steps_done % steps_per_epoch_ * partition.rows_per_step);
-    const int64_t end = std::min(partition.rows, begin + partition.rows_per_step);
+    const auto [begin, end] = PlacesOf(partitions_[index], steps_done);
     rows.insert(rows.end(), (*orders)[index].begin() + begin, (*orders)[index].begin() + end);
   }
 }

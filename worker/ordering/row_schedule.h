@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "muster/v1/job_spec.pb.h"
+#include "worker/collective/range.h"
 
 namespace muster {
 
@@ -20,6 +21,8 @@ class RowSchedule {
   RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file);
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  // How many rows the step that follows `steps_done` has. None has fewer than an epoch's last.
+  int64_t CountRows(int64_t steps_done) const;
   // All the settings that decide the rows.
   std::string Description() const;
 
@@ -35,6 +38,8 @@ class RowSchedule {
     int64_t rows_per_step;
   };
 
+  // In the partition's order.
+  Range PlacesOf(const Partition& partition, int64_t steps_done) const;
   std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
 
   std::vector<Partition> partitions_;

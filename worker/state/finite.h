@@ -7,11 +7,11 @@
 
 namespace muster {
 
-// Names the first tensor that holds a value that is not finite.
+// Names the first trained tensor that holds a value that is not finite.
 inline absl::Status CheckFinite(std::span<const NamedTensor> tensors) {
   for (const NamedTensor& tensor : tensors) {
-    if (!tensor.values.isfinite().all().item<bool>()) {
-      return Invalid(tensor.name, " holds NaN or infinity");
+    if (tensor.role == TensorRole::kTrained && !tensor.values.isfinite().all().item<bool>()) {
+      return Invalid(tensor.names.front(), " holds NaN or infinity");
     }
   }
   return absl::OkStatus();

@@ -6,12 +6,15 @@
 #include <ATen/core/Tensor.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
+#include "worker/graph/tensor_role.h"
 
 namespace muster {
 
 struct NamedTensor {
-  std::string name;
+  // Tied weights have several.
+  std::vector<std::string> names;
   at::Tensor values;
+  TensorRole role = TensorRole::kTrained;
 };
 
 // All of a job's training state, by name, whatever the number of workers. Checkpoints, healing
@@ -20,22 +23,16 @@ struct Snapshot {
   stored::v1::Counters counters;
   // The state_dict.
   std::vector<NamedTensor> model;
-  // As "PARAMETER.MOMENT".
+  // Moments, as "PARAMETER.MOMENT", and the changing buffers that the state_dict leaves out.
   std::vector<NamedTensor> optimizer;
 
-  std::vector<NamedTensor> All() const {
-    std::vector<NamedTensor> all = model;
-    all.insert(all.end(), optimizer.begin(), optimizer.end());
-    return all;
-  }
-
-  // With tensors of its own, which training does not change.
+  // With tensors that training does not change.
   Snapshot CopyToCpu() const {
     Snapshot copy = *this;
     for (auto* part : {&copy.model, &copy.optimizer}) {
       for (NamedTensor& tensor : *part) {
-        tensor.values =
-            tensor.values.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+        tensor.values = tensor.values.to(at::kCPU, tensor.values.scalar_type(),
+                                         /*non_blocking=*/false, tensor.role != TensorRole::kFixed);
       }
     }
     return copy;

@@ -1,44 +1,38 @@
 #include "worker/state/training_state.h"
 
-#include <c10/util/accumulate.h>
+#include <ATen/ops/zeros.h>
 
-#include "worker/collective/range.h"
 #include "worker/device/allocate.h"
 
 namespace muster {
 
-FlatLayout::FlatLayout(std::vector<ParameterSpec> parameters, std::vector<std::string> moment_names)
-    : parameters_(std::move(parameters)), moment_names_(std::move(moment_names)) {
-  for (const ParameterSpec& parameter : parameters_) {
-    const int64_t lines = (c10::multiply_integers(parameter.shape) + kLineFloats - 1) / kLineFloats;
-    offsets_.push_back(offsets_.back() + lines * kLineFloats);
-  }
-}
-
-std::vector<at::Tensor> FlatLayout::Views(const at::Tensor& flat) const {
-  std::vector<at::Tensor> views;
-  views.reserve(parameters_.size());
-  for (const ParameterSpec& parameter : parameters_) {
-    const int64_t count = c10::multiply_integers(parameter.shape);
-    views.push_back(flat.narrow(0, offsets_[views.size()], count).view(parameter.shape));
-  }
-  return views;
-}
-
 TrainingState::TrainingState(const FlatLayout* layout, at::Device device) : layout_(layout) {
   for (size_t index = 0; index <= layout->moment_names().size(); ++index) {
-    buffers_.push_back(AllocateZeros(layout->size(), at::kFloat, device));
+    flat_.push_back(AllocateZeros(layout->size(), at::kFloat, device));
+  }
+  tensors_ = layout->Views(flat_[0]);
+  for (const GraphTensor& tensor : layout->graph().tensors) {
+    const std::string& name = tensor.names.front();
+    if (tensors_.contains(name)) continue;
+    if (tensor.in_state_dict) {
+      tensors_[name] = at::zeros(tensor.shape, at::TensorOptions(device).dtype(tensor.type));
+    } else if (tensor.role == TensorRole::kBuffer) {
+      tensors_[name] = tensor.constant.to(device).clone(at::MemoryFormat::Contiguous);
+    }
   }
 }
 
 Snapshot TrainingState::View() const {
   Snapshot snapshot{.counters = counters_};
-  for (size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
-    const std::string suffix = buffer == 0 ? "" : "." + layout_->moment_names()[buffer - 1];
-    const std::vector<at::Tensor> views = layout_->Views(buffers_[buffer]);
-    for (size_t index = 0; index < views.size(); ++index) {
-      (buffer == 0 ? snapshot.model : snapshot.optimizer)
-          .push_back({layout_->parameters()[index].name + suffix, views[index]});
+  for (const GraphTensor& tensor : layout_->graph().tensors) {
+    const auto found = tensors_.find(tensor.names.front());
+    if (found == tensors_.end()) continue;
+    (tensor.in_state_dict ? snapshot.model : snapshot.optimizer)
+        .push_back({tensor.names, found->second, tensor.role});
+  }
+  for (size_t moment = 0; moment < layout_->moment_names().size(); ++moment) {
+    for (const auto& [name, view] : layout_->Views(flat_[moment + 1])) {
+      snapshot.optimizer.push_back({{name + "." + layout_->moment_names()[moment]}, view});
     }
   }
   return snapshot;
@@ -46,14 +40,14 @@ Snapshot TrainingState::View() const {
 
 kernels::UpdateBuffers TrainingState::Buffers() const {
   const auto start = [&](size_t index) {
-    return index < buffers_.size() ? buffers_[index].mutable_data_ptr<float>() : nullptr;
+    return index < flat_.size() ? flat_[index].mutable_data_ptr<float>() : nullptr;
   };
   return {start(0), start(1), start(2), layout_->size()};
 }
 
 void TrainingState::CopyFrom(const TrainingState& other) {
-  for (size_t index = 0; index < buffers_.size(); ++index)
-    buffers_[index].copy_(other.buffers_[index]);
+  for (size_t index = 1; index < flat_.size(); ++index) flat_[index].copy_(other.flat_[index]);
+  for (const auto& [name, tensor] : tensors_) tensor.copy_(other.tensors_.at(name));
   counters_ = other.counters_;
 }
 

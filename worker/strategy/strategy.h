@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
 
 #include <absl/status/statusor.h>
 
@@ -26,6 +26,10 @@ struct DeviceContext {
   const FaultHook& fault_hook;
 
   at::Device device() const { return backend.devices()[index]; }
+  // Whether a sum over all devices needs no traffic.
+  bool all_in_memory() const {
+    return collective.size() == (backend.shares_memory() ? std::ssize(backend.devices()) : 1);
+  }
   void Enter(Phase phase, int64_t step) const {
     if (fault_hook && index == 0) fault_hook(phase, step);
   }
@@ -37,16 +41,15 @@ struct StepRequest {
   // Adam's t, if the step is not skipped.
   int64_t update_number;
   double learning_rate;
-  // This device's share of the global batch; may be empty.
-  std::span<const int64_t> rows;
   bool stop;
 };
 
 // What all devices learn together from a step's exchange.
 struct StepResult {
-  int64_t examples;
   double loss;
-  // Some device's gradient was not finite, and none has changed its state.
+  // Before clipping; set only if the job clips.
+  std::optional<double> gradient_norm;
+  // Some device's gradient was not finite, or no label counted. None has changed its state.
   bool skipped;
   // This device's was one of them.
   bool at_fault;

@@ -1,0 +1,101 @@
+#include "common/spec/optimizer_spec.h"
+
+#include <string>
+
+namespace muster {
+namespace {
+
+void CheckBelowOne(std::string_view field, double value, FieldChecks& checks) {
+  checks.Require(value >= 0 && value < 1, field, value, " must be at least 0 and below 1");
+}
+
+void ResolveSgd(v1::Optimizer::Sgd& sgd, FieldChecks& checks) {
+  if (!sgd.has_momentum()) sgd.set_momentum(0);
+  if (!sgd.has_weight_decay()) sgd.set_weight_decay(0);
+  CheckBelowOne("optimizer.sgd.momentum", sgd.momentum(), checks);
+  checks.Coefficient("optimizer.sgd.weight_decay", sgd.weight_decay());
+  checks.Require(!sgd.nesterov() || sgd.momentum() > 0, "optimizer.sgd.nesterov",
+                 "needs a momentum above 0, such as `momentum: 0.9`");
+}
+
+template <typename Adam>
+void ResolveAdam(const std::string& field, double default_decay, Adam& adam, FieldChecks& checks) {
+  if (!adam.has_beta1()) adam.set_beta1(0.9);
+  if (!adam.has_beta2()) adam.set_beta2(0.999);
+  if (!adam.has_epsilon()) adam.set_epsilon(1e-8);
+  if (!adam.has_weight_decay()) adam.set_weight_decay(default_decay);
+  CheckBelowOne(field + ".beta1", adam.beta1(), checks);
+  CheckBelowOne(field + ".beta2", adam.beta2(), checks);
+  checks.Require(adam.epsilon() > 0, field + ".epsilon", adam.epsilon(), " must be above 0");
+  checks.Coefficient(field + ".epsilon", adam.epsilon());
+  checks.Coefficient(field + ".weight_decay", adam.weight_decay());
+}
+
+void ResolveDecay(const std::string& field, int64_t warmup, v1::Schedule::Decay& decay,
+                  FieldChecks& checks) {
+  if (!decay.has_final_factor()) decay.set_final_factor(0);
+  checks.Coefficient(field + ".final_factor", decay.final_factor());
+  checks.Require(!decay.has_total_steps() || decay.total_steps() > warmup, field + ".total_steps",
+                 decay.total_steps(), " must be above the ", warmup,
+                 " warmup_steps, which it includes");
+}
+
+void ResolveSchedule(v1::Schedule& schedule, FieldChecks& checks) {
+  const std::string field = "optimizer.schedule.";
+  if (!schedule.has_warmup_steps()) schedule.set_warmup_steps(0);
+  checks.AtLeast(field + "warmup_steps", schedule.warmup_steps(), 0);
+  if (schedule.has_linear()) {
+    ResolveDecay(field + "linear", schedule.warmup_steps(), *schedule.mutable_linear(), checks);
+  } else if (schedule.has_cosine()) {
+    ResolveDecay(field + "cosine", schedule.warmup_steps(), *schedule.mutable_cosine(), checks);
+  } else if (schedule.has_step()) {
+    v1::Schedule::Step& step = *schedule.mutable_step();
+    if (!step.has_factor()) step.set_factor(0.1);
+    checks.AtLeast(field + "step.every_steps", step.every_steps(), 1);
+    checks.Require(step.factor() > 0 && step.factor() <= 1, field + "step.factor", step.factor(),
+                   " must be above 0 and at most 1");
+  } else {
+    schedule.mutable_constant();
+  }
+}
+
+void ResolveGroup(bool legacy, v1::ParameterGroup& group, FieldChecks& checks) {
+  checks.Require(!group.match().empty(), "optimizer.groups.match",
+                 R"(is required; give patterns such as ["*.bias"])");
+  if (!group.has_learning_rate_factor()) group.set_learning_rate_factor(1);
+  checks.Coefficient("optimizer.groups.learning_rate_factor", group.learning_rate_factor());
+  checks.Coefficient("optimizer.groups.weight_decay", group.weight_decay());
+  if (legacy) CheckBelowOne("optimizer.groups.weight_decay", group.weight_decay(), checks);
+}
+
+}  // namespace
+
+void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
+  if (!optimizer.has_learning_rate()) optimizer.set_learning_rate(0.001);
+  checks.Coefficient("optimizer.learning_rate", optimizer.learning_rate());
+  switch (optimizer.kind_case()) {
+    case v1::Optimizer::kSgd:
+      ResolveSgd(*optimizer.mutable_sgd(), checks);
+      break;
+    case v1::Optimizer::kAdam:
+      ResolveAdam("optimizer.adam", 0, *optimizer.mutable_adam(), checks);
+      break;
+    case v1::Optimizer::kAdamw:
+    case v1::Optimizer::KIND_NOT_SET: {
+      v1::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
+      ResolveAdam("optimizer.adamw", adamw.legacy() ? 0 : 0.01, adamw, checks);
+      // The legacy form takes this share off every weight at every step.
+      if (adamw.legacy())
+        CheckBelowOne("optimizer.adamw.weight_decay", adamw.weight_decay(), checks);
+      break;
+    }
+  }
+  checks.Require(!optimizer.has_clip_norm() || optimizer.clip_norm() > 0, "optimizer.clip_norm",
+                 optimizer.clip_norm(), " must be above 0; for no clipping, remove it");
+  if (optimizer.has_schedule()) ResolveSchedule(*optimizer.mutable_schedule(), checks);
+  for (v1::ParameterGroup& group : *optimizer.mutable_groups()) {
+    ResolveGroup(optimizer.adamw().legacy(), group, checks);
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,156 @@
+#include "worker/archive/archive.h"
+
+#include <ATen/ops/empty.h>
+#include <caffe2/serialize/inline_container.h>
+
+#include "common/files.h"
+#include "common/status.h"
+#include "worker/archive/schema.h"
+#include "worker/device/catch_errors.h"
+
+namespace muster {
+namespace {
+
+using schema::Json;
+
+constexpr size_t kMaxTextBytes = 256 << 20;
+constexpr const char* kProgram = "models/model.json";
+constexpr const char* kEvaluationFile = "extra/muster_evaluation";
+constexpr const char* kWeights = "data/weights/";
+constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
+constexpr const char* kConstants = "data/constants/";
+constexpr const char* kConstantIndex = "data/constants/model_constants_config.json";
+
+// How far into its record the tensor reaches; unset if its numbers are impossible.
+std::optional<int64_t> BytesSpanned(const StoredTensor& tensor) {
+  if (tensor.shape.size() != tensor.strides.size() || tensor.offset < 0) return std::nullopt;
+  // Far above any real tensor, and low enough that nothing here overflows.
+  constexpr double kMaxElements = 1e15;
+  double elements = 1;
+  auto last = static_cast<double>(tensor.offset);
+  for (size_t index = 0; index < tensor.shape.size(); ++index) {
+    if (tensor.shape[index] < 0 || tensor.strides[index] < 0) return std::nullopt;
+    const auto others = static_cast<double>(std::max<int64_t>(tensor.shape[index] - 1, 0));
+    elements *= others + 1;
+    last += others * static_cast<double>(tensor.strides[index]);
+  }
+  if (elements > kMaxElements || last > kMaxElements) return std::nullopt;
+  if (std::ranges::count(tensor.shape, 0) > 0) return 0;
+  return static_cast<int64_t>((last + 1) * static_cast<double>(at::elementSize(tensor.type)));
+}
+
+absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, const std::string& folder) {
+  if (entry.at("use_pickle").get<bool>()) {
+    return Invalid("is pickled, which Muster never loads; make it a plain tensor");
+  }
+  const Json& meta = entry.at("tensor_meta");
+  StoredTensor tensor{.record = folder + entry.at("path_name").get<std::string>(),
+                      .offset = meta.at("storage_offset").at("as_int"),
+                      .requires_grad = meta.at("requires_grad")};
+  MUSTER_ASSIGN_OR_RETURN(tensor.type, schema::ReadType(meta.at("dtype")));
+  for (const Json& size : meta.at("sizes")) tensor.shape.push_back(size.at("as_int"));
+  for (const Json& stride : meta.at("strides")) tensor.strides.push_back(stride.at("as_int"));
+  const std::optional<int64_t> bytes = BytesSpanned(tensor);
+  if (!bytes) return Invalid("has an impossible shape");
+  tensor.bytes = *bytes;
+  return tensor;
+}
+
+}  // namespace
+
+absl::Status ReadTensorIndex(std::string_view text, const std::string& folder,
+                             StoredTensors& tensors) {
+  try {
+    const Json index = Json::parse(text);
+    for (const auto& [name, entry] : index.at("config").items()) {
+      MUSTER_ASSIGN_OR_RETURN(tensors[name], At(name, ReadEntry(entry, folder)));
+    }
+  } catch (const Json::exception& error) {
+    return Invalid("the list of tensors is damaged: ", error.what());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Archive> Archive::Open(const std::string& path) {
+  MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
+  Archive archive;
+  const absl::Status status = CatchErrors([&] {
+    archive.zip_ = std::make_shared<caffe2::serialize::PyTorchStreamReader>(path);
+    return archive.ReadIndex();
+  });
+  if (absl::IsInternal(status)) {
+    return Invalid(path, ": is truncated, or not from torch.export.save; export or copy it again");
+  }
+  MUSTER_RETURN_IF_ERROR(At(path, status));
+  return archive;
+}
+
+absl::StatusOr<std::string> Archive::Text(const std::string& record) const {
+  const size_t size = zip_->getRecordSize(record);
+  if (size > kMaxTextBytes) {
+    return Invalid(record, " has ", size, " bytes; the limit is ", kMaxTextBytes);
+  }
+  std::string text(size, '\0');
+  if (size > 0) zip_->getRecord(record, text.data(), size);
+  return text;
+}
+
+absl::Status Archive::ReadIndex() {
+  if (!zip_->hasRecord(kProgram)) {
+    return Invalid("holds no exported program, as files from torch.save and torch.jit do not; ",
+                   "write it with muster.export or torch.export.save");
+  }
+  if (!zip_->hasRecord(kWeightIndex)) {
+    return Invalid("has its weights in a pickle, which Muster never loads; ",
+                   "export it with PyTorch 2.10");
+  }
+  MUSTER_ASSIGN_OR_RETURN(program_, Text(kProgram));
+  for (const auto& [folder, index] :
+       {std::pair{kWeights, kWeightIndex}, {kConstants, kConstantIndex}}) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string text, Text(index));
+    MUSTER_RETURN_IF_ERROR(ReadTensorIndex(text, folder, tensors_));
+  }
+  if (zip_->hasRecord(kEvaluationFile)) {
+    MUSTER_ASSIGN_OR_RETURN(evaluation_file_, Text(kEvaluationFile));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
+  at::Tensor values;
+  const absl::Status status = CatchErrors([&]() -> absl::Status {
+    if (tensor.bytes == 0) {
+      values = at::empty(tensor.shape, tensor.type);
+      return absl::OkStatus();
+    }
+    const auto size = static_cast<int64_t>(zip_->getRecordSize(tensor.record));
+    if (size < tensor.bytes) return Invalid("has ", size, " bytes, but needs ", tensor.bytes);
+    const auto element = static_cast<int64_t>(at::elementSize(tensor.type));
+    const at::Tensor storage = at::empty({size / element + 1}, tensor.type);
+    zip_->getRecord(tensor.record, storage.data_ptr(), size);
+    values = storage.as_strided(tensor.shape, tensor.strides, tensor.offset);
+    return absl::OkStatus();
+  });
+  if (!status.ok()) return Invalid(tensor.record, " is damaged: ", status.message());
+  return values;
+}
+
+absl::StatusOr<std::string> Archive::WithoutWeights() const {
+  std::string bytes;
+  MUSTER_RETURN_IF_ERROR(CatchErrors([&] {
+    caffe2::serialize::PyTorchStreamWriter writer([&](const void* data, size_t size) {
+      bytes.append(static_cast<const char*>(data), size);
+      return size;
+    });
+    for (const std::string& record : zip_->getAllRecords()) {
+      if (record != kProgram && record != kWeightIndex && !record.starts_with(kConstants)) continue;
+      const auto [data, size] = zip_->getRecord(record);
+      writer.writeRecord(record, data.get(), size, /*compress=*/record == kProgram);
+    }
+    writer.writeEndOfFile();
+    return absl::OkStatus();
+  }));
+  return bytes;
+}
+
+}  // namespace muster

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include <c10/core/Device.h>
+
+namespace muster {
+
+struct RunOptions {
+  at::Device device = at::kCPU;
+  // Whether there will be backward passes.
+  bool training = false;
+  bool bfloat16 = false;
+  bool recompute = false;
+};
+
+// Runs one layer on an executor's values.
+class LayerRunner {
+ public:
+  virtual ~LayerRunner() = default;
+  // `random_key` decides all that the layer draws.
+  virtual void Forward(uint64_t random_key) = 0;
+  // Takes the gradients of the layer's outputs, and adds to those of its inputs.
+  virtual void Backward() = 0;
+};
+
+}  // namespace muster

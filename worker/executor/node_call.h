@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "worker/executor/layer_runner.h"
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// A node that is ready to be called on one device.
+class NodeCall {
+ public:
+  NodeCall(const Node* node, const RunOptions& options);
+
+  // Reads its arguments from `frame`, which has a place for each of the graph's values, and puts
+  // its results there. Changes the thread's autocast and grad mode.
+  void Run(std::span<c10::IValue> frame, bool with_gradient, uint64_t random_seed);
+
+ private:
+  c10::IValue Evaluate(size_t index, std::span<const c10::IValue> frame) const;
+  void StoreResults(std::span<c10::IValue> frame);
+
+  const Node* node_;
+  at::Device device_;
+  at::ScalarType autocast_;
+  bool random_;
+  std::function<void(std::vector<c10::IValue>&)> call_;
+  // The arguments that never change, and the places of the others.
+  std::vector<c10::IValue> constants_;
+  std::vector<size_t> variables_;
+  std::vector<c10::IValue> stack_;
+};
+
+}  // namespace muster

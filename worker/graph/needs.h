@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include <absl/status/statusor.h>
+
+#include "worker/data/model_needs.h"
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// How many rows one forward pass may have. Refuses a graph whose batch size is not dynamic.
+absl::StatusOr<Extent> RowsOf(const Graph& graph);
+
+// What the graph's data must be like. Refuses a first output that is not of the kind named.
+absl::StatusOr<ModelNeeds> NeedsOf(const Graph& graph, bool returns_loss);
+
+}  // namespace muster

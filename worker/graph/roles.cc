@@ -1,0 +1,71 @@
+#include "worker/graph/roles.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "common/status.h"
+#include "worker/graph/aliases.h"
+
+namespace muster {
+namespace {
+
+// The values to which `node` may pass a gradient.
+std::vector<int> DifferentiableReads(const Node& node) {
+  if (node.region.no_grad || node.op.starts_with("detach") || node.op.starts_with("new_") ||
+      node.op.ends_with("_like")) {
+    return {};
+  }
+  // The others lend only their shape or type.
+  if (node.op.ends_with("_as") || node.op == "to") return node.arguments[0].Values();
+  return node.Reads();
+}
+
+// Errs towards true: a parameter that is wrongly thought to be used only gets a zero gradient.
+std::vector<bool> ValuesWithGradient(const Graph& graph, const Aliases& aliases) {
+  std::vector<bool> values(graph.values.size());
+  std::vector<bool> memory(graph.values.size());
+  const auto mark = [&](int value) {
+    if (graph.values[value].floating()) values[value] = memory[aliases.Root(value)] = true;
+  };
+  mark(graph.outputs.front());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (std::ranges::any_of(node.Results(), [&](int value) -> bool { return values[value]; }) ||
+        std::ranges::any_of(ChangedBy(node),
+                            [&](int value) -> bool { return memory[aliases.Root(value)]; })) {
+      std::ranges::for_each(DifferentiableReads(node), mark);
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph) {
+  const Aliases aliases(graph);
+  const std::vector<bool> has_gradient = ValuesWithGradient(graph, aliases);
+  std::vector<std::string> unused;
+  for (int value = 0; graph.IsTensor(value); ++value) {
+    GraphTensor& tensor = graph.tensors[value];
+    const bool trained = tensor.role == TensorRole::kTrained;
+    if (at::isComplexType(tensor.type) && tensor.in_state_dict) {
+      return Invalid(tensor.names.front(), " is complex; keep it as view_as_real gives it");
+    }
+    if (aliases.LastChange(value) >= 0) {
+      if (trained) {
+        return Invalid("the forward pass changes the parameter ", tensor.names.front(),
+                       " in place, as an Embedding with max_norm does; export it without that");
+      }
+      tensor.role = TensorRole::kBuffer;
+    } else if (trained && !has_gradient[value]) {
+      tensor.role = TensorRole::kFixed;
+      unused.push_back(tensor.names.front());
+    } else if (trained && tensor.type != at::kFloat) {
+      return Invalid("the parameter ", tensor.names.front(), " has the type ",
+                     c10::toString(tensor.type),
+                     "; export module.float(), and set `precision: bfloat16` for speed");
+    }
+  }
+  return unused;
+}
+
+}  // namespace muster

@@ -1,0 +1,127 @@
+#include "worker/model/exported.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include <absl/crc/crc32c.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <c10/util/accumulate.h>
+
+#include "common/output_layout.h"
+#include "common/status.h"
+#include "worker/archive/program.h"
+#include "worker/graph/evaluation_mode.h"
+#include "worker/graph/layers.h"
+#include "worker/graph/needs.h"
+#include "worker/graph/roles.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kMaxNamesShown = 8;
+
+absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>& unused) {
+  MUSTER_ASSIGN_OR_RETURN(Graph graph, ReadProgram(archive.program(), archive.tensors()));
+  MUSTER_ASSIGN_OR_RETURN(unused, AssignRoles(graph));
+  CutIntoLayers(graph);
+  for (GraphTensor& tensor : graph.tensors) {
+    if (tensor.in_state_dict) continue;
+    MUSTER_ASSIGN_OR_RETURN(tensor.constant, archive.Read(archive.tensors().at(tensor.names[0])));
+  }
+  return graph;
+}
+
+// The same for each export of one module, whatever its weights. Checkpoints hold it.
+std::string Describe(const Graph& graph) {
+  std::string structure;
+  int64_t trained = 0;
+  for (const GraphTensor& tensor : graph.tensors) {
+    if (tensor.role == TensorRole::kTrained) trained += c10::multiply_integers(tensor.shape);
+    absl::StrAppend(&structure, absl::StrJoin(tensor.names, ","), " ",
+                    absl::StrJoin(tensor.shape, ","), "\n");
+  }
+  for (const Node& node : graph.nodes) absl::StrAppend(&structure, node.op, "\n");
+  return absl::StrFormat("exported graph %08x of %d trained parameters",
+                         static_cast<uint32_t>(absl::ComputeCrc32c(structure)), trained);
+}
+
+absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model& model) {
+  std::vector<std::string> unused;
+  MUSTER_ASSIGN_OR_RETURN(model.training, ReadGraph(archive, unused));
+  const Graph& graph = model.training;
+  if (ExportedForEvaluation(graph) && !spec.model().exported().allow_eval_mode()) {
+    return Invalid(
+        "was exported in evaluation mode, so it would train without dropout and with frozen "
+        "BatchNorm statistics; call module.train() before exporting, or set "
+        "model.exported.allow_eval_mode");
+  }
+  MUSTER_ASSIGN_OR_RETURN(model.rows, RowsOf(graph));
+  MUSTER_ASSIGN_OR_RETURN(model.needs, NeedsOf(graph, spec.loss() == v1::MODEL));
+  if (std::ranges::count(graph.tensors, TensorRole::kTrained, &GraphTensor::role) == 0) {
+    return Invalid("no parameter that requires a gradient affects the model's first output");
+  }
+  if (!unused.empty()) {
+    const size_t count = unused.size();
+    unused.resize(std::min(count, kMaxNamesShown));
+    model.notices.push_back(
+        absl::StrCat("the loss does not depend on these parameters, which stay as they are: ",
+                     absl::StrJoin(unused, ", "), count > unused.size() ? ", ..." : ""));
+  }
+  model.description = Describe(graph);
+  MUSTER_ASSIGN_OR_RETURN(model.graph_files[std::string(layout::kGraph)], archive.WithoutWeights());
+  return absl::OkStatus();
+}
+
+absl::Status ReadEvaluation(const Archive& archive, Model& model) {
+  std::vector<std::string> unused;
+  MUSTER_ASSIGN_OR_RETURN(model.evaluation, ReadGraph(archive, unused));
+  MUSTER_ASSIGN_OR_RETURN(const Extent rows, RowsOf(model.evaluation));
+  model.rows.most = std::min(model.rows.most, rows.most);
+  const auto state = [](const Graph& graph) {
+    std::map<std::string, std::vector<int64_t>> shapes;
+    for (const GraphTensor& tensor : graph.tensors) {
+      if (tensor.in_state_dict) shapes[tensor.names.front()] = tensor.shape;
+    }
+    return shapes;
+  };
+  if (state(model.evaluation) != state(model.training) ||
+      !std::ranges::equal(model.evaluation.inputs, model.training.inputs, {}, &Graph::Input::name,
+                          &Graph::Input::name)) {
+    return Invalid("has other weights or inputs than the training graph; export both together");
+  }
+  MUSTER_ASSIGN_OR_RETURN(model.graph_files[std::string(layout::kEvaluationGraph)],
+                          archive.WithoutWeights());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
+  const v1::Model::Exported& exported = spec.model().exported();
+  Model model;
+  MUSTER_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(exported.path()));
+  MUSTER_RETURN_IF_ERROR(At(exported.path(), ReadTraining(archive, spec, model)));
+  model.archive = archive;
+
+  std::string path = exported.evaluation_path();
+  if (path.empty() && !archive.evaluation_file().empty()) {
+    path = std::filesystem::path(exported.path())
+               .replace_filename(std::filesystem::path(archive.evaluation_file()).filename());
+  }
+  if (path.empty()) {
+    model.evaluation = model.training;
+    SwitchToEvaluation(model.evaluation);
+    return model;
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Archive second, At("its evaluation graph", Archive::Open(path)));
+  MUSTER_RETURN_IF_ERROR(At(path, ReadEvaluation(second, model)));
+  return model;
+}
+
+}  // namespace
+
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec) {
+  return At("model.exported", Load(spec));
+}
+
+}  // namespace muster

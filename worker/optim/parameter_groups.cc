@@ -1,0 +1,67 @@
+#include "worker/optim/parameter_groups.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include <absl/strings/str_join.h>
+
+#include "common/status.h"
+#include "worker/optim/optimizer.h"
+
+namespace muster {
+namespace {
+
+bool Matches(const v1::ParameterGroup& group, const GraphTensor& tensor) {
+  return std::ranges::any_of(group.match(), [&](const std::string& pattern) {
+    return std::ranges::any_of(tensor.names, [&](const std::string& name) {
+      return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+    });
+  });
+}
+
+kernels::OptimizerSettings GroupSettings(const v1::Optimizer& optimizer, int index) {
+  kernels::OptimizerSettings settings = SettingsOf(optimizer);
+  settings.learning_rate = 1;
+  if (index == optimizer.groups_size()) return settings;
+  const v1::ParameterGroup& group = optimizer.groups(index);
+  settings.learning_rate = group.learning_rate_factor();
+  if (group.has_weight_decay()) settings.weight_decay = group.weight_decay();
+  return settings;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<GroupRange>> ResolveGroups(const v1::Optimizer& optimizer,
+                                                      const FlatLayout& layout,
+                                                      std::vector<std::string>& notices) {
+  const auto& groups = optimizer.groups();
+  std::vector<GroupRange> ranges;
+  std::vector<int> members(groups.size() + 1);
+  int previous = -1;
+  for (const FlatLayout::Entry& entry : layout.entries()) {
+    const auto found = std::ranges::find_if(groups, [&](const v1::ParameterGroup& group) {
+      return Matches(group, layout.graph().tensors[entry.tensor]);
+    });
+    const auto index = static_cast<int>(found - groups.begin());
+    ++members[index];
+    if (std::exchange(previous, index) != index) {
+      ranges.push_back({entry.range, GroupSettings(optimizer, index)});
+    }
+    ranges.back().range.end = entry.range.end;
+  }
+
+  for (int index = 0; index < groups.size(); ++index) {
+    const std::string patterns = absl::StrJoin(groups[index].match(), ", ");
+    if (members[index] == 0) {
+      return Invalid("optimizer.groups: no trained parameter is left that matches ", patterns,
+                     "; patterns match whole names, such as ",
+                     layout.graph().tensors[layout.entries().back().tensor].names.front());
+    }
+    notices.push_back(absl::StrCat("the group ", patterns, " has ", members[index], " of the ",
+                                   layout.entries().size(), " trained tensors"));
+  }
+  return ranges;
+}
+
+}  // namespace muster

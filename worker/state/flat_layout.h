@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// Where each trained parameter lies in a flat buffer: at a cache line, in the order of the layers
+// that first use them. So a backward pass finishes the buffer from its end.
+class FlatLayout {
+ public:
+  struct Entry {
+    // Among the graph's.
+    int tensor;
+    // With the padding behind it.
+    Range range;
+  };
+
+  FlatLayout(const Graph* graph, std::vector<std::string> moment_names);
+
+  const Graph& graph() const { return *graph_; }
+  const std::vector<std::string>& moment_names() const { return moment_names_; }
+  int64_t size() const { return entries_.back().range.end; }
+  std::span<const Entry> entries() const { return entries_; }
+  // Those that `layer` is the first to use, and where they lie.
+  std::span<const Entry> EntriesOf(int layer) const;
+  Range RangeOf(int layer) const;
+
+  // A view of `flat` in the shape of each parameter, by its first name.
+  TensorsByName Views(const at::Tensor& flat) const;
+
+ private:
+  const Graph* graph_;
+  std::vector<std::string> moment_names_;
+  std::vector<Entry> entries_;
+  // For each layer and one more, its first entry and the offset of that.
+  std::vector<size_t> first_entries_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace muster

@@ -1,0 +1,56 @@
+#include "worker/strategy/courier.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include "worker/device/catch_errors.h"
+
+namespace muster {
+
+Courier::Courier(const Backend* backend, int device) : backend_(backend), device_(device) {}
+
+Courier::~Courier() {
+  const absl::MutexLock lock(mutex_);
+  closing_ = true;
+}
+
+int64_t Courier::Post(std::function<absl::Status()> call) {
+  if (!thread_.joinable()) thread_ = std::jthread([this] { Serve(); });
+  auto ordered = backend_->AfterQueuedWork(std::move(call));
+  const absl::MutexLock lock(mutex_);
+  calls_.push_back(std::move(ordered));
+  return ++posted_;
+}
+
+absl::Status Courier::Await(int64_t ticket) {
+  const auto reached = [&] {
+    mutex_.AssertReaderHeld();
+    return done_ >= ticket || !status_.ok();
+  };
+  const absl::MutexLock lock(mutex_, absl::Condition(&reached));
+  return status_;
+}
+
+void Courier::Serve() {
+  backend_->EnterDevice(device_);
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const auto has_work = [&] {
+    mutex_.AssertReaderHeld();
+    return closing_ || (!calls_.empty() && status_.ok());
+  };
+  while (true) {
+    std::function<absl::Status()> call;
+    {
+      const absl::MutexLock lock(mutex_, absl::Condition(&has_work));
+      if (closing_) return;
+      call = std::move(calls_.front());
+      calls_.pop_front();
+    }
+    const absl::Status status = CatchErrors(call);
+    call = nullptr;
+    const absl::MutexLock lock(mutex_);
+    status_ = status;
+    ++done_;
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "worker/model/batch.h"
+#include "worker/strategy/strategy.h"
+
+namespace muster {
+
+// One device's micro-batches, step after step.
+class Feeder {
+ public:
+  explicit Feeder(const DeviceContext* context);
+
+  // Works out the passes of a step, from 1, and gathers the first, unless that is done already.
+  // A strategy calls it for the next step while it waits for an exchange.
+  void Prepare(int64_t step);
+
+  int passes() const { return static_cast<int>(passes_.size()); }
+  Batch& Gather(int pass);
+  // It depends on where the pass starts in the step's batch, and not on who computes it.
+  uint64_t RandomKey(int pass) const;
+
+  std::span<const int64_t> own_rows() const;
+  // Of the step's rows.
+  double share() const {
+    return static_cast<double>(own_rows().size()) / static_cast<double>(rows_.size());
+  }
+
+ private:
+  const DeviceContext* context_;
+  Batch batch_;
+  int64_t step_ = 0;
+  int gathered_ = -1;
+  std::vector<int64_t> rows_;
+  std::vector<Range> passes_;
+};
+
+}  // namespace muster

@@ -1,0 +1,67 @@
+#include "worker/strategy/gradient_sum.h"
+
+#include "common/status.h"
+#include "worker/collective/combine.h"
+#include "worker/device/allocate.h"
+
+namespace muster {
+
+GradientSum::GradientSum(const DeviceContext* context)
+    : context_(context),
+      trailer_size_(Trailer::SizeFor(context->workload.model.training)),
+      message_(AllocateZeros(trailer_size_ + context->workload.layout.size(), at::kFloat,
+                             context->device())),
+      trailer_(context, Slice(message_, {0, trailer_size_})),
+      buckets_(context->workload.model.training.layers.size()),
+      rest_{0, message_.numel()},
+      compress_(!context->all_in_memory() && context->workload.spec.compression() == v1::BFLOAT16),
+      courier_(&context->backend, context->index) {
+  const Workload& workload = context->workload;
+  for (int layer = static_cast<int>(buckets_.size()) - 1; layer >= 0; --layer) {
+    const Range bucket{trailer_size_ + workload.layout.RangeOf(layer).begin, rest_.end};
+    const bool is_full = bucket.size() >= context->backend.bucket_floats();
+    const bool is_last = bucket.begin == trailer_size_;
+    // The last one travels with the trailer, unless their types differ.
+    if (context->all_in_memory() || !(is_last ? compress_ : is_full)) continue;
+    buckets_[layer] = bucket;
+    rest_.end = bucket.begin;
+  }
+  at_once_ = context->all_in_memory() ||
+             (rest_.end == message_.numel() && !workload.spec.optimizer().has_clip_norm());
+}
+
+at::Tensor GradientSum::GradientIn(const at::Tensor& part, Range range) const {
+  return Slice(part, {trailer_size_ + range.begin, trailer_size_ + range.end});
+}
+
+void GradientSum::OnLayerFinished(int layer) {
+  if (buckets_[layer].size() > 0) {
+    const at::Tensor bucket = Slice(message_, buckets_[layer]);
+    trailer_.CheckFinite(bucket);
+    courier_.Post([this, bucket] { return SumBucket(bucket); });
+  }
+  if (layer == 0) trailer_.CheckFinite(Slice(message_, {trailer_size_, rest_.end}));
+}
+
+absl::Status GradientSum::SumBucket(const at::Tensor& bucket) {
+  if (!compress_) return context_->collective.AllReduce(bucket, ReduceOp::kSum);
+  if (!compressed_.defined()) compressed_ = bucket.new_empty({0}, at::kBFloat16);
+  compressed_.resize_(bucket.sizes()).copy_(bucket);
+  MUSTER_RETURN_IF_ERROR(context_->collective.AllReduce(compressed_, ReduceOp::kSum));
+  bucket.copy_(compressed_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<at::Tensor>> GradientSum::Finish(absl::FunctionRef<void()> meanwhile) {
+  if (at_once_) {
+    meanwhile();
+    return context_->collective.SumInParts(message_);
+  }
+  courier_.Post(
+      [this] { return context_->collective.AllReduce(Slice(message_, rest_), ReduceOp::kSum); });
+  meanwhile();
+  MUSTER_RETURN_IF_ERROR(courier_.AwaitAll());
+  return std::vector{message_};
+}
+
+}  // namespace muster

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "worker/strategy/courier.h"
+#include "worker/strategy/strategy.h"
+#include "worker/strategy/trailer.h"
+
+namespace muster {
+
+// Sums a trailer and the whole flat gradient behind it over all devices. Between workers, buckets
+// of finished layers go out while backward still runs. They follow from the layout alone, so all
+// devices send the same ones in the same order.
+class GradientSum {
+ public:
+  explicit GradientSum(const DeviceContext* context);
+
+  Trailer& trailer() { return trailer_; }
+  at::Tensor gradient() const {
+    return GradientIn(message_, {0, context_->workload.layout.size()});
+  }
+  // A range of the layout in one of the parts from Finish.
+  at::Tensor GradientIn(const at::Tensor& part, Range range) const;
+
+  // For each layer from the last, once the gradients of the parameters that it is first to use
+  // are whole.
+  void OnLayerFinished(int layer);
+  // Once the trailer is complete. Returns what Collective::SumInParts does, and they stay valid
+  // through the AllReduce that clipping needs. Calls `meanwhile` before it waits.
+  absl::StatusOr<std::vector<at::Tensor>> Finish(absl::FunctionRef<void()> meanwhile);
+
+ private:
+  absl::Status SumBucket(const at::Tensor& bucket);
+
+  const DeviceContext* context_;
+  int64_t trailer_size_;
+  at::Tensor message_;
+  Trailer trailer_;
+  // For each layer, the stretch of the message that it completes; may be empty.
+  std::vector<Range> buckets_;
+  // What is left for Finish.
+  Range rest_;
+  bool compress_;
+  // Whether all goes in one call, on the device's own thread.
+  bool at_once_;
+  // For the courier alone.
+  at::Tensor compressed_;
+  Courier courier_;
+};
+
+}  // namespace muster

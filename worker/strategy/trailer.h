@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "worker/executor/executor.h"
+#include "worker/model/loss.h"
+#include "worker/strategy/strategy.h"
+
+namespace muster {
+
+// The floats that are summed over all devices beside a step's gradient: the loss and its count,
+// the flags, and the changes to the model's buffers.
+class Trailer {
+ public:
+  struct Totals {
+    double loss;
+    // What the summed gradient must be divided by.
+    double count;
+    bool non_finite;
+    bool stop;
+  };
+
+  // A whole number of cache lines.
+  static int64_t SizeFor(const Graph& graph);
+  // `values` is a view of that size.
+  Trailer(const DeviceContext* context, at::Tensor values);
+
+  void Begin(bool stop);
+  void AddLoss(const LossSum& loss);
+  void CheckFinite(const at::Tensor& gradient);
+  // Completes it. `share` is this device's part of the step's rows.
+  void End(std::span<const Executor::Buffer> buffers, double share);
+
+  // Each of `parts` starts with a trailer, and their sum is that over all devices.
+  Totals Read(std::span<const at::Tensor> parts) const;
+  // Whether this device raised the flag.
+  bool at_fault() const { return own_non_finite_.item<float>() > 0; }
+  // Moves floating buffers by the devices' mean change, weighted by rows, and the others, such as
+  // counters, by the first device's.
+  void ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
+                          std::span<const at::Tensor> parts) const;
+
+ private:
+  const DeviceContext* context_;
+  at::Tensor values_;
+  at::Tensor slots_;
+  at::Tensor loss_;
+  at::Tensor non_finite_;
+  // The exchange may overwrite the flag in `values_`.
+  at::Tensor own_non_finite_;
+  at::Tensor on_host_;
+  double count_ = 0;
+};
+
+}  // namespace muster
