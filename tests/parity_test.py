@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import reference
-from tests.harness.cluster import Cluster, muster
+from tests.harness.cluster import Pool, muster
 from tests.harness.jobs import ADAMW, TOLERANCE, distance, make_job, write_rows
 
 SETUPS = ["cpu", "cpu,cpu", "cpu cpu", "cpu cpu cpu", "cpu,cpu cpu cpu,cpu,cpu"]
@@ -26,16 +26,12 @@ OPTIMIZERS = {
 @pytest.fixture(scope="module", params=SETUPS)
 def run(request, tmp_path_factory):
     """Runs a job on all workers of a pool that serves test after test."""
-    workers = request.param.split()
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        for index, devices in enumerate(workers):
-            cluster.start_worker(f"w{index}", devices)
+    with Pool(tmp_path_factory.mktemp("pool")) as pool:
 
         def run_job(job):
-            job.spec |= {"workers": {"min": len(workers)}, "record_order": True}
-            cluster.run("submit", job.write(), "--wait")
-            cluster.run("delete", job.name)
-            assert {line["workers"] for line in job.lines()} == {len(workers)}
+            job.spec["record_order"] = True
+            pool.run(job, request.param)
+            assert {line["workers"] for line in job.lines()} == {len(request.param.split())}
             return job
 
         yield run_job

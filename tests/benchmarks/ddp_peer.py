@@ -10,13 +10,22 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
-from torch.nn.functional import mse_loss
 from torch.nn.parallel import DistributedDataParallel
 
 from tests.benchmarks.measure import peak_memory_mib
+from tests.harness.eager import mean_loss
+from tests.harness.jobs import Job
 from tests.harness.reference import load_module
 
 RANKS = 2
+
+
+def module_of(job: Job) -> torch.nn.Module:
+    if "exported" not in job.spec["model"]:
+        return load_module(job.spec["model"]["initial_weights"])
+    # Written by workloads.py a moment ago. Only a model that needs transformers imports it.
+    module: torch.nn.Module = torch.load(job.folder / "module.pt", weights_only=False)
+    return module
 
 
 def main(job_file: str, rank: int, rendezvous_file: str) -> None:
@@ -25,8 +34,9 @@ def main(job_file: str, rank: int, rendezvous_file: str) -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     dist.init_process_group("gloo", f"file://{rendezvous_file}", rank=rank, world_size=RANKS)
+    job = Job(Path(job_file).parent, spec)
     model = DistributedDataParallel(
-        load_module(spec["model"]["initial_weights"]), gradient_as_bucket_view=True
+        module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False
     )
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=spec["optimizer"]["learning_rate"], fused=True
@@ -36,12 +46,12 @@ def main(job_file: str, rank: int, rendezvous_file: str) -> None:
     block_ends: list[float] = []
     step = 0
     while step < spec["max_steps"]:
-        for batch in torch.randperm(len(data["x"])).split(spec["batch_size"])[
+        for batch in torch.randperm(len(next(iter(data.values())))).split(spec["batch_size"])[
             : spec["max_steps"] - step
         ]:
             rows = batch.chunk(RANKS)[rank]
             optimizer.zero_grad()
-            mse_loss(model(data["x"][rows]), data["y"][rows]).backward()
+            mean_loss(job, model, {name: it[rows] for name, it in data.items()}).backward()
             optimizer.step()
             step += 1
             if step % spec["log_every"] == 0:

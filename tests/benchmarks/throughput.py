@@ -14,28 +14,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.benchmarks.measure import peak_memory_mib, spread, step_milliseconds
+from tests.benchmarks.workloads import WORKLOADS, Workload
 from tests.harness.cluster import Cluster
-from tests.harness.jobs import Job, make_job
+from tests.harness.jobs import Job
 
-ROWS = 4096
-BLOCKS = 12
 PEER = "PyTorch DDP"
 ONE_WORKER = "one worker, two devices"
 TWO_WORKERS = "two workers over Gloo"
 
 
-@dataclass(frozen=True)
-class Workload:
-    widths: tuple[int, ...]
-    batch_size: int
-    steps_per_block: int
-    targets: dict[str, float]
-
-
-WORKLOADS = {
-    "small": Workload((64, 128, 10), 64, 200, {ONE_WORKER: 6, TWO_WORKERS: 1.5}),
-    "medium": Workload((784, 1024, 10), 128, 30, {ONE_WORKER: 2, TWO_WORKERS: 1.2}),
-    "large": Workload((1024, 4096, 1024), 128, 4, {ONE_WORKER: 1.5, TWO_WORKERS: 1.15}),
+TARGETS = {
+    "small": {ONE_WORKER: 6, TWO_WORKERS: 1.5},
+    "medium": {ONE_WORKER: 2, TWO_WORKERS: 1.2},
+    "large": {ONE_WORKER: 1.5, TWO_WORKERS: 1.15},
+    "gpt2": {ONE_WORKER: 1.25, TWO_WORKERS: 1.1},
+    "convnet": {ONE_WORKER: 1.25, TWO_WORKERS: 1.1},
 }
 
 
@@ -83,13 +76,7 @@ RUNNERS: dict[str, Callable[[Job, Path], Run]] = {
 def measure(workload: Workload, rounds: int) -> dict[str, list[Run]]:
     runs: dict[str, list[Run]] = {name: [] for name in RUNNERS}
     with tempfile.TemporaryDirectory() as folder:
-        job = make_job(Path(folder), workload.widths, ROWS, "mse", batch_size=workload.batch_size)
-        del job.spec["data"]["validation"]
-        job.spec["optimizer"] = {"learning_rate": 1e-3, "adamw": {}}
-        job.spec |= {
-            "log_every": workload.steps_per_block,
-            "max_steps": workload.steps_per_block * BLOCKS,
-        }
+        job = workload.job(Path(folder))
         for _ in range(rounds):
             for name, runner in RUNNERS.items():
                 with tempfile.TemporaryDirectory() as scratch:
@@ -102,7 +89,7 @@ def report(name: str, runs: dict[str, list[Run]]) -> None:
         ratios = [
             peer.milliseconds / run.milliseconds for peer, run in zip(runs[PEER], own, strict=True)
         ]
-        target = WORKLOADS[name].targets.get(setup)
+        target = TARGETS[name].get(setup)
         verdict = (
             ""
             if target is None

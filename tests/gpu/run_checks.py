@@ -23,12 +23,15 @@ ENVIRONMENT = {
     "MUSTER_BIN": str(host.BUNDLE / "bin"),
     "PYTHONUNBUFFERED": "1",
     "NCCL_DEBUG": os.environ.get("NCCL_DEBUG", "WARN"),
+    # cuDNN would use TF32, which the CPU's results cannot check.
+    "NVIDIA_TF32_OVERRIDE": "0",
     # Nothing leaves loopback, and no fixed port is opened.
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_NET": "Socket",
     "NCCL_IB_DISABLE": "1",
     "NCCL_RAS_ENABLE": "0",
 }
+SCENARIOS = ("one-worker", "two-workers", "exported", "killed-worker", "frozen-worker")
 SHOWN_ON_FAILURE = 6000
 
 
@@ -64,7 +67,7 @@ def training(scenario: str, device: str, scratch: Path) -> Check:
     (scratch / scenario).mkdir()
     module = [sys.executable, "-m", "tests.gpu.training_checks"]
     command = [*module, scenario, device, str(scratch / scenario)]
-    return Check(scenario, 90, command, lambda output: ("PASS", output.splitlines()[-1]))
+    return Check(scenario, 75, command, lambda output: ("PASS", output.splitlines()[-1]))
 
 
 def plan(rehearse: bool, scratch: Path) -> list[Check]:
@@ -72,10 +75,7 @@ def plan(rehearse: bool, scratch: Path) -> list[Check]:
     return [
         googletest("kernels", "cuda_kernels_test", "*", rehearse, scratch),
         googletest("collectives", "collective_test", collectives, False, scratch),
-        *(
-            training(scenario, device, scratch)
-            for scenario in ("one-worker", "two-workers", "killed-worker", "frozen-worker")
-        ),
+        *(training(scenario, device, scratch) for scenario in SCENARIOS),
     ]
 
 

@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from tests.harness import reference
+from tests.harness import eager, models, reference
 from tests.harness.cluster import Cluster
-from tests.harness.jobs import ADAMW, TOLERANCE, Job, distance, make_job
+from tests.harness.jobs import ADAMW, TOLERANCE, Job, Weights, distance, make_job
 
 OPTIMIZERS = {
     "sgd": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
@@ -69,7 +70,7 @@ def compare(job: Job) -> float:
     return max(differences.values())
 
 
-def undisturbed(cluster: Cluster, device: str, workers: int) -> list[Job]:
+def undisturbed(cluster: Cluster, device: str, workers: int) -> list[float]:
     start_workers(cluster, device, *[""] * workers)
     jobs = [
         train(cluster, optimizer, loss, workers, workers)
@@ -79,20 +80,57 @@ def undisturbed(cluster: Cluster, device: str, workers: int) -> list[Job]:
     ]
     for job in jobs:
         expect({line["workers"] for line in job.lines()}, {workers}, "workers")
-    return jobs
+    return list(map(compare, jobs))
 
 
-def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> list[Job]:
+def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> list[float]:
     start_workers(cluster, device, *[""] * (workers - 1), f"exchange:10:{action}")
     job = train(cluster, "adamw", "cross_entropy", 1, workers)
     expect(cluster.unfired_faults(), [], "faults that never fired")
     expect(len(cluster.events(job, "WORKER_LOST")), 1, "workers lost")
     expect(job.lines()[0]["workers"], workers, "workers in the first step")
     expect(job.lines()[-1]["workers"], workers - 1, "workers in the last step")
-    return [job]
+    return [compare(job)]
 
 
-SCENARIOS: dict[str, Callable[[Cluster, str], list[Job]]] = {
+def exported(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "", "")
+
+    def run(job: Job, workers: int = 2) -> Job:
+        cluster.submit(job.variant(job.name, workers={"min": workers}))
+        cluster.await_state(job)
+        return job
+
+    def prepare(name: str, case: models.Case, **fields: object) -> Job:
+        (cluster.folder / name).mkdir()
+        return case.job(cluster.folder / name, name=name, **fields)
+
+    def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
+        difference = distance(job.weights(), expected)
+        expect(difference < tolerance, True, f"{job.name} differs by {difference}; within bounds")
+        return difference
+
+    differences = []
+    clipped = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.5}
+    cases = [models.convnet(), models.lstm(), models.transformer(), models.oddities()]
+    # More than one bucket on a GPU.
+    for index, case in enumerate([*cases, models.wide(5)]):
+        job = prepare(f"model-{index}", case, optimizer=clipped)
+        job.spec["model"]["recompute"] = index % 2 == 1
+        differences.append(check(run(job), eager.train(job, case.module).weights))
+    case = models.convnet(torch.nn.BatchNorm2d)
+    job = prepare("batch-norm", case, optimizer=clipped)
+    differences.append(check(run(job, 1), eager.train(job, case.module).weights))
+    job = prepare("dropout", models.transformer(0.2), micro_batch_size=3)
+    differences.append(check(run(job), run(job.variant("alone"), 1).weights()))
+    case = models.mlp()
+    job = prepare("bfloat16", case, optimizer=clipped, precision="bfloat16", compression="bfloat16")
+    check(run(job), eager.train(job, case.module).weights, 2e-3)
+    return differences
+
+
+SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
+    "exported": exported,
     "one-worker": partial(undisturbed, workers=1),
     "two-workers": partial(undisturbed, workers=2),
     "killed-worker": partial(lose_a_worker, workers=2, action="kill"),
@@ -105,9 +143,8 @@ def main(scenario: str, device: str, folder: str) -> None:
     # An exception makes the cluster print its logs.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("out of time"))
     with Cluster(Path(folder)) as cluster:
-        jobs = SCENARIOS[scenario](cluster, device)
-        worst = max(map(compare, jobs))
-    print(f"{len(jobs)} of {len(jobs)} jobs on {device} within {worst:.1e} of PyTorch")
+        differences = SCENARIOS[scenario](cluster, device)
+    print(f"{len(differences)} jobs on {device} within {max(differences):.1e} of PyTorch")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -208,3 +209,30 @@ class Cluster:
         self.run("update", job.name, f"max_steps={job.spec['max_steps']}")
         self.run("resume", job.name)
         return self.await_state(job)
+
+
+class Pool(ExitStack):
+    """Clusters that serve job after job, named by their workers' devices: "cpu,cpu cpu"."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.clusters: dict[str, Cluster] = {}
+
+    def cluster(self, setup: str) -> Cluster:
+        if setup not in self.clusters:
+            folder = self.folder / str(len(self.clusters))
+            folder.mkdir()
+            self.clusters[setup] = self.enter_context(Cluster(folder))
+            for index, devices in enumerate(setup.split()):
+                self.clusters[setup].start_worker(f"w{index}", devices)
+        return self.clusters[setup]
+
+    def run(self, job: Job, setup: str) -> Job:
+        """Runs the job to its end on all workers of that cluster."""
+        job.spec["workers"] = {"min": len(setup.split())}
+        try:
+            self.cluster(setup).run("submit", job.write(), "--wait")
+        finally:
+            self.cluster(setup).run("delete", job.name, check=False)
+        return job

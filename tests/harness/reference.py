@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class Outcome:
     examples: int
     validation_loss: float | None = None
     validation_accuracy: float | None = None
+    norms: list[float] = field(default_factory=list)
 
 
 class LegacyAdamW:
@@ -64,17 +65,19 @@ def load_module(path: str) -> nn.Module:
     return module
 
 
-def make_optimizer(spec: dict[str, Any], module: nn.Module) -> torch.optim.Optimizer | LegacyAdamW:
-    (kind,) = spec.keys() - {"learning_rate"}
+def make_optimizer(
+    spec: dict[str, Any], parameters: list[Any]
+) -> torch.optim.Optimizer | LegacyAdamW:
+    optimizers = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+    (kind,) = spec.keys() & optimizers.keys()
     settings = dict(spec[kind], lr=spec["learning_rate"])
     if "epsilon" in settings:
         settings["eps"] = settings.pop("epsilon")
     if "beta1" in settings:
         settings["betas"] = (settings.pop("beta1"), settings.pop("beta2"))
     if settings.pop("legacy", False):
-        return LegacyAdamW(list(module.parameters()), settings)
-    optimizers = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-    optimizer: torch.optim.Optimizer = optimizers[kind](module.parameters(), **settings)
+        return LegacyAdamW(parameters, settings)
+    optimizer: torch.optim.Optimizer = optimizers[kind](parameters, **settings)
     return optimizer
 
 
@@ -108,7 +111,7 @@ def train(job: Job, rates: dict[int, float] | None = None) -> Outcome:
     """`rates` holds new learning rates, by the number of steps done when each takes over."""
     torch.set_num_threads(1)
     module = load_module(job.spec["model"]["initial_weights"])
-    optimizer = make_optimizer(job.spec["optimizer"], module)
+    optimizer = make_optimizer(job.spec["optimizer"], list(module.parameters()))
     criterion = LOSSES[job.spec["loss"]]
     files = [load_file(path) for path in job.spec["data"]["train"]]
     x, y = (torch.cat([file[name] for file in files]) for name in "xy")

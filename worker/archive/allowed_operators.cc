@@ -34,7 +34,7 @@ constexpr std::string_view kAllowed =
     "relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish glu sigmoid hardsigmoid "
     "log_sigmoid tanh hardtanh hardswish hardshrink softshrink softplus threshold softmax "
     "log_softmax _softmax _log_softmax "
-    // Randomness. keyed_random.cc must cover what these call.
+    // Randomness.
     "dropout feature_dropout alpha_dropout feature_alpha_dropout bernoulli uniform normal "
     "exponential rand rand_like randn randn_like randint randint_like randperm multinomial "
     // Losses and distances.

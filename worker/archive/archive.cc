@@ -45,11 +45,13 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, const std::string& fol
   }
   const Json& meta = entry.at("tensor_meta");
   StoredTensor tensor{.record = folder + entry.at("path_name").get<std::string>(),
-                      .offset = meta.at("storage_offset").at("as_int"),
+                      .offset = schema::Integer(meta.at("storage_offset").at("as_int")),
                       .requires_grad = meta.at("requires_grad")};
   MUSTER_ASSIGN_OR_RETURN(tensor.type, schema::ReadType(meta.at("dtype")));
-  for (const Json& size : meta.at("sizes")) tensor.shape.push_back(size.at("as_int"));
-  for (const Json& stride : meta.at("strides")) tensor.strides.push_back(stride.at("as_int"));
+  for (const Json& size : meta.at("sizes"))
+    tensor.shape.push_back(schema::Integer(size.at("as_int")));
+  for (const Json& stride : meta.at("strides"))
+    tensor.strides.push_back(schema::Integer(stride.at("as_int")));
   const std::optional<int64_t> bytes = BytesSpanned(tensor);
   if (!bytes) return Invalid("has an impossible shape");
   tensor.bytes = *bytes;

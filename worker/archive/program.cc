@@ -31,11 +31,13 @@ absl::Status CheckDepth(std::string_view json) {
 }
 
 absl::Status CheckVersion(const Json& program) {
-  const int major = program.at("schema_version").at("major");
+  const Json& version = program.at("schema_version");
+  const int64_t major = schema::Integer(version.at("major"));
   if (major == kSchemaMajor) return absl::OkStatus();
-  return Invalid("has schema version ", major, ".", program.at("schema_version").value("minor", 0),
-                 ", from PyTorch ", program.value("torch_version", "?"), ", but Muster reads ",
-                 kSchemaMajor, ".x; export it with PyTorch 2.10");
+  return Invalid("has schema version ", major, ".",
+                 schema::Integer(version.value("minor", Json(0))), ", from PyTorch ",
+                 program.value("torch_version", "?"), ", but Muster reads ", kSchemaMajor,
+                 ".x; export it with PyTorch 2.10");
 }
 
 absl::Status AddTensors(const Json& specs, const StoredTensors& stored, Graph& graph,

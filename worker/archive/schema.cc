@@ -20,14 +20,14 @@ constexpr size_t kMaxDimensions = 64;
 template <typename Enum, size_t kSize>
 absl::StatusOr<Enum> ReadEnum(const Json& number, const std::array<Enum, kSize>& values,
                               const char* what) {
-  const size_t index = number.get<size_t>() - 1;
+  const size_t index = static_cast<size_t>(Integer(number)) - 1;
   if (index >= kSize) return Invalid("the ", what, " numbered ", index + 1, " is not supported");
   return values[index];
 }
 
 Extent ReadExtent(const Json& size, const Json& ranges, bool is_input) {
   const auto [kind, content] = Member(size);
-  if (kind == "as_int") return {content, content};
+  if (kind == "as_int") return {Integer(content), Integer(content)};
   std::string_view text = content.at("expr_str").get_ref<const std::string&>();
   if (!absl::ConsumePrefix(&text, "Symbol('")) {
     // An input's size that follows from another's is safe only at the size of the example.
@@ -37,8 +37,8 @@ Extent ReadExtent(const Json& size, const Json& ranges, bool is_input) {
   Extent extent{.least = 1, .symbol = std::string(text.substr(0, text.find('\'')))};
   if (const auto range = ranges.find(extent.symbol); range != ranges.end()) {
     // The exporter assumes sizes above 1, and PyTorch runs its graphs on size 1 all the same.
-    if (range->at("min_val") > 2) extent.least = range->at("min_val");
-    if (!range->at("max_val").is_null()) extent.most = range->at("max_val");
+    if (range->at("min_val") > 2) extent.least = Integer(range->at("min_val"));
+    if (!range->at("max_val").is_null()) extent.most = Integer(range->at("max_val"));
   }
   return extent;
 }
@@ -47,7 +47,7 @@ absl::StatusOr<Argument> ReadScalar(std::string_view kind, const Json& content, 
   if (kind == "as_none") return Argument();
   if (kind == "as_name") return resolve(content);
   if (kind == "as_tensor") return resolve(content.at("name"));
-  if (kind == "as_int") return Argument::Constant(content.get<int64_t>());
+  if (kind == "as_int") return Argument::Constant(Integer(content));
   if (kind == "as_bool") return Argument::Constant(content.get<bool>());
   if (kind == "as_string") return Argument::Constant(content.get<std::string>());
   if (kind == "as_device") return Argument{.kind = Argument::Kind::kDevice};
@@ -87,6 +87,11 @@ std::pair<std::string, const Json&> Member(const Json& choice) {
     throw Json::other_error::create(0, "expected an object with one member", nullptr);
   }
   return {choice.begin().key(), choice.front()};
+}
+
+int64_t Integer(const Json& number) {
+  if (number.is_number_float()) throw Json::other_error::create(0, "expected an integer", nullptr);
+  return number.get<int64_t>();
 }
 
 absl::StatusOr<at::ScalarType> ReadType(const Json& number) {

@@ -19,6 +19,9 @@ using Json = nlohmann::json;
 // The schema writes a union as an object with one member.
 std::pair<std::string, const Json&> Member(const Json& choice);
 
+// The library would cast a float, even one that is out of range.
+int64_t Integer(const Json& number);
+
 absl::StatusOr<at::ScalarType> ReadType(const Json& number);
 
 // `ranges` is the program's range_constraints.

@@ -1,5 +1,4 @@
-// Calls NCCL itself: c10d's wrapper adds a watchdog that ends the process, and a second stream to
-// keep in order, and Muster needs neither.
+// Calls NCCL itself: c10d's wrapper adds a watchdog that ends the process.
 #include "worker/collective/nccl_group.h"
 
 #include <cuda_runtime_api.h>

@@ -29,13 +29,18 @@ void DrawFromThread(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 // Every call passes BackendSelect, where only the factory functions have a kernel of their own.
+// Those call other operators to fill their tensors.
 torch::Library Intercept() {
   torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__,
                          __LINE__);
-  for (const char* name : {"bernoulli_.float", "bernoulli_.Tensor", "uniform_", "normal_",
-                           "exponential_", "random_.from", "random_.to", "randperm.generator_out",
-                           "multinomial", "rrelu_with_noise", "rrelu_with_noise_"}) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<DrawFromThread>());
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    if (op && name.getNamespace() == "aten" && op->schema().argumentIndexWithName("generator") &&
+        !op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
+      library.impl(c10::toString(name).c_str(),
+                   torch::CppFunction::makeFromBoxedFunction<DrawFromThread>());
+    }
   }
   return library;
 }
