@@ -7,12 +7,16 @@
 namespace muster {
 namespace {
 
-// Reading one byte can map a whole large folio, but never more than one page table covers.
-constexpr uintptr_t kBlockBytes = uintptr_t{2} << 20;
+constexpr uintptr_t kNearBytes = 4096;
 
 uintptr_t AddressOf(const uint8_t* byte) { return reinterpret_cast<uintptr_t>(byte); }
 
 }  // namespace
+
+bool PageBudget::Continues(std::span<const uint8_t> bytes) {
+  const uintptr_t start = AddressOf(bytes.data());
+  return start - last_end_.exchange(start + bytes.size(), std::memory_order_relaxed) < kNearBytes;
+}
 
 void PageBudget::Charge(std::span<const uint8_t> file, std::span<const uint8_t> bytes) {
   const uintptr_t file_start = AddressOf(file.data());

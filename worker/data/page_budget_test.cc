@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -82,6 +83,24 @@ TEST(PageBudget, BoundsNamedTensors) {
   const ModelNeeds needs{.inputs = {{.name = "x", .shape = Fixed({kWidth})}}, .output = Fixed({2})};
   ExpectFlatMemory("loss: CROSS_ENTROPY data {validation_fraction: 0.1}", {FileOfRows(kDataBytes)},
                    &needs);
+}
+
+TEST(PageBudget, GathersTheSameValuesInAnyOrder) {
+  const std::string path = FileOfRows(2 * kBudget);
+  const std::vector<int64_t> rows = {90'000, 7, 8, 9, 50'000, 0, 2 * kBudget / 4 / kWidth - 1};
+  const int64_t offset = Must(Must(SafetensorsFile::Open(path)).Find("x")).offset;
+  std::vector<float> expected(rows.size() * kWidth);
+  std::iota(expected.begin(), expected.end(), 1);
+  std::fstream file(path);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    file.seekp(offset + (rows[i] * kWidth * 4));
+    file.write(reinterpret_cast<const char*>(&expected[i * kWidth]), kWidth * 4);
+  }
+  file.close();
+  std::vector<float> values(expected.size());
+  Must(Load("loss: MSE", {path}, {}, nullptr)).train->Gather(0, rows, values.data());
+  EXPECT_EQ(values, expected);
+  std::filesystem::remove(path);
 }
 
 TEST(PageBudget, BoundsManySmallFilesOfABuiltInModel) {

@@ -110,13 +110,14 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   }
   MUSTER_ASSIGN_OR_RETURN(const auto mapping, file.Read(everything));
   parts_.push_back({.file = mapping,
+                    .reader = std::make_shared<RowReader>(file.path()),
                     .bytes = mapping->data() + tensor.offset,
                     .type = type,
                     .first_row = rows_,
                     .end_row = rows_ + tensor.shape[0]});
   // For the header, which has been read.
   budget_->Charge(SpanOf(*mapping), SpanOf(*mapping).first(1));
-  file_bytes_ += mapping->size();
+  reach_ += std::min<size_t>(mapping->size(), tensor.size_bytes + (2 * PageBudget::kBlockBytes));
   width_ = 1;
   for (const int64_t extent : row_shape) width_ *= extent;
   row_shape_ = std::move(row_shape);
@@ -132,9 +133,13 @@ const TensorRows::Part& TensorRows::PartOf(int64_t row) const {
 template <typename Value>
 void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values) const {
   const uint8_t* bytes = part.bytes + ((start - (part.first_row * width_)) * part.type->bytes);
-  std::get<Converter<Value>>(part.type->converters)(bytes, values);
-  if (file_bytes_ <= PageBudget::kBytes) return;
-  budget_->Charge(SpanOf(*part.file), {bytes, values.size() * part.type->bytes});
+  const std::span mapped(bytes, values.size() * part.type->bytes);
+  const bool fits = reach_ <= PageBudget::kBytes;
+  const uint8_t* copy = fits || budget_->Continues(mapped)
+                            ? nullptr
+                            : part.reader->Read(bytes - part.file->data(), mapped.size());
+  std::get<Converter<Value>>(part.type->converters)(copy != nullptr ? copy : bytes, values);
+  if (!fits && copy == nullptr) budget_->Charge(SpanOf(*part.file), mapped);
 }
 
 void TensorRows::Read(int64_t row, std::span<double> values) const {

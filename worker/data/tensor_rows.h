@@ -11,6 +11,7 @@
 #include "common/safetensors.h"
 #include "worker/data/page_budget.h"
 #include "worker/data/row_list.h"
+#include "worker/data/row_reader.h"
 
 namespace muster {
 
@@ -42,6 +43,7 @@ class TensorRows {
 
   struct Part {
     std::shared_ptr<arrow::Buffer> file;
+    std::shared_ptr<RowReader> reader;
     const uint8_t* bytes = nullptr;
     const ElementType* type = nullptr;
     int64_t first_row = 0;
@@ -55,7 +57,8 @@ class TensorRows {
 
   std::vector<Part> parts_;
   std::shared_ptr<PageBudget> budget_ = std::make_shared<PageBudget>();
-  size_t file_bytes_ = 0;
+  // The most that reading every row through the maps could make resident.
+  size_t reach_ = 0;
   std::vector<int64_t> row_shape_;
   int64_t rows_ = 0;
   int64_t width_ = 0;
