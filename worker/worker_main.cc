@@ -1,8 +1,16 @@
 #include "common/process.h"
 #include "worker/agent/daemon.h"
+#include "worker/apply/command.h"
 
-int main(int argc, char** argv) {
-  return muster::RunMain(
-      [](int count, char** arguments) { return muster::RunWorkerDaemon(count, arguments, {}); },
-      argc, argv);
+namespace muster {
+namespace {
+
+int Main(int argc, char** argv) {
+  if (argc > 1 && IsApplyCommand(argv[1])) return RunApplyCommand(argc - 1, argv + 1);
+  return RunWorkerDaemon(argc, argv, {});
 }
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::RunMain(muster::Main, argc, argv); }

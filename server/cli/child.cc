@@ -14,16 +14,35 @@
 #include "common/status.h"
 
 namespace muster {
+namespace {
+
+// Puts the program's path before `arguments`, into which the result points.
+absl::StatusOr<std::vector<char*>> CommandLine(const std::string& program,
+                                               std::vector<std::string>& arguments) {
+  const std::string path =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename(program);
+  if (access(path.c_str(), X_OK) != 0)
+    return Refused(path, " is missing; install the three programs together");
+  arguments.insert(arguments.begin(), path);
+  std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+  return argv;
+}
+
+}  // namespace
+
+absl::Status Become(const std::string& program, std::vector<std::string> arguments) {
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<char*> argv, CommandLine(program, arguments));
+  execv(argv[0], argv.data());
+  return absl::ErrnoToStatus(errno, "cannot start " + program);
+}
 
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::string& program,
                                                     std::vector<std::string> arguments,
                                                     bool read_output) {
-  std::string path = std::filesystem::read_symlink("/proc/self/exe").replace_filename(program);
-  if (access(path.c_str(), X_OK) != 0)
-    return Refused(path, " is missing; install the three programs together");
-  std::vector<char*> argv = {path.data()};
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<char*> argv, CommandLine(program, arguments));
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0)
@@ -36,7 +55,7 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::string& program,
     // Outside the terminal's process group, it must still be able to write errors there.
     std::signal(SIGTTOU, SIG_IGN);
     dup2(read_output ? ends[1] : open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
-    if (getppid() == parent) execv(path.c_str(), argv.data());
+    if (getppid() == parent) execv(argv[0], argv.data());
     _exit(1);
   }
   const int error = errno;

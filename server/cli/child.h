@@ -39,4 +39,7 @@ class Child {
   std::optional<int> status_;
 };
 
+// Replaces this process with a program that is installed beside it. Returns only if it cannot.
+absl::Status Become(const std::string& program, std::vector<std::string> arguments);
+
 }  // namespace muster

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <map>
 
@@ -5,6 +6,7 @@
 
 #include "common/process.h"
 #include "common/status.h"
+#include "server/cli/child.h"
 #include "server/cli/commands.h"
 #include "server/cli/train.h"
 
@@ -87,6 +89,15 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   return all;
 }
 
+// They need LibTorch, so the worker runs them. It reads their arguments too, even --help.
+void AddWorkerCommands(CLI::App& app) {
+  for (const auto& [name, description] :
+       {std::pair{"eval", "Score a finished job's model on a file"},
+        {"predict", "Apply a finished job's model to each row of a file"}}) {
+    app.add_subcommand(name, description)->prefix_command()->set_help_flag();
+  }
+}
+
 absl::Status Run(Command command, const Arguments& arguments) {
   MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(arguments.coordinator));
   return command(client, arguments);
@@ -98,6 +109,7 @@ int Main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   TrainArguments train_arguments;
   const CLI::App* train = AddTrain(app, train_arguments);
+  AddWorkerCommands(app);
   Arguments arguments;
   const std::map<const CLI::App*, Command> commands = AddClientCommands(app, arguments);
   app.add_option("--coordinator", arguments.coordinator)->group("");
@@ -109,6 +121,10 @@ int Main(int argc, char** argv) {
 
   StartLogging(/*warnings_only=*/true);
   const CLI::App* chosen = app.get_subcommands().front();
+  if (chosen->get_prefix_command()) {
+    char** first = std::find(argv + 1, argv + argc, chosen->get_name());
+    return ExitStatus(kProgram, Become("muster-worker", {first, argv + argc}));
+  }
   const absl::Status status =
       chosen == train ? Train(train_arguments) : Run(commands.at(chosen), arguments);
   return absl::IsCancelled(status) && chosen == train ? kSignalExitBase + SIGINT

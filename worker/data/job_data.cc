@@ -142,7 +142,14 @@ absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* n
 absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& spec,
                                     const ModelNeeds* needs, const Preprocessing& preprocessing,
                                     bool labelled) {
-  MUSTER_RETURN_IF_ERROR(CheckFormat(path, spec.data()));
+  // An earlier release saved no spec, but all its tables had a label.
+  const bool took_tensors = spec.data().train().empty() ? preprocessing.label().column().empty()
+                                                        : HoldsTensors(spec.data().train(0));
+  if (HoldsTensors(path) != took_tensors) {
+    return Invalid(path, ": the model was trained on ",
+                   took_tensors ? "tensors; give it a .safetensors file"
+                                : "a table; give it a CSV or Parquet file with the same columns");
+  }
   MUSTER_RETURN_IF_ERROR(CheckPreprocessing(preprocessing, !HoldsTensors(path)));
   JobData data;
   MUSTER_ASSIGN_OR_RETURN(data.train,

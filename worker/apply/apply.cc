@@ -1,0 +1,154 @@
+#include "worker/apply/apply.h"
+
+#include <algorithm>
+#include <iostream>
+#include <numeric>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "worker/apply/output_file.h"
+#include "worker/apply/predictions.h"
+#include "worker/checkpoint/tensor_files.h"
+#include "worker/data/file_format.h"
+#include "worker/data/job_data.h"
+#include "worker/device/catch_errors.h"
+#include "worker/device/select_backend.h"
+#include "worker/executor/executor.h"
+#include "worker/model/built_in.h"
+#include "worker/model/exported.h"
+#include "worker/model/score.h"
+#include "worker/state/training_state.h"
+
+namespace muster {
+namespace {
+
+// Small training batches would make a built-in model needlessly slow.
+constexpr int64_t kMinBuiltInRows = 256;
+
+using Outputs = std::span<Value* const>;
+
+void Notify(std::string_view notice) { std::cerr << "notice: " << Printable(notice) << "\n"; }
+
+int64_t RowsThatFit(const v1::JobSpec& spec) {
+  if (spec.has_micro_batch_size()) return spec.micro_batch_size();
+  const int64_t in_training = 1 + ((spec.batch_size() - 1) / std::max(spec.workers().min(), 1));
+  return std::max(in_training, spec.model().has_exported() ? 1 : kMinBuiltInRows);
+}
+
+absl::StatusOr<at::Device> EnterDevice(const Application& application) {
+  MUSTER_ASSIGN_OR_RETURN(const auto backend,
+                          SelectBackend(application.device, application.threads));
+  if (backend->devices().size() != 1) return Invalid("--device: name one, such as cpu or cuda:0");
+  backend->EnterDevice(0);
+  return backend->devices().front();
+}
+
+absl::StatusOr<Model> LoadModel(const SavedJob& job) {
+  if (job.spec.model().has_exported()) return LoadExportedModel(job.spec);
+  return BuiltInModel(job.spec.model(), job.preprocessing.inputs(), job.preprocessing.outputs());
+}
+
+absl::StatusOr<JobData> LoadData(const Application& application, const Model& model,
+                                 bool labelled) {
+  const SavedJob& job = application.job;
+  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadNewData(application.data_path, job.spec, model.Needs(),
+                                                    job.preprocessing, labelled));
+  std::ranges::for_each(data.notices, Notify);
+  return data;
+}
+
+absl::Status ForEachPass(const Application& application, const Model& model,
+                         const Examples& examples, at::Device device,
+                         absl::FunctionRef<absl::Status(Outputs, const Batch&)> visit) {
+  const v1::JobSpec& spec = application.job.spec;
+  const int64_t most = std::min(
+      application.batch_size > 0 ? application.batch_size : RowsThatFit(spec), model.rows.most);
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const FlatLayout layout(&model.training, {});
+  const TrainingState state(&layout, device);
+  MUSTER_RETURN_IF_ERROR(ReadTensors(application.job.weights_path, state.View().model));
+
+  Executor executor(model.evaluation, state.tensors(), {},
+                    {.device = device, .bfloat16 = spec.precision() == v1::BFLOAT16});
+  Batch batch(&examples, device);
+  std::vector<int64_t> rows;
+  try {
+    for (int64_t first = 0; first < examples.rows(); first += most) {
+      rows.resize(std::min(most, examples.rows() - first));
+      std::iota(rows.begin(), rows.end(), first);
+      batch.Gather(rows);
+      executor.Forward(batch.Deliver(), /*random_key=*/first);
+      MUSTER_RETURN_IF_ERROR(visit(executor.outputs(), batch));
+    }
+  } catch (const ModelError& error) {
+    return Refused("with --batch-size ", most, ", ", error.what());
+  }
+  return absl::OkStatus();
+}
+
+// The first output with a row for each of the input's.
+absl::StatusOr<size_t> PredictionIndex(const Graph& graph, v1::Loss loss) {
+  if (loss != v1::MODEL) return 0;
+  for (size_t index = 1; index < graph.outputs.size(); ++index) {
+    const std::vector<Extent>& shape = graph.values[graph.outputs[index]].shape;
+    if (shape.empty() || shape[0].symbol.empty()) continue;
+    for (const Graph::Input& input : graph.inputs) {
+      if (graph.values[input.value].shape[0].symbol == shape[0].symbol) return index;
+    }
+  }
+  return Refused(
+      "the job has `loss: model`, and its model returns no output with a row for each input row; "
+      "use `muster eval` for its loss, load the weights in Python with muster.load, or train a "
+      "model that returns its predictions after the loss");
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
+  const SavedJob& job = application.job;
+  MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
+  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(job));
+  MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/true));
+  const std::unique_ptr<Loss> loss = MakeLoss(job.spec.loss());
+  Score score(loss.get(), device);
+  MUSTER_RETURN_IF_ERROR(ForEachPass(application, model, *data.train, device,
+                                     [&](Outputs outputs, const Batch& batch) {
+                                       score.Add(outputs, batch);
+                                       return absl::OkStatus();
+                                     }));
+  if (!job.preprocessing.label().scale().empty()) Notify("the loss is in standardized units");
+  v1::Validation result = score.Result(data.labels_are_tokens);
+  result.set_step(job.step);
+  return result;
+}
+
+absl::Status Predict(const Application& application, const std::string& path) {
+  const SavedJob& job = application.job;
+  MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
+  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(job));
+  MUSTER_ASSIGN_OR_RETURN(const size_t index, PredictionIndex(model.evaluation, job.spec.loss()));
+  OutputFile file;
+  if (!path.empty()) MUSTER_RETURN_IF_ERROR(file.Open(path));
+  MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/false));
+
+  const bool raw = FormatOf(path) == FileFormat::kSafetensors;
+  if (raw && !job.preprocessing.label().scale().empty()) {
+    Notify(
+        "the outputs are in standardized units: multiply them by label.scale of "
+        "preprocessing.json, and add label.mean");
+  }
+  const std::unique_ptr<Predictions> predictions =
+      raw ? RawPredictions(data.train->rows())
+          : CsvPredictions(job.spec.loss(), job.preprocessing.label());
+  MUSTER_RETURN_IF_ERROR(ForEachPass(
+      application, model, *data.train, device,
+      [&](Outputs outputs, const Batch& /*batch*/) -> absl::Status {
+        MUSTER_ASSIGN_OR_RETURN(const auto bytes, predictions->Next(outputs[index]->tensor()));
+        return file.Write(bytes);
+      }));
+  return file.Finish();
+}
+
+}  // namespace muster

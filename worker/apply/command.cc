@@ -1,0 +1,152 @@
+#include "worker/apply/command.h"
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/match.h>
+#include <absl/strings/str_format.h>
+#include <nlohmann/json.hpp>
+
+#include "common/process.h"
+#include "common/spec/job_file.h"
+#include "common/spec/job_spec.h"
+#include "common/status.h"
+#include "worker/apply/apply.h"
+#include "worker/apply/output_file.h"
+#include "worker/device/catch_errors.h"
+
+namespace muster {
+namespace {
+
+constexpr const char* kProgram = "muster";
+
+struct Options {
+  bool predicts = false;
+  std::string folder;
+  bool best = false;
+  std::vector<std::string> settings;
+  Application application{.device = "auto:0"};
+  bool json = false;
+  std::string output;
+  bool overwrite = false;
+};
+
+void AddOptions(CLI::App& app, Options& options) {
+  Application& application = options.application;
+  app.add_option("output_dir", options.folder, "A finished job's output, or a checkpoint")
+      ->type_name("DIR")
+      ->required();
+  app.add_option("file", application.data_path, "Rows of the kind that the job trained on")
+      ->type_name("FILE")
+      ->required();
+  app.add_flag("--best", options.best, "Use the checkpoint with the lowest validation loss");
+  app.add_option("--device,--devices", application.device,
+                 "cpu or cuda:N; by default the first GPU, or else the cores");
+  app.add_option("--threads", application.threads, "On the CPU; by default one for each core")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--batch-size", application.batch_size,
+                 "Rows in one pass; by default as many as the job could fit")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--set", options.settings, "How to read a CSV file, as in data.csv.decimal=,")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  if (!options.predicts) {
+    app.add_flag("--json", options.json, "Print the result as JSON");
+    return;
+  }
+  app.add_option("--output", options.output,
+                 "A .csv file, or .safetensors for the raw outputs; by default standard output")
+      ->type_name("FILE");
+  app.add_flag("--overwrite", options.overwrite, "Replace that file if it exists");
+}
+
+absl::Status ApplySettings(const std::vector<std::string>& settings, v1::JobSpec& spec) {
+  for (const std::string& setting : settings) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string field, ApplySetting(setting, spec));
+    if (field == "data.csv" || field.starts_with("data.csv.")) continue;
+    return Invalid(field, ": was fixed by the job; only data.csv can change");
+  }
+  // The saved spec may be partial, so a stand-in job takes the options through a job's checks.
+  v1::JobSpec stand_in;
+  stand_in.set_name("job");
+  stand_in.set_output("/output");
+  stand_in.set_loss(v1::MSE);
+  stand_in.mutable_model()->mutable_linear();
+  stand_in.mutable_data()->add_train("/rows.csv");
+  stand_in.mutable_data()->set_label("y");
+  *stand_in.mutable_data()->mutable_csv() = spec.data().csv();
+  MUSTER_ASSIGN_OR_RETURN(stand_in, ResolveSpec(stand_in));
+  *spec.mutable_data()->mutable_csv() = stand_in.data().csv();
+  return absl::OkStatus();
+}
+
+absl::Status CheckOutput(const Options& options) {
+  const std::string& path = options.output;
+  if (path.empty()) return absl::OkStatus();
+  if (!absl::EndsWithIgnoreCase(path, ".csv") && !absl::EndsWithIgnoreCase(path, ".safetensors")) {
+    return Invalid(path, " must end in .csv or .safetensors");
+  }
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return absl::OkStatus();
+  if (!std::filesystem::is_regular_file(path, ignored)) return Refused(path, " is not a file");
+  for (const auto& input : {options.application.data_path, options.application.job.weights_path}) {
+    if (!std::filesystem::equivalent(path, input, ignored)) continue;
+    return Refused(path, " is what the predictions are made from; name another file");
+  }
+  if (options.overwrite) return absl::OkStatus();
+  return Refused(path, " exists; replace it with --overwrite");
+}
+
+// With the names of summary.json's `validation`.
+std::string AsJson(const v1::Validation& result) {
+  nlohmann::ordered_json json = {{"step", result.step()},
+                                 {"loss", result.loss()},
+                                 {"accuracy", nullptr},
+                                 {"examples", result.examples()}};
+  if (result.has_accuracy()) json["accuracy"] = result.accuracy();
+  if (result.has_perplexity()) json["perplexity"] = result.perplexity();
+  return json.dump() + "\n";
+}
+
+std::string AsText(const v1::Validation& result) {
+  std::string text = absl::StrFormat("loss        %.6g\n", result.loss());
+  if (result.has_accuracy()) {
+    absl::StrAppendFormat(&text, "accuracy    %.2f%%\n", 100 * result.accuracy());
+  }
+  if (result.has_perplexity()) {
+    absl::StrAppendFormat(&text, "perplexity  %.6g\n", result.perplexity());
+  }
+  return absl::StrCat(text, "rows        ", result.examples(), "\n");
+}
+
+absl::Status Run(Options& options) {
+  Application& application = options.application;
+  MUSTER_ASSIGN_OR_RETURN(application.job, ReadSavedJob(options.folder, options.best));
+  MUSTER_RETURN_IF_ERROR(At("--set", ApplySettings(options.settings, application.job.spec)));
+  application.data_path = std::filesystem::absolute(application.data_path);
+  if (options.predicts) {
+    MUSTER_RETURN_IF_ERROR(At("--output", CheckOutput(options)));
+    return Predict(application, options.output);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const v1::Validation result, Evaluate(application));
+  OutputFile output;
+  MUSTER_RETURN_IF_ERROR(output.Write(options.json ? AsJson(result) : AsText(result)));
+  return output.Finish();
+}
+
+}  // namespace
+
+int RunApplyCommand(int argc, char** argv) {
+  Options options{.predicts = std::string_view(argv[0]) == "predict"};
+  CLI::App app(options.predicts ? "Writes a finished job's prediction for each row of a file."
+                                : "Scores a finished job's model on a file with labels.",
+               absl::StrCat(kProgram, " ", argv[0]));
+  AddOptions(app, options);
+  CLI11_PARSE(app, argc, argv);
+  StartLogging(/*warnings_only=*/true);
+  return ExitStatus(kProgram, CatchErrors([&] { return Run(options); }));
+}
+
+}  // namespace muster

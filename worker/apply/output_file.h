@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include <absl/status/status.h>
+
+namespace muster {
+
+// Standard output, or after Open a file that takes its name only once it is whole.
+class OutputFile {
+ public:
+  OutputFile() = default;
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  // Once in a process, since it takes over the signals that stop it.
+  absl::Status Open(const std::string& path);
+  absl::Status Write(std::string_view bytes);
+  absl::Status Finish();
+
+ private:
+  absl::Status Check(bool succeeded) const;
+
+  std::FILE* stream_ = stdout;
+  std::string path_ = "standard output";
+  std::string partial_;
+};
+
+}  // namespace muster
