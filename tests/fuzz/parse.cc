@@ -1,0 +1,87 @@
+// parse PARSER FILE: for each line of standard input, reads FILE as the programs do and prints
+// whether it was accepted. Either answer is right; a crash, an exception or a hang is a bug.
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <absl/crc/crc32c.h>
+#include <absl/log/absl_check.h>
+#include <absl/strings/str_split.h>
+#include <arrow/buffer.h>
+#include <google/protobuf/util/json_util.h>
+
+#include "common/files.h"
+#include "common/manifest.h"
+#include "common/process.h"
+#include "common/safetensors.h"
+#include "common/status.h"
+#include "worker/archive/program.h"
+#include "worker/graph/evaluation_mode.h"
+#include "worker/graph/layers.h"
+#include "worker/graph/needs.h"
+#include "worker/graph/roles.h"
+
+namespace muster {
+namespace {
+
+constexpr int64_t kMaxBytes = 1 << 30;
+
+// The file holds an archive's weight index, constant index and program, with a zero byte between.
+absl::Status ParseGraph(const std::string& path) {
+  const std::vector<std::string> parts = absl::StrSplit(ReadFile(path, kMaxBytes).value(), '\0');
+  if (parts.size() != 3) return Invalid("does not have three parts");
+  StoredTensors tensors;
+  MUSTER_RETURN_IF_ERROR(ReadTensorIndex(parts[0], "weights/", tensors));
+  MUSTER_RETURN_IF_ERROR(ReadTensorIndex(parts[1], "constants/", tensors));
+  MUSTER_ASSIGN_OR_RETURN(Graph graph, ReadProgram(parts[2], tensors));
+  MUSTER_RETURN_IF_ERROR(AssignRoles(graph).status());
+  CutIntoLayers(graph);
+  std::ignore = ExportedForEvaluation(graph);
+  MUSTER_RETURN_IF_ERROR(RowsOf(graph).status());
+  const absl::Status as_loss = NeedsOf(graph, /*returns_loss=*/true).status();
+  const absl::Status as_logits = NeedsOf(graph, /*returns_loss=*/false).status();
+  SwitchToEvaluation(graph);
+  return as_loss.ok() ? as_loss : as_logits;
+}
+
+absl::Status ParseSafetensors(const std::string& path) {
+  for (const auto open : {SafetensorsFile::Open, SafetensorsFile::Map}) {
+    MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file, open(path));
+    for (const TensorInfo& tensor : file.tensors()) {
+      // A header that is accepted promises every byte.
+      std::ignore = absl::ComputeCrc32c(std::string_view(*file.Read(tensor).value()));
+      ABSL_CHECK_OK(file.Find(tensor.name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseManifest(const std::string& path) {
+  const std::string folder = std::filesystem::path(path).parent_path();
+  if (const auto intact = ReadManifest(folder); intact.ok()) return VerifyFiles(folder, *intact);
+  // The checksum stops nearly every mutation, so give this one a right checksum.
+  stored::v1::Manifest manifest;
+  MUSTER_RETURN_IF_ERROR(
+      google::protobuf::util::JsonStringToMessage(ReadFile(path, kMaxBytes).value(), &manifest));
+  ABSL_CHECK_OK(WriteManifest(folder, manifest));
+  MUSTER_ASSIGN_OR_RETURN(manifest, ReadManifest(folder));
+  return VerifyFiles(folder, manifest);
+}
+
+int Main(int argc, char** argv) {
+  const std::map<std::string, absl::Status (*)(const std::string&)> parsers = {
+      {"graph", ParseGraph}, {"safetensors", ParseSafetensors}, {"manifest", ParseManifest}};
+  ABSL_CHECK_EQ(argc, 3);
+  for (std::string line; std::getline(std::cin, line);) {
+    const absl::Status status = parsers.at(argv[1])(argv[2]);
+    std::cout << (status.ok() ? "accepted" : "refused") << "\n" << std::flush;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::RunMain(muster::Main, argc, argv); }
