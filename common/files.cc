@@ -51,13 +51,12 @@ absl::Status SyncParent(const std::string& path) {
   return Sync(std::filesystem::absolute(path).parent_path());
 }
 
-absl::Status WriteAll(const arrow::Result<std::shared_ptr<arrow::io::OutputStream>>& stream,
-                      std::span<const std::string_view> pieces) {
-  MUSTER_RETURN_IF_ERROR(FromArrow(stream.status()));
-  for (const std::string_view piece : pieces) {
-    MUSTER_RETURN_IF_ERROR(FromArrow((*stream)->Write(piece)));
-  }
-  return FromArrow((*stream)->Close());
+absl::Status WriteAll(arrow::Result<std::shared_ptr<arrow::io::OutputStream>> opened,
+                      absl::FunctionRef<absl::Status(Append)> produce) {
+  MUSTER_ASSIGN_OR_RETURN(const auto stream, FromArrow(std::move(opened)));
+  MUSTER_RETURN_IF_ERROR(
+      produce([&](std::string_view piece) { return FromArrow(stream->Write(piece)); }));
+  return FromArrow(stream->Close());
 }
 
 }  // namespace
@@ -123,18 +122,20 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes)
   return content->ToString();
 }
 
-absl::Status WriteFile(const std::string& path, std::span<const std::string_view> pieces) {
-  MUSTER_RETURN_IF_ERROR(At(path, WriteAll(Disk().OpenOutputStream(path), pieces)));
+absl::Status StreamToFile(const std::string& path,
+                          absl::FunctionRef<absl::Status(Append)> produce) {
+  MUSTER_RETURN_IF_ERROR(At(path, WriteAll(Disk().OpenOutputStream(path), produce)));
   MUSTER_RETURN_IF_ERROR(Sync(path));
   return SyncParent(path);
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {
-  return WriteFile(path, std::span(&content, 1));
+  return StreamToFile(path, [&](Append append) { return append(content); });
 }
 
 absl::Status AppendToFile(const std::string& path, std::string_view content) {
-  return At(path, WriteAll(Disk().OpenAppendStream(path), std::span(&content, 1)));
+  return At(path, WriteAll(Disk().OpenAppendStream(path),
+                           [&](Append append) { return append(content); }));
 }
 
 }  // namespace muster

@@ -3,11 +3,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 namespace arrow::io {
@@ -35,8 +35,10 @@ absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std:
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path);
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes);
 
-// Writes the pieces one after another, and returns once they are on disk.
-absl::Status WriteFile(const std::string& path, std::span<const std::string_view> pieces);
+using Append = absl::FunctionRef<absl::Status(std::string_view)>;
+
+// Writes what `produce` appends, and returns once that is on disk.
+absl::Status StreamToFile(const std::string& path, absl::FunctionRef<absl::Status(Append)> produce);
 absl::Status WriteFile(const std::string& path, std::string_view content);
 absl::Status AppendToFile(const std::string& path, std::string_view content);
 

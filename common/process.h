@@ -1,6 +1,7 @@
 // What each program does about its own process.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -27,6 +28,9 @@ int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept;
 
 // The cores that this process may run on.
 int AvailableCores();
+
+// The bytes that this process may use: the machine's, or its container's limit.
+int64_t AvailableMemory();
 
 // 32 random hexadecimal digits.
 std::string NewId();

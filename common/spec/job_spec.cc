@@ -190,6 +190,18 @@ void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
   checks.AtLeast("max_skipped_steps", spec.max_skipped_steps(), 1);
 }
 
+void ResolveStrategy(v1::Strategy& strategy, FieldChecks& checks) {
+  if (!strategy.has_sharded()) {
+    strategy.mutable_ddp();
+    return;
+  }
+  v1::Strategy::Sharded& sharded = *strategy.mutable_sharded();
+  if (!sharded.has_stage()) sharded.set_stage(3);
+  if (!sharded.has_redundancy()) sharded.set_redundancy(1);
+  checks.Between("strategy.sharded.stage", sharded.stage(), 1, 3);
+  checks.Between("strategy.sharded.redundancy", sharded.redundancy(), 0, 1);
+}
+
 void ResolveWorkers(v1::WorkerRange& workers, FieldChecks& checks) {
   if (!workers.has_min()) workers.set_min(1);
   if (!workers.has_max()) workers.set_max(workers.min());
@@ -259,9 +271,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   ResolveValidation(spec, checks);
   ResolveSteps(spec, checks);
   ResolveOptimizer(*spec.mutable_optimizer(), checks);
-  if (spec.strategy().kind_case() == v1::Strategy::KIND_NOT_SET) {
-    spec.mutable_strategy()->mutable_ddp();
-  }
+  ResolveStrategy(*spec.mutable_strategy(), checks);
   if (spec.ordering().kind_case() == v1::Ordering::KIND_NOT_SET) {
     spec.mutable_ordering()->mutable_reshuffle();
   }

@@ -39,7 +39,7 @@ absl::StatusOr<int> FitWorkerRange(int asked, v1::WorkerRange& range) {
   return count;
 }
 
-// Workers on one machine share out its GPUs, or its cores.
+// Workers on one machine share out its GPUs, or its cores and memory.
 std::vector<std::vector<std::string>> WorkerFlags(const TrainArguments& arguments, int count) {
   const bool one_device_each = arguments.devices.empty() && (arguments.workers > 0 || count > 1);
   const int devices_each = 1 + static_cast<int>(std::ranges::count(arguments.devices, ','));
@@ -49,6 +49,7 @@ std::vector<std::vector<std::string>> WorkerFlags(const TrainArguments& argument
   for (int index = 0; index < count; ++index) {
     const std::string devices = one_device_each ? absl::StrCat("auto:", index) : arguments.devices;
     if (!devices.empty()) all[index].push_back("--devices=" + devices);
+    if (count > 1) all[index].push_back(absl::StrCat("--memory=", AvailableMemory() / count));
     if (threads > 0) all[index].push_back(absl::StrCat("--threads=", threads));
   }
   return all;

@@ -79,8 +79,9 @@ std::string JobRun::PrepareGeneration() {
     return "";
   }
   ReleaseLeavers();
+  ForgetFragments();
 
-  const Seat* holder = NewestHolder(roster_);
+  const Seat* holder = Holder();
   if (job().generation() == 0) {
     ApplyUpdates(job().step());
   } else if (holder != nullptr) {
@@ -93,9 +94,18 @@ std::string JobRun::PrepareGeneration() {
     journal_.Change().set_pause_recorded(true);
     journal_.AddEvent(v1::Event::PAUSED, "paused");
   }
+  if (sharded() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
+    StartGeneration(*holder, Purpose::kHandOver);
+    return "";
+  }
   if (std::string reason = paused ? "paused" : AwaitWorkers(); !reason.empty()) {
+    if (holder == nullptr) return reason;
     // The wait may be long, and its workers may not last.
-    if (holder != nullptr) output_.SecureState(holder->step());
+    output_.SecureState(holder->step());
+    // Not while the answer may be on its way to the disk.
+    if (sharded() && output_.checkpoint_wanted() && output_.caught_up()) {
+      StartGeneration(*holder, Purpose::kCheckpoint);
+    }
     return reason;
   }
 
@@ -106,7 +116,7 @@ std::string JobRun::PrepareGeneration() {
   }
   if (holder->leaving()) return "saving the state of worker " + holder->worker();
   if (!output_.RewindTo(holder->step())) return "preparing the output";
-  StartGeneration(*holder);
+  StartGeneration(*holder, Purpose::kTrain);
   return "";
 }
 
@@ -124,11 +134,14 @@ std::string JobRun::AwaitMembers() {
 }
 
 void JobRun::ReleaseLeavers() {
-  const Seat* holder = NewestHolder(roster_);
+  // What only they hold must first be with the others, or in a checkpoint.
+  std::set<const Seat*> needed = NeededLeavers();
+  if (!needed.empty() && !(sharded() && CanHandOver()) && output_.SecureState(Holder()->step())) {
+    needed.clear();
+  }
   std::vector<std::string> released;
   for (const auto& [worker, seat] : roster_) {
-    // The only holder of the newest state stays until a checkpoint has it.
-    if (!seat.leaving() || (&seat == holder && !output_.SecureState(seat.step()))) continue;
+    if (!seat.leaving() || needed.contains(&seat)) continue;
     released.push_back(worker);
     if (!seat.stored.member()) continue;
     const char* surplus = yielding_ ? "an older job needs it" : "beyond workers.max";
@@ -189,11 +202,11 @@ void JobRun::ChooseRestorer() {
   journal_.Change().set_restorer(chosen.stored.id());
 }
 
-void JobRun::StartGeneration(const Seat& holder) {
+void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
   stored::v1::JobRecord& changed = journal_.Change();
   v1::Job& changed_job = *changed.mutable_job();
   const int64_t steps_lost = changed_job.step() - holder.step();
-  changed_job.set_state(v1::Job::RUNNING);
+  if (purpose == Purpose::kTrain) changed_job.set_state(v1::Job::RUNNING);
   changed_job.set_step(holder.step());
   changed_job.set_generation(changed_job.generation() + 1);
   if (changed.rates().empty()) *changed.add_rates() = RateSettings(job().spec());
@@ -205,21 +218,29 @@ void JobRun::StartGeneration(const Seat& holder) {
   *generation.mutable_rates() = changed.rates();
   int holder_rank = 0;
   bool all_current = true;
-  for (auto& [worker, seat] : roster_) {
-    if (!seat.ready() || seat.leaving()) continue;
-    if (&seat == &holder) holder_rank = generation.members_size();
-    all_current &= seat.holds_state() && seat.step() == holder.step();
-    auto& member = *generation.add_members();
-    member.set_seat(seat.stored.id());
-    member.set_worker(worker);
-    member.set_devices(seat.stored.devices_size());
+  // The only leavers that are left have shards to give, and come last.
+  for (const bool leaving : {false, true}) {
+    for (auto& [worker, seat] : roster_) {
+      if (!seat.ready() || seat.leaving() != leaving) continue;
+      if (&seat == &holder) holder_rank = generation.members_size();
+      all_current &= seat.holds_state() && seat.step() == holder.step();
+      auto& member = *generation.add_members();
+      member.set_seat(seat.stored.id());
+      member.set_worker(worker);
+      member.set_devices(seat.stored.devices_size());
+    }
+    if (sharded() && !leaving && purpose != Purpose::kCheckpoint) {
+      generation.set_sharers(generation.members_size());
+    }
   }
   if (!all_current) generation.set_donor(holder_rank);
+  generation.set_errand(purpose != Purpose::kTrain);
+  if (sharded()) DescribeShards(generation);
 
   AnnounceGeneration(steps_lost);
   for (const auto& member : generation.members())
     roster_.at(member.worker()).stored.set_member(true);
-  changed.clear_recovery_cause();
+  if (!generation.errand()) changed.clear_recovery_cause();
   output_.OnGenerationStarted();
   changed.clear_restorer();
   last_activity_ = context_->now;
@@ -236,7 +257,7 @@ void JobRun::AnnounceGeneration(int64_t steps_lost) {
     if (roster_.at(member.worker()).stored.member()) continue;
     journal_.AddEvent(v1::Event::WORKER_JOINED, "worker " + member.worker() + " joined");
   }
-  if (record().recovery_cause().empty()) return;
+  if (record().recovery_cause().empty() || record().running().errand()) return;
   journal_.AddEvent(v1::Event::RECOVERED,
                     absl::StrCat("going on with ", workers,
                                  steps_lost > 0 ? ", " + Count(steps_lost, "step") + " back" : "",

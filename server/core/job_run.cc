@@ -109,12 +109,16 @@ std::optional<absl::Status> JobRun::CheckpointAnswer(int64_t request) const {
 
 void JobRun::AddSeat(const protocol::v1::Hello& worker) {
   Seat& seat = roster_[worker.name()] = {.since = context_->now};
-  journal_.Change().set_last_seat_id(record().last_seat_id() + 1);
-  seat.stored.set_id(record().last_seat_id());
   seat.stored.set_worker(worker.name());
   seat.stored.set_incarnation(worker.incarnation());
   *seat.stored.mutable_devices() = worker.devices();
-  context_->effects.workers_to_plan.insert(worker.name());
+  OpenSeat(seat);
+}
+
+void JobRun::OpenSeat(Seat& seat) {
+  journal_.Change().set_last_seat_id(record().last_seat_id() + 1);
+  seat.stored.set_id(record().last_seat_id());
+  context_->effects.workers_to_plan.insert(seat.worker());
 }
 
 void JobRun::Release(const std::string& worker) {
@@ -303,12 +307,15 @@ void JobRun::Advance() {
   } else if (!record().has_running()) {
     waiting_for_ = PrepareGeneration();
   }
+  if (record().running().errand()) {
+    waiting_for_ = record().running().sharers() > 0 ? "moving the shards" : "saving the shards";
+  }
   UpdateOrders();
 }
 
 void JobRun::UpdateOrders() {
   Orders orders{.generation = job().generation(), .train = record().has_running()};
-  const Seat* holder = NewestHolder(roster_);
+  const Seat* holder = Holder();
   if (orders.train) {
     orders.stop = job().state() == v1::Job::PAUSED || !record().pending_updates().empty() ||
                   std::ranges::any_of(roster_ | std::views::values, [&](const Seat& seat) {
@@ -324,7 +331,7 @@ void JobRun::UpdateOrders() {
     orders.checkpoint_request = record().checkpoints_requested();
     if (orders.train) {
       orders.writer = record().running().members(0).seat();
-    } else if (IsStill() && holder != nullptr) {
+    } else if (!sharded() && IsStill() && holder != nullptr) {
       orders.writer = holder->stored.id();
     }
   }

@@ -38,7 +38,7 @@ class JobRun {
   int WorkersWanted() const;
   bool Accepts(const protocol::v1::Hello& worker) const;
   // Whether it is certain that no worker holds the job's state.
-  bool IsStateless() const { return IsStill() && NewestHolder(roster_) == nullptr; }
+  bool IsStateless() const { return IsStill() && Holder() == nullptr; }
   // Unset until the request is answered.
   std::optional<absl::Status> CheckpointAnswer(int64_t request) const;
 
@@ -78,7 +78,12 @@ class JobRun {
     bool operator==(const Orders&) const = default;
   };
 
+  enum class Purpose : uint8_t { kTrain, kHandOver, kCheckpoint };
+
+  bool sharded() const { return job().spec().strategy().has_sharded(); }
+
   // In job_run.cc.
+  void OpenSeat(Seat& seat);
   absl::Status RequireSteerable() const;
   int StayingSeats() const;
   // Whether no worker trains or can apply another step.
@@ -101,8 +106,17 @@ class JobRun {
   void ApplyUpdates(int64_t step);
   std::string AwaitWorkers() const;
   void ChooseRestorer();
-  void StartGeneration(const Seat& holder);
+  void StartGeneration(const Seat& holder, Purpose purpose);
   void AnnounceGeneration(int64_t steps_lost);
+
+  // In job_shards.cc.
+  // A seat at the newest step at which the whole state exists; null if there is none.
+  const Seat* Holder() const;
+  // Those that are leaving, and whose going would take a part of that state along.
+  std::set<const Seat*> NeededLeavers() const;
+  bool CanHandOver() const;
+  void ForgetFragments();
+  void DescribeShards(stored::v1::Generation& generation) const;
 
   Context* context_;
   JobJournal journal_;

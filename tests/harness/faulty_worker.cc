@@ -44,9 +44,12 @@ void Act(const std::string& action) {
 
 void Strike(Phase phase, int64_t step) {
   static const std::map<Phase, std::string> kNames = {
-      {Phase::kForward, "forward"},   {Phase::kExchange, "exchange"},    {Phase::kUpdate, "update"},
-      {Phase::kValidate, "validate"}, {Phase::kConnect, "connect"},      {Phase::kHeal, "heal"},
-      {Phase::kResult, "result"},     {Phase::kCheckpoint, "checkpoint"}};
+      {Phase::kForward, "forward"}, {Phase::kExchange, "exchange"},
+      {Phase::kUpdate, "update"},   {Phase::kValidate, "validate"},
+      {Phase::kConnect, "connect"}, {Phase::kHeal, "heal"},
+      {Phase::kResult, "result"},   {Phase::kCheckpoint, "checkpoint"},
+      {Phase::kGather, "gather"},   {Phase::kScatter, "scatter"},
+      {Phase::kReshard, "reshard"}, {Phase::kCommit, "commit"}};
   static std::mutex mutex;
   static std::vector<std::string> faults = absl::StrSplit(
       absl::NullSafeStringView(std::getenv("MUSTER_FAULTS")), ',', absl::SkipEmpty());

@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <limits>
 #include <thread>
 
 #include <CLI/CLI.hpp>
@@ -33,6 +35,7 @@ struct Options {
   std::string name;
   std::string devices;
   int threads = 0;
+  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   std::string listen = "127.0.0.1:0";
   std::string peer_host;
   absl::Duration drain_timeout = absl::Seconds(25);
@@ -52,6 +55,11 @@ void AddOptions(CLI::App& app, Options& options) {
   app.add_option("--threads", options.threads,
                  "For each CPU device; by default they share the cores")
       ->check(CLI::Range(1, kMaxThreads));
+  app.add_option("--memory", options.memory_bytes,
+                 "What CPU devices may use for a job's state, such as 8GiB; by default all that "
+                 "the container or the machine has")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->check(CLI::PositiveNumber);
   app.add_option("--listen", options.listen, "Where to serve gRPC health")
       ->type_name("HOST:PORT")
       ->capture_default_str();
@@ -116,8 +124,12 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
         plan.host, options.peer_host.empty() ? LocalHostTowards(coordinator) : options.peer_host);
     return absl::OkStatus();
   };
+  const int64_t memory_bytes = backend->shares_memory()
+                                   ? std::min(options.memory_bytes, backend->memory_bytes())
+                                   : backend->memory_bytes();
   Mailbox mailbox;
-  const WorkerSetup setup{options.name, *backend, mailbox, rendezvous, std::move(fault_hook)};
+  const WorkerSetup setup{options.name, *backend,   memory_bytes,
+                          mailbox,      rendezvous, std::move(fault_hook)};
   Agent agent(channel, options.coordinator, hello, mailbox);
   DrainOnSignal(agent, options.drain_timeout);
   std::thread(ServeJobs, std::cref(setup)).detach();

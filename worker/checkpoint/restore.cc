@@ -85,15 +85,38 @@ absl::StatusOr<Found> FindResumePoint(const std::string& path, Notice notice) {
   return *std::move(newest);
 }
 
-absl::Status LoadCheckpoint(const Workload& workload, const Found& found, TrainingState& state,
-                            Notice notice) {
+// With the shapes of the tensors that a sharded state leaves out.
+Snapshot AllViews(const TrainingState& state) {
+  return state.View(
+      [](int /*buffer*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
+}
+
+absl::StatusOr<TensorSource::Fill> FromFile(const std::string& path,
+                                            std::span<const NamedTensor> tensors) {
+  MUSTER_ASSIGN_OR_RETURN(TensorFile file, TensorFile::Open(path, tensors));
+  return [file = std::move(file)](const NamedTensor& tensor) { return file.Fill(tensor); };
+}
+
+absl::StatusOr<TensorSource::Fill> LoadPart(const std::string& path,
+                                            std::span<const NamedTensor> tensors) {
+  MUSTER_ASSIGN_OR_RETURN(TensorSource::Fill fill, FromFile(path, tensors));
+  for (const NamedTensor& tensor : tensors) {
+    if (!tensor.load) MUSTER_RETURN_IF_ERROR(fill(tensor));
+  }
+  return fill;
+}
+
+absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Found& found,
+                                            TrainingState& state, Notice notice) {
   const stored::v1::Manifest& manifest = found.manifest;
   MUSTER_RETURN_IF_ERROR(At(found.folder, CheckSameRun(workload.identity, "the job",
                                                        manifest.identity(), "the checkpoint")));
-  const Snapshot views = state.View();
-  MUSTER_RETURN_IF_ERROR(ReadTensors(JoinPath(found.folder, layout::kModel), views.model));
-  MUSTER_RETURN_IF_ERROR(
-      ReadTensors(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
+  const Snapshot views = AllViews(state);
+  TensorSource source;
+  MUSTER_ASSIGN_OR_RETURN(source.model,
+                          LoadPart(JoinPath(found.folder, layout::kModel), views.model));
+  MUSTER_ASSIGN_OR_RETURN(
+      source.optimizer, LoadPart(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
   state.set_counters(manifest.counters());
 
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", found.folder));
@@ -106,44 +129,49 @@ absl::Status LoadCheckpoint(const Workload& workload, const Found& found, Traini
     notice(absl::StrCat("the learning rate changes from the checkpoint's ",
                         manifest.learning_rate(), " to the job's ", rate));
   }
-  return absl::OkStatus();
+  return source;
 }
 
-absl::Status CheckStart(const std::string& path, const std::vector<NamedTensor>& model) {
-  const absl::Status finite = CheckFinite(model);
-  return finite.ok() ? finite : Invalid(path, ": tensor ", finite.message());
-}
-
-absl::Status LoadInitialWeights(const std::string& path, const std::vector<NamedTensor>& model) {
-  MUSTER_RETURN_IF_ERROR(ReadTensors(path, model));
-  return CheckStart(path, model);
-}
-
-absl::Status LoadExportedWeights(const std::string& path, const Archive& archive,
-                                 const std::vector<NamedTensor>& model) {
-  for (const NamedTensor& tensor : model) {
+TensorSource::Fill FromArchive(const std::string& path, const Archive& archive) {
+  return [path, &archive](const NamedTensor& tensor) -> absl::Status {
     MUSTER_ASSIGN_OR_RETURN(const at::Tensor values,
                             At(path, archive.Read(archive.tensors().at(tensor.names.front()))));
     tensor.values.copy_(values);
-  }
-  return CheckStart(path, model);
+    return absl::OkStatus();
+  };
 }
 
-void DrawInitialWeights(const Workload& workload, const std::vector<NamedTensor>& model) {
-  for (size_t index = 0; index < model.size(); ++index) {
-    const GraphTensor& parameter = workload.model.training.tensors[index];
-    Random random(RandomUse::kInitialWeights, {workload.spec.seed(), index});
-    const at::Tensor drawn = at::empty(parameter.shape, at::kFloat);
+TensorSource::Fill FromSeed(const Workload& workload) {
+  return [&workload](const NamedTensor& tensor) {
+    const std::vector<GraphTensor>& all = workload.model.training.tensors;
+    const auto parameter = std::ranges::find(all, tensor.names, &GraphTensor::names);
+    Random random(RandomUse::kInitialWeights,
+                  {workload.spec.seed(), static_cast<uint64_t>(parameter - all.begin())});
+    const at::Tensor drawn = at::empty(parameter->shape, at::kFloat);
     for (float& value : std::span(drawn.mutable_data_ptr<float>(), drawn.numel())) {
-      value = static_cast<float>((2 * random.Uniform() - 1) * parameter.initial_bound);
+      value = static_cast<float>((2 * random.Uniform() - 1) * parameter->initial_bound);
     }
-    model[index].values.copy_(drawn);
+    tensor.values.copy_(drawn);
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSource::Fill& fill,
+                                         const Snapshot& views) {
+  for (NamedTensor tensor : views.model) {
+    if (std::exchange(tensor.load, nullptr))
+      tensor.values = at::empty(tensor.values.sizes(), at::kFloat);
+    MUSTER_RETURN_IF_ERROR(fill(tensor));
+    const absl::Status finite = CheckFinite({&tensor, 1});
+    if (!finite.ok()) return Invalid(path, ": tensor ", finite.message());
   }
+  return TensorSource{.model = fill};
 }
 
 }  // namespace
 
-absl::Status RestoreState(const Workload& workload, TrainingState& state, Notice notice) {
+absl::StatusOr<TensorSource> RestoreState(const Workload& workload, TrainingState& state,
+                                          Notice notice) {
   const v1::JobSpec& spec = workload.spec;
   MUSTER_ASSIGN_OR_RETURN(
       const std::optional<Found> own,
@@ -154,16 +182,17 @@ absl::Status RestoreState(const Workload& workload, TrainingState& state, Notice
                             At("resume_from", FindResumePoint(spec.resume_from(), notice)));
     return At("resume_from", LoadCheckpoint(workload, found, state, notice));
   }
-  if (!spec.model().initial_weights().empty()) {
-    return At("model.initial_weights",
-              LoadInitialWeights(spec.model().initial_weights(), state.View().model));
+  const Snapshot views = AllViews(state);
+  if (const std::string& path = spec.model().initial_weights(); !path.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(const auto fill,
+                            At("model.initial_weights", FromFile(path, views.model)));
+    return At("model.initial_weights", LoadWeights(path, fill, views));
   }
   if (const std::optional<Archive>& archive = workload.model.archive) {
-    return At("model.exported",
-              LoadExportedWeights(spec.model().exported().path(), *archive, state.View().model));
+    const std::string& path = spec.model().exported().path();
+    return At("model.exported", LoadWeights(path, FromArchive(path, *archive), views));
   }
-  DrawInitialWeights(workload, state.View().model);
-  return absl::OkStatus();
+  return LoadWeights("the seed", FromSeed(workload), views);
 }
 
 }  // namespace muster

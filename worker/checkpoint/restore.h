@@ -1,19 +1,29 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "worker/model/workload.h"
 #include "worker/state/training_state.h"
 
 namespace muster {
 
+// Where a state starts from. Each function fills one tensor of that part of a snapshot, or leaves
+// it as a new state has it. The files behind them stay open.
+struct TensorSource {
+  using Fill = std::function<absl::Status(const NamedTensor&)>;
+
+  Fill model;
+  Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
+};
+
 // Fills a new `state` from the first of these that exists: the job's own newest whole checkpoint,
 // `resume_from`, `model.initial_weights`, the exported model, the seed. Tells `notice` what it used
-// or passed over.
-absl::Status RestoreState(const Workload& workload, TrainingState& state,
-                          absl::FunctionRef<void(const std::string&)> notice);
+// or passed over. What a sharded state leaves out is checked, and can be had from the result.
+absl::StatusOr<TensorSource> RestoreState(const Workload& workload, TrainingState& state,
+                                          absl::FunctionRef<void(const std::string&)> notice);
 
 }  // namespace muster

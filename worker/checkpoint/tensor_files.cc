@@ -30,39 +30,37 @@ constexpr std::array<TypeName, 10> kTypeNames = {{{at::kFloat, "F32"},
                                                   {at::kByte, "U8"},
                                                   {at::kBool, "BOOL"}}};
 
-absl::StatusOr<at::Tensor> ReadTensor(const SafetensorsFile& file, const TensorInfo& stored,
-                                      const at::Tensor& like) {
+const TypeName* TypeOf(const TensorInfo& stored) {
+  return std::ranges::find(kTypeNames, stored.dtype, &TypeName::name);
+}
+
+absl::Status CheckFit(const TensorInfo& stored, const at::Tensor& like) {
   if (like.sizes() != at::IntArrayRef(stored.shape)) {
     return Invalid("has shape ", ShapeText(stored.shape), ", but the model needs ",
                    ShapeText(like.sizes().vec()));
   }
-  const auto* known = std::ranges::find(kTypeNames, stored.dtype, &TypeName::name);
+  const TypeName* known = TypeOf(stored);
   if (known == kTypeNames.end() || at::isFloatingType(known->type) != like.is_floating_point()) {
     return Invalid("has type ", stored.dtype, "; use ",
                    like.is_floating_point() ? "F32, F64, F16 or BF16" : "an integer type");
   }
-  MUSTER_ASSIGN_OR_RETURN(const auto bytes, file.Read(stored));
-  return at::from_blob(
-      const_cast<uint8_t*>(bytes->data()), stored.shape, [bytes](void*) {}, known->type);
+  return absl::OkStatus();
 }
 
-// Takes the tensor's names out of `unread`.
-absl::Status Fill(const SafetensorsFile& file, const NamedTensor& tensor,
-                  std::map<std::string, TensorInfo>& unread) {
-  at::Tensor first;
-  for (const std::string& name : tensor.names) {
-    const auto stored = unread.extract(name);
-    if (stored.empty()) continue;
-    const std::string place = file.path() + ": tensor " + name;
-    MUSTER_ASSIGN_OR_RETURN(const at::Tensor values,
-                            At(place, ReadTensor(file, stored.mapped(), tensor.values)));
-    if (!first.defined()) {
-      tensor.values.copy_(first = values);
-    } else if (!first.equal(values)) {
-      return Invalid(place, " differs from ", tensor.names.front(), ", but the model ties them");
+absl::StatusOr<std::string> HeaderOf(std::span<const NamedTensor> tensors,
+                                     const TensorMetadata& metadata) {
+  std::vector<TensorInfo> entries;
+  for (const NamedTensor& tensor : tensors) {
+    const at::Tensor& values = tensor.values;
+    const auto* known = std::ranges::find(kTypeNames, values.scalar_type(), &TypeName::type);
+    if (known == kTypeNames.end())
+      return Invalid(tensor.names.front(), " has a type that cannot be saved");
+    for (const std::string& name : tensor.names) {
+      entries.push_back({name, std::string(known->name), values.sizes().vec(),
+                         static_cast<int64_t>(values.nbytes())});
     }
   }
-  return first.defined() ? absl::OkStatus() : file.Find(tensor.names.front()).status();
+  return SafetensorsHeader(entries, metadata);
 }
 
 }  // namespace
@@ -71,46 +69,81 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                                                         std::string_view name,
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata) {
-  std::vector<TensorInfo> entries;
-  std::vector<at::Tensor> on_host;
-  std::vector<std::string_view> pieces(1);
   // The widest types come first, so that each tensor is aligned for readers that map the file.
   std::vector<NamedTensor> sorted(tensors.begin(), tensors.end());
   std::ranges::stable_sort(sorted, std::greater(),
                            [](const NamedTensor& tensor) { return tensor.values.element_size(); });
-  for (const NamedTensor& tensor : sorted) {
-    const at::Tensor& values = on_host.emplace_back(tensor.values.cpu());
-    const auto* known = std::ranges::find(kTypeNames, values.scalar_type(), &TypeName::type);
-    if (known == kTypeNames.end())
-      return Invalid(tensor.names.front(), " has a type that cannot be saved");
-    for (const std::string& alias : tensor.names) {
-      entries.push_back({alias, std::string(known->name), values.sizes().vec(),
-                         static_cast<int64_t>(values.nbytes())});
-      pieces.emplace_back(static_cast<const char*>(values.const_data_ptr()), values.nbytes());
-    }
-  }
-  const std::string header = SafetensorsHeader(entries, metadata);
-  pieces[0] = header;
-  MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), pieces));
+  MUSTER_ASSIGN_OR_RETURN(const std::string header, HeaderOf(sorted, metadata));
 
   stored::v1::Manifest::File file;
   file.set_name(name);
-  absl::crc32c_t crc{0};
-  for (const std::string_view piece : pieces) {
-    crc = absl::ExtendCrc32c(crc, piece);
-    file.set_size_bytes(file.size_bytes() + std::ssize(piece));
-  }
-  file.set_crc32c(static_cast<uint32_t>(crc));
+  MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) -> absl::Status {
+    const auto write = [&](std::string_view piece) {
+      file.set_crc32c(
+          static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{file.crc32c()}, piece)));
+      file.set_size_bytes(file.size_bytes() + std::ssize(piece));
+      return append(piece);
+    };
+    MUSTER_RETURN_IF_ERROR(write(header));
+    for (const NamedTensor& tensor : sorted) {
+      MUSTER_ASSIGN_OR_RETURN(at::Tensor values, tensor.Load());
+      values = values.cpu();
+      for (size_t copy = 0; copy < tensor.names.size(); ++copy) {
+        MUSTER_RETURN_IF_ERROR(
+            write({static_cast<const char*>(values.const_data_ptr()), values.nbytes()}));
+      }
+    }
+    return absl::OkStatus();
+  }));
   return file;
 }
 
+TensorFile::TensorFile(SafetensorsFile file) : file_(std::move(file)) {
+  for (const TensorInfo& stored : file_.tensors()) stored_[stored.name] = stored;
+}
+
+absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path,
+                                            std::span<const NamedTensor> expected) {
+  MUSTER_ASSIGN_OR_RETURN(SafetensorsFile file, SafetensorsFile::Open(path));
+  TensorFile result(std::move(file));
+  std::map<std::string, TensorInfo> unclaimed = result.stored_;
+  for (const NamedTensor& tensor : expected) {
+    const size_t before = unclaimed.size();
+    for (const std::string& name : tensor.names) {
+      const auto stored = unclaimed.extract(name);
+      if (stored.empty()) continue;
+      MUSTER_RETURN_IF_ERROR(
+          At(absl::StrCat(path, ": tensor ", name), CheckFit(stored.mapped(), tensor.values)));
+    }
+    if (unclaimed.size() == before) return result.file_.Find(tensor.names.front()).status();
+  }
+  if (unclaimed.empty()) return result;
+  return Invalid(path, ": tensor ", unclaimed.begin()->first, " is not part of the model");
+}
+
+absl::Status TensorFile::Fill(const NamedTensor& tensor) const {
+  at::Tensor first;
+  for (const std::string& name : tensor.names) {
+    const auto found = stored_.find(name);
+    if (found == stored_.end()) continue;
+    const TensorInfo& stored = found->second;
+    MUSTER_ASSIGN_OR_RETURN(const auto bytes, file_.Read(stored));
+    const at::Tensor values = at::from_blob(
+        const_cast<uint8_t*>(bytes->data()), stored.shape, [bytes](void*) {}, TypeOf(stored)->type);
+    if (!first.defined()) {
+      tensor.values.copy_(first = values);
+    } else if (!first.equal(values)) {
+      return Invalid(file_.path(), ": tensor ", name, " differs from ", tensor.names.front(),
+                     ", but the model ties them");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadTensors(const std::string& path, std::span<const NamedTensor> tensors) {
-  MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(path));
-  std::map<std::string, TensorInfo> unread;
-  for (const TensorInfo& stored : file.tensors()) unread[stored.name] = stored;
-  for (const NamedTensor& tensor : tensors) MUSTER_RETURN_IF_ERROR(Fill(file, tensor, unread));
-  if (unread.empty()) return absl::OkStatus();
-  return Invalid(path, ": tensor ", unread.begin()->first, " is not part of the model");
+  MUSTER_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::Open(path, tensors));
+  for (const NamedTensor& tensor : tensors) MUSTER_RETURN_IF_ERROR(file.Fill(tensor));
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -12,7 +12,7 @@ constexpr std::chrono::microseconds kPollTime(2000);
 
 }  // namespace
 
-bool Barrier::Wait() {
+bool Barrier::AllArrive() {
   const uint32_t start = state_.load(std::memory_order_acquire);
   if ((start & kLeft) != 0) return false;
   if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == threads_) {

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include <absl/status/status.h>
+
 namespace muster {
 
 // Where a worker's device threads meet. A round ends well for all of them or for none.
@@ -10,12 +12,17 @@ class Barrier {
  public:
   explicit Barrier(int threads) : threads_(threads) {}
 
-  // False if a thread has left instead of arriving.
-  bool Wait();
+  // CANCELLED if a thread has left instead of arriving.
+  absl::Status Wait() {
+    return AllArrive() ? absl::OkStatus()
+                       : absl::CancelledError("another device of this worker stopped");
+  }
   // For a thread that will not arrive again.
   void Leave();
 
  private:
+  bool AllArrive();
+
   static constexpr uint32_t kLeft = 1;
   static constexpr uint32_t kRound = 2;
 

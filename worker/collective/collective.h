@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -11,6 +12,12 @@
 namespace muster {
 
 enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax };
+
+struct Transfer {
+  int peer;
+  // Contiguous.
+  at::Tensor values;
+};
 
 // One device's end of a group, for one thread at a time. Every device makes the same calls
 // in the same order, with contiguous tensors of one size and type. All ranks get the same bits.
@@ -29,14 +36,19 @@ class Collective {
   virtual absl::Status AllReduce(const at::Tensor& values, ReduceOp op) = 0;
   // `all` holds size() times as many elements as `own`, in rank order.
   virtual absl::Status AllGather(const at::Tensor& own, const at::Tensor& all) = 0;
+  // Leaves garbage in `all`, of which `own` may be this rank's block.
   virtual absl::Status ReduceScatter(const at::Tensor& all, const at::Tensor& own, ReduceOp op) = 0;
+  // Sends and receives of any sizes, also to this rank itself. Those between two ranks match in
+  // order.
+  virtual absl::Status Exchange(std::span<const Transfer> sends,
+                                std::span<const Transfer> receives) = 0;
 
   // An all-reduce that leaves its last additions to the caller, to be fused into the caller's own
   // pass: the sum is that of the returned tensors, in order. They and `values` belong to the group
   // until this device has called MeetLocalDevices. Devices that share memory all succeed or all
   // fail.
   virtual absl::StatusOr<std::vector<at::Tensor>> SumInParts(const at::Tensor& values) = 0;
-  // Waits for the devices that share memory with this one. An abort does not interrupt it.
+  // Waits for the other devices of this worker. An abort does not interrupt it.
   virtual absl::Status MeetLocalDevices() = 0;
 
   // Says that this device will make no more calls, and fails those that would wait for it in

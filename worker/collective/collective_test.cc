@@ -182,7 +182,7 @@ TEST_P(CollectiveTest, AllGathers) {
   });
 }
 
-TEST_P(CollectiveTest, ReduceScattersAndLeavesTheInputAlone) {
+TEST_P(CollectiveTest, ReduceScatters) {
   OnEveryDevice([](Collective& group, at::Device device) {
     for (const int64_t size : kSizes) {
       for (const ReduceOp op : kOps) {
@@ -191,8 +191,28 @@ TEST_P(CollectiveTest, ReduceScattersAndLeavesTheInputAlone) {
         EXPECT_THAT(group.ReduceScatter(all, own, op), IsOk());
         EXPECT_TRUE(own.cpu().equal(
             Reduced(op, group.size(), all.numel()).narrow(0, group.rank() * size, size)));
-        EXPECT_TRUE(all.cpu().equal(InputOf(group.rank(), all.numel())));
       }
+    }
+  });
+}
+
+TEST_P(CollectiveTest, ExchangesInOrderBetweenAnyTwoRanks) {
+  OnEveryDevice([](Collective& group, at::Device device) {
+    const auto message = [&](int from, int to, int64_t size) {
+      return InputOf(from * group.size() + to, size + from);
+    };
+    std::vector<Transfer> sends;
+    std::vector<Transfer> receives;
+    for (const int64_t size : kSizes) {
+      for (int peer = 0; peer < group.size(); ++peer) {
+        sends.push_back({peer, message(group.rank(), peer, size).to(device)});
+        const int sender = group.size() - 1 - peer;
+        receives.push_back({sender, at::full({size + sender}, -99, at::kFloat).to(device)});
+      }
+    }
+    EXPECT_THAT(group.Exchange(sends, receives), IsOk());
+    for (const auto& [sender, values] : receives) {
+      EXPECT_TRUE(values.cpu().equal(message(sender, group.rank(), values.numel() - sender)));
     }
   });
 }

@@ -1,8 +1,12 @@
 #include "worker/collective/cpu_group.h"
 
+#include <algorithm>
 #include <deque>
+#include <map>
+#include <ranges>
 
 #include <absl/functional/function_ref.h>
+#include <absl/log/absl_check.h>
 
 #include "common/status.h"
 #include "worker/collective/barrier.h"
@@ -21,12 +25,16 @@ struct Table {
       : plan(group),
         mesh(std::move(links), group.worker, group.workers()),
         barrier(group.device_counts[group.worker]),
-        inputs(group.device_counts[group.worker]) {}
+        inputs(group.device_counts[group.worker]),
+        sends(inputs.size()),
+        receives(inputs.size()) {}
 
   const GroupPlan plan;
   Mesh mesh;  // For the first device alone.
   Barrier barrier;
   std::vector<at::Tensor> inputs;
+  std::vector<std::span<const Transfer>> sends;
+  std::vector<std::span<const Transfer>> receives;
   at::Tensor combined;
   std::vector<at::Tensor> parts;
   absl::Status network;
@@ -77,18 +85,39 @@ class CpuCollective final : public Collective {
   }
 
   absl::Status ReduceScatter(const at::Tensor& all, const at::Tensor& own, ReduceOp op) override {
-    MUSTER_RETURN_IF_ERROR(ReduceCopy(all, WorkerBlocks(own), op));
-    return Finish(Slice(table_.combined, OwnBlock(own)), own);
+    MUSTER_RETURN_IF_ERROR(Show(all));
+    const at::Tensor& sum = table_.inputs[0];
+    MUSTER_RETURN_IF_ERROR(CombineLocally(op));
+    MUSTER_RETURN_IF_ERROR(
+        OnNetwork([&] { return table_.mesh.ReduceRanges(sum, WorkerBlocks(own), op); }));
+    return Finish(Slice(sum, OwnBlock(own)), own);
+  }
+
+  absl::Status Exchange(std::span<const Transfer> sends,
+                        std::span<const Transfer> receives) override {
+    table_.sends[index_] = sends;
+    table_.receives[index_] = receives;
+    MUSTER_RETURN_IF_ERROR(MeetLocalDevices());
+    for (int sender = 0; sender < std::ssize(table_.sends); ++sender) {
+      auto receive = receives.begin();
+      for (const Transfer& send : table_.sends[sender]) {
+        if (send.peer != rank()) continue;
+        receive = std::ranges::find(receive, receives.end(), first_rank_ + sender, &Transfer::peer);
+        ABSL_CHECK(receive != receives.end());
+        receive++->values.copy_(send.values);
+      }
+    }
+    return OnNetwork([&] {
+      return table_.mesh.Exchange(BetweenWorkers(table_.sends, /*sending=*/true),
+                                  BetweenWorkers(table_.receives, /*sending=*/false));
+    });
   }
 
   absl::StatusOr<std::vector<at::Tensor>> SumInParts(const at::Tensor& values) override {
     return ReduceInParts(values, ReduceOp::kSum);
   }
 
-  absl::Status MeetLocalDevices() override {
-    if (table_.barrier.Wait()) return absl::OkStatus();
-    return absl::CancelledError("another device of this worker stopped");
-  }
+  absl::Status MeetLocalDevices() override { return table_.barrier.Wait(); }
 
   void Leave() override { table_.barrier.Leave(); }
 
@@ -112,6 +141,28 @@ class CpuCollective final : public Collective {
       ranges.push_back({begin, end});
     }
     return ranges;
+  }
+
+  // In an order that both ends arrive at: by sender, and then by receiver.
+  std::vector<Transfer> BetweenWorkers(std::span<const std::span<const Transfer>> by_device,
+                                       bool sending) const {
+    std::multimap<std::pair<int, int>, Transfer> ordered;
+    for (int device = 0; device < std::ssize(by_device); ++device) {
+      for (const auto& [peer, values] : by_device[device]) {
+        if (WorkerOf(peer) == table_.plan.worker) continue;
+        ordered.emplace(sending ? std::pair(device, peer) : std::pair(peer, device),
+                        Transfer{WorkerOf(peer), values});
+      }
+    }
+    const auto transfers = std::views::values(ordered);
+    return {transfers.begin(), transfers.end()};
+  }
+
+  // Leaves the reduction of the inputs in the first.
+  absl::Status CombineLocally(ReduceOp op) {
+    if (table_.inputs.size() == 1) return absl::OkStatus();
+    CombineOwnShare(op, table_.inputs, table_.inputs[0]);
+    return MeetLocalDevices();
   }
 
   absl::Status Show(const at::Tensor& values) {
@@ -141,10 +192,7 @@ class CpuCollective final : public Collective {
   absl::StatusOr<std::vector<at::Tensor>> ReduceInParts(const at::Tensor& values, ReduceOp op) {
     MUSTER_RETURN_IF_ERROR(Show(values));
     if (table_.plan.workers() == 1) return table_.inputs;
-    if (table_.inputs.size() > 1) {
-      CombineOwnShare(op, table_.inputs, table_.inputs[0]);
-      MUSTER_RETURN_IF_ERROR(MeetLocalDevices());
-    }
+    MUSTER_RETURN_IF_ERROR(CombineLocally(op));
     MUSTER_RETURN_IF_ERROR(OnNetwork([&]() -> absl::Status {
       MUSTER_ASSIGN_OR_RETURN(table_.parts, table_.mesh.ReduceInParts(table_.inputs[0], op));
       return absl::OkStatus();

@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <absl/status/statusor.h>
 
+#include "worker/collective/collective.h"
 #include "worker/collective/group_plan.h"
 
 namespace muster {
@@ -13,10 +14,8 @@ namespace muster {
 // Connections from this worker to each of the others. One caller at a time.
 class Links {
  public:
-  struct Message {
-    int peer;
-    at::Tensor values;  // Contiguous, on the CPU.
-  };
+  // Its peer is a worker.
+  using Message = Transfer;
 
   virtual ~Links() = default;
   // Begins a batch of transfers. Those between two workers match in order; empty ones are left

@@ -21,6 +21,9 @@ class Mesh {
       : links_(std::move(links)), worker_(worker), workers_(workers) {}
 
   absl::Status Broadcast(const at::Tensor& values, int root);
+  absl::Status Exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) {
+    return workers_ == 1 ? absl::OkStatus() : links_->Exchange(sends, receives);
+  }
   // Leaves on each worker the reduction of its own range, in place.
   absl::Status ReduceRanges(const at::Tensor& values, std::span<const Range> ranges, ReduceOp op);
   // Copies each worker's own range to all the others.

@@ -21,6 +21,7 @@
 
 #include "common/status.h"
 #include "worker/collective/abandonable.h"
+#include "worker/collective/barrier.h"
 
 namespace muster {
 namespace {
@@ -71,12 +72,14 @@ ncclRedOp_t OpOf(ReduceOp op) {
 
 class NcclCollective final : public Collective {
  public:
-  NcclCollective(const GroupPlan& plan, int index, int gpu, std::atomic<bool>* left)
+  NcclCollective(const GroupPlan& plan, int index, int gpu, std::atomic<bool>* left,
+                 Barrier* barrier)
       : rank_(plan.FirstRankOf(plan.worker) + index),
         size_(plan.size()),
         gpu_(gpu),
         abort_(plan.abort),
-        left_(*left) {}
+        left_(*left),
+        barrier_(*barrier) {}
 
   // Blocks until every rank has called it.
   absl::Status Connect(const ncclUniqueId& id) {
@@ -123,15 +126,30 @@ class NcclCollective final : public Collective {
                                       OpOf(op), comm_, stream()));
   }
 
+  absl::Status Exchange(std::span<const Transfer> sends,
+                        std::span<const Transfer> receives) override {
+    // An error within a group comes out at its end.
+    ncclGroupStart();
+    for (const auto& [peer, values] : sends) {
+      ncclSend(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+    }
+    for (const auto& [peer, values] : receives) {
+      ncclRecv(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+    }
+    return Complete(ncclGroupEnd());
+  }
+
   absl::StatusOr<std::vector<at::Tensor>> SumInParts(const at::Tensor& values) override {
     MUSTER_RETURN_IF_ERROR(AllReduce(values, ReduceOp::kSum));
     return std::vector{values};
   }
 
-  // GPUs share no memory.
-  absl::Status MeetLocalDevices() override { return absl::OkStatus(); }
+  absl::Status MeetLocalDevices() override { return barrier_.Wait(); }
 
-  void Leave() override { left_ = true; }
+  void Leave() override {
+    left_ = true;
+    barrier_.Leave();
+  }
 
  private:
   cudaStream_t stream() const {
@@ -180,6 +198,7 @@ class NcclCollective final : public Collective {
   int gpu_;
   std::stop_token abort_;
   std::atomic<bool>& left_;
+  Barrier& barrier_;
   ncclComm_t comm_ = nullptr;
   // The same sequence on every rank. Sums of 48-bit numbers do not overflow.
   std::optional<std::ranlux48_base> tokens_;
@@ -187,9 +206,10 @@ class NcclCollective final : public Collective {
 
 class NcclGroup final : public Group {
  public:
-  NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus) {
+  NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus)
+      : barrier_(static_cast<int>(gpus.size())) {
     for (const int gpu : gpus)
-      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &left_);
+      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &left_, &barrier_);
   }
   NcclGroup(const NcclGroup&) = delete;
   NcclGroup& operator=(const NcclGroup&) = delete;
@@ -214,6 +234,7 @@ class NcclGroup final : public Group {
   Collective& device(int index) override { return devices_[index]; }
 
  private:
+  Barrier barrier_;
   std::atomic<bool> left_ = false;
   std::vector<NcclCollective> devices_;
 };

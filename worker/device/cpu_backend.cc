@@ -1,10 +1,9 @@
-#include <unistd.h>
-
 #include <atomic>
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
+#include "common/process.h"
 #include "worker/collective/cpu_group.h"
 #include "worker/device/backend.h"
 #include "worker/kernels/cpu_kernels.h"
@@ -24,7 +23,7 @@ class CpuBackend final : public Backend {
 
   const std::vector<at::Device>& devices() const override { return devices_; }
   bool shares_memory() const override { return true; }
-  int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  int64_t memory_bytes() const override { return AvailableMemory(); }
   int64_t bucket_floats() const override { return kBucketFloats; }
 
   void EnterDevice(int /*index*/) const override {

@@ -53,7 +53,6 @@ Executor::Executor(const Graph& graph, const TensorsByName& state, const Tensors
 }
 
 void Executor::BeginStep() {
-  for (int tensor = 0; graph_.IsTensor(tensor); ++tensor) values_[tensor].has_gradient = false;
   for (const Buffer& buffer : buffers_) buffer.working.copy_(buffer.original);
 }
 
@@ -78,7 +77,7 @@ void Executor::Forward(std::span<const at::Tensor> inputs, uint64_t random_key) 
 }
 
 void Executor::FinishGradient(int tensor) {
-  if (!values_[tensor].has_gradient) values_[tensor].gradient.zero_();
+  if (!std::exchange(values_[tensor].has_gradient, false)) values_[tensor].gradient.zero_();
 }
 
 }  // namespace muster

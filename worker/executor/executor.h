@@ -26,7 +26,7 @@ class Executor {
   Executor(const Graph& graph, const TensorsByName& state, const TensorsByName& gradients,
            const RunOptions& options);
 
-  // Resets the buffers, and has the next backward pass overwrite the gradients, not add to them.
+  // Resets the buffers.
   void BeginStep();
   // A pass is this, each layer forward in order and, in training, each backward in reverse order.
   void BeginPass(std::span<const at::Tensor> inputs, uint64_t random_key);
@@ -34,7 +34,7 @@ class Executor {
   // BeginPass, and all layers forward.
   void Forward(std::span<const at::Tensor> inputs, uint64_t random_key);
   void BackwardLayer(int layer) { layers_[layer]->Backward(); }
-  // Zeroes the gradient if no backward pass has written it since BeginStep.
+  // Zeroes the gradient if no backward pass has written it. The next one overwrites it.
   void FinishGradient(int tensor);
 
   int layers() const { return static_cast<int>(layers_.size()); }

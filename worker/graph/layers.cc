@@ -89,6 +89,9 @@ void CutIntoLayers(Graph& graph) {
       }
       for (const int value : graph.nodes[node].Reads()) inputs.insert(value);
     }
+    for (const int output : graph.outputs) {
+      if (index + 1 == graph.layers.size() && graph.IsTensor(output)) inputs.insert(output);
+    }
     layer.inputs.assign(inputs.begin(), inputs.end());
     needed_later.merge(inputs);
 

@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "common/output_layout.h"
+#include "common/status.h"
 #include "common/text.h"
 #include "worker/checkpoint/save.h"
 #include "worker/optim/learning_rate.h"
@@ -12,38 +13,44 @@ namespace muster {
 
 using protocol::v1::WrittenCheckpoint;
 
-WrittenCheckpoint Checkpointer::Prepare(const TrainingState& state,
+WrittenCheckpoint Checkpointer::Prepare(const Snapshot& snapshot,
                                         const stored::v1::Generation& generation) {
   if (background_.valid()) background_.get();
-  const int64_t step = state.counters().step();
+  const int64_t step = snapshot.counters.step();
   WrittenCheckpoint checkpoint;
   checkpoint.set_folder(layout::CheckpointFolder(step, workload_.job_uid, seat_));
   checkpoint.set_request(mailbox_.checkpoint_request());
-  answered_ = std::max(answered_, checkpoint.request());
   stored::v1::Manifest& manifest = *checkpoint.mutable_manifest();
   manifest.set_job_uid(workload_.job_uid);
   manifest.set_generation(generation.number());
   manifest.set_learning_rate(BaseRate(generation, step));
-  *manifest.mutable_counters() = state.counters();
+  *manifest.mutable_counters() = snapshot.counters;
   *manifest.mutable_identity() = workload_.identity;
   return checkpoint;
 }
 
-void Checkpointer::Start(const TrainingState& state, const stored::v1::Generation& generation) {
-  WrittenCheckpoint checkpoint = Prepare(state, generation);
+absl::Status Checkpointer::Start(const Snapshot& snapshot,
+                                 const stored::v1::Generation& generation) {
+  if (!snapshot.is_here()) return Write(snapshot, generation);
+  WrittenCheckpoint checkpoint = Prepare(snapshot, generation);
+  answered_ = std::max(answered_, checkpoint.request());
   background_ = std::async(std::launch::async, [this, checkpoint = std::move(checkpoint),
-                                                copy = state.View().CopyToCpu()]() mutable {
+                                                copy = snapshot.CopyToCpu()]() mutable {
     // Moved, so that the memory is free as soon as the write ends.
-    Save(Snapshot(std::move(copy)), std::move(checkpoint));
+    Save(Snapshot(std::move(copy)), std::move(checkpoint)).IgnoreError();
   });
+  return absl::OkStatus();
 }
 
-void Checkpointer::Write(const TrainingState& state, const stored::v1::Generation& generation) {
-  WrittenCheckpoint checkpoint = Prepare(state, generation);
-  Save(state.View(), std::move(checkpoint));
+absl::Status Checkpointer::Write(const Snapshot& snapshot,
+                                 const stored::v1::Generation& generation) {
+  const WrittenCheckpoint checkpoint = Prepare(snapshot, generation);
+  MUSTER_RETURN_IF_ERROR(Save(snapshot, checkpoint));
+  answered_ = std::max(answered_, checkpoint.request());
+  return absl::OkStatus();
 }
 
-void Checkpointer::Save(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
+absl::Status Checkpointer::Save(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
   const std::string folder =
       JoinPath(JoinPath(workload_.spec.output(), layout::kCheckpoints), checkpoint.folder());
   if (checkpoint.folder() == written_.folder() && Exists(folder)) {
@@ -53,12 +60,15 @@ void Checkpointer::Save(const Snapshot& snapshot, WrittenCheckpoint checkpoint) 
                                                        *checkpoint.mutable_manifest());
              saved.ok()) {
     written_ = checkpoint;
+  } else if (absl::IsAborted(saved)) {
+    return saved;
   } else {
     checkpoint.set_error(Printable(saved.message()));
   }
   protocol::v1::Note note;
   *note.mutable_checkpoint() = std::move(checkpoint);
   mailbox_.PostNote(std::move(note));
+  return absl::OkStatus();
 }
 
 }  // namespace muster

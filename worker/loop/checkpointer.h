@@ -5,7 +5,7 @@
 
 #include "worker/loop/mailbox.h"
 #include "worker/model/workload.h"
-#include "worker/state/training_state.h"
+#include "worker/state/snapshot.h"
 #include "worker/strategy/fault_hook.h"
 
 namespace muster {
@@ -20,15 +20,15 @@ class Checkpointer {
 
   bool Owes(int64_t request) const { return request > answered_; }
 
-  // Copies the state and writes the copy in the background, once the previous write has ended.
-  void Start(const TrainingState& state, const stored::v1::Generation& generation);
-  // Writes the state itself, with no copy.
-  void Write(const TrainingState& state, const stored::v1::Generation& generation);
+  // A failure to write is posted too. Only one to gather the snapshot is returned, as ABORTED.
+  absl::Status Write(const Snapshot& snapshot, const stored::v1::Generation& generation);
+  // If the snapshot is here, writes a copy in the background, once the previous write has ended.
+  absl::Status Start(const Snapshot& snapshot, const stored::v1::Generation& generation);
 
  private:
-  protocol::v1::WrittenCheckpoint Prepare(const TrainingState& state,
+  protocol::v1::WrittenCheckpoint Prepare(const Snapshot& snapshot,
                                           const stored::v1::Generation& generation);
-  void Save(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
+  absl::Status Save(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
 
   const Workload& workload_;
   int64_t seat_;

@@ -4,7 +4,6 @@
 
 #include <absl/strings/str_join.h>
 
-#include "worker/executor/executor.h"
 #include "worker/strategy/feeder.h"
 
 namespace muster {
@@ -12,28 +11,33 @@ namespace {
 
 constexpr size_t kMaxRowsNamed = 64;
 
-}  // namespace
-
-std::string ListFaultyRows(const DeviceContext& context, int64_t step) {
-  const Workload& workload = context.workload;
-  Feeder feeder(&context);
-  feeder.Prepare(step);
-  const std::span<const int64_t> rows = feeder.own_rows();
-  Executor executor(workload.model.evaluation, context.state.tensors(), {},
-                    workload.Options(context.device(), /*training=*/false));
-  Batch batch(workload.data.train.get(), context.device());
+std::vector<int64_t> RowsWithBadLoss(const DeviceContext& context, std::span<const int64_t> rows) {
+  Evaluator evaluator(context, context.state.tensors());
+  Batch batch(context.workload.data.train.get(), context.device());
   std::vector<int64_t> faulty;
   for (size_t at = 0; at < rows.size() && faulty.size() <= kMaxRowsNamed; ++at) {
     batch.Gather(rows.subspan(at, 1));
-    executor.Forward(batch.Deliver(), /*random_key=*/0);
-    const at::Tensor loss = workload.loss->Sum(executor.outputs(), batch).sum;
+    evaluator.Forward(&batch, /*random_key=*/0).IgnoreError();
+    const at::Tensor loss = context.workload.loss->Sum(evaluator.outputs(), batch).sum;
     if (!std::isfinite(loss.item<float>())) faulty.push_back(rows[at]);
   }
+  return faulty;
+}
+
+}  // namespace
+
+std::string ListFaultyRows(const DeviceContext& context, int64_t step) {
+  Feeder feeder(&context);
+  feeder.Prepare(step);
+  const std::span<const int64_t> rows = feeder.own_rows();
+  std::vector<int64_t> faulty;
+  // A device cannot run a sharded model on its own.
+  if (context.shards == nullptr) faulty = RowsWithBadLoss(context, rows);
   if (faulty.empty()) faulty.assign(rows.begin(), rows.end());
 
   const bool cut = faulty.size() > kMaxRowsNamed;
   if (cut) faulty.resize(kMaxRowsNamed);
-  for (int64_t& row : faulty) row = workload.data.SourceRow(row);
+  for (int64_t& row : faulty) row = context.workload.data.SourceRow(row);
   return absl::StrJoin(faulty, ", ") + (cut ? ", ..." : "");
 }
 

@@ -5,7 +5,6 @@
 #include "common/status.h"
 
 namespace muster {
-namespace {
 
 absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t size, int root) {
   const at::Tensor on_host = at::from_blob(bytes, {static_cast<int64_t>(size)}, at::kByte);
@@ -15,11 +14,11 @@ absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t si
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<stored::v1::Counters> Heal(const DeviceContext& context, int donor, int64_t step) {
+absl::Status Heal(const DeviceContext& context, int donor, int64_t step) {
   Snapshot snapshot = context.state.View();
   std::string counters = snapshot.counters.SerializeAsString();
+  Change change = context.state.last_change();
+  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &change, sizeof(change), donor));
   uint64_t size = counters.size();
   MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &size, sizeof(size), donor));
   counters.resize(size);
@@ -33,7 +32,11 @@ absl::StatusOr<stored::v1::Counters> Heal(const DeviceContext& context, int dono
   context.Enter(Phase::kHeal, step);
   for (const NamedTensor& tensor : snapshot.optimizer)
     MUSTER_RETURN_IF_ERROR(context.collective.Broadcast(tensor.values, donor));
-  return snapshot.counters;
+  if (context.keeps_state()) {
+    context.state.set_counters(snapshot.counters);
+    context.state.set_last_change(change);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace muster

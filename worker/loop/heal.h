@@ -1,13 +1,17 @@
 #pragma once
 
-#include <absl/status/statusor.h>
+#include <cstddef>
+#include <cstdint>
 
-#include "worker/strategy/strategy.h"
+#include "worker/strategy/device_context.h"
 
 namespace muster {
 
-// Copies the whole training state from the device of rank `donor` into every device's state, and
-// returns its counters. After an error, only the donor's state is whole.
-absl::StatusOr<stored::v1::Counters> Heal(const DeviceContext& context, int donor, int64_t step);
+// Copies the state of the device ranked `donor`, which is at `step`, to all the others. After an
+// error theirs are garbage.
+absl::Status Heal(const DeviceContext& context, int donor, int64_t step);
+
+// For bytes in the host's memory.
+absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t size, int root);
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <absl/log/absl_check.h>
 
 #include "common/files.h"
 #include "common/output_layout.h"
@@ -12,8 +13,9 @@
 #include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/heal.h"
-#include "worker/loop/standing.h"
+#include "worker/loop/whole_snapshot.h"
 #include "worker/state/finite.h"
+#include "worker/strategy/sharded.h"
 
 namespace muster {
 
@@ -23,6 +25,10 @@ Replica::Replica(const WorkerSetup& setup, const Workload& workload, int64_t sea
       seat_(seat),
       checkpointer_(workload, seat, setup.mailbox, setup.fault_hook) {
   *generation_.mutable_spec() = workload.spec;
+  if (!workload.spec.strategy().has_sharded()) return;
+  shards_.emplace(&workload.layout, &setup.backend, [&setup](const ShardStore::Holdings& holdings) {
+    setup.mailbox.Announce([&](auto& report) { *report.mutable_holdings() = holdings; });
+  });
 }
 
 Replica::~Replica() { DiscardGroup(); }
@@ -38,10 +44,14 @@ void Replica::Adopt(std::shared_ptr<TrainingState> state) {
 }
 
 absl::Status Replica::Restore() {
-  auto state = std::make_shared<TrainingState>(&workload_.layout, setup_.backend.devices()[0]);
-  MUSTER_RETURN_IF_ERROR(RestoreState(workload_, *state, [&](const std::string& text) {
-    setup_.mailbox.PostNotice(state->counters().step(), text);
-  }));
+  auto state = std::make_shared<TrainingState>(&workload_.layout, setup_.backend.devices()[0],
+                                               shards_.has_value());
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source,
+                          RestoreState(workload_, *state, [&](const std::string& text) {
+                            setup_.mailbox.PostNotice(state->counters().step(), text);
+                          }));
+  // First, since the coordinator would take counters without shards for the remains of a loss.
+  if (shards_) shards_->StartFrom(std::move(source));
   Adopt(std::move(state));
   return absl::OkStatus();
 }
@@ -63,57 +73,70 @@ absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generat
   MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
   if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation.step());
   MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
-  if (const absl::Status trained = RunDevices(plan); !trained.ok()) {
-    DiscardGroup();
-    return trained;
-  }
-  const bool finished =
-      IsFinished(generation.spec(), state_->counters(), workload_.schedule.steps_per_epoch());
-  if (plan.worker != 0 || !finished || plan.abort.stop_requested()) return "";
-  return Finish();
+  absl::StatusOr<std::string> result = RunGroup(plan);
+  if (!result.ok()) DiscardGroup();
+  return result;
 }
 
-absl::Status Replica::RunDevices(const GroupPlan& plan) {
-  const Backend& backend = setup_.backend;
+absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
+  if (shards_) shards_->Begin(generation_);
   // A state that is being received is not whole, so it takes the old one's place only afterwards.
-  const bool receives = generation_.has_donor() && generation_.donor() != plan.worker;
-  std::vector<std::shared_ptr<TrainingState>> states;
-  for (const at::Device device : backend.devices()) {
-    if (states.empty() && !receives) {
-      states.push_back(state_);
-    } else if (!states.empty() && backend.shares_memory()) {
-      states.push_back(states.front());
-    } else {
-      states.push_back(std::make_shared<TrainingState>(&workload_.layout, device));
-      if (!receives) states.back()->CopyFrom(*state_);
-    }
+  const States states = SpreadState(generation_.has_donor() && generation_.donor() != plan.worker);
+  if (generation_.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(plan, states));
+  if (shards_ && generation_.sharers() > 0) {
+    const Placement placement =
+        PlaceShards(std::span(plan.device_counts).first(generation_.sharers()),
+                    workload_.spec.strategy().sharded().redundancy() > 0);
+    MUSTER_RETURN_IF_ERROR(shards_->Reshard(generation_.number(), placement,
+                                            [&](Work work) { return OnDevices(states, work); }));
   }
 
   const GenerationContext shared{generation_, setup_.name, plan.abort, setup_.mailbox,
                                  checkpointer_};
-  const auto run_device = [&, start = states.front()->counters()](int index) -> absl::Status {
-    backend.EnterDevice(index);
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    const DeviceContext device{workload_,      backend,          index, group_->device(index),
-                               *states[index], setup_.fault_hook};
-    if (!generation_.has_donor()) return RunSteps(device, shared, start);
-    MUSTER_ASSIGN_OR_RETURN(
-        const stored::v1::Counters healed,
-        Heal(device, plan.FirstRankOf(generation_.donor()), generation_.step()));
-    if (index == 0) {
-      device.state.set_counters(healed);
-      Adopt(states[0]);
-    }
-    return RunSteps(device, shared, healed);
-  };
+  const stored::v1::Counters start = state_->counters();
+  std::string folder;
+  MUSTER_RETURN_IF_ERROR(OnDevices(states, [&](const DeviceContext& device) -> absl::Status {
+    if (generation_.errand()) return SaveIfAsked(device);
+    MUSTER_ASSIGN_OR_RETURN(const bool finished, RunSteps(device, shared, start));
+    if (!finished) return absl::OkStatus();
+    return WithWholeSnapshot(device, [&](const Snapshot& snapshot) {
+      return plan.abort.stop_requested() ? absl::OkStatus() : Finish(snapshot, folder);
+    });
+  }));
+  return folder;
+}
 
+Replica::States Replica::SpreadState(bool empty) const {
+  States states;
+  for (const at::Device device : setup_.backend.devices()) {
+    if (states.empty() && !empty) {
+      states.push_back(state_);
+    } else if (!states.empty() && setup_.backend.shares_memory()) {
+      states.push_back(states.front());
+    } else {
+      states.push_back(
+          std::make_shared<TrainingState>(&workload_.layout, device, shards_.has_value()));
+      if (!empty) states.back()->CopyFrom(*state_);
+    }
+  }
+  return states;
+}
+
+absl::Status Replica::OnDevices(const States& states, Work work) {
+  const std::function<void()> show_activity = [&] { setup_.mailbox.PostActivity(); };
+  const auto run = [&](int index) {
+    setup_.backend.EnterDevice(index);
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    return work({workload_, setup_.backend, index, group_->device(index), *states[index],
+                 shards_ ? &shards_->on(index) : nullptr, setup_.fault_hook, show_activity});
+  };
   std::vector<absl::Status> outcomes(states.size());
   {
     std::vector<std::jthread> threads;
     threads.reserve(states.size());
     for (int index = 0; index < std::ssize(states); ++index) {
       threads.emplace_back([&, index] {
-        outcomes[index] = CatchErrors([&] { return run_device(index); });
+        outcomes[index] = CatchErrors([&] { return run(index); });
         if (!outcomes[index].ok()) group_->device(index).Leave();
       });
     }
@@ -124,20 +147,43 @@ absl::Status Replica::RunDevices(const GroupPlan& plan) {
   });
 }
 
-absl::StatusOr<std::string> Replica::Finish() {
-  if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, state_->counters().step());
-  if (const absl::Status finite = CheckFinite(state_->View().model); !finite.ok()) {
+absl::Status Replica::CatchUp(const GroupPlan& plan, const States& states) {
+  const bool one_behind = has_state() && state_->counters().step() + 1 == generation_.step();
+  MUSTER_RETURN_IF_ERROR(OnDevices(states, [&](const DeviceContext& device) {
+    return Heal(device, plan.FirstRankOf(generation_.donor()), generation_.step());
+  }));
+  if (shards_ && one_behind) {
+    const absl::Status updated = OnDevices(states, [&](const DeviceContext& device) {
+      UpdateShards(device, states[0]->last_change());
+      return absl::OkStatus();
+    });
+    // Nothing can tell which step such shards are at.
+    ABSL_CHECK_OK(updated);
+  }
+  Adopt(states[0]);
+  return absl::OkStatus();
+}
+
+absl::Status Replica::SaveIfAsked(const DeviceContext& device) {
+  return WithWholeSnapshot(device, [&](const Snapshot& snapshot) {
+    if (!checkpointer_.Owes(setup_.mailbox.checkpoint_request())) return absl::OkStatus();
+    return checkpointer_.Write(snapshot, generation_);
+  });
+}
+
+absl::Status Replica::Finish(const Snapshot& snapshot, std::string& folder) {
+  if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, snapshot.counters.step());
+  if (const absl::Status finite = CheckFinite(snapshot.model); !finite.ok()) {
     return Refused("training diverged: ", finite.message(),
                    "; lower optimizer.learning_rate, or set data.standardize");
   }
   // The model comes first: if the disk has room for only one, it is the one that matters.
-  std::string folder = layout::ResultFolder(workload_.job_uid, generation_.number());
+  folder = layout::ResultFolder(workload_.job_uid, generation_.number());
   const absl::Status saved =
-      SaveResult(workload_, state_->View(), JoinPath(workload_.spec.output(), folder));
+      SaveResult(workload_, snapshot, JoinPath(workload_.spec.output(), folder));
   if (!saved.ok()) return Refused("cannot save the model: ", saved.message());
   setup_.mailbox.PostActivity();
-  Checkpoint();
-  return folder;
+  return checkpointer_.Write(snapshot, generation_);
 }
 
 }  // namespace muster

@@ -3,14 +3,13 @@
 #include <malloc.h>
 
 #include <absl/log/absl_log.h>
-#include <absl/strings/str_format.h>
-#include <c10/util/accumulate.h>
 
 #include "common/status.h"
 #include "common/text.h"
 #include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/replica.h"
+#include "worker/strategy/memory.h"
 
 namespace muster {
 namespace {
@@ -20,26 +19,6 @@ using protocol::v1::Report;
 
 bool SameSeat(const Assignment& a, const Assignment& b) {
   return a.job_uid() == b.job_uid() && a.seat() == b.seat();
-}
-
-// The least that the model needs: better a refusal than a worker that the kernel kills.
-absl::Status CheckMemory(const Workload& workload, const Backend& backend) {
-  constexpr double kGiB = 1 << 30;
-  const size_t gradients = backend.shares_memory() ? backend.devices().size() : 1;
-  const size_t copies = 1 + workload.layout.moment_names().size() + gradients;
-  double needed =
-      static_cast<double>(workload.layout.size()) * static_cast<double>(copies * sizeof(float));
-  for (const GraphTensor& tensor : workload.model.training.tensors) {
-    if (tensor.role == TensorRole::kTrained) continue;
-    needed +=
-        static_cast<double>(c10::multiply_integers(tensor.shape) * at::elementSize(tensor.type));
-  }
-  const auto available = static_cast<double>(backend.memory_bytes());
-  if (needed <= available) return absl::OkStatus();
-  return Refused(
-      absl::StrFormat("model: %s needs %.1f GiB for weights, gradients and optimizer state, but "
-                      "the worker has %.1f GiB",
-                      workload.model.description, needed / kGiB, available / kGiB));
 }
 
 // One stay with one job.
@@ -69,7 +48,7 @@ class Stay {
                      "; they must share that disk");
     }
     MUSTER_ASSIGN_OR_RETURN(workload_, Workload::Load(seat_.spec(), seat_.job_uid()));
-    MUSTER_RETURN_IF_ERROR(CheckMemory(*workload_, setup_.backend));
+    MUSTER_RETURN_IF_ERROR(CheckMemory(*workload_, setup_.backend, setup_.memory_bytes));
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
       report.set_phase(Report::READY);
@@ -96,7 +75,7 @@ class Stay {
         MUSTER_RETURN_IF_ERROR(replica.Restore());
         mailbox_.Nudge();
       } else {
-        replica.Checkpoint();
+        MUSTER_RETURN_IF_ERROR(replica.Checkpoint());
       }
     }
   }

@@ -11,7 +11,9 @@
 #include "worker/loop/faulty_rows.h"
 #include "worker/loop/standing.h"
 #include "worker/loop/validation.h"
+#include "worker/loop/whole_snapshot.h"
 #include "worker/optim/learning_rate.h"
+#include "worker/strategy/make_strategy.h"
 
 namespace muster {
 namespace {
@@ -34,14 +36,14 @@ class StepLoop {
 
   // A generation that starts where a validation is due makes it again, since the last may have
   // broken just then. The log keeps one line.
-  absl::Status Run() {
-    for (bool stop = false;;) {
+  absl::StatusOr<bool> Run() {
+    for (StepResult last{};;) {
       if (ValidationIsDue()) MUSTER_RETURN_IF_ERROR(RunValidation());
       // The last step's checkpoint is written with the result.
-      if (IsFinished(spec_, counters_, steps_per_epoch_)) return absl::OkStatus();
-      if (first_in_group()) SaveIfDue();
-      if (stop) return absl::OkStatus();
-      MUSTER_ASSIGN_OR_RETURN(stop, Step());
+      if (IsFinished(spec_, counters_, steps_per_epoch_)) return true;
+      MUSTER_RETURN_IF_ERROR(SaveIfDue(last.save));
+      if (last.stop) return false;
+      MUSTER_ASSIGN_OR_RETURN(last, Step());
       if (counters_.skipped_in_a_row() >= spec_.max_skipped_steps()) {
         return Refused(counters_.skipped_in_a_row(), " steps in a row, up to step ",
                        counters_.step(),
@@ -55,14 +57,14 @@ class StepLoop {
   bool first_in_group() const { return device_.collective.rank() == 0; }
   int64_t epoch() const { return EpochOf(counters_.step(), steps_per_epoch_); }
 
-  // Returns whether to stop.
-  absl::StatusOr<bool> Step() {
+  absl::StatusOr<StepResult> Step() {
     const Clock::time_point start = Clock::now();
     const StepRequest request{
         .step = counters_.step() + 1,
         .update_number = counters_.updates() + 1,
         .learning_rate = LearningRate(shared_.generation, counters_.step(), steps_per_epoch_),
-        .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested()};
+        .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested(),
+        .save = first_in_group() && WantsCheckpoint(counters_.step() + 1)};
     MUSTER_ASSIGN_OR_RETURN(const StepResult result, strategy_->Step(request));
 
     counters_.set_examples(counters_.examples() +
@@ -70,18 +72,19 @@ class StepLoop {
     counters_.set_step(request.step);
     counters_.set_train_seconds(counters_.train_seconds() +
                                 std::chrono::duration<double>(Clock::now() - start).count());
-    counters_.set_skipped_in_a_row(result.skipped ? counters_.skipped_in_a_row() + 1 : 0);
-    if (!result.skipped) {
+    counters_.set_skipped_in_a_row(result.change.skipped ? counters_.skipped_in_a_row() + 1 : 0);
+    if (!result.change.skipped) {
       counters_.set_updates(request.update_number);
       counters_.set_loss(result.loss);
     }
     if (device_.index == 0) Publish(request, result);
     if (result.at_fault) NameFaultyRows();
-    return result.stop;
+    return result;
   }
 
   void Publish(const StepRequest& request, const StepResult& result) {
     device_.state.set_counters(counters_);
+    device_.state.set_last_change(result.change);
     if (request.step % spec_.log_every() == 0) {
       protocol::v1::StepMetrics metrics;
       metrics.set_step(request.step);
@@ -90,7 +93,7 @@ class StepLoop {
       metrics.set_loss(result.loss);
       metrics.set_learning_rate(request.learning_rate);
       metrics.set_workers(shared_.generation.members_size());
-      metrics.set_skipped(result.skipped);
+      metrics.set_skipped(result.change.skipped);
       if (result.gradient_norm) metrics.set_gradient_norm(*result.gradient_norm);
       shared_.mailbox.PostMetrics(metrics);
     }
@@ -108,17 +111,22 @@ class StepLoop {
     }
   }
 
-  void SaveIfDue() {
-    const int64_t step = counters_.step();
+  bool WantsCheckpoint(int64_t step) const {
     const int64_t every = spec_.checkpoint().every_steps();
-    const bool periodic = every > 0 && step % every == 0 && step > shared_.generation.step() &&
-                          !shared_.mailbox.CheckpointsPileUp();
-    if (spec_.checkpoint().keep_best() && step > 0 && counters_.standing().best_step() == step) {
-      // Not in the background: should this worker die, the others still have this step.
-      shared_.checkpointer.Write(device_.state, shared_.generation);
-    } else if (periodic || shared_.checkpointer.Owes(shared_.mailbox.checkpoint_request())) {
-      shared_.checkpointer.Start(device_.state, shared_.generation);
-    }
+    return (every > 0 && step % every == 0 && !shared_.mailbox.CheckpointsPileUp()) ||
+           shared_.checkpointer.Owes(shared_.mailbox.checkpoint_request());
+  }
+
+  absl::Status SaveIfDue(bool asked) {
+    const int64_t step = counters_.step();
+    const bool best =
+        spec_.checkpoint().keep_best() && step > 0 && counters_.standing().best_step() == step;
+    if (!asked && !best) return absl::OkStatus();
+    return WithWholeSnapshot(device_, [&](const Snapshot& snapshot) {
+      // The best is not left to the background: should this worker die, the others still have it.
+      return best ? shared_.checkpointer.Write(snapshot, shared_.generation)
+                  : shared_.checkpointer.Start(snapshot, shared_.generation);
+    });
   }
 
   bool ValidationIsDue() const {
@@ -131,10 +139,11 @@ class StepLoop {
   absl::Status RunValidation() {
     device_.Enter(Phase::kValidate, counters_.step());
     protocol::v1::Note note;
-    MUSTER_ASSIGN_OR_RETURN(*note.mutable_validation(), Validate(device_, [&] {
-      shared_.mailbox.PostActivity();
-      return shared_.abort.stop_requested() ? GroupAborted() : absl::OkStatus();
-    }));
+    MUSTER_ASSIGN_OR_RETURN(
+        *note.mutable_validation(), Validate(device_, *strategy_->MakeEvaluator(), [&] {
+          shared_.mailbox.PostActivity();
+          return shared_.abort.stop_requested() ? GroupAborted() : absl::OkStatus();
+        }));
     note.mutable_validation()->set_step(counters_.step());
     note.mutable_validation()->set_epoch(epoch());
     RecordValidation(spec_, note.validation().loss(), counters_);
@@ -162,8 +171,8 @@ class StepLoop {
 
 }  // namespace
 
-absl::Status RunSteps(const DeviceContext& device, const GenerationContext& shared,
-                      stored::v1::Counters counters) {
+absl::StatusOr<bool> RunSteps(const DeviceContext& device, const GenerationContext& shared,
+                              stored::v1::Counters counters) {
   return StepLoop(device, shared, std::move(counters)).Run();
 }
 

@@ -2,7 +2,7 @@
 
 #include <stop_token>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "worker/loop/checkpointer.h"
 #include "worker/loop/mailbox.h"
@@ -19,10 +19,11 @@ struct GenerationContext {
   Checkpointer& checkpointer;
 };
 
-// Trains one device from `counters` until the job ends or all devices agree to stop. The worker's
+// Trains one device from `counters` until the job ends or all devices agree to stop, and returns
+// whether it has ended. The worker's
 // first device keeps the state's counters and does all reporting.
 // FAILED_PRECONDITION: the job cannot go on. Any other error: this generation cannot.
-absl::Status RunSteps(const DeviceContext& device, const GenerationContext& shared,
-                      stored::v1::Counters counters);
+absl::StatusOr<bool> RunSteps(const DeviceContext& device, const GenerationContext& shared,
+                              stored::v1::Counters counters);
 
 }  // namespace muster

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "common/status.h"
-#include "worker/executor/executor.h"
 #include "worker/model/score.h"
 
 namespace muster {
@@ -21,7 +20,7 @@ int64_t RowsPerPass(const v1::JobSpec& spec, int devices) {
 
 }  // namespace
 
-absl::StatusOr<v1::Validation> Validate(const DeviceContext& context,
+absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
                                         absl::FunctionRef<absl::Status()> between_batches) {
   const Workload& workload = context.workload;
   const Examples& examples = *workload.data.validation;
@@ -29,18 +28,18 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context,
   const int64_t most =
       std::min(RowsPerPass(workload.spec, context.collective.size()), workload.model.rows.most);
 
-  Executor executor(workload.model.evaluation, context.state.tensors(), {},
-                    workload.Options(context.device(), /*training=*/false));
   Batch batch(&examples, context.device());
   Score score(workload.loss.get(), context.device());
   std::vector<int64_t> rows;
-  for (int64_t first = own.begin; first < own.end; first += most) {
+  const int64_t longest = Share(examples.rows(), 0, context.collective.size()).size();
+  for (int64_t first = own.begin; first < own.begin + longest; first += most) {
     MUSTER_RETURN_IF_ERROR(between_batches());
-    rows.resize(std::min(most, own.end - first));
+    rows.resize(Overlap(own, {first, first + most}).size());
     std::iota(rows.begin(), rows.end(), first);
-    batch.Gather(rows);
-    executor.Forward(batch.Deliver(), /*random_key=*/first);
-    score.Add(executor.outputs(), batch);
+    if (!rows.empty()) batch.Gather(rows);
+    MUSTER_RETURN_IF_ERROR(
+        evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
+    if (!rows.empty()) score.Add(evaluator.outputs(), batch);
   }
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(score.totals(), ReduceOp::kSum));
   return score.Result(workload.data.labels_are_tokens);

@@ -12,7 +12,7 @@ namespace muster {
 
 // Every device takes a share of the validation rows, with no padding, and all get the result.
 // `between_batches` may end it with an error.
-absl::StatusOr<v1::Validation> Validate(const DeviceContext& context,
+absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
                                         absl::FunctionRef<absl::Status()> between_batches);
 
 }  // namespace muster

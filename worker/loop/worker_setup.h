@@ -17,6 +17,8 @@ namespace muster {
 struct WorkerSetup {
   std::string name;
   const Backend& backend;
+  // For a job's state: of one device, or of all if they share it.
+  int64_t memory_bytes;
   Mailbox& mailbox;
   // Fills in how to reach the other members: the plan's host and store.
   std::function<absl::Status(const std::string& job_uid, int64_t generation, GroupPlan&)>

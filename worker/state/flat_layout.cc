@@ -13,7 +13,9 @@ FlatLayout::FlatLayout(const Graph* graph, std::vector<std::string> moment_names
       const GraphTensor& tensor = graph->tensors[index];
       if (tensor.role != TensorRole::kTrained || placed[index]) continue;
       placed[index] = true;
-      entries_.push_back({index, {end, end + WholeLines(c10::multiply_integers(tensor.shape))}});
+      const int64_t size = c10::multiply_integers(tensor.shape);
+      entries_.push_back(
+          {index, static_cast<int>(offsets_.size()) - 1, size, {end, end + WholeLines(size)}});
       end = entries_.back().range.end;
     }
     first_entries_.push_back(entries_.size());
@@ -30,12 +32,25 @@ Range FlatLayout::RangeOf(int layer) const { return {offsets_[layer], offsets_[l
 
 TensorsByName FlatLayout::Views(const at::Tensor& flat) const {
   TensorsByName views;
-  for (const Entry& entry : entries_) {
-    const GraphTensor& tensor = graph_->tensors[entry.tensor];
-    views[tensor.names.front()] =
-        flat.narrow(0, entry.range.begin, c10::multiply_integers(tensor.shape)).view(tensor.shape);
+  for (int layer = 0; layer < std::ssize(graph_->layers); ++layer) {
+    views.merge(LayerViews(layer, flat.narrow(0, offsets_[layer], RangeOf(layer).size())));
   }
   return views;
+}
+
+TensorsByName FlatLayout::LayerViews(int layer, const at::Tensor& values) const {
+  TensorsByName views;
+  for (const Entry& entry : EntriesOf(layer)) {
+    const GraphTensor& tensor = graph_->tensors[entry.tensor];
+    views[tensor.names.front()] =
+        values.narrow(0, entry.range.begin - offsets_[layer], entry.size).view(tensor.shape);
+  }
+  return views;
+}
+
+std::vector<std::string> FlatLayout::NamesOf(const Entry& entry, int buffer) const {
+  const std::vector<std::string>& names = graph_->tensors[entry.tensor].names;
+  return buffer == 0 ? names : std::vector{names.front() + "." + moment_names_[buffer - 1]};
 }
 
 }  // namespace muster

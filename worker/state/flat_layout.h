@@ -14,8 +14,12 @@ namespace muster {
 class FlatLayout {
  public:
   struct Entry {
+    Range values() const { return {range.begin, range.begin + size}; }
+
     // Among the graph's.
-    int tensor;
+    int tensor = 0;
+    int layer = 0;
+    int64_t size = 0;
     // With the padding behind it.
     Range range;
   };
@@ -23,7 +27,8 @@ class FlatLayout {
   FlatLayout(const Graph* graph, std::vector<std::string> moment_names);
 
   const Graph& graph() const { return *graph_; }
-  const std::vector<std::string>& moment_names() const { return moment_names_; }
+  // The parameters, and then each of the optimizer's moments.
+  int buffers() const { return 1 + static_cast<int>(moment_names_.size()); }
   int64_t size() const { return entries_.back().range.end; }
   std::span<const Entry> entries() const { return entries_; }
   // Those that `layer` is the first to use, and where they lie.
@@ -32,6 +37,10 @@ class FlatLayout {
 
   // A view of `flat` in the shape of each parameter, by its first name.
   TensorsByName Views(const at::Tensor& flat) const;
+  // The same for the entries of one layer, in a tensor that starts where they do.
+  TensorsByName LayerViews(int layer, const at::Tensor& values) const;
+  // Those that files give the entry's part of a buffer.
+  std::vector<std::string> NamesOf(const Entry& entry, int buffer) const;
 
  private:
   const Graph* graph_;

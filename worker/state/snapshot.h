@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
+#include <absl/status/statusor.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "worker/graph/tensor_role.h"
@@ -11,10 +14,14 @@
 namespace muster {
 
 struct NamedTensor {
+  absl::StatusOr<at::Tensor> Load() const { return load ? load() : values; }
+
   // Tied weights have several.
   std::vector<std::string> names;
   at::Tensor values;
   TensorRole role = TensorRole::kTrained;
+  // For a tensor that is in shards: `values` has only its shape and type, and this gathers it.
+  std::function<absl::StatusOr<at::Tensor>()> load;
 };
 
 // All of a job's training state, by name, whatever the number of workers. Checkpoints, healing
@@ -26,7 +33,11 @@ struct Snapshot {
   // Moments, as "PARAMETER.MOMENT", and the changing buffers that the state_dict leaves out.
   std::vector<NamedTensor> optimizer;
 
-  // With tensors that training does not change.
+  bool is_here() const {
+    return std::ranges::none_of(model, [](const NamedTensor& tensor) { return bool{tensor.load}; });
+  }
+
+  // With tensors that training does not change. It must be here.
   Snapshot CopyToCpu() const {
     Snapshot copy = *this;
     for (auto* part : {&copy.model, &copy.optimizer}) {

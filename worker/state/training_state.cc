@@ -1,19 +1,34 @@
 #include "worker/state/training_state.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include "worker/device/allocate.h"
 
 namespace muster {
 
-TrainingState::TrainingState(const FlatLayout* layout, at::Device device) : layout_(layout) {
-  for (size_t index = 0; index <= layout->moment_names().size(); ++index) {
-    flat_.push_back(AllocateZeros(layout->size(), at::kFloat, device));
+std::vector<at::Tensor> AllocateBuffers(const FlatLayout& layout, int64_t size, at::Device device) {
+  std::vector<at::Tensor> buffers(layout.buffers());
+  for (at::Tensor& buffer : buffers) buffer = AllocateZeros(size, at::kFloat, device);
+  return buffers;
+}
+
+kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> buffers) {
+  const auto start = [&](size_t index) {
+    return index < buffers.size() ? buffers[index].mutable_data_ptr<float>() : nullptr;
+  };
+  return {start(0), start(1), start(2), buffers.front().numel()};
+}
+
+TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool sharded)
+    : layout_(layout) {
+  if (!sharded) {
+    flat_ = AllocateBuffers(*layout, layout->size(), device);
+    tensors_ = layout->Views(flat_[0]);
   }
-  tensors_ = layout->Views(flat_[0]);
   for (const GraphTensor& tensor : layout->graph().tensors) {
     const std::string& name = tensor.names.front();
-    if (tensors_.contains(name)) continue;
+    if (tensor.role == TensorRole::kTrained) continue;
     if (tensor.in_state_dict) {
       tensors_[name] = at::zeros(tensor.shape, at::TensorOptions(device).dtype(tensor.type));
     } else if (tensor.role == TensorRole::kBuffer) {
@@ -22,33 +37,40 @@ TrainingState::TrainingState(const FlatLayout* layout, at::Device device) : layo
   }
 }
 
-Snapshot TrainingState::View() const {
+NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int buffer,
+                                   const Loader& loader) const {
+  const std::vector<int64_t>& shape = layout_->graph().tensors[entry.tensor].shape;
+  NamedTensor tensor{.names = layout_->NamesOf(entry, buffer)};
+  if (flat_.empty()) {
+    tensor.values = at::empty(shape, at::TensorOptions(at::kMeta).dtype(at::kFloat));
+    tensor.load = [=] { return loader(buffer, entry); };
+  } else {
+    tensor.values = flat_[buffer].narrow(0, entry.range.begin, entry.size).view(shape);
+  }
+  return tensor;
+}
+
+Snapshot TrainingState::View(const Loader& loader) const {
   Snapshot snapshot{.counters = counters_};
+  for (int buffer = 0; buffer < layout_->buffers() && (loader || !flat_.empty()); ++buffer) {
+    for (const FlatLayout::Entry& entry : layout_->entries()) {
+      (buffer == 0 ? snapshot.model : snapshot.optimizer).push_back(Trained(entry, buffer, loader));
+    }
+  }
   for (const GraphTensor& tensor : layout_->graph().tensors) {
     const auto found = tensors_.find(tensor.names.front());
-    if (found == tensors_.end()) continue;
+    if (tensor.role == TensorRole::kTrained || found == tensors_.end()) continue;
     (tensor.in_state_dict ? snapshot.model : snapshot.optimizer)
         .push_back({tensor.names, found->second, tensor.role});
   }
-  for (size_t moment = 0; moment < layout_->moment_names().size(); ++moment) {
-    for (const auto& [name, view] : layout_->Views(flat_[moment + 1])) {
-      snapshot.optimizer.push_back({{name + "." + layout_->moment_names()[moment]}, view});
-    }
-  }
   return snapshot;
-}
-
-kernels::UpdateBuffers TrainingState::Buffers() const {
-  const auto start = [&](size_t index) {
-    return index < flat_.size() ? flat_[index].mutable_data_ptr<float>() : nullptr;
-  };
-  return {start(0), start(1), start(2), layout_->size()};
 }
 
 void TrainingState::CopyFrom(const TrainingState& other) {
   for (size_t index = 1; index < flat_.size(); ++index) flat_[index].copy_(other.flat_[index]);
   for (const auto& [name, tensor] : tensors_) tensor.copy_(other.tensors_.at(name));
   counters_ = other.counters_;
+  last_change_ = other.last_change_;
 }
 
 }  // namespace muster

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "worker/kernels/update_rule.h"
@@ -8,27 +10,52 @@
 
 namespace muster {
 
+// All that it takes to apply a step to a summed gradient.
+struct Change {
+  bool skipped = false;
+  // Adam's t.
+  int64_t update_number = 0;
+  double learning_rate = 0;
+  // The factor on the summed gradient: it makes a mean of it, and clips that.
+  double scale = 0;
+};
+
+// Zeros, for the parameters and for each moment.
+std::vector<at::Tensor> AllocateBuffers(const FlatLayout& layout, int64_t size, at::Device device);
+kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> buffers);
+
 // A model's tensors and the optimizer's moments on one device, starting at zero.
 class TrainingState {
  public:
-  TrainingState(const FlatLayout* layout, at::Device device);
+  // Gives an entry's part of one flat buffer, flat.
+  using Loader = std::function<absl::StatusOr<at::Tensor>(int buffer, const FlatLayout::Entry&)>;
 
-  // Its tensors are views: writing to them changes this state.
-  Snapshot View() const;
+  // If `sharded`, it leaves out the trained parameters and their moments.
+  TrainingState(const FlatLayout* layout, at::Device device, bool sharded = false);
+
+  // Its tensors are views: writing to them changes this state. Those that it leaves out are in the
+  // snapshot only if there is a `loader`.
+  Snapshot View(const Loader& loader = {}) const;
   // All of the graph's but its constants.
   const TensorsByName& tensors() const { return tensors_; }
-  kernels::UpdateBuffers Buffers() const;
+  kernels::UpdateBuffers Buffers() const { return BuffersOf(flat_); }
 
   const stored::v1::Counters& counters() const { return counters_; }
   void set_counters(const stored::v1::Counters& counters) { counters_ = counters; }
+  // That of the step which the counters are at.
+  const Change& last_change() const { return last_change_; }
+  void set_last_change(const Change& change) { last_change_ = change; }
   void CopyFrom(const TrainingState& other);
 
  private:
+  NamedTensor Trained(const FlatLayout::Entry& entry, int buffer, const Loader& loader) const;
+
   const FlatLayout* layout_;
   // The trained parameters, and then each moment.
   std::vector<at::Tensor> flat_;
   TensorsByName tensors_;
   stored::v1::Counters counters_;
+  Change last_change_;
 };
 
 }  // namespace muster

@@ -1,7 +1,6 @@
-// Every device has the whole model, and gets the sum of all gradients.
+#include "worker/strategy/ddp.h"
+
 #include "common/status.h"
-#include "worker/collective/combine.h"
-#include "worker/device/catch_errors.h"
 #include "worker/strategy/feeder.h"
 #include "worker/strategy/gradient_sum.h"
 #include "worker/strategy/update.h"
@@ -28,29 +27,32 @@ class Ddp final : public Strategy {
     MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts,
                             sum_.Finish([&] { feeder_.Prepare(request.step + 1); }));
     const Collective& group = context_.collective;
-    MUSTER_ASSIGN_OR_RETURN(const Verdict verdict, Judge(context_, sum_.trailer(), parts, [&] {
-                              const Range own =
-                                  Share(layout_.size(), group.rank(), group.size(), kLineFloats);
-                              return context_.backend.SumOfSquares(Gradients(parts, own));
-                            }));
+    MUSTER_ASSIGN_OR_RETURN(
+        const StepResult result, Judge(context_, request, sum_.trailer(), parts, [&] {
+          const Range own = Share(layout_.size(), group.rank(), group.size(), kLineFloats);
+          return context_.backend.SumOfSquares(Gradients(parts, own));
+        }));
 
     context_.Enter(Phase::kUpdate, request.step);
-    if (!verdict.result.skipped) Apply(request, verdict.scale, parts);
+    if (!result.change.skipped) Apply(result.change, parts);
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
-    return verdict.result;
+    return result;
+  }
+
+  std::unique_ptr<Evaluator> MakeEvaluator() override {
+    return std::make_unique<Evaluator>(context_, context_.state.tensors());
   }
 
  private:
   void Compute(const StepRequest& request) {
     Trailer& trailer = sum_.trailer();
     feeder_.Prepare(request.step);
-    trailer.Begin(request.stop);
+    trailer.Begin(request);
     executor_.BeginStep();
     for (int pass = 0; pass < feeder_.passes(); ++pass) {
       Batch& batch = feeder_.Gather(pass);
       executor_.Forward(batch.Deliver(), feeder_.RandomKey(pass));
-      BlameModel([] { return "the loss"; },
-                 [&] { trailer.AddLoss(context_.workload.loss->Sum(executor_.outputs(), batch)); });
+      trailer.AddLoss(executor_.outputs(), batch);
       for (int layer = executor_.layers() - 1; layer >= 0; --layer) {
         executor_.BackwardLayer(layer);
         if (pass + 1 == feeder_.passes()) FinishLayer(layer);
@@ -75,14 +77,14 @@ class Ddp final : public Strategy {
     return gradients;
   }
 
-  void Apply(const StepRequest& request, double scale, std::span<const at::Tensor> parts) {
+  void Apply(const Change& change, std::span<const at::Tensor> parts) {
     const Backend& backend = context_.backend;
     const int sharers = backend.shares_memory() ? static_cast<int>(backend.devices().size()) : 1;
     const int place = context_.index % sharers;
     const Range own = Share(layout_.size(), place, sharers, kLineFloats);
-    Update(context_, request, scale, own,
-           SliceBuffers(context_.state.Buffers(), own.begin, own.size()), Gradients(parts, own));
-    if (place == 0) sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
+    Update(context_, change, own, SliceBuffers(context_.state.Buffers(), own.begin, own.size()),
+           Gradients(parts, own));
+    sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
   }
 
   DeviceContext context_;
@@ -94,7 +96,7 @@ class Ddp final : public Strategy {
 
 }  // namespace
 
-std::unique_ptr<Strategy> MakeStrategy(const DeviceContext& context) {
+std::unique_ptr<Strategy> MakeDdp(const DeviceContext& context) {
   return std::make_unique<Ddp>(context);
 }
 

@@ -14,6 +14,11 @@ enum class Phase : uint8_t {
   kHeal,
   kCheckpoint,
   kResult,
+  // In sharded jobs.
+  kGather,
+  kScatter,
+  kReshard,
+  kCommit,
 };
 
 // Lets tests fail a worker at an exact place: it is called, for the first device, on entering a

@@ -13,6 +13,8 @@ void Feeder::Prepare(int64_t step) {
   workload.schedule.RowsOf(step - 1, rows_);
   passes_ = PassesOf(workload.passes, std::ssize(rows_), context_->collective.rank(),
                      context_->collective.size());
+  most_passes_ = static_cast<int>(
+      PassesOf(workload.passes, std::ssize(rows_), 0, context_->collective.size()).size());
   gathered_ = -1;
   if (!passes_.empty()) Gather(0);
 }

@@ -19,6 +19,8 @@ class Feeder {
   void Prepare(int64_t step);
 
   int passes() const { return static_cast<int>(passes_.size()); }
+  // Of any device.
+  int most_passes() const { return most_passes_; }
   Batch& Gather(int pass);
   // It depends on where the pass starts in the step's batch, and not on who computes it.
   uint64_t RandomKey(int pass) const;
@@ -33,6 +35,7 @@ class Feeder {
   const DeviceContext* context_;
   Batch batch_;
   int64_t step_ = 0;
+  int most_passes_ = 0;
   int gathered_ = -1;
   std::vector<int64_t> rows_;
   std::vector<Range> passes_;

@@ -6,13 +6,14 @@
 #include <c10/util/accumulate.h>
 
 #include "worker/collective/combine.h"
+#include "worker/device/catch_errors.h"
 
 namespace muster {
 namespace {
 
-// The host writes the first two, and the device the others. Floats count exactly up to the
+// Floats count exactly up to the
 // largest batch_size.
-enum Slot : uint8_t { kCount, kStop, kLoss, kNonFinite, kSlots };
+enum Slot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kSlots };
 
 }  // namespace
 
@@ -33,17 +34,22 @@ Trailer::Trailer(const DeviceContext* context, at::Tensor values)
       own_non_finite_(non_finite_.clone()),
       on_host_(at::zeros({kSlots}, at::kFloat)) {}
 
-void Trailer::Begin(bool stop) {
+void Trailer::Begin(const StepRequest& request) {
   count_ = 0;
   const std::span<float> slots(on_host_.mutable_data_ptr<float>(), kSlots);
   std::ranges::fill(slots, 0);
-  slots[kStop] = stop ? 1 : 0;
+  slots[kStop] = request.stop ? 1 : 0;
+  slots[kSave] = request.save ? 1 : 0;
   slots_.copy_(on_host_);
 }
 
-void Trailer::AddLoss(const LossSum& loss) {
-  loss_.add_(loss.sum);
-  count_ += loss.count;
+void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch) {
+  BlameModel([] { return "the loss"; },
+             [&] {
+               const LossSum loss = context_->workload.loss->Sum(outputs, batch);
+               loss_.add_(loss.sum);
+               count_ += loss.count;
+             });
 }
 
 void Trailer::CheckFinite(const at::Tensor& gradient) {
@@ -78,12 +84,13 @@ Trailer::Totals Trailer::Read(std::span<const at::Tensor> parts) const {
   return {.loss = sum[kLoss] / sum[kCount],
           .count = sum[kCount],
           .non_finite = sum[kNonFinite] > 0,
-          .stop = sum[kStop] > 0};
+          .stop = sum[kStop] > 0,
+          .save = sum[kSave] > 0};
 }
 
 void Trailer::ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
                                  std::span<const at::Tensor> parts) const {
-  if (buffers.empty()) return;
+  if (buffers.empty() || !context_->keeps_state()) return;
   const Range whole{0, values_.numel()};
   at::Tensor sum = Slice(parts.front(), whole);
   for (const at::Tensor& part : parts.subspan(1)) sum = sum.add(Slice(part, whole));

@@ -19,6 +19,7 @@ class Trailer {
     double count;
     bool non_finite;
     bool stop;
+    bool save;
   };
 
   // A whole number of cache lines.
@@ -26,8 +27,9 @@ class Trailer {
   // `values` is a view of that size.
   Trailer(const DeviceContext* context, at::Tensor values);
 
-  void Begin(bool stop);
-  void AddLoss(const LossSum& loss);
+  void Begin(const StepRequest& request);
+  // Also starts the backward pass, with the gradient of the first output.
+  void AddLoss(std::span<Value* const> outputs, const Batch& batch);
   void CheckFinite(const at::Tensor& gradient);
   // Completes it. `share` is this device's part of the step's rows.
   void End(std::span<const Executor::Buffer> buffers, double share);

@@ -8,21 +8,15 @@
 
 namespace muster {
 
-struct Verdict {
-  StepResult result;
-  // The factor on the summed gradient: it makes a mean of it, and clips that.
-  double scale;
-};
-
 // Decides whether and how to update, alike on all devices. `own_squares` gives this device's share
 // of the summed gradient's squared norm. It is called, and a collective made, only to clip.
-absl::StatusOr<Verdict> Judge(const DeviceContext& context, const Trailer& trailer,
-                              std::span<const at::Tensor> parts,
-                              absl::FunctionRef<double()> own_squares);
+absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest& request,
+                                 const Trailer& trailer, std::span<const at::Tensor> parts,
+                                 absl::FunctionRef<double()> own_squares);
 
 // Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
 // sum is the gradient, start where the range does.
-void Update(const DeviceContext& context, const StepRequest& request, double scale, Range range,
+void Update(const DeviceContext& context, const Change& change, Range range,
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients);
 
 }  // namespace muster

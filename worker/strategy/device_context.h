@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "worker/collective/collective.h"
+#include "worker/device/backend.h"
+#include "worker/model/workload.h"
+#include "worker/sharding/shard.h"
+#include "worker/state/training_state.h"
+#include "worker/strategy/fault_hook.h"
+
+namespace muster {
+
+// What one device's thread works with during one generation.
+struct DeviceContext {
+  const Workload& workload;
+  const Backend& backend;
+  // Among this worker's devices.
+  int index;
+  Collective& collective;
+  // Shared with the worker's other devices, if they share memory.
+  TrainingState& state;
+  // Null unless the job is sharded.
+  DeviceShards* shards;
+  const FaultHook& fault_hook;
+  // Keeps long work between two steps from being taken for a stall.
+  const std::function<void()>& show_activity;
+
+  at::Device device() const { return backend.devices()[index]; }
+  // Whether it is for this device to write what it shares of `state`.
+  bool keeps_state() const { return index == 0 || !backend.shares_memory(); }
+  // Whether a sum over all devices needs no traffic.
+  bool all_in_memory() const {
+    return collective.size() == (backend.shares_memory() ? std::ssize(backend.devices()) : 1);
+  }
+  void Enter(Phase phase, int64_t step) const {
+    if (fault_hook && index == 0) fault_hook(phase, step);
+  }
+};
+
+}  // namespace muster

@@ -1,0 +1,99 @@
+#include "worker/strategy/memory.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+#include <c10/util/accumulate.h>
+
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+constexpr int kLastStage = 3;
+constexpr int kMaxWorkers = 10'000;
+// The one in use, the one on its way, and one that is tied to a later layer.
+constexpr double kLayersAtOnce = 3;
+
+class Estimate {
+ public:
+  Estimate(const Workload& workload, const Backend& backend)
+      : spec_(workload.spec),
+        devices_(static_cast<double>(backend.devices().size())),
+        sharers_(backend.shares_memory() ? devices_ : 1),
+        trained_(Bytes(workload.layout.size())),
+        buffers_(workload.layout.buffers()) {
+    const Graph& graph = workload.model.training;
+    for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
+      layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
+    }
+    layers_ = std::min(layers_, trained_);
+    for (const GraphTensor& tensor : graph.tensors) {
+      if (tensor.role == TensorRole::kTrained) continue;
+      others_ +=
+          static_cast<double>(c10::multiply_integers(tensor.shape) * at::elementSize(tensor.type));
+    }
+  }
+
+  // Stage 0 is ddp.
+  double Of(int stage, int workers) const {
+    if (stage == 0) return others_ + trained_ * (buffers_ + sharers_);
+    const v1::Strategy::Sharded& sharded = spec_.strategy().sharded();
+    const bool copies = workers > 1 && (!sharded.has_redundancy() || sharded.redundancy() > 0);
+    const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
+    const double training = shards * (buffers_ + 1) + (stage < 3 ? trained_ : layers_) +
+                            (stage < 2 ? trained_ : layers_);
+    // Old shards stay until the new ones are whole.
+    const bool reshards = copies || spec_.workers().max() > spec_.workers().min();
+    return others_ + sharers_ * std::max(training, reshards ? 2 * shards * buffers_ : 0);
+  }
+
+ private:
+  static double Bytes(int64_t floats) { return static_cast<double>(floats) * sizeof(float); }
+
+  const v1::JobSpec& spec_;
+  double devices_;
+  // The devices that are in the memory that is being counted.
+  double sharers_;
+  double trained_;
+  double buffers_;
+  double layers_ = 0;
+  double others_ = 0;
+};
+
+std::string SizeText(double bytes) {
+  constexpr double kMiB = 1 << 20;
+  constexpr double kGiB = 1 << 30;
+  return bytes < kGiB ? absl::StrFormat("%.0f MiB", bytes / kMiB)
+                      : absl::StrFormat("%.1f GiB", bytes / kGiB);
+}
+
+// The fewest workers, and for those the lowest stage.
+std::string WhatWouldFit(const Estimate& estimate, int least_workers, double available) {
+  for (int workers = least_workers; workers <= kMaxWorkers; ++workers) {
+    for (int stage = 0; stage <= kLastStage; ++stage) {
+      const double needed = estimate.Of(stage, workers);
+      if (needed > available) continue;
+      return absl::StrCat(
+          stage == 0 ? "`strategy: ddp`" : absl::StrCat("strategy.sharded with stage ", stage),
+          " on ", workers, workers == 1 ? " worker" : " workers", " (workers.min) would need ",
+          SizeText(needed));
+    }
+  }
+  return "sharding would not help, since its largest layers and frozen weights alone do not fit";
+}
+
+}  // namespace
+
+absl::Status CheckMemory(const Workload& workload, const Backend& backend, int64_t memory_bytes) {
+  const Estimate estimate(workload, backend);
+  const int workers = workload.spec.workers().min();
+  const double needed = estimate.Of(workload.spec.strategy().sharded().stage(), workers);
+  const auto available = static_cast<double>(memory_bytes);
+  if (needed <= available) return absl::OkStatus();
+  return Refused("model: ", workload.model.description, " needs ", SizeText(needed),
+                 " for weights, gradients and optimizer state, but the worker has ",
+                 SizeText(available), "; ", WhatWouldFit(estimate, workers, available));
+}
+
+}  // namespace muster

@@ -1,0 +1,52 @@
+#include "worker/strategy/parameter_gatherer.h"
+
+#include <algorithm>
+
+#include "common/status.h"
+#include "worker/collective/combine.h"
+
+namespace muster {
+
+ParameterGatherer::ParameterGatherer(const DeviceContext* context, Courier* courier, bool keep)
+    : context_(context), courier_(courier), keep_(keep), tensors_(context->state.tensors()) {
+  const ShardLayout& layout = *context->shards->layout;
+  for (int layer = 0; layer < layout.layers(); ++layer) {
+    layers_.push_back(
+        BufferPool::Hollow(layout.Block(layer).size() * layout.shards(), context->device()));
+    tensors_.merge(layout.flat().LayerViews(layer, layers_.back()));
+  }
+  tickets_.resize(layers_.size());
+}
+
+void ParameterGatherer::Fetch(int layer) {
+  if (tickets_[layer] != 0) return;
+  pool_.Fill(layers_[layer]);
+  DeviceShards& shards = *context_->shards;
+  Collective& collective = context_->collective;
+  const at::Tensor own =
+      Slice(shards.Find(collective.rank()).buffers[0], shards.layout->Block(layer));
+  tickets_[layer] = courier_->Post(
+      [&collective, own, all = layers_[layer]] { return collective.AllGather(own, all); });
+}
+
+absl::Status ParameterGatherer::Enter(std::span<const Visit> visits, size_t visit, int64_t step) {
+  for (const Visit& soon : visits.subspan(visit, std::min<size_t>(2, visits.size() - visit))) {
+    for (const int layer : soon.needs) Fetch(layer);
+  }
+  if (visit == 1) context_->Enter(Phase::kGather, step);
+  for (const int layer : visits[visit].needs)
+    MUSTER_RETURN_IF_ERROR(courier_->Await(tickets_[layer]));
+  return absl::OkStatus();
+}
+
+void ParameterGatherer::Leave(const Visit& visit) {
+  if (keep_) return;
+  for (const int layer : visit.frees) {
+    pool_.Reclaim(layers_[layer]);
+    tickets_[layer] = 0;
+  }
+}
+
+void ParameterGatherer::OnUpdate() { std::ranges::fill(tickets_, 0); }
+
+}  // namespace muster

@@ -1,0 +1,157 @@
+#include "worker/strategy/sharded.h"
+
+#include "common/status.h"
+#include "worker/collective/combine.h"
+#include "worker/device/allocate.h"
+#include "worker/strategy/feeder.h"
+#include "worker/strategy/gradient_scatter.h"
+#include "worker/strategy/parameter_gatherer.h"
+#include "worker/strategy/update.h"
+
+namespace muster {
+namespace {
+
+class GatheringEvaluator final : public Evaluator {
+ public:
+  GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters)
+      : Evaluator(context, parameters.tensors()),
+        parameters_(parameters),
+        visits_(PlanVisits(context.workload.layout, context.workload.model.evaluation,
+                           /*backward=*/false)) {}
+
+  absl::Status Forward(Batch* batch, uint64_t random_key) override {
+    if (batch != nullptr) executor().BeginPass(batch->Deliver(), random_key);
+    for (int layer = 0; layer < executor().layers(); ++layer) {
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, layer, /*step=*/0));
+      if (batch != nullptr) executor().ForwardLayer(layer);
+      parameters_.Leave(visits_[layer]);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  ParameterGatherer& parameters_;
+  std::vector<Visit> visits_;
+};
+
+class Sharded final : public Strategy {
+ public:
+  explicit Sharded(const DeviceContext& context)
+      : context_(context),
+        stage_(context.workload.spec.strategy().sharded().stage()),
+        visits_(PlanVisits(context.workload.layout, context.workload.model.training,
+                           /*backward=*/true)),
+        feeder_(&context_),
+        message_(AllocateZeros(Trailer::SizeFor(context.workload.model.training), at::kFloat,
+                               context.device())),
+        trailer_(&context_, message_),
+        parameters_(&context_, &courier_, /*keep=*/stage_ < 3),
+        gradients_(&context_, &courier_, /*keep=*/stage_ < 2),
+        executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
+                  context.workload.Options(context.device(), /*training=*/true)),
+        courier_(&context.backend, context.index) {}
+
+  absl::StatusOr<StepResult> Step(const StepRequest& request) override {
+    context_.Enter(Phase::kForward, request.step);
+    feeder_.Prepare(request.step);
+    trailer_.Begin(request);
+    executor_.BeginStep();
+    for (int pass = 0; pass < feeder_.most_passes(); ++pass) {
+      MUSTER_RETURN_IF_ERROR(Forward(pass, request.step));
+      MUSTER_RETURN_IF_ERROR(Backward(pass, request.step));
+    }
+    trailer_.End(executor_.buffers(), feeder_.share());
+
+    context_.Enter(Phase::kExchange, request.step);
+    gradients_.SendToCopies();
+    courier_.Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
+    feeder_.Prepare(request.step + 1);
+    MUSTER_RETURN_IF_ERROR(courier_.AwaitAll());
+    const std::span parts(&message_, 1);
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, Judge(context_, request, trailer_, parts, [&] {
+                              const Shard& own = context_.shards->Find(context_.collective.rank());
+                              return context_.backend.SumOfSquares({&own.gradient, 1});
+                            }));
+
+    context_.Enter(Phase::kUpdate, request.step);
+    // A worker's devices all apply the step, or none does.
+    MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
+    UpdateShards(context_, result.change);
+    parameters_.OnUpdate();
+    if (!result.change.skipped) trailer_.ApplyBufferChanges(executor_.buffers(), parts);
+    MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
+    return result;
+  }
+
+  std::unique_ptr<Evaluator> MakeEvaluator() override {
+    return std::make_unique<GatheringEvaluator>(context_, parameters_);
+  }
+
+ private:
+  // A device that has run out of rows still takes part in every collective.
+  bool HasRows(int pass) const { return pass < feeder_.passes(); }
+
+  absl::Status Forward(int pass, int64_t step) {
+    if (HasRows(pass)) executor_.BeginPass(feeder_.Gather(pass).Deliver(), feeder_.RandomKey(pass));
+    for (int layer = 0; layer < executor_.layers(); ++layer) {
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, layer, step));
+      if (HasRows(pass)) executor_.ForwardLayer(layer);
+      parameters_.Leave(visits_[layer]);
+    }
+    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), feeder_.Gather(pass));
+    return absl::OkStatus();
+  }
+
+  absl::Status Backward(int pass, int64_t step) {
+    // Stage 1 adds up its passes here, and the others in the shards.
+    const bool sends = stage_ > 1 || pass + 1 == feeder_.most_passes();
+    for (int layer = executor_.layers() - 1; layer >= 0; --layer) {
+      const size_t visit = visits_.size() - 1 - layer;
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, visit, step));
+      MUSTER_RETURN_IF_ERROR(gradients_.Enter(layer));
+      if (HasRows(pass)) executor_.BackwardLayer(layer);
+      parameters_.Leave(visits_[visit]);
+      if (!sends) continue;
+      for (const FlatLayout::Entry& entry : context_.workload.layout.EntriesOf(layer)) {
+        executor_.FinishGradient(entry.tensor);
+      }
+      gradients_.Send(layer, /*add=*/stage_ > 1 && pass > 0, trailer_);
+      context_.Enter(Phase::kScatter, step);
+    }
+    return absl::OkStatus();
+  }
+
+  DeviceContext context_;
+  int stage_;
+  std::vector<Visit> visits_;
+  Feeder feeder_;
+  at::Tensor message_;
+  Trailer trailer_;
+  ParameterGatherer parameters_;
+  GradientScatter gradients_;
+  Executor executor_;
+  // Last, so that its calls end while all that they use still exists.
+  Courier courier_;
+};
+
+}  // namespace
+
+std::unique_ptr<Strategy> MakeSharded(const DeviceContext& context) {
+  return std::make_unique<Sharded>(context);
+}
+
+void UpdateShards(const DeviceContext& context, const Change& change) {
+  if (change.skipped) return;
+  const ShardLayout& layout = *context.shards->layout;
+  for (const Shard& shard : context.shards->held) {
+    for (int layer = 0; layer < layout.layers(); ++layer) {
+      const Range owned = layout.Owned(layer, shard.index);
+      const Range place = layout.Locate(layer, shard.index, owned);
+      const at::Tensor gradient = Slice(shard.gradient, place);
+      Update(context, change, owned, SliceBuffers(shard.Buffers(), place.begin, place.size()),
+             {&gradient, 1});
+    }
+  }
+}
+
+}  // namespace muster
