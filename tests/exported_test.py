@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from tests.harness import eager, hugging_face, models
+from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, Pool
 from tests.harness.jobs import ADAMW, distance
 from tests.harness.models import Case, Net
@@ -45,13 +46,6 @@ def seed():
     torch.manual_seed(0)
 
 
-def assert_matches(job, expected, tolerance=TOLERANCE):
-    assert distance(job.weights(), expected.weights) < tolerance
-    assert [line["loss"] for line in job.lines()] == pytest.approx(expected.losses, abs=tolerance)
-    validation = job.summary()["validation"]
-    assert validation["loss"] == pytest.approx(expected.validation_loss, abs=tolerance)
-
-
 @pytest.mark.parametrize("make", CASES)
 def test_two_workers_match_pytorch(pools, tmp_path, make):
     case = make()
@@ -59,11 +53,11 @@ def test_two_workers_match_pytorch(pools, tmp_path, make):
     expected = eager.train(job, case.module)
     start = {name: values.numpy() for name, values in case.module.state_dict().items()}
     assert distance(start, expected.weights) > 300 * TOLERANCE
-    assert_matches(pools.run(job, "cpu cpu"), expected)
+    assert_matches(pools.run(job, "cpu cpu"), expected, TOLERANCE)
 
     lean = job.variant("lean", micro_batch_size=3)
     lean.spec["model"]["recompute"] = True
-    assert_matches(pools.run(lean, "cpu,cpu"), expected)
+    assert_matches(pools.run(lean, "cpu,cpu"), expected, TOLERANCE)
     load(case.module, lean.output)
 
 
@@ -78,10 +72,10 @@ def test_batch_norm_on_one_device(pools, tmp_path):
     case = models.convnet(nn.BatchNorm2d)
     job = case.job(tmp_path)
     expected = eager.train(job, case.module)
-    assert_matches(pools.run(job, "cpu"), expected)
+    assert_matches(pools.run(job, "cpu"), expected, TOLERANCE)
     again = job.variant("recomputed")
     again.spec["model"]["recompute"] = True
-    assert_matches(pools.run(again, "cpu"), expected)
+    assert_matches(pools.run(again, "cpu"), expected, TOLERANCE)
 
 
 @pytest.mark.parametrize("setup", ["cpu cpu", "cpu,cpu"])
@@ -219,7 +213,7 @@ def test_a_token_stream(pools, tmp_path, loss):
         save_file(rows, tmp_path / f"{name}.safetensors")
     expected = eager.train(job, module)
     expected.weights = {name.removeprefix("inner."): it for name, it in expected.weights.items()}
-    assert_matches(streamed, expected)
+    assert_matches(streamed, expected, TOLERANCE)
     perplexity = streamed.summary()["validation"]["perplexity"]
     assert perplexity == pytest.approx(math.exp(expected.validation_loss), rel=TOLERANCE)
 
@@ -239,7 +233,7 @@ def test_clipping_and_groups(pools, tmp_path, make, setup):
     optimizer["clip_norm"] = sorted(eager.train(job, case.module).norms)[4]
     expected = eager.train(job, case.module)
     assert min(expected.norms) < optimizer["clip_norm"] < max(expected.norms)
-    assert_matches(pools.run(job, setup), expected, 1e-5)
+    assert_matches(pools.run(job, setup), expected)
     assert [line["gradient_norm"] for line in job.lines()] == pytest.approx(expected.norms, 1e-4)
 
 
@@ -263,7 +257,7 @@ def test_schedules(pools, tmp_path, name):
     schedule, scheduler = SCHEDULES[name]
     case = models.mlp()
     job = case.job(tmp_path, optimizer=ADAMW | {"schedule": {"warmup_steps": 3} | schedule})
-    assert_matches(pools.run(job, "cpu"), eager.train(job, case.module, scheduler), 1e-5)
+    assert_matches(pools.run(job, "cpu"), eager.train(job, case.module, scheduler))
 
 
 def test_bfloat16_is_autocast(pools, tmp_path):
@@ -273,7 +267,7 @@ def test_bfloat16_is_autocast(pools, tmp_path):
         tmp_path, rows=48, precision="bfloat16", optimizer={"learning_rate": 0.1, "sgd": {}}
     )
     expected = eager.train(job, case.module)
-    assert_matches(pools.run(job, "cpu"), expected, 1e-5)
+    assert_matches(pools.run(job, "cpu"), expected)
     exact = eager.train(job.variant("exact", precision="float32"), case.module)
     assert distance(exact.weights, expected.weights) > 2e-4
 

@@ -6,37 +6,14 @@ import pytest
 
 from tests.harness import reference
 from tests.harness.cluster import Cluster, wait_for
+from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job
-
-QUICK = ("--heartbeat-timeout", "2s", "--stall-timeout", "4s")
 
 
 @pytest.fixture
 def cluster(tmp_path):
     with Cluster(tmp_path, *QUICK) as cluster:
         yield cluster
-
-
-def elastic_job(folder, workers, **fields):
-    return make_job(folder, workers={"min": 1, "max": workers}, record_order=True, **fields)
-
-
-def assert_undisturbed(cluster, job):
-    expected = reference.train(job)
-    assert cluster.unfired_faults() == []
-    assert distance(job.weights(), expected.weights) < TOLERANCE
-    assert job.summary()["examples"] == expected.examples
-    assert job.summary()["validation"]["loss"] == pytest.approx(
-        expected.validation_loss, abs=TOLERANCE
-    )
-    assert [line["step"] for line in job.lines("validation.jsonl")] == [7, 14, 20]
-    lines = job.lines()
-    assert [line["step"] for line in lines] == list(range(1, 21))
-    assert [line["loss"] for line in lines] == pytest.approx(expected.losses, abs=TOLERANCE)
-
-
-def messages(cluster, job, kind):
-    return [event["message"] for event in cluster.events(job, kind)]
 
 
 @pytest.mark.parametrize(

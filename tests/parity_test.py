@@ -3,24 +3,11 @@
 import pytest
 
 from tests.harness import reference
+from tests.harness.checks import assert_matches
 from tests.harness.cluster import Pool, muster
-from tests.harness.jobs import ADAMW, TOLERANCE, distance, make_job, write_rows
+from tests.harness.jobs import OPTIMIZERS, make_job, write_rows
 
 SETUPS = ["cpu", "cpu,cpu", "cpu cpu", "cpu cpu cpu", "cpu,cpu cpu cpu,cpu,cpu"]
-OPTIMIZERS = {
-    "sgd": {"learning_rate": 0.1, "sgd": {}},
-    "momentum": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
-    "nesterov": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "nesterov": True}},
-    "adam": {
-        "learning_rate": 0.01,
-        "adam": {"epsilon": 1e-4, "weight_decay": 0.1, "beta1": 0.8, "beta2": 0.99},
-    },
-    "adamw": ADAMW,
-    "legacy": {
-        "learning_rate": 0.01,
-        "adamw": {"epsilon": 1e-4, "weight_decay": 0.01, "legacy": True},
-    },
-}
 
 
 @pytest.fixture(scope="module", params=SETUPS)
@@ -39,12 +26,10 @@ def run(request, tmp_path_factory):
 
 def assert_matches_pytorch(job):
     expected = reference.train(job)
-    assert distance(job.weights(), expected.weights) < TOLERANCE
+    assert_matches(job, expected)
     assert [line["step"] for line in job.lines()] == list(range(1, len(expected.losses) + 1))
-    assert [line["loss"] for line in job.lines()] == pytest.approx(expected.losses, abs=TOLERANCE)
     summary = job.summary()
     assert (summary["steps"], summary["examples"]) == (len(expected.losses), expected.examples)
-    assert summary["validation"]["loss"] == pytest.approx(expected.validation_loss, abs=TOLERANCE)
     assert summary["validation"]["accuracy"] == pytest.approx(
         expected.validation_accuracy, abs=1e-9
     )

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 
-def peak_memory_mib(pid: int | str) -> float:
-    """The most that the process has had resident."""
-    line = next(
-        line
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines()
-        if line.startswith("VmHWM")
-    )
-    return int(line.split()[1]) / 1024
+def memory_mib(pid: int | str, kind: str = "VmRSS") -> float:
+    """What the process has resident, or with VmHWM the most that it has had."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{kind}:")[2].split()[0]) / 1024
+
+
+def forget_peak_memory() -> None:
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def step_milliseconds(block_ends: Sequence[float], block: int) -> float:

@@ -13,7 +13,6 @@ from tests.harness import hugging_face, models
 from tests.harness.jobs import Job, make_job
 
 ROWS = 4096
-BLOCKS = 12
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Workload:
     make: Callable[[Path], Job]
     batch_size: int
     steps_per_block: int
+    blocks: int = 12
 
     def job(self, folder: Path) -> Job:
         job = self.make(folder)
@@ -30,7 +30,7 @@ class Workload:
             "ordering": {"reshuffle": {}},
             "optimizer": {"learning_rate": 1e-3, "adamw": {}},
             "log_every": self.steps_per_block,
-            "max_steps": self.steps_per_block * BLOCKS,
+            "max_steps": self.steps_per_block * self.blocks,
         }
         return job
 
@@ -66,4 +66,6 @@ WORKLOADS = {
     "large": Workload(mlp(1024, 4096, 1024), 128, 4),
     "gpt2": Workload(gpt2, 8, 5),
     "convnet": Workload(convnet, 64, 30),
+    # 101 million parameters.
+    "deep": Workload(mlp(64, *[2048] * 25, 10), 32, 1, blocks=5),
 }

@@ -127,11 +127,17 @@ class Cluster:
         self.address = self.coordinator.await_log("listening on ")
 
     def start_worker(
-        self, name: str, devices: str = "cpu", faults: str = "", launcher: Sequence[str] = ()
+        self,
+        name: str,
+        devices: str = "cpu",
+        faults: str = "",
+        launcher: Sequence[str] = (),
+        flags: Sequence[str] = (),
     ) -> Daemon:
         """`faults` is a script for faulty_worker.cc."""
         program = FAULTY_WORKER if faults else BIN / "muster-worker"
         flags = [
+            *flags,
             "--coordinator",
             self.address,
             "--name",

@@ -19,6 +19,20 @@ type Weights = dict[str, NDArray[np.float32]]
 # Adam's usual epsilon magnifies rounding in gradients near zero, so that PyTorch differs from
 # itself under another slicing of the batch. This one keeps that far below the tolerance.
 ADAMW = {"learning_rate": 0.01, "adamw": {"epsilon": 1e-4}}
+OPTIMIZERS = {
+    "sgd": {"learning_rate": 0.1, "sgd": {}},
+    "momentum": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
+    "nesterov": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "nesterov": True}},
+    "adam": {
+        "learning_rate": 0.01,
+        "adam": {"epsilon": 1e-4, "weight_decay": 0.1, "beta1": 0.8, "beta2": 0.99},
+    },
+    "adamw": ADAMW,
+    "legacy": {
+        "learning_rate": 0.01,
+        "adamw": {"epsilon": 1e-4, "weight_decay": 0.01, "legacy": True},
+    },
+}
 # One step moves the weights by about 1e-2.
 TOLERANCE = 1e-5
 
@@ -59,6 +73,10 @@ class Job:
     def checkpoints(self) -> list[Path]:
         """The committed ones, oldest first."""
         return sorted(path.parent for path in self.output.glob("checkpoints/*/manifest.json"))
+
+
+def sharded(stage: int = 3, redundancy: int = 1) -> dict[str, Any]:
+    return {"sharded": {"stage": stage, "redundancy": redundancy}}
 
 
 def write_rows(path: Path, rows: int, inputs: int, outputs: int, loss: str, seed: int) -> str:

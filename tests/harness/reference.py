@@ -57,7 +57,11 @@ class LegacyAdamW:
 def load_module(path: str) -> nn.Module:
     """The `Linear` or `Sequential` whose state_dict the file holds."""
     state = load_file(path)
-    shapes = [state[name].shape for name in sorted(state) if name.endswith("weight")]
+    shapes = [
+        state[name].shape
+        for name in sorted(state, key=lambda it: (len(it), it))
+        if name.endswith("weight")
+    ]
     layers = [nn.Linear(inputs, outputs) for outputs, inputs in shapes]
     with_relus = [module for layer in layers for module in (layer, nn.ReLU())][:-1]
     module = layers[0] if "weight" in state else nn.Sequential(*with_relus)

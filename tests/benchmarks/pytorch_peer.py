@@ -1,4 +1,4 @@
-"""One rank of PyTorch DDP on a Muster job file, with its settings chosen for speed."""
+"""One rank of PyTorch DDP, or of FSDP2 for a sharded job, with its settings chosen for speed."""
 
 from __future__ import annotations
 
@@ -12,12 +12,10 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.benchmarks.measure import peak_memory_mib
+from tests.benchmarks.measure import forget_peak_memory, memory_mib
 from tests.harness.eager import mean_loss
 from tests.harness.jobs import Job
 from tests.harness.reference import load_module
-
-RANKS = 2
 
 
 def module_of(job: Job) -> torch.nn.Module:
@@ -28,20 +26,43 @@ def module_of(job: Job) -> torch.nn.Module:
     return module
 
 
+def fully_sharded(module: torch.nn.Module) -> torch.nn.Module:
+    """By layer, as Muster's stage 3 is."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    is_mlp = isinstance(module, torch.nn.Sequential)
+    for layer in module.modules():
+        if type(layer).__name__ == ("Linear" if is_mlp else "GPT2Block"):
+            fully_shard(layer, mesh=mesh)
+    fully_shard(module, mesh=mesh)
+    return module
+
+
 def main(job_file: str, rank: int, rendezvous_file: str) -> None:
     spec = json.loads(Path(job_file).read_text())
+    ranks = spec["workers"]["min"]
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
-    dist.init_process_group("gloo", f"file://{rendezvous_file}", rank=rank, world_size=RANKS)
+    dist.init_process_group("gloo", f"file://{rendezvous_file}", rank=rank, world_size=ranks)
     job = Job(Path(job_file).parent, spec)
-    model = DistributedDataParallel(
-        module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False
-    )
+    idle = memory_mib("self")
+    if "sharded" in spec["strategy"]:
+        model = fully_sharded(module_of(job))
+    else:
+        model = DistributedDataParallel(
+            module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False
+        )
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=spec["optimizer"]["learning_rate"], fused=True
     )
     data = load_file(spec["data"]["train"][0])
+
+    if "sharded" in spec["strategy"]:
+        # A careful user would load only the shards, so the whole model does not count.
+        forget_peak_memory()
 
     block_ends: list[float] = []
     step = 0
@@ -49,7 +70,7 @@ def main(job_file: str, rank: int, rendezvous_file: str) -> None:
         for batch in torch.randperm(len(next(iter(data.values())))).split(spec["batch_size"])[
             : spec["max_steps"] - step
         ]:
-            rows = batch.chunk(RANKS)[rank]
+            rows = batch.chunk(ranks)[rank]
             optimizer.zero_grad()
             mean_loss(job, model, {name: it[rows] for name, it in data.items()}).backward()
             optimizer.step()
@@ -57,7 +78,7 @@ def main(job_file: str, rank: int, rendezvous_file: str) -> None:
             if step % spec["log_every"] == 0:
                 block_ends.append(time.time())
     dist.destroy_process_group()
-    print(json.dumps({"block_ends": block_ends, "memory": peak_memory_mib("self")}))
+    print(json.dumps({"block_ends": block_ends, "idle": idle, "peak": memory_mib("self", "VmHWM")}))
 
 
 if __name__ == "__main__":
