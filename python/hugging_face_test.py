@@ -67,7 +67,7 @@ def test_returns_the_loss_and_its_count_for_any_padding_and_length(path, build, 
     mask[0, :4] = mask[1, 7:] = 0
     labels = ids.masked_fill(mask == 0, -100)
     inputs = {"input_ids": ids, "attention_mask": mask, "labels": labels}
-    loss, count = seeded(program.module(), **inputs)
+    loss, count, _ = seeded(program.module(), **inputs)
     torch.testing.assert_close(loss, seeded(module.train(), **inputs).loss)
     assert count == (labels[:, shift:] != -100).sum()
 

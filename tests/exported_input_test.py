@@ -68,7 +68,6 @@ def test_a_pickle(refusal, job):
     [
         (PROGRAM, b'"major": 8', b'"major": 9', "has schema version 9."),
         (PROGRAM, b"aten.gelu.default", b"aten.from_file.default", "aten.from_file.default is not"),
-        (PROGRAM, b"aten.gelu.default", b"aten.gelu.out", "aten.gelu.out is not on"),
         (PROGRAM, b'"nodes"', b'"nods"', "the program is damaged"),
         (PROGRAM, b"{", b"[" * 200, "nested more than"),
         ("weights_config.json", b'"use_pickle": false', b'"use_pickle": true', "is pickled"),

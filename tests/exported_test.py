@@ -23,6 +23,7 @@ CASES = [
     models.convnet,
     models.lstm,
     models.transformer,
+    models.masked_attention,
     models.segmenter,
     models.tabular,
     models.oddities,
@@ -30,6 +31,7 @@ CASES = [
     hugging_face.llama,
     hugging_face.bert,
     hugging_face.t5,
+    hugging_face.bart,
     hugging_face.vit,
 ]
 
@@ -106,6 +108,61 @@ def test_batch_norm_across_devices(pools, tmp_path, setup):
         state = mean
     assert distance(job.weights(), {name: it.numpy() for name, it in state.items()}) < 1e-6
     assert job.weights()["norm.num_batches_tracked"] == 2
+
+
+@pytest.mark.parametrize("start", [1e9, math.inf])
+def test_buffers_keep_extreme_and_unchanged_values(pools, tmp_path, start):
+    def forward(net, x):
+        with torch.no_grad():
+            net.seen[:7] = torch.minimum(net.seen[:7], x.amin(0))
+        return net.out(x)
+
+    net = Net(forward, out=nn.Linear(7, 3))
+    net.register_buffer("seen", torch.tensor([start] * 8 + [0.1]))
+    job = Case(net, models.floats(7)).job(tmp_path, batch_size=7)
+    expected = eager.train(job, net).weights["seen"].tolist()
+    assert pools.run(job, "cpu").weights()["seen"].tolist() == expected
+    assert (
+        pools.run(job.variant("spread"), "cpu,cpu").weights()["seen"][7:].tolist() == expected[7:]
+    )
+
+
+def test_spectral_norm_and_a_sparse_embedding(pools, tmp_path):
+    out = nn.utils.parametrizations.spectral_norm(nn.Linear(4, models.VOCABULARY))
+    table = nn.Embedding(models.VOCABULARY, 4, sparse=True)
+    net = Net(lambda net, x: net.out(net.table(x)), table=table, out=out)
+    job = Case(net, models.tokens).job(tmp_path)
+    table.sparse = False
+    assert distance(pools.run(job, "cpu").weights(), eager.train(job, net).weights) < TOLERANCE
+
+
+def test_a_second_output_that_depends_on_the_weights_is_no_count(pools, tmp_path):
+    def forward(net, x):
+        return (output := net.out(x)).square().mean(), (output > 0).float().mean()
+
+    case = Case(
+        Net(forward, out=nn.Linear(7, 3)), lambda rows: {"x": torch.randn(rows, 7)}, "model"
+    )
+    job = case.job(tmp_path, micro_batch_size=3)
+    assert_matches(pools.run(job, "cpu"), eager.train(job, case.module))
+
+
+def test_a_mask_of_the_least_float32_works_in_bfloat16(pools, tmp_path):
+    def forward(net, x):
+        output = net.out(x)
+        return output.masked_fill(x[:, :3] > 9, torch.finfo(output.dtype).min)
+
+    net = Net(forward, out=nn.Linear(7, 3))
+    job = Case(net, models.floats(7)).job(tmp_path, rows=48, precision="bfloat16")
+    assert_matches(pools.run(job, "cpu"), eager.train(job, net))
+
+
+def test_a_resumed_job_has_a_best_checkpoint_of_its_own(pools, tmp_path):
+    job = models.mlp().job(tmp_path, max_steps=60, validate_every=5, checkpoint={"keep_best": True})
+    assert pools.run(job, "cpu").summary()["best"]["step"] < 60
+    longer = pools.run(job.variant("longer", max_steps=70, resume_from=str(job.output)), "cpu")
+    best = min(longer.lines("validation.jsonl"), key=lambda line: line["loss"])
+    assert longer.summary()["best"]["step"] == best["step"]
 
 
 def noisy():

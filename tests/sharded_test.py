@@ -171,7 +171,7 @@ def test_fetch_checkpoint_pause_and_update(tmp_path, redundancy):
 @pytest.mark.parametrize(
     ("strategy", "workers", "advice"),
     [
-        ({"ddp": {}}, 1, "stage 3 on 7 workers"),
+        ({"ddp": {}}, 1, "stage 3 on 8 workers"),
         (sharded(1, 0), 4, "stage 3 on 4 workers"),
         (sharded(3, 0), 2, "stage 3 on 4 workers"),
     ],
@@ -180,7 +180,7 @@ def test_a_state_that_cannot_fit_is_refused_with_what_would(tmp_path, strategy, 
     """Twenty layers of 1 MiB, with gradients and two moments, are 80 MiB."""
     job = make_job(tmp_path, (7, *[512] * 21, 3), strategy=strategy, max_steps=1)
     with Cluster(tmp_path) as cluster:
-        for index in range(7):
+        for index in range(8):
             cluster.start_worker(f"w{index}", flags=["--memory", "32MiB"])
         job.spec["workers"] = {"min": workers}
         message = cluster.run("submit", job.write(), "--wait", check=False).stderr

@@ -73,7 +73,7 @@ def check_count(module: nn.Module, batch: Batch) -> None:
 
     def outputs(rows: range, seed: int = 0) -> list[Tensor]:
         with mode(module, False):
-            return run_module(module, batch.take(rows), seed=seed, backward=False).outputs
+            return run_module(module, batch.take(rows), seed=seed, backward=False).outputs[:2]
 
     def total(loss: Tensor, count: Tensor) -> float:
         return float(loss) * float(count) if count else 0.0

@@ -13,6 +13,13 @@ from ._run import mode, run_module
 _IGNORED = -100
 
 
+class _Never:
+    """A chance of 0 in `if torch.rand([]) < chance`, a branch that could not be traced."""
+
+    def __gt__(self, draw: Tensor) -> bool:
+        return False
+
+
 def recognizes(module: nn.Module) -> bool:
     """Whether this is a PreTrainedModel, or a PEFT model around one."""
     unwrap = getattr(module, "get_base_model", lambda: module)
@@ -24,7 +31,7 @@ def recognizes(module: nn.Module) -> bool:
 
 @contextmanager
 def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
-    """Makes the module return (loss, count) or logits. A wrapper would prefix its names."""
+    """Makes the module return (loss, count, logits) or logits. A wrapper would prefix its names."""
     original = module.forward
     first_label = 0
 
@@ -34,12 +41,13 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
             return output
         if "loss" not in output:
             return output["logits"] if "logits" in output else next(iter(output.values()))
+        logits = [output["logits"]] if "logits" in output else []
         labels = inputs.get("labels")
         if labels is None:
-            return output["loss"]
+            return output["loss"], *logits
         if labels.is_floating_point():
-            return output["loss"], torch.ones(labels.shape[0], dtype=torch.int64).sum()
-        return output["loss"], (labels[..., first_label:] != _IGNORED).sum()
+            return output["loss"], torch.ones(labels.shape[0], dtype=torch.int64).sum(), *logits
+        return output["loss"], (labels[..., first_label:] != _IGNORED).sum(), *logits
 
     forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in batch.tensors]
@@ -51,6 +59,8 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
                 stack.enter_context(_replaced(config, "use_cache", False))
             if not getattr(config, "return_dict", True):
                 stack.enter_context(_replaced(config, "return_dict", True))
+            if vars(part).get("layerdrop") == 0:
+                stack.enter_context(_replaced(part, "layerdrop", _Never()))
         stack.enter_context(_replaced(module, "forward", forward))
         first_label = int(_shifts_labels(module, batch))
         yield

@@ -60,6 +60,7 @@ void JobRun::SuperviseGeneration() {
     ++fruitless_generations_;
     Break(error);
   } else if (all_settled) {
+    fruitless_generations_ = 0;
     journal_.Change().clear_running();
   }
 }

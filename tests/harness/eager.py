@@ -65,7 +65,7 @@ def train(job: Job, module: nn.Module, scheduler: Scheduler | None = None) -> Ou
         outcome.losses.append(loss.item())
         outcome.examples += len(rows)
 
-    outcome.weights = {name: values.numpy() for name, values in module.state_dict().items()}
+    outcome.weights = {name: it.numpy().copy() for name, it in module.state_dict().items()}
     for path in job.spec["data"].get("validation", []):
         outcome.validation_loss = mean_loss(job, module.eval(), load_file(path)).item()
     return outcome

@@ -24,3 +24,7 @@ def assert_undisturbed(cluster: Cluster, job: Job) -> None:
     assert job.summary()["examples"] == expected.examples
     assert [line["step"] for line in job.lines("validation.jsonl")] == [7, 14, 20]
     assert [line["step"] for line in job.lines()] == list(range(1, 21))
+
+
+def messages(cluster: Cluster, job: Job, kind: str) -> list[str]:
+    return [event["message"] for event in cluster.events(job, kind)]

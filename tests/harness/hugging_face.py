@@ -64,6 +64,16 @@ def t5() -> Case:
     return PackageCase(library.T5ForConditionalGeneration(config), padded, "model")
 
 
+def bart() -> Case:
+    layers = {
+        f"{side}_{name}": size
+        for side in ("encoder", "decoder")
+        for name, size in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 24))
+    }
+    config = library.BartConfig(vocab_size=VOCABULARY, d_model=16, dropout=0.0, **layers)
+    return PackageCase(library.BartForConditionalGeneration(config), padded, "model")
+
+
 def vit() -> Case:
     config = library.ViTConfig(image_size=8, patch_size=4, intermediate_size=24, **SIZES)
 

@@ -144,6 +144,18 @@ def transformer(dropout: float = 0) -> Case:
     return Case(net, tokens)
 
 
+def masked_attention() -> Case:
+    """Its float mask passes from layer to layer, and decides the kernels."""
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True)
+    net = Net(
+        lambda net, x: net.head(net.encoder(net.embed(x), src_key_padding_mask=x > 33)),
+        embed=nn.Embedding(VOCABULARY, 8),
+        encoder=nn.TransformerEncoder(layer, 2, enable_nested_tensor=False),
+        head=nn.Linear(8, VOCABULARY),
+    )
+    return Case(net, tokens)
+
+
 def segmenter() -> Case:
     def forward(net: Any, x: Tensor) -> object:  # noqa: ANN401
         low = functional.silu(net.norm(net.down(functional.pad(x, (1, 1, 1, 1), "reflect"))))
@@ -196,6 +208,8 @@ def oddities() -> Case:
             teacher = net.teacher(x)
         with torch.autocast("cpu", enabled=False):
             hidden = net.first(x) + net.offset * torch.tensor(0.5) + net.scale.detach()
+        with torch.no_grad():
+            hidden.clamp_(-2, 2)
         padded = hidden.new_zeros(x.shape[0], 6)
         padded[:, 1:5] = net.frozen(hidden)
         padded[:, 0] = net.column

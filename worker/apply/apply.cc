@@ -24,18 +24,9 @@
 namespace muster {
 namespace {
 
-// Small training batches would make a built-in model needlessly slow.
-constexpr int64_t kMinBuiltInRows = 256;
-
 using Outputs = std::span<Value* const>;
 
 void Notify(std::string_view notice) { std::cerr << "notice: " << Printable(notice) << "\n"; }
-
-int64_t RowsThatFit(const v1::JobSpec& spec) {
-  if (spec.has_micro_batch_size()) return spec.micro_batch_size();
-  const int64_t in_training = 1 + ((spec.batch_size() - 1) / std::max(spec.workers().min(), 1));
-  return std::max(in_training, spec.model().has_exported() ? 1 : kMinBuiltInRows);
-}
 
 absl::StatusOr<at::Device> EnterDevice(const Application& application) {
   MUSTER_ASSIGN_OR_RETURN(const auto backend,
@@ -63,8 +54,10 @@ absl::Status ForEachPass(const Application& application, const Model& model,
                          const Examples& examples, at::Device device,
                          absl::FunctionRef<absl::Status(Outputs, const Batch&)> visit) {
   const v1::JobSpec& spec = application.job.spec;
-  const int64_t most = std::min(
-      application.batch_size > 0 ? application.batch_size : RowsThatFit(spec), model.rows.most);
+  const int64_t most = std::min(application.batch_size > 0
+                                    ? application.batch_size
+                                    : RowsToScoreAtOnce(spec, std::max(spec.workers().min(), 1)),
+                                model.rows.most);
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const FlatLayout layout(&model.training, {});
   const TrainingState state(&layout, device);

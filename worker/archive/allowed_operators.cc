@@ -1,6 +1,5 @@
 #include "worker/archive/allowed_operators.h"
 
-#include <algorithm>
 #include <set>
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -13,7 +12,7 @@
 namespace muster {
 namespace {
 
-// Each name stands for its overloads and its in-place form.
+// Each name stands for its overloads, `out` ones too, and its in-place form.
 constexpr std::string_view kAllowed =
     // Layers.
     "linear bilinear embedding embedding_bag conv1d conv2d conv3d conv_transpose1d "
@@ -74,6 +73,21 @@ constexpr std::string_view kAllowed =
     "zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full empty empty_like "
     "new_empty arange linspace eye scalar_tensor fill zero copy clone contiguous detach alias "
     "lift_fresh_copy to _to_copy type_as "
+    // Signals and linear algebra.
+    "stft hann_window hamming_window fft_fftshift fft_ifftshift fft_rfftn fft_irfftn "
+    "linalg_matrix_norm linalg_inv linalg_solve linalg_cholesky linalg_det linalg_slogdet logdet "
+    "matrix_exp linalg_matrix_exp kron block_diag addbmm renorm "
+    // Other names for the above.
+    "multiply divide subtract negative absolute greater greater_equal less less_equal not_equal "
+    "arcsin arccos arctan special_expit special_erf special_gammaln linalg_matmul cross mH "
+    "matrix_H vdot "
+    "dstack column_stack hsplit vsplit fliplr flipud "
+    // Rarer ones.
+    "max_unpool2d fill_diagonal triu_indices tril_indices logcumsumexp logspace "
+    "multi_margin_loss pdist dist kthvalue mode nanmedian fmax fmin take sinc argwhere histc "
+    "_unique2 cartesian_prod index_reduce __lshift__ __rshift__ copysign signbit heaviside "
+    "deg2rad rad2deg float_power special_entr trapezoid poisson random "
+    "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine "
     // Sizes and checks.
     "sym_size sym_numel sym_stride item _local_scalar_dense _assert_scalar _assert_async "
     "sym_constrain_range sym_constrain_range_for_size";
@@ -105,7 +119,6 @@ absl::StatusOr<Node> NodeFor(const std::string& target) {
   if (!handle) {
     return Invalid("this LibTorch has no operator aten.", name, "; export with PyTorch 2.10");
   }
-  if (std::ranges::any_of(handle->schema().arguments(), &c10::Argument::is_out)) return refusal;
   return Node{.op = op,
               .schema = &handle->schema(),
               .seeded = handle->hasTag(at::Tag::nondeterministic_seeded)};

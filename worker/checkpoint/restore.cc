@@ -117,7 +117,13 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
                           LoadPart(JoinPath(found.folder, layout::kModel), views.model));
   MUSTER_ASSIGN_OR_RETURN(
       source.optimizer, LoadPart(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
-  state.set_counters(manifest.counters());
+  stored::v1::Counters counters = manifest.counters();
+  if (!IsWithin(found.folder, workload.spec.output())) {
+    // The best checkpoint so far stays behind in its own output.
+    counters.mutable_standing()->clear_best_step();
+    counters.mutable_earlier_standing()->clear_best_step();
+  }
+  state.set_counters(counters);
 
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", found.folder));
   if (manifest.counters().step() >=

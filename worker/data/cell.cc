@@ -86,7 +86,7 @@ std::string_view TrimCell(std::string_view cell) {
   }
 }
 
-std::string cells::Quoted(std::string_view cell) {
+std::string QuotedCell(std::string_view cell) {
   size_t shown = std::min(cell.size(), kMaxShownBytes);
   // Do not cut within a character.
   while (shown > 0 && shown < cell.size() && (cell[shown] & 0xc0) == 0x80) --shown;

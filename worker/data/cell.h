@@ -10,11 +10,8 @@ namespace muster {
 // Without spaces at its ends, no-break and zero-width ones included.
 std::string_view TrimCell(std::string_view cell);
 
-// The worker also links common/spec, which has a function of this name.
-inline namespace cells {
 // In quotes for a message, escaped and shortened.
-std::string Quoted(std::string_view cell);
-}  // namespace cells
+std::string QuotedCell(std::string_view cell);
 
 // "NA", "null" and the like, which stand for no value in any column.
 bool IsMissingMarker(std::string_view cell);

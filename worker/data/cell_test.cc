@@ -51,7 +51,7 @@ TEST(Cell, KeepsCodesApart) {
 
 TEST(Cell, QuotesWithoutCuttingACharacter) {
   const std::string start(59, 'a');
-  EXPECT_EQ(Quoted(start + "éé"), "\"" + start + "...\"");
+  EXPECT_EQ(QuotedCell(start + "éé"), "\"" + start + "...\"");
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ absl::Status ColumnBuilder::AddWord(std::string_view word) {
 }
 
 absl::Status ColumnBuilder::NotNumber(std::string_view word, int64_t row) const {
-  const std::string start = absl::StrCat(places_->Of(row, column_.name), ": ", Quoted(word));
+  const std::string start = absl::StrCat(places_->Of(row, column_.name), ": ", QuotedCell(word));
   if (IsNumber(word)) {
     return Invalid(start,
                    " has thousands separators or another decimal mark than expected; set "

@@ -101,7 +101,7 @@ class ParquetFile final : public TableFile {
   const std::string& path() const { return names_.place(); }
 
   absl::Status ReadColumn(int index, int64_t rows, ColumnBuilder& column) {
-    const std::string place = absl::StrCat(path(), ": column ", Quoted(names_.all()[index]));
+    const std::string place = absl::StrCat(path(), ": column ", QuotedCell(names_.all()[index]));
     const arrow::DataType& type = *schema_->field(index)->type();
     const bool wants_text = column.type() == CellType::kText;
     if (arrow::is_nested(type.id()) ||

@@ -38,7 +38,7 @@ std::string RowPlaces::Of(int64_t row) const {
 }
 
 std::string RowPlaces::Of(int64_t row, std::string_view column) const {
-  return absl::StrCat(Of(row), ", column ", Quoted(column));
+  return absl::StrCat(Of(row), ", column ", QuotedCell(column));
 }
 
 }  // namespace muster

@@ -117,12 +117,13 @@ absl::StatusOr<float> EncodeClass(const Column& column, int64_t row,
   if (indexes[code] != kUnknown) return static_cast<float>(indexes[code]);
   const std::string& word = column.words[code];
   if (IsMissingMarker(word)) {
-    return Invalid("the label ", Quoted(word), " counts as blank; fill it in or delete the row, ",
+    return Invalid("the label ", QuotedCell(word),
+                   " counts as blank; fill it in or delete the row, ",
                    "or list the column in data.categorical if this is the name of a class");
   }
   const std::vector<std::string> known(classes.begin(), classes.end());
-  return Invalid("the label ", Quoted(word), " is in no training row (the nearest is ",
-                 Quoted(Nearest(word, known)), "); correct it, or train on rows of this class");
+  return Invalid("the label ", QuotedCell(word), " is in no training row (the nearest is ",
+                 QuotedCell(Nearest(word, known)), "); correct it, or train on rows of this class");
 }
 
 absl::StatusOr<float> EncodeNumber(double value, const Preprocessing& preprocessing,

@@ -39,7 +39,7 @@ absl::StatusOr<std::vector<ColumnBuilder*>> MatchColumns(const ColumnNames& name
     MUSTER_ASSIGN_OR_RETURN(const size_t index,
                             names.Find(columns[i].name, "in the first training file"));
     if (std::exchange(matches[index], &builders[i]) != nullptr) {
-      return Invalid(names.place(), ": column ", Quoted(names.all()[index]),
+      return Invalid(names.place(), ": column ", QuotedCell(names.all()[index]),
                      " fits two columns of the first training file; name them as that file does");
     }
   }
@@ -57,7 +57,7 @@ void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const Tab
   std::erase(unused, "");
   if (unused.empty()) return;
   sink.notices->push_back(
-      absl::StrCat(names.place(), ": left out ", Quoted(unused.front()),
+      absl::StrCat(names.place(), ": left out ", QuotedCell(unused.front()),
                    unused.size() > 1 ? absl::StrCat(" and ", unused.size() - 1, " more") : "",
                    ", which the first training file lacks"));
 }
@@ -85,12 +85,13 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec
   ColumnRequest label_column = label ? std::exchange(columns[*label], {}) : ColumnRequest();
   for (const std::string& name : data.exclude()) {
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.exclude"));
-    if (index == label) return Invalid("data.exclude: ", Quoted(name), " is the label; remove it");
+    if (index == label)
+      return Invalid("data.exclude: ", QuotedCell(name), " is the label; remove it");
     columns[index] = {};
   }
   for (ColumnRequest& column : columns) {
     if (!IsRowIndex(column.name) || column.type == CellType::kText) continue;
-    notices.push_back(absl::StrCat(names.place(), ": left out ", Quoted(column.name),
+    notices.push_back(absl::StrCat(names.place(), ": left out ", QuotedCell(column.name),
                                    " as a row index; give the column a name to use it"));
     column = {};
   }

@@ -28,8 +28,11 @@ inline void BlameModel(absl::FunctionRef<std::string()> place, absl::FunctionRef
     const char* cause = error.what_without_backtrace();
     const bool full = absl::StrContains(cause, "out of memory") ||
                       absl::StrContains(cause, "can't allocate memory");
-    throw ModelError(absl::StrCat("the model failed at ", place(), ": ", cause,
-                                  full ? "; lower micro_batch_size, or set model.recompute" : ""));
+    throw ModelError(
+        absl::StrCat("the model failed at ", place(), ": ", cause,
+                     full ? "; use fewer rows in a pass, as with micro_batch_size" : ""));
+  } catch (const std::exception& error) {
+    throw ModelError(absl::StrCat("the model failed at ", place(), ": ", error.what()));
   }
 }
 

@@ -48,24 +48,22 @@ class AutogradLayer final : public LayerRunner {
   void Forward(uint64_t random_key) override {
     const EagerMode eager;
     random_key_ = random_key;
-    const bool recompute = options_.training && options_.recompute;
-    if (recompute) {
+    if (options_.recompute) {
       for (const int value : layer_.changed_inputs) {
         if (values_[value].data.isTensor()) unchanged_[value] = values_[value].tensor().clone();
       }
     }
-    Run(/*with_gradient=*/options_.training && !recompute, /*again=*/false);
-
-    const bool any_wanted = std::ranges::any_of(
-        layer_.inputs, [&](int value) { return values_[value].wants_gradient; });
+    // With autograd even if it will be recomputed, so that both runs take the same kernels.
+    Run(/*again=*/false);
     for (const int index : layer_.outputs) {
       const c10::IValue result = std::exchange(frame_[index], {});
       const bool is_tensor = result.isTensor() && result.toTensor().defined();
-      Value& value = values_[index];
-      value.wants_gradient =
-          recompute ? any_wanted && is_tensor && IsDifferentiable(result) : HasGradient(result);
-      value.data = is_tensor ? result.toTensor().variable_data() : result;
+      values_[index].wants_gradient = HasGradient(result);
+      values_[index].data = is_tensor ? result.toTensor().variable_data() : result;
     }
+    if (!options_.recompute) return;
+    roots_.clear();
+    leaves_.clear();
   }
 
   void Backward() override {
@@ -73,7 +71,7 @@ class AutogradLayer final : public LayerRunner {
     const auto has_gradient = [&](int value) { return values_[value].has_gradient; };
     if (options_.recompute && std::ranges::any_of(layer_.outputs, has_gradient)) {
       const EagerMode forward;
-      Run(/*with_gradient=*/true, /*again=*/true);
+      Run(/*again=*/true);
       for (const int value : layer_.outputs) frame_[value] = {};
     }
     std::vector<at::Tensor> roots;
@@ -98,21 +96,17 @@ class AutogradLayer final : public LayerRunner {
     at::Tensor tensor;
   };
 
-  static bool IsDifferentiable(const c10::IValue& tensor) {
-    return tensor.toTensor().is_floating_point() || tensor.toTensor().is_complex();
-  }
-
   static std::string Place(const Node& node) {
     return absl::StrCat(node.op, node.module.empty() ? "" : " in ", node.module);
   }
 
   // Leaves the layer's outputs in the frame.
-  void Run(bool with_gradient, bool again) {
+  void Run(bool again) {
     for (const int index : layer_.inputs) {
       const Value& value = values_[index];
       if (again && unchanged_.contains(index)) {
         frame_[index] = unchanged_[index];
-      } else if (with_gradient && value.wants_gradient) {
+      } else if (value.wants_gradient) {
         leaves_.push_back({index, value.tensor().variable_data().set_requires_grad(true)});
         frame_[index] = leaves_.back().tensor;
       } else {
@@ -124,7 +118,7 @@ class AutogradLayer final : public LayerRunner {
                [&] {
                  for (; node < calls_.size(); ++node) {
                    Random seed(RandomUse::kNode, {random_key_, layer_.nodes.begin + node});
-                   calls_[node].Run(frame_, with_gradient, seed.Next());
+                   calls_[node].Run(frame_, options_.training, seed.Next());
                    for (const int value : dying_[node]) frame_[value] = {};
                  }
                });

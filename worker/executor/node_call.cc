@@ -1,5 +1,9 @@
 #include "worker/executor/node_call.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include <ATen/ScalarOps.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -34,6 +38,13 @@ IValue Convert(IValue given, const c10::Type& declared, int list_size = 1) {
   }
 }
 
+// A mask's `finfo(dtype).min` was exported as that of float32, which bfloat16 cannot hold.
+void FitBfloat16(IValue& constant) {
+  if (!constant.isDouble() || !std::isfinite(constant.toDouble())) return;
+  const double most = std::numeric_limits<at::BFloat16>::max();
+  constant = std::clamp(constant.toDouble(), -most, most);
+}
+
 }  // namespace
 
 NodeCall::NodeCall(const Node* node, const RunOptions& options)
@@ -54,6 +65,7 @@ NodeCall::NodeCall(const Node* node, const RunOptions& options)
     const bool constant = node->arguments[index].Values().empty();
     constants_.push_back(constant ? Evaluate(index, {}) : IValue());
     if (!constant) variables_.push_back(index);
+    if (autocast_ == at::kBFloat16) FitBfloat16(constants_.back());
   }
 }
 

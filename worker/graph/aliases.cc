@@ -19,6 +19,8 @@ bool HidesAlias(const Node& node) {
          std::ranges::find(kNames, node.op) != kNames.end();
 }
 
+}  // namespace
+
 std::vector<int> ViewedBy(const Node& node) {
   if (node.op == "type_as") return node.arguments[0].Values();
   if (HidesAlias(node)) return node.Reads();
@@ -29,8 +31,6 @@ std::vector<int> ViewedBy(const Node& node) {
   }
   return viewed;
 }
-
-}  // namespace
 
 std::vector<int> ChangedBy(const Node& node) {
   // The schemas of the norms do not say that they update their statistics.

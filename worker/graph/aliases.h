@@ -6,6 +6,8 @@
 
 namespace muster {
 
+// The values that the results of `node` may be, or be views of.
+std::vector<int> ViewedBy(const Node& node);
 // The values that `node` changes in place.
 std::vector<int> ChangedBy(const Node& node);
 

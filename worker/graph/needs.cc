@@ -86,8 +86,8 @@ absl::StatusOr<Extent> RowsOf(const Graph& graph) {
     const std::vector<Extent>& shape = graph.values[input.value].shape;
     if (shape.empty()) return Invalid("the input ", input.name, " has no dimension for the rows");
     if (shape[0].fixed()) {
-      return Invalid("the input ", input.name, " has a static batch size of ", shape[0].most,
-                     kHowToExport);
+      return Invalid("the model's argument ", input.name, " has a static batch size of ",
+                     shape[0].most, kHowToExport);
     }
     if (shape[0].least > 1) {
       return Invalid("the input ", input.name, " needs at least ", shape[0].least,

@@ -9,15 +9,19 @@
 namespace muster {
 namespace {
 
-// The values to which `node` may pass a gradient.
-std::vector<int> DifferentiableReads(const Node& node) {
-  if (node.region.no_grad || node.op.starts_with("detach") || node.op.starts_with("new_") ||
-      node.op.ends_with("_like")) {
-    return {};
-  }
-  // The others lend only their shape or type.
+// Those of which `node` uses more than the shape and the type.
+std::vector<int> ValuesUsed(const Node& node) {
+  if (node.op.starts_with("sym_") && node.schema != nullptr) return {};
+  if (node.op.starts_with("new_") || node.op.ends_with("_like")) return {};
   if (node.op.ends_with("_as") || node.op == "to") return node.arguments[0].Values();
   return node.Reads();
+}
+
+// The values to which `node` may pass a gradient.
+std::vector<int> DifferentiableReads(const Node& node) {
+  if (node.op.starts_with("detach")) return {};
+  // Even without gradients, a tensor that is changed in place keeps its history.
+  return node.region.no_grad ? ViewedBy(node) : ValuesUsed(node);
 }
 
 // Errs towards true: a parameter that is wrongly thought to be used only gets a zero gradient.
@@ -39,6 +43,20 @@ std::vector<bool> ValuesWithGradient(const Graph& graph, const Aliases& aliases)
 }
 
 }  // namespace
+
+bool DependsOnTraining(const Graph& graph, int value) {
+  const Aliases aliases(graph);
+  std::vector<bool> memory(graph.values.size());
+  for (int tensor = 0; graph.IsTensor(tensor); ++tensor) {
+    if (graph.tensors[tensor].role == TensorRole::kTrained) memory[aliases.Root(tensor)] = true;
+  }
+  const auto depends = [&](int read) -> bool { return memory[aliases.Root(read)]; };
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::none_of(ValuesUsed(node), depends)) continue;
+    for (const int result : node.Results()) memory[aliases.Root(result)] = true;
+  }
+  return depends(value);
+}
 
 absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph) {
   const Aliases aliases(graph);

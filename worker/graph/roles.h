@@ -13,4 +13,7 @@ namespace muster {
 // depend on. PyTorch's optimizers pass those over, so they become fixed. Returns their names.
 absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph);
 
+// Whether a trained parameter has a say in the value, with or without a gradient.
+bool DependsOnTraining(const Graph& graph, int value);
+
 }  // namespace muster

@@ -21,6 +21,16 @@ bool SameSeat(const Assignment& a, const Assignment& b) {
   return a.job_uid() == b.job_uid() && a.seat() == b.seat();
 }
 
+// A step frees its activations and the next needs them again. If malloc returned that memory to
+// the system, a tenth of a small transformer's step would be page faults.
+void KeepFreedMemory() {
+  // The most that glibc allows, and the size of a thread's heap.
+  constexpr int kLargestBlock = 32 << 20;
+  constexpr int kHeap = 64 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargestBlock);
+  mallopt(M_TOP_PAD, kHeap);
+}
+
 // One stay with one job.
 class Stay {
  public:
@@ -117,6 +127,7 @@ class Stay {
 
 void ServeJobs(const WorkerSetup& setup) {
   setup.backend.EnterDevice(0);
+  KeepFreedMemory();
   Assignment seat;
   while (true) {
     seat = setup.mailbox.AwaitAssignment(

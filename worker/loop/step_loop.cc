@@ -153,10 +153,8 @@ class StepLoop {
     shared_.mailbox.PostNote(std::move(note));
     if (StopsEarly(spec_, counters_)) {
       shared_.mailbox.PostNotice(
-          counters_.step(),
-          absl::StrCat("stopping early: the validation loss has not improved in ",
-                       counters_.standing().misses(), " validations; it was lowest at step ",
-                       counters_.standing().best_step()));
+          counters_.step(), absl::StrCat("stopping early: the validation loss has not improved in ",
+                                         counters_.standing().misses(), " validations"));
     }
     return absl::OkStatus();
   }

@@ -7,26 +7,14 @@
 #include "worker/model/score.h"
 
 namespace muster {
-namespace {
-
-// Small training batches would make a built-in model's validation needlessly slow.
-constexpr int64_t kMinBuiltInRows = 256;
-
-int64_t RowsPerPass(const v1::JobSpec& spec, int devices) {
-  if (spec.has_micro_batch_size()) return spec.micro_batch_size();
-  const int64_t in_training = Share(spec.batch_size(), 0, devices).size();
-  return spec.model().has_exported() ? in_training : std::max(in_training, kMinBuiltInRows);
-}
-
-}  // namespace
 
 absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
                                         absl::FunctionRef<absl::Status()> between_batches) {
   const Workload& workload = context.workload;
   const Examples& examples = *workload.data.validation;
   const Range own = Share(examples.rows(), context.collective.rank(), context.collective.size());
-  const int64_t most =
-      std::min(RowsPerPass(workload.spec, context.collective.size()), workload.model.rows.most);
+  const int64_t most = std::min(RowsToScoreAtOnce(workload.spec, context.collective.size()),
+                                workload.model.rows.most);
 
   Batch batch(&examples, context.device());
   Score score(workload.loss.get(), context.device());

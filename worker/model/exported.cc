@@ -11,6 +11,7 @@
 
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "worker/archive/loosen.h"
 #include "worker/archive/program.h"
 #include "worker/graph/evaluation_mode.h"
 #include "worker/graph/layers.h"
@@ -22,9 +23,27 @@ namespace {
 
 constexpr size_t kMaxNamesShown = 8;
 
-absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>& unused) {
+bool HasScalarSecond(const Graph& graph) {
+  return graph.outputs.size() > 1 && graph.values[graph.outputs[1]].shape.empty();
+}
+
+absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>& notices) {
   MUSTER_ASSIGN_OR_RETURN(Graph graph, ReadProgram(archive.program(), archive.tensors()));
-  MUSTER_ASSIGN_OR_RETURN(unused, AssignRoles(graph));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> unused, AssignRoles(graph));
+  if (!unused.empty()) {
+    const bool cut = unused.size() > kMaxNamesShown;
+    if (cut) unused.resize(kMaxNamesShown);
+    notices.push_back(
+        absl::StrCat("the loss does not depend on these parameters, which stay as they are: ",
+                     absl::StrJoin(unused, ", "), cut ? ", ..." : ""));
+  }
+  // Such as an accuracy, or one term of the loss.
+  while (HasScalarSecond(graph) && DependsOnTraining(graph, graph.outputs[1])) {
+    graph.outputs.erase(graph.outputs.begin() + 1);
+    notices.emplace_back(
+        "a scalar output that depends on the weights is no count, and is not used");
+  }
+  Loosen(graph);
   CutIntoLayers(graph);
   for (GraphTensor& tensor : graph.tensors) {
     if (tensor.in_state_dict) continue;
@@ -48,8 +67,7 @@ std::string Describe(const Graph& graph) {
 }
 
 absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model& model) {
-  std::vector<std::string> unused;
-  MUSTER_ASSIGN_OR_RETURN(model.training, ReadGraph(archive, unused));
+  MUSTER_ASSIGN_OR_RETURN(model.training, ReadGraph(archive, model.notices));
   const Graph& graph = model.training;
   if (ExportedForEvaluation(graph) && !spec.model().exported().allow_eval_mode()) {
     return Invalid(
@@ -62,21 +80,14 @@ absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model
   if (std::ranges::count(graph.tensors, TensorRole::kTrained, &GraphTensor::role) == 0) {
     return Invalid("no parameter that requires a gradient affects the model's first output");
   }
-  if (!unused.empty()) {
-    const size_t count = unused.size();
-    unused.resize(std::min(count, kMaxNamesShown));
-    model.notices.push_back(
-        absl::StrCat("the loss does not depend on these parameters, which stay as they are: ",
-                     absl::StrJoin(unused, ", "), count > unused.size() ? ", ..." : ""));
-  }
   model.description = Describe(graph);
   MUSTER_ASSIGN_OR_RETURN(model.graph_files[std::string(layout::kGraph)], archive.WithoutWeights());
   return absl::OkStatus();
 }
 
 absl::Status ReadEvaluation(const Archive& archive, Model& model) {
-  std::vector<std::string> unused;
-  MUSTER_ASSIGN_OR_RETURN(model.evaluation, ReadGraph(archive, unused));
+  std::vector<std::string> told_already;
+  MUSTER_ASSIGN_OR_RETURN(model.evaluation, ReadGraph(archive, told_already));
   MUSTER_ASSIGN_OR_RETURN(const Extent rows, RowsOf(model.evaluation));
   model.rows.most = std::min(model.rows.most, rows.most);
   const auto state = [](const Graph& graph) {
@@ -121,7 +132,12 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
 }  // namespace
 
 absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec) {
-  return At("model.exported", Load(spec));
+  MUSTER_ASSIGN_OR_RETURN(Model model, At("model.exported", Load(spec)));
+  // The other outputs are for predicting. In training they would only hold memory.
+  model.training.outputs.resize(spec.loss() == v1::MODEL && HasScalarSecond(model.training) ? 2
+                                                                                            : 1);
+  CutIntoLayers(model.training);
+  return model;
 }
 
 }  // namespace muster

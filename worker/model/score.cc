@@ -1,5 +1,6 @@
 #include "worker/model/score.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <ATen/ops/zeros.h>
@@ -11,7 +12,16 @@ namespace {
 
 enum Total : uint8_t { kLoss, kCorrect, kCount, kRows, kTotals };
 
+// Small training batches would make a built-in model's validation needlessly slow.
+constexpr int64_t kMinBuiltInRows = 256;
+
 }  // namespace
+
+int64_t RowsToScoreAtOnce(const v1::JobSpec& spec, int devices) {
+  if (spec.has_micro_batch_size()) return spec.micro_batch_size();
+  const int64_t in_training = (spec.batch_size() + devices - 1) / devices;
+  return std::max(in_training, spec.model().has_exported() ? 1 : kMinBuiltInRows);
+}
 
 Score::Score(const Loss* loss, at::Device device)
     : loss_(loss), totals_(at::zeros({kTotals}, at::TensorOptions(device).dtype(at::kDouble))) {}

@@ -7,6 +7,9 @@
 
 namespace muster {
 
+// As many as fitted one of `devices` in training.
+int64_t RowsToScoreAtOnce(const v1::JobSpec& spec, int devices);
+
 // Adds up how a model does on rows that it does not train on.
 class Score {
  public:

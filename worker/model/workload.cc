@@ -40,10 +40,6 @@ absl::Status CheckRows(const Workload& workload) {
   return absl::OkStatus();
 }
 
-bool ReturnsCount(const Graph& graph) {
-  return graph.outputs.size() > 1 && graph.values[graph.outputs[1]].shape.empty();
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<const Workload>> Workload::Load(const v1::JobSpec& job_spec,
@@ -84,7 +80,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
   identity.set_order(schedule.Description());
 
   notices.insert(notices.end(), data.notices.begin(), data.notices.end());
-  if (spec.loss() == v1::MODEL && data.has_ignored_labels && !ReturnsCount(model.training)) {
+  if (spec.loss() == v1::MODEL && data.has_ignored_labels && model.training.outputs.size() < 2) {
     notices.emplace_back(
         "some labels are ignored, but the model returns no count after its loss, so the passes "
         "of a step are weighted by rows and the result depends on the number of devices; "

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
@@ -15,12 +16,40 @@ namespace {
 // largest batch_size.
 enum Slot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kSlots };
 
+using Buffers = std::span<const Executor::Buffer>;
+
+// The floating buffers, one after another; undefined if there are none.
+at::Tensor Joined(Buffers buffers, at::Tensor Executor::Buffer::* which) {
+  std::vector<at::Tensor> flat;
+  for (const Executor::Buffer& buffer : buffers) {
+    if (buffer.original.is_floating_point()) flat.push_back((buffer.*which).reshape(-1));
+  }
+  return flat.empty() ? at::Tensor() : at::cat(flat).to(at::kFloat);
+}
+
+// Hands out the trailer's stretches behind the slots, in order: for the floating buffers, their
+// weighted values and whether each has changed; then the change of each of the others.
+class Cursor {
+ public:
+  explicit Cursor(at::Tensor values) : values_(std::move(values)) {}
+
+  at::Tensor Next(const at::Tensor& like) {
+    const int64_t begin = std::exchange(end_, end_ + like.numel());
+    return Slice(values_, {begin, end_}).view(like.sizes());
+  }
+
+ private:
+  at::Tensor values_;
+  int64_t end_ = kSlots;
+};
+
 }  // namespace
 
 int64_t Trailer::SizeFor(const Graph& graph) {
   int64_t size = kSlots;
   for (const GraphTensor& tensor : graph.tensors) {
-    if (tensor.role == TensorRole::kBuffer) size += c10::multiply_integers(tensor.shape);
+    if (tensor.role != TensorRole::kBuffer) continue;
+    size += c10::multiply_integers(tensor.shape) * (at::isFloatingType(tensor.type) ? 2 : 1);
   }
   return WholeLines(size);
 }
@@ -59,19 +88,22 @@ void Trailer::CheckFinite(const at::Tensor& gradient) {
 
 void Trailer::End(std::span<const Executor::Buffer> buffers, double share) {
   Slice(values_, {kCount, kCount + 1}).fill_(count_);
-  int64_t end = kSlots;
-  for (const auto& [original, working] : buffers) {
-    const int64_t begin = std::exchange(end, end + working.numel());
-    at::Tensor change = Slice(values_, {begin, end}).view(working.sizes());
-    if (working.is_floating_point()) {
-      change.copy_(working).sub_(original).mul_(share);
-    } else if (context_->collective.rank() == 0) {
-      change.copy_(working.to(at::kLong).sub(original.to(at::kLong)));
-    } else {
-      change.zero_();
-    }
+  CheckFinite(slots_);
+  Cursor cursor(values_);
+  if (const at::Tensor working = Joined(buffers, &Executor::Buffer::working); working.defined()) {
+    const at::Tensor original = Joined(buffers, &Executor::Buffer::original);
+    // By their bits, since one that stays infinite or NaN has not changed, and is no fault.
+    const at::Tensor changed = working.view(at::kInt).ne(original.view(at::kInt));
+    CheckFinite(working.masked_fill(changed.logical_not(), 0));
+    cursor.Next(working).copy_(share > 0 ? working.mul(share) : working.new_zeros({}));
+    cursor.Next(working).copy_(changed);
   }
-  CheckFinite(values_);
+  for (const auto& [original, working] : buffers) {
+    if (working.is_floating_point()) continue;
+    const at::Tensor change =
+        cursor.Next(working).copy_(working.to(at::kLong).sub(original.to(at::kLong)));
+    if (context_->collective.rank() != 0) change.zero_();
+  }
   own_non_finite_.copy_(non_finite_);
 }
 
@@ -94,14 +126,20 @@ void Trailer::ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
   const Range whole{0, values_.numel()};
   at::Tensor sum = Slice(parts.front(), whole);
   for (const at::Tensor& part : parts.subspan(1)) sum = sum.add(Slice(part, whole));
-  int64_t end = kSlots;
+  Cursor cursor(sum);
+  at::Tensor merged = Joined(buffers, &Executor::Buffer::original);
+  if (merged.defined()) {
+    // Rounding must not move what no device has changed.
+    const at::Tensor mean = cursor.Next(merged);
+    merged = mean.where(cursor.Next(merged).gt(0), merged);
+  }
+  int64_t end = 0;
   for (const auto& [original, working] : buffers) {
-    const int64_t begin = std::exchange(end, end + original.numel());
-    const at::Tensor change = Slice(sum, {begin, end}).view(original.sizes());
     if (original.is_floating_point()) {
-      original.add_(change);
+      const int64_t begin = std::exchange(end, end + original.numel());
+      original.copy_(Slice(merged, {begin, end}).view(original.sizes()));
     } else {
-      original.copy_(original.to(at::kLong).add(change.to(at::kLong)));
+      original.copy_(original.to(at::kLong).add(cursor.Next(original).to(at::kLong)));
     }
   }
 }

@@ -38,8 +38,8 @@ class Trailer {
   Totals Read(std::span<const at::Tensor> parts) const;
   // Whether this device raised the flag.
   bool at_fault() const { return own_non_finite_.item<float>() > 0; }
-  // Moves floating buffers by the devices' mean change, weighted by rows, and the others, such as
-  // counters, by the first device's.
+  // Floating buffers become the devices' mean, weighted by rows. The others, such as counters,
+  // follow the first device's.
   void ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
                           std::span<const at::Tensor> parts) const;
 

@@ -32,6 +32,8 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
 
   const at::Tensor squares =
       at::full({1}, own_squares(), at::TensorOptions(context.device()).dtype(at::kDouble));
+  // Until they meet, the other devices may still be picking up their parts.
+  MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
   const double norm = std::sqrt(squares.item<double>()) * result.change.scale;
   result.gradient_norm = norm;

@@ -1,19 +1,12 @@
 #include "server/core/simulation/model_worker.h"
 
 #include <algorithm>
-#include <bit>
 
 #include <absl/strings/str_cat.h>
 
 namespace muster::simulation {
 
 using protocol::v1::Report;
-
-State State::After(const google::protobuf::RepeatedPtrField<stored::v1::RateChange>& rates) const {
-  double rate = 0;
-  for (const auto& change : rates) rate = change.step() <= step ? change.learning_rate() : rate;
-  return {step + 1, (std::rotl(hash, 17) ^ std::bit_cast<uint64_t>(rate)) * 0x9e3779b97f4a7c15 + 1};
-}
 
 ModelWorker::ModelWorker(const std::string& name, uint64_t incarnation) {
   hello_.set_name(name);
@@ -49,6 +42,8 @@ void ModelWorker::OnPlan(const protocol::v1::Plan& plan) {
 
 Report ModelWorker::NextReport() {
   report_.set_sequence(report_.sequence() + 1);
+  report_.clear_holdings();
+  for (const ModelShards::Shard& shard : shards_.held) *report_.add_holdings() = shard.holding;
   return report_;
 }
 
@@ -62,6 +57,7 @@ void ModelWorker::Act() {
     if (plan_.has_assignment()) fresh.set_phase(Report::LOADING);
     report_ = fresh;
     state_.reset();
+    shards_ = {};
     last_note_ = answered_ = 0;
   } else if (report_.phase() == Report::LOADING) {
     report_.set_phase(Report::READY);
@@ -87,6 +83,7 @@ void ModelWorker::Adopt(State state) {
 
 void ModelWorker::ApplyStep() {
   Adopt(state_->After(generation_.rates()));
+  shards_.Advance();
   report_.add_metrics()->set_step(state_->step);
 }
 

@@ -6,17 +6,9 @@
 #include <vector>
 
 #include "muster/protocol/v1/session.pb.h"
+#include "server/core/simulation/model_shards.h"
 
 namespace muster::simulation {
-
-// A training state reduced to a hash of every step that made it.
-struct State {
-  int64_t step = 0;
-  uint64_t hash = 0;
-
-  State After(const google::protobuf::RepeatedPtrField<stored::v1::RateChange>& rates) const;
-  bool operator==(const State&) const = default;
-};
 
 // A worker that follows the protocol, with no threads and no tensors. The simulation decides when
 // it acts.
@@ -29,6 +21,7 @@ class ModelWorker {
   const protocol::v1::Assignment& assignment() const { return plan_.assignment(); }
   const stored::v1::Generation& generation() const { return generation_; }
   const std::optional<State>& state() const { return state_; }
+  ModelShards& shards() { return shards_; }
   bool exited() const { return plan_.exit(); }
   bool training() const { return report_.phase() == protocol::v1::Report::TRAINING; }
   bool wants_stop() const { return assignment().stop() || report_.draining(); }
@@ -58,6 +51,7 @@ class ModelWorker {
   protocol::v1::Report report_;
   stored::v1::Generation generation_;
   std::optional<State> state_;
+  ModelShards shards_;
   int64_t last_note_ = 0;
   int64_t answered_ = 0;
 };

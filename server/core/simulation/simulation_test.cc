@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 #include <ranges>
+#include <set>
 
 #include <gtest/gtest.h>
 
@@ -26,6 +27,8 @@ constexpr absl::Duration kTurn = absl::Milliseconds(100);
 constexpr Timeouts kTimeouts{.heartbeat = absl::Seconds(1), .stall = absl::Seconds(3)};
 constexpr const char* kJob = "job";
 
+enum class Stage : uint8_t { kHeal, kReshard, kCommit, kStep };
+
 struct Host {
   ModelWorker worker;
   bool connected = false;
@@ -34,13 +37,18 @@ struct Host {
   bool stuck = false;
   // The generation in whose group it has met the others.
   int64_t joined = 0;
+  // What that group does next.
+  Stage stage = Stage::kStep;
   std::vector<protocol::v1::Plan> plans;
   std::vector<protocol::v1::Report> reports;
 };
 
 class Simulation {
  public:
-  explicit Simulation(int seed) : random_(seed) {
+  Simulation(int seed, const v1::Strategy& strategy)
+      : random_(seed),
+        sharded_(strategy.has_sharded()),
+        redundancy_(strategy.sharded().redundancy() > 0) {
     for (int index = 0; index < kWorkers; ++index) hosts_.push_back(NewHost(index));
     Restart();
     v1::JobSpec spec;
@@ -49,6 +57,7 @@ class Simulation {
     spec.set_loss(v1::MSE);
     spec.mutable_data()->add_train("/data");
     spec.set_output("/output");
+    *spec.mutable_strategy() = strategy;
     spec.set_max_steps(kSteps);
     spec.mutable_workers()->set_min(1 + Below(2));
     spec.mutable_workers()->set_max(2 + Below(3));
@@ -128,12 +137,16 @@ class Simulation {
     EXPECT_EQ(known->second, generation.SerializeAsString()) << "a generation changed";
     EXPECT_EQ(generations_.rbegin()->first, generation.number()) << "generations went back";
     if (!is_new) return;
-    EXPECT_GE(generation.members_size(), generation.spec().workers().min());
-    EXPECT_LE(generation.members_size(), generation.spec().workers().max());
+    if (!generation.errand()) {
+      EXPECT_GE(generation.members_size(), generation.spec().workers().min());
+      EXPECT_LE(generation.members_size(), generation.spec().workers().max());
+      EXPECT_EQ(generation.sharers(), sharded_ ? generation.members_size() : 0);
+    }
     for (const auto& member : generation.members()) {
       const Host* host = HostInSeat(member);
       if (host == nullptr || host->joined == 0) continue;
       EXPECT_FALSE(host->worker.training()) << "a member is still in an older group";
+      if (sharded_ && member.holdings().empty()) continue;
       EXPECT_LE(host->worker.state().value_or(State()).step, generation.step())
           << "a newer state was thrown away";
     }
@@ -197,8 +210,12 @@ class Simulation {
       const int64_t seat = worker.report().seat();
       worker.Act();
       if (worker.report().seat() != seat) host.joined = 0;
-      if (worker.wants_restore()) worker.Adopt(output_.Newest());
-      if (worker.OwedCheckpoint() != 0) output_.files[worker.WriteCheckpoint()] = *worker.state();
+      if (worker.wants_restore()) {
+        worker.Adopt(output_.Newest());
+        if (sharded_) worker.shards().Add(0, 1, {0}, output_.Newest());
+      }
+      if (!sharded_ && worker.OwedCheckpoint() != 0)
+        output_.files[worker.WriteCheckpoint()] = *worker.state();
       if (worker.training()) RunGroupOf(host);
     }
     if (host.connected) host.reports.push_back(worker.NextReport());
@@ -226,28 +243,83 @@ class Simulation {
       }
     }
     if (&host != group.front()) return;
+    const Stage stage = host.joined == generation.number() ? host.stage : Stage::kHeal;
     const State source = *group[generation.donor()]->worker.state();
-    const bool joining = host.joined != generation.number();
-    EXPECT_TRUE(!joining || source.step == generation.step());
-    const bool stop = !joining && std::ranges::any_of(
-                                      group, [](Host* peer) { return peer->worker.wants_stop(); });
-    for (Host* peer : group) {
-      ModelWorker& worker = peer->worker;
-      peer->joined = generation.number();
-      if (Mishap(100)) {
+    EXPECT_TRUE(stage == Stage::kStep || source.step == generation.step());
+    if (sharded_ && stage != Stage::kHeal) CheckShards(group, source);
+    const bool stop = stage == Stage::kStep && std::ranges::any_of(group, [](Host* peer) {
+                        return peer->worker.wants_stop();
+                      });
+    for (int rank = 0; rank < std::ssize(group); ++rank) {
+      ModelWorker& worker = group[rank]->worker;
+      group[rank]->joined = generation.number();
+      group[rank]->stage = StageAfter(stage, generation);
+      // A peer can finish a step only once all have their gradients.
+      if (stage == Stage::kStep) worker.shards().next = source.After(generation.rates());
+      // Too many failures in a row would rightly end the job.
+      if (generation.number() < last_fruitful_ + 4 && Mishap(stage == Stage::kStep ? 100 : 30)) {
         worker.EndGeneration("its half of the exchange failed", "");
         continue;
       }
-      if (joining && generation.has_donor()) worker.Adopt(source);
-      ASSERT_EQ(worker.state(), source) << "members disagree";
-      if (!joining) worker.ApplyStep();
-      Conclude(worker, /*first=*/peer == &host, stop);
+      Perform(stage, worker, rank, source);
+      if (stage == Stage::kStep) last_fruitful_ = generation.number();
+      if (group[rank]->stage == Stage::kStep) Conclude(worker, /*first=*/rank == 0, stop);
     }
+  }
+
+  Stage StageAfter(Stage stage, const stored::v1::Generation& generation) const {
+    if (stage == Stage::kReshard) return Stage::kCommit;
+    if (stage != Stage::kHeal || generation.sharers() == 0) return Stage::kStep;
+    bool in_place = generation.cut() != 0;
+    for (int rank = 0; rank < generation.members_size(); ++rank) {
+      std::set<int> held;
+      for (const stored::v1::Holding& holding : generation.members(rank).holdings()) {
+        held.insert(holding.shard());
+        in_place &= holding.shards() == generation.sharers();
+      }
+      in_place &= held == ModelShards::Placed(rank, generation.sharers(), redundancy_);
+    }
+    return in_place ? Stage::kStep : Stage::kReshard;
+  }
+
+  void Perform(Stage stage, ModelWorker& worker, int rank, const State& source) const {
+    const stored::v1::Generation& generation = worker.generation();
+    ModelShards& shards = worker.shards();
+    if (stage == Stage::kHeal) {
+      shards.KeepOnly(generation.cut());
+      if (worker.state().value_or(source).step + 1 == source.step) shards.Advance();
+      if (generation.has_donor()) worker.Adopt(source);
+    }
+    EXPECT_EQ(worker.state(), source) << "members disagree";
+    if (stage == Stage::kReshard) {
+      shards.next.reset();
+      shards.Add(generation.number(), generation.sharers(),
+                 ModelShards::Placed(rank, generation.sharers(), redundancy_), source);
+    }
+    if (stage == Stage::kCommit) shards.KeepOnly(generation.number());
+    if (stage == Stage::kStep) worker.ApplyStep();
+  }
+
+  // The group must have every shard of its newest cut, and none of another state.
+  static void CheckShards(const std::vector<Host*>& group, const State& source) {
+    std::map<std::pair<int64_t, int>, std::set<int>> cuts;
+    for (Host* peer : group) {
+      for (const auto& [holding, state] : peer->worker.shards().held) {
+        EXPECT_EQ(state, source) << "a shard is of another state";
+        cuts[{holding.cut(), holding.shards()}].insert(holding.shard());
+      }
+    }
+    ASSERT_FALSE(cuts.empty());
+    EXPECT_EQ(cuts.rbegin()->second.size(), cuts.rbegin()->first.second) << "a shard is missing";
   }
 
   void Conclude(ModelWorker& worker, bool first, bool stop) {
     const State state = *worker.state();
-    if (first && state.step % 5 == 0) output_.files[worker.WriteCheckpoint()] = state;
+    const bool errand = worker.generation().errand();
+    if (first && ((!errand && state.step % 5 == 0) || (sharded_ && worker.OwedCheckpoint() != 0))) {
+      output_.files[worker.WriteCheckpoint()] = state;
+    }
+    if (errand) return worker.EndGeneration("", "");
     const std::string result = absl::StrCat("result-", worker.report().generation());
     if (state.step == kSteps && first) output_.files[result] = state;
     if (state.step == kSteps || stop)
@@ -276,9 +348,13 @@ class Simulation {
   }
 
   std::mt19937_64 random_;
+  bool sharded_;
+  bool redundancy_;
   absl::Time now_ = absl::UnixEpoch();
   bool stormy_ = false;
   uint64_t last_incarnation_ = 0;
+  // The latest generation that did a step.
+  int64_t last_fruitful_ = 0;
   std::vector<Host> hosts_;
   std::unique_ptr<Cluster> cluster_;
   std::optional<stored::v1::JobRecord> stored_;
@@ -289,18 +365,28 @@ class Simulation {
   double rate_ = 0;
 };
 
-TEST(Simulation, EveryScheduleEndsWithTheRecordedResult) {
+void Simulate(const v1::Strategy& strategy) {
   std::map<v1::Event::Kind, int> events_seen;
-  for (int seed = 0; seed < kSchedules && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < kSchedules && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Simulation(seed).Run(events_seen);
+    Simulation(seed, strategy).Run(events_seen);
   }
-  if (HasFailure()) return;
+  if (testing::Test::HasFailure()) return;
   for (const auto kind :
        {v1::Event::WORKER_JOINED, v1::Event::WORKER_LOST, v1::Event::WORKER_DRAINED,
         v1::Event::RECOVERED, v1::Event::UPDATED, v1::Event::PAUSED, v1::Event::CHECKPOINTED}) {
     EXPECT_GT(events_seen[kind], kSchedules / 4)
         << "too few schedules had " << v1::Event::Kind_Name(kind);
+  }
+}
+
+TEST(Simulation, EveryScheduleEndsWithTheRecordedResult) { Simulate({}); }
+
+TEST(Simulation, SoDoesEveryShardedOne) {
+  v1::Strategy strategy;
+  for (const int redundancy : {0, 1}) {
+    strategy.mutable_sharded()->set_redundancy(redundancy);
+    Simulate(strategy);
   }
 }
 
