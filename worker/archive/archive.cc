@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/status.h"
 #include "worker/archive/schema.h"
+#include "worker/device/allocate.h"
 #include "worker/device/catch_errors.h"
 
 namespace muster {
@@ -128,7 +129,7 @@ absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
     const auto size = static_cast<int64_t>(zip_->getRecordSize(tensor.record));
     if (size < tensor.bytes) return Invalid("has ", size, " bytes, but needs ", tensor.bytes);
     const auto element = static_cast<int64_t>(at::elementSize(tensor.type));
-    const at::Tensor storage = at::empty({size / element + 1}, tensor.type);
+    const at::Tensor storage = AllocateZeros(size / element + 1, tensor.type, at::kCPU);
     zip_->getRecord(tensor.record, storage.data_ptr(), size);
     values = storage.as_strided(tensor.shape, tensor.strides, tensor.offset);
     return absl::OkStatus();

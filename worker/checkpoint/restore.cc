@@ -4,8 +4,6 @@
 #include <filesystem>
 #include <optional>
 
-#include <ATen/ops/empty.h>
-
 #include "common/files.h"
 #include "common/identity.h"
 #include "common/job_length.h"
@@ -14,6 +12,7 @@
 #include "common/random.h"
 #include "common/status.h"
 #include "worker/checkpoint/tensor_files.h"
+#include "worker/device/allocate.h"
 #include "worker/state/finite.h"
 
 namespace muster {
@@ -153,11 +152,11 @@ TensorSource::Fill FromSeed(const Workload& workload) {
     const auto parameter = std::ranges::find(all, tensor.names, &GraphTensor::names);
     Random random(RandomUse::kInitialWeights,
                   {workload.spec.seed(), static_cast<uint64_t>(parameter - all.begin())});
-    const at::Tensor drawn = at::empty(parameter->shape, at::kFloat);
+    const at::Tensor drawn = AllocateZeros(tensor.values.numel(), at::kFloat, at::kCPU);
     for (float& value : std::span(drawn.mutable_data_ptr<float>(), drawn.numel())) {
       value = static_cast<float>((2 * random.Uniform() - 1) * parameter->initial_bound);
     }
-    tensor.values.copy_(drawn);
+    tensor.values.copy_(drawn.view(parameter->shape));
     return absl::OkStatus();
   };
 }
@@ -165,8 +164,10 @@ TensorSource::Fill FromSeed(const Workload& workload) {
 absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSource::Fill& fill,
                                          const Snapshot& views) {
   for (NamedTensor tensor : views.model) {
-    if (std::exchange(tensor.load, nullptr))
-      tensor.values = at::empty(tensor.values.sizes(), at::kFloat);
+    if (std::exchange(tensor.load, nullptr)) {
+      tensor.values =
+          AllocateZeros(tensor.values.numel(), at::kFloat, at::kCPU).view(tensor.values.sizes());
+    }
     MUSTER_RETURN_IF_ERROR(fill(tensor));
     const absl::Status finite = CheckFinite({&tensor, 1});
     if (!finite.ok()) return Invalid(path, ": tensor ", finite.message());

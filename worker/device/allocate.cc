@@ -2,21 +2,21 @@
 
 #include <sys/mman.h>
 
-#include <memory>
-
-#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
 namespace muster {
 
 at::Tensor AllocateZeros(int64_t size, at::ScalarType type, at::Device device) {
   constexpr size_t kHugePage = 2 << 20;
-  at::Tensor buffer = at::empty({size}, at::TensorOptions(device).dtype(type));
-  void* start = buffer.data_ptr();
-  size_t bytes = buffer.nbytes();
-  if (device.is_cpu() && std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
-    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // Only advice.
+  const size_t bytes = size * at::elementSize(type);
+  if (!device.is_cpu() || bytes < kHugePage) {
+    return at::zeros({size}, at::TensorOptions(device).dtype(type));
   }
-  return buffer.zero_();
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  TORCH_CHECK(start != MAP_FAILED, "can't allocate memory: ", bytes, " bytes");
+  madvise(start, bytes, MADV_HUGEPAGE);  // Only advice.
+  return at::from_blob(start, {size}, [bytes](void* mapped) { munmap(mapped, bytes); }, type);
 }
 
 }  // namespace muster

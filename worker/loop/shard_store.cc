@@ -1,9 +1,8 @@
 #include "worker/loop/shard_store.h"
 
-#include <ATen/ops/zeros.h>
-
 #include "common/status.h"
 #include "worker/collective/combine.h"
+#include "worker/device/allocate.h"
 #include "worker/sharding/redistribute.h"
 
 namespace muster {
@@ -16,7 +15,7 @@ LayerReader ReadLayers(const FlatLayout& layout, at::Device device, TensorSource
     if (latest == std::pair(buffer, layer)) return values;
     latest = {-1, -1};
     values.reset();
-    values = at::zeros({layout.RangeOf(layer).size()}, at::TensorOptions(device).dtype(at::kFloat));
+    values = AllocateZeros(layout.RangeOf(layer).size(), at::kFloat, device);
     const TensorsByName views = layout.LayerViews(layer, values);
     for (const FlatLayout::Entry& entry : layout.EntriesOf(layer)) {
       const NamedTensor tensor{layout.NamesOf(entry, buffer),
@@ -115,8 +114,7 @@ absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevi
   Report();
   MUSTER_RETURN_IF_ERROR(on_devices([](const DeviceContext& context) {
     context.Enter(Phase::kCommit, context.state.counters().step());
-    const at::Tensor nothing =
-        at::zeros({1}, at::TensorOptions(context.device()).dtype(at::kFloat));
+    const at::Tensor nothing = AllocateZeros(1, at::kFloat, context.device());
     return context.collective.AllReduce(nothing, ReduceOp::kSum);
   }));
   KeepOnly(cut);

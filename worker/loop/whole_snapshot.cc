@@ -1,8 +1,7 @@
 #include "worker/loop/whole_snapshot.h"
 
-#include <ATen/ops/empty.h>
-
 #include "common/status.h"
+#include "worker/device/allocate.h"
 #include "worker/loop/heal.h"
 #include "worker/sharding/redistribute.h"
 
@@ -23,8 +22,7 @@ absl::StatusOr<at::Tensor> Gather(const DeviceContext& context, Request& request
   Want want{.rank = 0, .range = request.entry.values()};
   if (request.buffer == kNoMore) return want.into;
   if (context.collective.rank() == 0) {
-    want.into =
-        at::empty({want.range.size()}, at::TensorOptions(context.device()).dtype(at::kFloat));
+    want.into = AllocateZeros(want.range.size(), at::kFloat, context.device());
   }
   MUSTER_RETURN_IF_ERROR(Redistribute(context.collective, *context.shards, request.buffer,
                                       request.entry.layer, {&want, 1}));
