@@ -31,7 +31,7 @@ ENVIRONMENT = {
     "NCCL_IB_DISABLE": "1",
     "NCCL_RAS_ENABLE": "0",
 }
-SCENARIOS = ("one-worker", "two-workers", "exported", "killed-worker", "frozen-worker")
+SCENARIOS = ("one-worker", "two-workers", "exported", "sharded", "killed-worker", "frozen-worker")
 SHOWN_ON_FAILURE = 6000
 
 
@@ -60,14 +60,14 @@ def googletest(name: str, program: str, pattern: str, may_skip: bool, scratch: P
         return "PASS" if passed else "SKIP" if may_skip else "FAIL", "; ".join(details)
 
     flags = [f"--gtest_filter={pattern}", f"--gtest_output=json:{report}"]
-    return Check(name, 75, [f"bin/{program}", *flags], judge)
+    return Check(name, 65, [f"bin/{program}", *flags], judge)
 
 
 def training(scenario: str, device: str, scratch: Path) -> Check:
     (scratch / scenario).mkdir()
     module = [sys.executable, "-m", "tests.gpu.training_checks"]
     command = [*module, scenario, device, str(scratch / scenario)]
-    return Check(scenario, 75, command, lambda output: ("PASS", output.splitlines()[-1]))
+    return Check(scenario, 65, command, lambda output: ("PASS", output.splitlines()[-1]))
 
 
 def plan(rehearse: bool, scratch: Path) -> list[Check]:

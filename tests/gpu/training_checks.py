@@ -13,7 +13,7 @@ import torch
 
 from tests.harness import eager, models, reference
 from tests.harness.cluster import Cluster
-from tests.harness.jobs import ADAMW, TOLERANCE, Job, Weights, distance, make_job
+from tests.harness.jobs import ADAMW, TOLERANCE, Job, Weights, distance, make_job, sharded
 
 OPTIMIZERS = {
     "sgd": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
@@ -93,6 +93,23 @@ def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> l
     return [compare(job)]
 
 
+def shards(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "", "", "scatter:15:kill")
+    differences = []
+    # Only the last gets as far as the fault.
+    for stage, steps in ((1, 10), (2, 10), (3, 20)):
+        folder = cluster.folder / f"stage-{stage}"
+        folder.mkdir()
+        job = make_job(folder, (7, 33, 17, 9, 3), name=folder.name, max_steps=steps, record_order=True)
+        job.spec |= {"strategy": sharded(stage), "workers": {"min": 2, "max": 3}}
+        cluster.submit(job)
+        cluster.await_state(job)
+        differences.append(compare(job))
+    expect(cluster.unfired_faults(), [], "faults that never fired")
+    expect([it["step"] for it in cluster.events(job, "RECOVERED")], [14], "recoveries")
+    return differences
+
+
 def exported(cluster: Cluster, device: str) -> list[float]:
     start_workers(cluster, device, "", "")
 
@@ -131,6 +148,7 @@ def exported(cluster: Cluster, device: str) -> list[float]:
 
 SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
     "exported": exported,
+    "sharded": shards,
     "one-worker": partial(undisturbed, workers=1),
     "two-workers": partial(undisturbed, workers=2),
     "killed-worker": partial(lose_a_worker, workers=2, action="kill"),
