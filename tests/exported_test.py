@@ -136,6 +136,22 @@ def test_spectral_norm_and_a_sparse_embedding(pools, tmp_path):
     assert distance(pools.run(job, "cpu").weights(), eager.train(job, net).weights) < TOLERANCE
 
 
+@pytest.mark.parametrize("cubic", [0.044715, 0.05])
+def test_the_shortcuts_and_what_only_resembles_them(pools, tmp_path, cubic):
+    def forward(net, x):
+        h = net.table(x) * 2
+        h = 0.5 * h * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (h + cubic * torch.pow(h, 3.0))))
+        logits, labels = net.out(h).flatten(0, 1), x.flip(1).flatten()
+        mean = nn.functional.cross_entropy(logits, labels, ignore_index=3)
+        return 2 * mean + nn.functional.cross_entropy(logits, labels, label_smoothing=0.1), None
+
+    net = Net(forward, table=nn.Embedding(37, 5, padding_idx=1), out=nn.Linear(5, 37))
+    case = Case(net, lambda rows: {"x": torch.randint(37, (rows, 9))}, "model")
+    # One pass takes all of the validation rows.
+    job = case.job(tmp_path, batch_size=13)
+    assert_matches(pools.run(job, "cpu"), eager.train(job, net))
+
+
 def test_a_second_output_that_depends_on_the_weights_is_no_count(pools, tmp_path):
     def forward(net, x):
         return (output := net.out(x)).square().mean(), (output > 0).float().mean()

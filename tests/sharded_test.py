@@ -7,8 +7,8 @@ from safetensors.numpy import load_file, save_file
 from torch import nn
 
 from tests.harness import eager, hugging_face, models, reference
-from tests.harness.cluster import Cluster, Pool, muster
 from tests.harness.checks import assert_matches
+from tests.harness.cluster import Cluster, Pool, muster
 from tests.harness.jobs import (
     ADAMW,
     OPTIMIZERS,
@@ -189,7 +189,11 @@ def test_a_state_that_cannot_fit_is_refused_with_what_would(tmp_path, strategy, 
         redundancy = strategy.get("sharded", {}).get("redundancy", 1)
         fits = job.variant("fits", strategy=sharded(3, redundancy))
         fits.spec["workers"] = {"min": int(advice.split()[3])}
-        cluster.run("submit", fits.write(), "--wait")
+        fits.spec["max_steps"] = 10**9
+        cluster.submit(fits)
+        cluster.await_progress(fits)
+        refusal = cluster.run("update", fits.name, "workers.min=3", check=False).stderr
+        assert f"only with {fits.spec['workers']['min']} workers or more" in refusal
 
 
 @pytest.mark.parametrize(("field", "value"), [("stage", 0), ("stage", 4), ("redundancy", 2)])

@@ -230,6 +230,12 @@ absl::Status JobRun::Cancel() {
 absl::Status JobRun::Update(const v1::JobSpec& values, const std::vector<std::string>& paths) {
   MUSTER_RETURN_IF_ERROR(RequireSteerable());
   MUSTER_ASSIGN_OR_RETURN(SpecUpdate update, UpdateSpec(job().spec(), values, paths));
+  for (const auto& [worker, seat] : roster_) {
+    const int least = seat.report.least_workers();
+    if (update.spec.workers().min() >= least) continue;
+    return Refused("workers.min: the shards fit the memory of worker ", worker, " only with ",
+                   least, " workers or more");
+  }
   *journal_.Change().mutable_job()->mutable_spec() = std::move(update.spec);
   for (const std::string& change : update.changes) journal_.Change().add_pending_updates(change);
   return absl::OkStatus();

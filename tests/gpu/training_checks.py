@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -100,7 +101,9 @@ def shards(cluster: Cluster, device: str) -> list[float]:
     for stage, steps in ((1, 10), (2, 10), (3, 20)):
         folder = cluster.folder / f"stage-{stage}"
         folder.mkdir()
-        job = make_job(folder, (7, 33, 17, 9, 3), name=folder.name, max_steps=steps, record_order=True)
+        job = make_job(
+            folder, (7, 33, 17, 9, 3), name=folder.name, max_steps=steps, record_order=True
+        )
         job.spec |= {"strategy": sharded(stage), "workers": {"min": 2, "max": 3}}
         cluster.submit(job)
         cluster.await_state(job)
@@ -118,7 +121,7 @@ def exported(cluster: Cluster, device: str) -> list[float]:
         cluster.await_state(job)
         return job
 
-    def prepare(name: str, case: models.Case, **fields: object) -> Job:
+    def prepare(name: str, case: models.Case, **fields: Any) -> Job:
         (cluster.folder / name).mkdir()
         return case.job(cluster.folder / name, name=name, **fields)
 

@@ -13,7 +13,7 @@ from tests.harness.jobs import Job, make_job
 QUICK = ("--heartbeat-timeout", "2s", "--stall-timeout", "4s")
 
 
-def elastic_job(folder: Path, workers: int, **fields: Any) -> Job:  # noqa: ANN401
+def elastic_job(folder: Path, workers: int, **fields: Any) -> Job:
     return make_job(folder, workers={"min": 1, "max": workers}, record_order=True, **fields)
 
 

@@ -30,7 +30,7 @@ def padded(rows: int) -> dict[str, Tensor]:
 def gpt2(dropout: float = 0, **sizes: int) -> Case:
     config = library.GPT2Config(
         **{"vocab_size": VOCABULARY, "n_positions": 16} | SIZES | sizes,
-        **{name: dropout for name in ("resid_pdrop", "embd_pdrop", "attn_pdrop")},
+        **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), dropout),
         bos_token_id=0,
         eos_token_id=0,
         use_cache=False,

@@ -102,7 +102,7 @@ def wide(scale: int = 1) -> Case:
 
 
 def convnet(norm: Callable[[int], nn.Module] = lambda width: nn.GroupNorm(2, width)) -> Case:
-    def residual(block: Any, x: Tensor) -> Tensor:  # noqa: ANN401
+    def residual(block: Any, x: Tensor) -> Tensor:
         out: Tensor = block.body(x)
         out += x
         return out.relu_()
@@ -130,7 +130,7 @@ def lstm(dropout: float = 0) -> Case:
 
 
 def transformer(dropout: float = 0) -> Case:
-    def forward(net: Any, x: Tensor) -> object:  # noqa: ANN401
+    def forward(net: Any, x: Tensor) -> object:
         mask = nn.Transformer.generate_square_subsequent_mask(LENGTH)
         return net.head(net.encoder(net.embed(x), mask, is_causal=True))
 
@@ -157,7 +157,7 @@ def masked_attention() -> Case:
 
 
 def segmenter() -> Case:
-    def forward(net: Any, x: Tensor) -> object:  # noqa: ANN401
+    def forward(net: Any, x: Tensor) -> object:
         low = functional.silu(net.norm(net.down(functional.pad(x, (1, 1, 1, 1), "reflect"))))
         wide = functional.interpolate(low, scale_factor=2, mode="bilinear")
         return net.out(torch.cat([net.up(low), wide], 1))
@@ -203,7 +203,7 @@ def tabular() -> Case:
 def oddities() -> Case:
     """Frozen, unused and detached parameters, constants, blocks, and writes through views."""
 
-    def forward(net: Any, x: Tensor) -> object:  # noqa: ANN401
+    def forward(net: Any, x: Tensor) -> object:
         with torch.no_grad():
             teacher = net.teacher(x)
         with torch.autocast("cpu", enabled=False):

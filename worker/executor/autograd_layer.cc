@@ -39,7 +39,7 @@ class AutogradLayer final : public LayerRunner {
     for (const Node& node : nodes_) {
       for (const int value : node.Reads()) last_uses[value] = calls_.size();
       for (const int value : node.Results()) last_uses[value] = calls_.size();
-      BlameModel([&] { return Place(node); }, [&] { calls_.emplace_back(&node, options); });
+      BlameModel([&] { return Place(node); }, [&] { calls_.emplace_back(graph, &node, options); });
     }
     for (const int value : layer.outputs) last_uses.erase(value);
     for (const auto& [value, node] : last_uses) dying_[node].push_back(value);

@@ -47,7 +47,7 @@ void FitBfloat16(IValue& constant) {
 
 }  // namespace
 
-NodeCall::NodeCall(const Node* node, const RunOptions& options)
+NodeCall::NodeCall(const Graph& graph, const Node* node, const RunOptions& options)
     : node_(node),
       device_(options.device),
       autocast_(node->region.autocast.value_or(options.bfloat16 ? at::kBFloat16 : at::kFloat)),
@@ -58,6 +58,7 @@ NodeCall::NodeCall(const Node* node, const RunOptions& options)
                  name.name.c_str(), name.overload_name.c_str())](auto& stack) {
       op.callBoxed(stack);
     };
+    if (device_.is_cpu()) call_ = WithCpuShortcut(graph, *node, std::move(call_));
   } else {
     call_ = [op = FindNumberOperator(node->op)](auto& stack) { stack = {op(stack)}; };
   }

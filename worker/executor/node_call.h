@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
+#include "worker/executor/cpu_shortcuts.h"
 #include "worker/executor/layer_runner.h"
 #include "worker/graph/graph.h"
 
@@ -12,7 +12,7 @@ namespace muster {
 // A node that is ready to be called on one device.
 class NodeCall {
  public:
-  NodeCall(const Node* node, const RunOptions& options);
+  NodeCall(const Graph& graph, const Node* node, const RunOptions& options);
 
   // Reads its arguments from `frame`, which has a place for each of the graph's values, and puts
   // its results there. Changes the thread's autocast and grad mode.
@@ -26,7 +26,7 @@ class NodeCall {
   at::Device device_;
   at::ScalarType autocast_;
   bool random_;
-  std::function<void(std::vector<c10::IValue>&)> call_;
+  BoxedCall call_;
   // The arguments that never change, and the places of the others.
   std::vector<c10::IValue> constants_;
   std::vector<size_t> variables_;

@@ -17,7 +17,9 @@ at::Tensor& Value::GradientToAddTo() {
 }
 
 void Value::AddGradient(const at::Tensor& contribution) {
-  if (has_gradient && borrowed) {
+  if (contribution.is_sparse()) {
+    (has_gradient ? gradient : StartGradient().zero_()).add_(contribution);
+  } else if (has_gradient && borrowed) {
     gradient = gradient.add(contribution);
   } else if (has_gradient) {
     gradient.add_(contribution);

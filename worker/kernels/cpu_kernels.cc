@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include <absl/log/absl_check.h>
 
@@ -11,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu_kernels.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -111,6 +113,30 @@ double SumOfSquaresKernel(std::span<const float* const> addends, int64_t size) {
   return total;
 }
 
+double SoftmaxKernel(const float* scores, float* shares, int64_t size) {
+  const auto nothing = hn::Set(Wide(), -std::numeric_limits<float>::infinity());
+  const auto load = [&](int64_t index) HWY_ATTR {
+    return hn::LoadNOr(nothing, Wide(), scores + index, size - index);
+  };
+  auto most = nothing;
+  for (int64_t index = 0; index < size; index += WideLanes()) most = hn::Max(most, load(index));
+  most = hn::MaxOfLanes(Wide(), most);
+  auto sum = hn::Zero(Wide());
+  for (int64_t index = 0; index < size; index += WideLanes()) {
+    const auto lowered = hn::Sub(load(index), most);
+    // Exp would turn NaN into 0, and hide it.
+    const auto share = hn::IfThenElse(hn::IsNaN(lowered), lowered, hn::Exp(Wide(), lowered));
+    hn::StoreN(share, Wide(), shares + index, size - index);
+    sum = hn::Add(sum, share);
+  }
+  const float total = hn::ReduceSum(Wide(), sum);
+  for (int64_t index = 0; index < size; index += WideLanes()) {
+    const auto share = hn::LoadN(Wide(), shares + index, size - index);
+    hn::StoreN(hn::Mul(share, hn::Set(Wide(), 1 / total)), Wide(), shares + index, size - index);
+  }
+  return std::log(static_cast<double>(total)) + hn::GetLane(most);
+}
+
 bool AllFiniteKernel(const float* values, int64_t size) {
   // x - x is zero for a finite x and NaN for any other, and the bits of a NaN survive an OR.
   auto seen = hn::Zero(Wide());
@@ -135,6 +161,7 @@ namespace muster::kernels {
 HWY_EXPORT(FusedUpdateKernel);
 HWY_EXPORT(SumKernel);
 HWY_EXPORT(SumOfSquaresKernel);
+HWY_EXPORT(SoftmaxKernel);
 HWY_EXPORT(AllFiniteKernel);
 
 void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
@@ -152,6 +179,10 @@ void Sum(std::span<const float* const> addends, float* sum, int64_t size) {
 double SumOfSquares(std::span<const float* const> addends, int64_t size) {
   ABSL_CHECK(!addends.empty());
   return HWY_DYNAMIC_DISPATCH(SumOfSquaresKernel)(addends, size);
+}
+
+double Softmax(const float* scores, float* shares, int64_t size) {
+  return HWY_DYNAMIC_DISPATCH(SoftmaxKernel)(scores, shares, size);
 }
 
 bool AllFinite(const float* values, int64_t size) {

@@ -23,6 +23,10 @@ void Sum(std::span<const float* const> addends, float* sum, int64_t size);
 // Of the sum of one or more buffers. Its last bits depend on the instruction set.
 double SumOfSquares(std::span<const float* const> addends, int64_t size);
 
+// Returns the logarithm of the sum of the scores' exponentials. The last bits of both results
+// depend on the instruction set.
+double Softmax(const float* scores, float* shares, int64_t size);
+
 bool AllFinite(const float* values, int64_t size);
 
 }  // namespace muster::kernels

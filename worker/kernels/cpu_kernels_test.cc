@@ -145,6 +145,33 @@ TEST_P(CpuKernels, AllFiniteFindsOneBadValueAnywhereButNoneOutside) {
   }
 }
 
+TEST_P(CpuKernels, SumsTheSquaresOfASum) {
+  for (const int64_t size : {0, 1, 37, 5003}) {
+    const Addends addends(3, size);
+    double expected = 0;
+    for (const double value : addends.SumInOrder()) expected += value * value;
+    EXPECT_NEAR(SumOfSquares(addends.pointers, size), expected, 1e-6 * expected);
+  }
+}
+
+TEST_P(CpuKernels, SoftmaxTakesLargeAndMaskedScoresAndKeepsNaN) {
+  for (int64_t size = 2; size < 70; ++size) {
+    std::vector<float> scores = RandomFloats(size, 1);
+    for (float& score : scores) score += 200;
+    scores.back() = -Limits::infinity();
+    double total = 0;
+    for (const double score : scores) total += std::exp(score);
+    GuardedBuffer shares(scores, 1);
+    EXPECT_NEAR(Softmax(scores.data(), shares.data(), size), std::log(total), 1e-6);
+    for (int64_t i = 0; i < size; ++i) {
+      ASSERT_NEAR(shares.data()[i], std::exp(double{scores[i]}) / total, 3e-7);
+    }
+    EXPECT_TRUE(shares.GuardsIntact());
+    scores.front() = Limits::quiet_NaN();
+    EXPECT_TRUE(std::isnan(Softmax(scores.data(), shares.data(), size)));
+  }
+}
+
 TEST_P(CpuKernels, AllFiniteAcceptsTheExtremes) {
   for (const float value : {Limits::max(), Limits::lowest(), Limits::denorm_min(), -0.0F}) {
     EXPECT_TRUE(AllFinite(std::vector(67, value).data(), 67)) << value;

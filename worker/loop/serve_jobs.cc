@@ -58,10 +58,12 @@ class Stay {
                      "; they must share that disk");
     }
     MUSTER_ASSIGN_OR_RETURN(workload_, Workload::Load(seat_.spec(), seat_.job_uid()));
-    MUSTER_RETURN_IF_ERROR(CheckMemory(*workload_, setup_.backend, setup_.memory_bytes));
+    MUSTER_ASSIGN_OR_RETURN(const int least_workers,
+                            CheckMemory(*workload_, setup_.backend, setup_.memory_bytes));
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
       report.set_phase(Report::READY);
+      report.set_least_workers(least_workers);
       report.set_steps_per_epoch(workload_->schedule.steps_per_epoch());
       *report.mutable_identity() = workload_->identity;
     });

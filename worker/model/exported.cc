@@ -11,6 +11,7 @@
 
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "worker/archive/fuse.h"
 #include "worker/archive/loosen.h"
 #include "worker/archive/program.h"
 #include "worker/graph/evaluation_mode.h"
@@ -44,7 +45,6 @@ absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>
         "a scalar output that depends on the weights is no count, and is not used");
   }
   Loosen(graph);
-  CutIntoLayers(graph);
   for (GraphTensor& tensor : graph.tensors) {
     if (tensor.in_state_dict) continue;
     MUSTER_ASSIGN_OR_RETURN(tensor.constant, archive.Read(archive.tensors().at(tensor.names[0])));
@@ -136,7 +136,10 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec) {
   // The other outputs are for predicting. In training they would only hold memory.
   model.training.outputs.resize(spec.loss() == v1::MODEL && HasScalarSecond(model.training) ? 2
                                                                                             : 1);
-  CutIntoLayers(model.training);
+  for (Graph* graph : {&model.training, &model.evaluation}) {
+    FuseGelu(*graph);
+    CutIntoLayers(*graph);
+  }
   return model;
 }
 

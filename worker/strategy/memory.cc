@@ -18,8 +18,7 @@ constexpr double kLayersAtOnce = 3;
 class Estimate {
  public:
   Estimate(const Workload& workload, const Backend& backend)
-      : spec_(workload.spec),
-        devices_(static_cast<double>(backend.devices().size())),
+      : devices_(static_cast<double>(backend.devices().size())),
         sharers_(backend.shares_memory() ? devices_ : 1),
         trained_(Bytes(workload.layout.size())),
         buffers_(workload.layout.buffers()) {
@@ -36,22 +35,19 @@ class Estimate {
   }
 
   // Stage 0 is ddp.
-  double Of(int stage, int workers) const {
+  double Of(int stage, int workers, bool redundancy) const {
     if (stage == 0) return others_ + trained_ * (buffers_ + sharers_);
-    const v1::Strategy::Sharded& sharded = spec_.strategy().sharded();
-    const bool copies = workers > 1 && (!sharded.has_redundancy() || sharded.redundancy() > 0);
+    const bool copies = workers > 1 && redundancy;
     const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
     const double training = shards * (buffers_ + 1) + (stage < 3 ? trained_ : layers_) +
                             (stage < 2 ? trained_ : layers_);
-    // Old shards stay until the new ones are whole.
-    const bool reshards = copies || spec_.workers().max() > spec_.workers().min();
-    return others_ + sharers_ * std::max(training, reshards ? 2 * shards * buffers_ : 0);
+    // In resharding, old shards stay until the new ones are whole.
+    return others_ + sharers_ * std::max(training, 2 * shards * buffers_);
   }
 
  private:
   static double Bytes(int64_t floats) { return static_cast<double>(floats) * sizeof(float); }
 
-  const v1::JobSpec& spec_;
   double devices_;
   // The devices that are in the memory that is being counted.
   double sharers_;
@@ -68,32 +64,46 @@ std::string SizeText(double bytes) {
                       : absl::StrFormat("%.1f GiB", bytes / kGiB);
 }
 
-// The fewest workers, and for those the lowest stage.
-std::string WhatWouldFit(const Estimate& estimate, int least_workers, double available) {
-  for (int workers = least_workers; workers <= kMaxWorkers; ++workers) {
+// The fewest workers from `least` on, and for those the lowest stage; empty if none would do.
+std::string WhatWouldFit(const Estimate& estimate, int least, bool redundancy, double available) {
+  for (int workers = least; workers <= kMaxWorkers; ++workers) {
     for (int stage = 0; stage <= kLastStage; ++stage) {
-      const double needed = estimate.Of(stage, workers);
+      const double needed = estimate.Of(stage, workers, redundancy);
       if (needed > available) continue;
-      return absl::StrCat(
-          stage == 0 ? "`strategy: ddp`" : absl::StrCat("strategy.sharded with stage ", stage),
-          " on ", workers, workers == 1 ? " worker" : " workers", " (workers.min) would need ",
-          SizeText(needed));
+      const std::string strategy =
+          stage == 0
+              ? "ddp"
+              : absl::StrCat("sharded with redundancy ", redundancy ? 1 : 0, " and stage ", stage);
+      return absl::StrCat("; ", strategy, " on ", workers, workers == 1 ? " worker" : " workers",
+                          " would need ", SizeText(needed));
     }
   }
-  return "sharding would not help, since its largest layers and frozen weights alone do not fit";
+  return "";
 }
 
 }  // namespace
 
-absl::Status CheckMemory(const Workload& workload, const Backend& backend, int64_t memory_bytes) {
+absl::StatusOr<int> CheckMemory(const Workload& workload, const Backend& backend,
+                                int64_t memory_bytes) {
   const Estimate estimate(workload, backend);
-  const int workers = workload.spec.workers().min();
-  const double needed = estimate.Of(workload.spec.strategy().sharded().stage(), workers);
+  const v1::Strategy::Sharded& sharded = workload.spec.strategy().sharded();
+  const auto needed = [&](int workers) {
+    return estimate.Of(sharded.stage(), workers, sharded.redundancy() > 0);
+  };
   const auto available = static_cast<double>(memory_bytes);
-  if (needed <= available) return absl::OkStatus();
-  return Refused("model: ", workload.model.description, " needs ", SizeText(needed),
+  int workers = workload.spec.workers().min();
+  if (needed(workers) <= available) {
+    while (workers > 1 && needed(workers - 1) <= available) --workers;
+    return workers;
+  }
+  const std::string with_copies = WhatWouldFit(estimate, workers, /*redundancy=*/true, available);
+  const std::string without = WhatWouldFit(estimate, workers, /*redundancy=*/false, available);
+  return Refused("model: ", workload.model.description, " needs ", SizeText(needed(workers)),
                  " for weights, gradients and optimizer state, but the worker has ",
-                 SizeText(available), "; ", WhatWouldFit(estimate, workers, available));
+                 SizeText(available), with_copies == without ? "" : with_copies,
+                 without.empty() ? "; sharding would not help, since its largest layers and frozen "
+                                   "weights alone do not fit"
+                                 : without);
 }
 
 }  // namespace muster

@@ -76,9 +76,7 @@ class Sharded final : public Strategy {
     context_.Enter(Phase::kUpdate, request.step);
     // A worker's devices all apply the step, or none does.
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
-    UpdateShards(context_, result.change);
-    parameters_.OnUpdate();
-    if (!result.change.skipped) trailer_.ApplyBufferChanges(executor_.buffers(), parts);
+    Apply(result.change);
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
     return result;
   }
@@ -88,6 +86,14 @@ class Sharded final : public Strategy {
   }
 
  private:
+  // An error ends the process: its shards would be of no known step, and might be updated twice.
+  // NOLINTNEXTLINE(bugprone-exception-escape)
+  void Apply(const Change& change) noexcept {
+    UpdateShards(context_, change);
+    parameters_.OnUpdate();
+    if (!change.skipped) trailer_.ApplyBufferChanges(executor_.buffers(), {&message_, 1});
+  }
+
   // A device that has run out of rows still takes part in every collective.
   bool HasRows(int pass) const { return pass < feeder_.passes(); }
 
