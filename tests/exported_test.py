@@ -1,6 +1,7 @@
 """Exported models on real processes against eager PyTorch."""
 
 import copy
+import json
 import math
 
 import pytest
@@ -68,6 +69,15 @@ def test_frozen_and_unused_parameters_have_no_optimizer_state(pools, tmp_path):
     moments = load_file(job.checkpoints()[-1] / "optimizer.safetensors")
     trained = {"first.weight", "first.bias", "second.weight", "second.bias", "column"}
     assert {name.rsplit(".", 1)[0] for name in moments} == trained
+
+
+def test_what_checkpoints_know_a_model_by_stays_the_same(pools, tmp_path):
+    """Another description would keep users from resuming."""
+    (checkpoint,) = pools.run(models.mlp().job(tmp_path), "cpu").checkpoints()
+    identity = json.loads((checkpoint / "manifest.json").read_text())["identity"]
+    assert (
+        identity["model"] == "exported graph 7e1008d9 of 320 trained parameters with cross_entropy"
+    )
 
 
 def test_batch_norm_on_one_device(pools, tmp_path):

@@ -181,7 +181,7 @@ TEST(ReadJobFile, NamesTheLineAndTheField) {
        "line 3: batch_size: is given twice, first on line 1"},
       {"optimizer:\n  sgd:\n  adam: {}", "line 3: optimizer: has both sgd and adam"},
       {"optimizer: rmsprop", "use sgd, adam or adamw"},
-      {"loss: hinge", "use cross_entropy, mse or"},
+      {"loss: hinge", "use cross_entropy, mse, binary"},
       {"record_order: maybe", "is not true or false"},
       {"epochs:\n\nseed: 1", "line 1: epochs: has no value"},
       {"epochs: [1]", "epochs: needs a single value, not a list"},

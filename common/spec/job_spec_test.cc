@@ -83,7 +83,7 @@ TEST(ResolveSpec, NamesTheFieldAndValueThatAreWrong) {
       {"name: 'my job'", R"(try "my-job")"},
       {"name: '..'", R"(name: ".." must)"},
       {"name: '" + std::string(64, 'a') + "'", "at most 63"},
-      {"loss: 77", "loss: 77 is not a known value; use cross_entropy, mse or"},
+      {"loss: 77", "loss: 77 is not a known value; use cross_entropy, mse, binary"},
       {"model { mlp {} }", "model.mlp.hidden: needs at least one"},
       {"model { mlp { hidden: [4, 0] } }", "model.mlp.hidden: 0 must be from 1"},
       {"model { mlp { hidden: 2000000 } }", "model.mlp.hidden: 2000000"},
