@@ -81,10 +81,10 @@ absl::Status ExplainNoModel(const std::string& folder) {
 absl::Status VerifyCheckpoint(const std::string& folder) {
   MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(folder));
   auto& files = *manifest.mutable_files();
-  files.erase(
-      std::remove_if(files.begin(), files.end(),
-                     [](const auto& file) { return file.name() == layout::kOptimizerState; }),
-      files.end());
+  files.erase(std::ranges::remove_if(
+                  files, [](const auto& file) { return file.name() == layout::kOptimizerState; })
+                  .begin(),
+              files.end());
   return VerifyFiles(folder, manifest);
 }
 

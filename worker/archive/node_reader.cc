@@ -113,9 +113,8 @@ class NodeReader {
   absl::Status BindByName(const Json& inputs, Node& node) const {
     size_t bound = 0;
     for (const c10::Argument& declared : node.schema->arguments()) {
-      const auto given = std::find_if(inputs.begin(), inputs.end(), [&](const Json& input) {
-        return input.at("name") == declared.name();
-      });
+      const auto given = std::ranges::find_if(
+          inputs, [&](const Json& input) { return input.at("name") == declared.name(); });
       if (given != inputs.end()) {
         MUSTER_ASSIGN_OR_RETURN(node.arguments.emplace_back(), Use(given->at("arg")));
         ++bound;

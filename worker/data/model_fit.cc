@@ -76,7 +76,7 @@ std::optional<Shape> Reshaped(Shape row, Extents extents) {
 
 bool HasChannelsLast(Shape row, Extents extents) {
   if (row.size() < 2) return false;
-  std::rotate(row.begin(), row.end() - 1, row.end());
+  std::ranges::rotate(row, row.end() - 1);
   return Fits(row, extents);
 }
 
