@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import reference
 from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages
+from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages, together
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job
 
 
@@ -50,7 +50,7 @@ def cluster(tmp_path):
 )
 def test_a_scripted_fault_changes_nothing(cluster, tmp_path, faults, survivors):
     job = elastic_job(tmp_path, 3, checkpoint={"every_steps": 5})
-    cluster.start_workers(*faults)
+    cluster.start_workers(*together(faults))
     cluster.submit(job)
     cluster.await_state(job)
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.harness import eager, models, reference
 from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages
+from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages, together
 from tests.harness.jobs import ADAMW, TOLERANCE, distance, make_endless_job, sharded
 
 WIDTHS = (7, 33, 17, 9, 3)
@@ -22,7 +22,7 @@ def cluster(tmp_path):
 def run(cluster, strategy, faults, every_steps=5):
     job = elastic_job(cluster.folder, len(faults), widths=WIDTHS, strategy=strategy)
     job.spec["checkpoint"] = {"every_steps": every_steps}
-    cluster.start_workers(*faults)
+    cluster.start_workers(*together(faults))
     cluster.submit(job)
     cluster.await_state(job)
     assert_undisturbed(cluster, job)

@@ -147,7 +147,8 @@ class Cluster:
             "--threads",
             "1",
         ]
-        worker = self._start(name, [*launcher, program, *flags], {"MUSTER_FAULTS": faults})
+        settings = {"MUSTER_FAULTS": faults, "MUSTER_MEETING": str(self.folder / "meeting")}
+        worker = self._start(name, [*launcher, program, *flags], settings)
         self.faults += [(worker, fault) for fault in faults.split(",") if fault]
         return worker
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,18 @@ QUICK = ("--heartbeat-timeout", "2s", "--stall-timeout", "4s")
 
 def elastic_job(folder: Path, workers: int, **fields: Any) -> Job:
     return make_job(folder, workers={"min": 1, "max": workers}, record_order=True, **fields)
+
+
+def together(scripts: Sequence[str]) -> list[str]:
+    """Has all workers reach the first fault before it strikes, if others depend on where they are.
+
+    Otherwise its abort could catch a slow worker still in the collective before.
+    """
+    places = [it.split(":")[:2] for it in scripts if it.startswith(("forward", "update"))]
+    if not places or sum(map(bool, scripts)) < 2:
+        return list(scripts)
+    phase, step = min(places, key=lambda place: int(place[1]))
+    return [f"{phase}:{step}:meet{len(scripts)},{script}" for script in scripts]
 
 
 def assert_undisturbed(cluster: Cluster, job: Job) -> None:

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -21,8 +22,19 @@
 namespace muster {
 namespace {
 
+// Waits until that many workers have left a mark in the folder MUSTER_MEETING.
+void Meet(int workers) {
+  const std::filesystem::path folder = absl::NullSafeStringView(std::getenv("MUSTER_MEETING"));
+  std::filesystem::create_directories(folder / std::to_string(getpid()));
+  while (std::distance(std::filesystem::directory_iterator(folder), {}) < workers) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+}
+
 void Act(const std::string& action) {
-  if (action == "kill") {
+  if (action.starts_with("meet")) {
+    Meet(std::stoi(action.substr(std::string_view("meet").size())));
+  } else if (action == "kill") {
     raise(SIGKILL);
   } else if (action == "freeze") {
     raise(SIGSTOP);
@@ -64,6 +76,7 @@ void Strike(Phase phase, int64_t step) {
     faults.erase(fault);
     lock.unlock();
     Act(parts.at(2));
+    if (parts.at(2).starts_with("meet")) Strike(phase, step);
     return;
   }
 }
