@@ -72,6 +72,8 @@ absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder) {
   return manifest;
 }
 
+bool IsAbandoned(const std::string& folder) { return Exists(JoinPath(folder, layout::kAbandoned)); }
+
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest) {
   for (const auto& file : manifest.files()) {
     MUSTER_RETURN_IF_ERROR(VerifyFile(JoinPath(folder, file.name()), file));

@@ -15,6 +15,9 @@ absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manif
 // DATA_LOSS: torn or corrupt. UNIMPLEMENTED: written by a later release.
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder);
 
+// Whether training has since gone on from an earlier step than this checkpoint's.
+bool IsAbandoned(const std::string& folder);
+
 // Reads every file of the checkpoint and compares its size and checksum.
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest);
 

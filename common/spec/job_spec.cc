@@ -24,7 +24,6 @@ constexpr int kMaxExactCount = 1 << 24;
 constexpr int kMaxHiddenLayers = 256;
 constexpr int kMaxHiddenWidth = 1 << 20;
 constexpr int kMaxPartitions = 10'000;
-constexpr int kMaxWorkers = 10'000;
 
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 

@@ -12,6 +12,7 @@
 namespace muster {
 
 inline constexpr size_t kMaxJobNameLength = 63;
+inline constexpr int kMaxWorkers = 10'000;
 
 // A job name that resembles `text`, and equals it if it is one already.
 std::string ValidJobName(std::string_view text);

@@ -34,7 +34,7 @@ std::string PathOf(const std::string& output, const std::string& name) {
 // Unset unless the checkpoint is committed, and training has gone on from it.
 std::optional<stored::v1::Counters> CountersOf(const std::string& folder) {
   const auto manifest = ReadManifest(folder);
-  if (!manifest.ok() || Exists(JoinPath(folder, layout::kAbandoned))) return std::nullopt;
+  if (!manifest.ok() || IsAbandoned(folder)) return std::nullopt;
   return manifest->counters();
 }
 

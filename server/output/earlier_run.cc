@@ -1,5 +1,7 @@
 #include "server/output/earlier_run.h"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -12,9 +14,11 @@ namespace {
 
 // The paths that this job would replace.
 absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
+  // The model comes first: a refusal names it, and without it a half-cleared run is no result.
+  std::vector<std::string_view> results = {layout::kModel, layout::kSummary};
+  std::ranges::remove_copy(layout::kResultFiles, std::back_inserter(results), layout::kModel);
   std::vector<std::string> paths;
-  for (const std::string_view name : {layout::kModel, layout::kSummary, layout::kPreprocessing,
-                                      layout::kOrder, layout::kGraph, layout::kEvaluationGraph}) {
+  for (const std::string_view name : results) {
     if (std::string path = JoinPath(spec.output(), name); Exists(path)) paths.push_back(path);
   }
   // A run that resumes in place keeps its checkpoints and adds to its logs.

@@ -16,6 +16,7 @@
 #include "worker/device/catch_errors.h"
 #include "worker/device/select_backend.h"
 #include "worker/executor/executor.h"
+#include "worker/graph/needs.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
 #include "worker/model/score.h"
@@ -86,10 +87,7 @@ absl::StatusOr<size_t> PredictionIndex(const Graph& graph, v1::Loss loss) {
   if (loss != v1::MODEL) return 0;
   for (size_t index = 1; index < graph.outputs.size(); ++index) {
     const std::vector<Extent>& shape = graph.values[graph.outputs[index]].shape;
-    if (shape.empty() || shape[0].symbol.empty()) continue;
-    for (const Graph::Input& input : graph.inputs) {
-      if (graph.values[input.value].shape[0].symbol == shape[0].symbol) return index;
-    }
+    if (!shape.empty() && CountsRows(graph, shape[0])) return index;
   }
   return Refused(
       "the job has `loss: model`, and its model returns no output with a row for each input row; "

@@ -57,7 +57,7 @@ std::string NewestCheckpoint(const std::string& folder) {
   const auto names = ListFolder(folder).value_or(std::vector<std::string>());
   for (const std::string& name : names | std::views::reverse) {
     std::string path = JoinPath(folder, name);
-    if (ReadManifest(path).ok() && !Exists(JoinPath(path, layout::kAbandoned))) return path;
+    if (ReadManifest(path).ok() && !IsAbandoned(path)) return path;
   }
   return "";
 }

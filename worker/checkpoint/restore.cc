@@ -43,7 +43,7 @@ absl::StatusOr<std::optional<Found>> NewestWhole(const std::string& root,
     if (job_uid.empty() ? !LooksLikeCheckpoint(folder)
                         : !layout::IsCheckpointFolderOf(name, job_uid))
       continue;
-    if (Exists(JoinPath(folder, layout::kAbandoned))) {
+    if (IsAbandoned(folder)) {
       pass_over(Refused(folder, ": training has since gone on from an earlier step"));
       continue;
     }

@@ -13,13 +13,6 @@ constexpr const char* kHowToExport =
     "; export it with muster.export, or with an example of two or more rows and dynamic_shapes "
     "that give dimension 0 of every input Dim(\"batch\")";
 
-bool CountsRows(const Graph& graph, const Extent& extent) {
-  return !extent.symbol.empty() &&
-         std::ranges::any_of(graph.inputs, [&](const Graph::Input& input) {
-           return graph.values[input.value].shape.front().symbol == extent.symbol;
-         });
-}
-
 // BatchNorm over one value would put NaN in its statistics.
 bool NormalizesOverRowsAlone(const Graph& graph, const Node& node) {
   if (node.op != "batch_norm" || node.Number("training") != 1) return false;
@@ -78,6 +71,13 @@ void TraceUse(const Graph& graph, int input, InputNeed& need) {
 }
 
 }  // namespace
+
+bool CountsRows(const Graph& graph, const Extent& extent) {
+  return !extent.symbol.empty() &&
+         std::ranges::any_of(graph.inputs, [&](const Graph::Input& input) {
+           return graph.values[input.value].shape.front().symbol == extent.symbol;
+         });
+}
 
 absl::StatusOr<Extent> RowsOf(const Graph& graph) {
   if (graph.inputs.empty()) return Invalid("the model takes no tensor");

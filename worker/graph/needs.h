@@ -9,6 +9,9 @@
 
 namespace muster {
 
+// Whether this extent is the batch size. Every input must have a dimension, as RowsOf checks.
+bool CountsRows(const Graph& graph, const Extent& extent);
+
 // How many rows one forward pass may have. Refuses a graph whose batch size is not dynamic.
 absl::StatusOr<Extent> RowsOf(const Graph& graph);
 

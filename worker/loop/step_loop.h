@@ -20,8 +20,8 @@ struct GenerationContext {
 };
 
 // Trains one device from `counters` until the job ends or all devices agree to stop, and returns
-// whether it has ended. The worker's
-// first device keeps the state's counters and does all reporting.
+// whether it has ended. The worker's first device keeps the state's counters and does all
+// reporting.
 // FAILED_PRECONDITION: the job cannot go on. Any other error: this generation cannot.
 absl::StatusOr<bool> RunSteps(const DeviceContext& device, const GenerationContext& shared,
                               stored::v1::Counters counters);

@@ -34,6 +34,10 @@ struct DeviceContext {
   bool all_in_memory() const {
     return collective.size() == (backend.shares_memory() ? std::ssize(backend.devices()) : 1);
   }
+  // Whether gradients travel as bfloat16.
+  bool compresses() const {
+    return !all_in_memory() && workload.spec.compression() == v1::BFLOAT16;
+  }
   void Enter(Phase phase, int64_t step) const {
     if (fault_hook && index == 0) fault_hook(phase, step);
   }

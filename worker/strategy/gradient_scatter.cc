@@ -32,7 +32,7 @@ GradientScatter::GradientScatter(const DeviceContext* context, Courier* courier,
       shard.gradient = AllocateZeros(layout.size(), at::kFloat, context->device());
     }
   }
-  if (!context->all_in_memory() && context->workload.spec.compression() == v1::BFLOAT16) {
+  if (context->compresses()) {
     compressed_ = layers_.front().new_empty({0}, at::kBFloat16);
   }
 }

@@ -14,7 +14,7 @@ GradientSum::GradientSum(const DeviceContext* context)
       trailer_(context, Slice(message_, {0, trailer_size_})),
       buckets_(context->workload.model.training.layers.size()),
       rest_{0, message_.numel()},
-      compress_(!context->all_in_memory() && context->workload.spec.compression() == v1::BFLOAT16),
+      compress_(context->compresses()),
       courier_(&context->backend, context->index) {
   const Workload& workload = context->workload;
   for (int layer = static_cast<int>(buckets_.size()) - 1; layer >= 0; --layer) {

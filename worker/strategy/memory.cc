@@ -5,13 +5,13 @@
 #include <absl/strings/str_format.h>
 #include <c10/util/accumulate.h>
 
+#include "common/spec/job_spec.h"
 #include "common/status.h"
 
 namespace muster {
 namespace {
 
 constexpr int kLastStage = 3;
-constexpr int kMaxWorkers = 10'000;
 // The one in use, the one on its way, and one that is tied to a later layer.
 constexpr double kLayersAtOnce = 3;
 

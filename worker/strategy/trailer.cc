@@ -12,8 +12,7 @@
 namespace muster {
 namespace {
 
-// Floats count exactly up to the
-// largest batch_size.
+// Floats count exactly up to the largest batch_size.
 enum Slot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kSlots };
 
 using Buffers = std::span<const Executor::Buffer>;
