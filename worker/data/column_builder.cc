@@ -28,7 +28,7 @@ absl::Status ColumnBuilder::AddCell(std::string_view cell, NumberReader& numbers
   if (type() == CellType::kText) return AddWord(CategoryName(cell));
   if (const auto value = numbers.Read(cell, rows_, column_.name)) return AddNumber(*value);
   if (const auto truth = ParseBoolean(cell)) return AddNumber(*truth ? 1 : 0);
-  if (type() == CellType::kNumber || first_number_row_ != kNone) {
+  if (type() != CellType::kInferred || first_number_row_ != kNone) {
     if (!IsMissingNumber(cell)) return NotNumber(cell, rows_);
     AddBlank();
     return absl::OkStatus();
@@ -88,6 +88,12 @@ absl::Status ColumnBuilder::NotNumber(std::string_view word, int64_t row) const 
   }
   if (type() == CellType::kNumber) {
     return Invalid(start, " is not a number, and this column must hold numbers; correct the cell");
+  }
+  if (type() == CellType::kUndeclared) {
+    return Invalid(start,
+                   " is not a number, and private data must declare its text columns; list the "
+                   "column and all its values in data.categories, or the column in data.exclude, "
+                   "or correct the cell");
   }
   if (first_number_row_ == kNone) {
     return Invalid(start,

@@ -6,6 +6,8 @@ namespace muster {
 
 // Of each row's fields in turn.
 uint32_t DataFiles::Checksum(const Examples& examples, const RowList& /*rows*/) const {
+  // Without a row, no file bounds the shapes.
+  if (examples.rows() == 0) return 0;
   std::vector<std::vector<char>> buffers;
   buffers.reserve(examples.fields().size());
   for (const Field& field : examples.fields()) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "muster/v1/job_spec.pb.h"
 #include "worker/data/examples.h"
 #include "worker/data/model_needs.h"
+#include "worker/data/moments.h"
 #include "worker/data/row_list.h"
 #include "worker/data/row_places.h"
 
@@ -38,18 +40,24 @@ struct Encoded {
   bool labels_are_tokens = false;
 };
 
-// Tables, tensors or token streams, before their rows are split and encoded.
+// Tables, tensors or token streams, before their rows are split and encoded. A file may have none.
 class DataFiles {
  public:
   virtual ~DataFiles() = default;
 
   virtual const RowPlaces& places() const = 0;
 
-  // Learns the preprocessing from `rows` alone.
+  // The moments of `rows` in each column that Fit takes a mean from, in an order that no row
+  // affects.
+  virtual absl::StatusOr<std::vector<Moments>> Measure(const RowList& rows) const = 0;
+
+  // Learns the preprocessing from `rows` alone, and from `moments`, which are laid out as
+  // Measure's.
   virtual absl::StatusOr<stored::v1::Preprocessing> Fit(const RowList& rows,
+                                                        std::span<const Moments> moments,
                                                         Notices& notices) const = 0;
 
-  // Checks and encodes `rows`, at least one. The result may outlive this object.
+  // Checks and encodes `rows`. The result may outlive this object.
   virtual absl::StatusOr<Encoded> Encode(const RowList& rows,
                                          const stored::v1::Preprocessing& preprocessing,
                                          Notices& notices) const = 0;

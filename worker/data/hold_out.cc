@@ -13,7 +13,11 @@ namespace muster {
 absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows) {
   if (!spec.data().has_validation_fraction()) return RowSplit{.train = RowList(rows)};
   const double fraction = spec.data().validation_fraction();
-  const int64_t count = std::llround(fraction * static_cast<double>(rows));
+  int64_t count = std::llround(fraction * static_cast<double>(rows));
+  if (spec.data().has_private_()) {
+    count = std::min(count, rows - 1);
+    if (count < 1) return RowSplit{.train = RowList(rows)};
+  }
   if (count < 1 || count >= rows) {
     return Invalid("data.validation_fraction: ", fraction, " of ", rows, " rows leaves none for ",
                    count < 1 ? "validation; raise" : "training; lower", " it, or remove it");

@@ -1,13 +1,16 @@
 #include "worker/data/job_data.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/status.h"
+#include "common/strategy_kind.h"
 #include "worker/data/data_files.h"
 #include "worker/data/data_limits.h"
 #include "worker/data/file_format.h"
 #include "worker/data/hold_out.h"
 #include "worker/data/named_tensors.h"
+#include "worker/data/site_moments.h"
 #include "worker/data/table_data.h"
 #include "worker/data/tensor_data.h"
 #include "worker/data/token_data.h"
@@ -15,33 +18,32 @@
 namespace muster {
 namespace {
 
+using Paths = std::vector<std::string>;
 using stored::v1::Preprocessing;
 
 bool HoldsTensors(const std::string& path) { return FormatOf(path) == FileFormat::kSafetensors; }
 
-absl::Status CheckFormat(const std::string& path, const v1::Data& data) {
-  if (data.train().empty() || HoldsTensors(path) == HoldsTensors(data.train(0))) {
-    return absl::OkStatus();
-  }
-  return Invalid(path, ": cannot be used with ", data.train(0),
-                 "; give a job either tables or safetensors files");
-}
-
-absl::Status CheckData(const v1::Data& data, bool is_exported) {
-  if (data.train().empty()) return Invalid("data.train: is missing; name at least one file");
+absl::Status CheckData(const v1::Data& data, const Paths& train, const Paths& validation,
+                       bool is_exported) {
+  if (train.empty()) return Invalid("data.train: is missing; name at least one file");
   if (!is_exported && data.classes() > kMaxClasses) {
     return Invalid("data.classes: is ", data.classes(), ", and the limit is ", kMaxClasses);
   }
-  for (const auto* paths : {&data.train(), &data.validation()}) {
-    for (const std::string& path : *paths) MUSTER_RETURN_IF_ERROR(CheckFormat(path, data));
+  for (const Paths* paths : {&train, &validation}) {
+    for (const std::string& path : *paths) {
+      if (HoldsTensors(path) == HoldsTensors(train[0])) continue;
+      return Invalid(path, ": cannot be used with ", train[0],
+                     "; give a job either tables or safetensors files");
+    }
   }
-  if (!HoldsTensors(data.train(0))) return absl::OkStatus();
+  if (!HoldsTensors(train[0])) return absl::OkStatus();
   for (const auto& [field, is_set] : {std::pair{"label", !data.label().empty()},
                                       {"exclude", !data.exclude().empty()},
                                       {"categorical", !data.categorical().empty()},
+                                      {"categories", !data.categories().empty()},
                                       {"csv", is_exported && data.csv().ByteSizeLong() > 0}}) {
     if (!is_set) continue;
-    return Invalid("data.", field, ": is for tables, but ", data.train(0), " holds ",
+    return Invalid("data.", field, ": is for tables, but ", train[0], " holds ",
                    is_exported ? "tensors" : "the tensors x and y", "; remove it");
   }
   return absl::OkStatus();
@@ -65,7 +67,16 @@ absl::Status CheckPreprocessing(const Preprocessing& preprocessing, bool is_for_
                  "restore the file that the job wrote");
 }
 
-absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, Notices& notices) {
+// Only a table's has a label column, a fill or categories.
+bool IsForTable(const Preprocessing& preprocessing) {
+  return !preprocessing.label().column().empty() ||
+         std::ranges::any_of(preprocessing.features(), [](const stored::v1::Feature& feature) {
+           return feature.has_categorical() || feature.numeric().has_fill();
+         });
+}
+
+absl::StatusOr<std::unique_ptr<DataFiles>> OpenByFormat(const DataRequest& request,
+                                                        Notices& notices) {
   const bool holds_tensors = HoldsTensors(request.paths[0]);
   if (holds_tensors && request.needs != nullptr) {
     MUSTER_ASSIGN_OR_RETURN(const bool is_stream, HoldsTokenStream(request));
@@ -79,6 +90,30 @@ absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, Noti
   return request.needs == nullptr ? MapFlatTensors(request) : MapNamedTensors(request, notices);
 }
 
+// What a file without rows is.
+enum class EmptyFile : uint8_t {
+  kError,
+  kPartition,  // As long as another has rows.
+  kAllowed,
+};
+
+absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, EmptyFile empty,
+                                                Notices& notices) {
+  MUSTER_ASSIGN_OR_RETURN(auto files, OpenByFormat(request, notices));
+  if (empty == EmptyFile::kPartition && files->places().rows() == 0) empty = EmptyFile::kError;
+  const std::vector<int64_t> counts = files->places().RowsPerFile();
+  for (size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] > 0) continue;
+    const std::string& path = request.paths[i];
+    const std::string start = absl::StrCat(
+        path, ": has ", HoldsTensors(path) ? "tensors" : "column names", " but no rows");
+    if (empty == EmptyFile::kError) return Invalid(start, "; add rows, or leave the file out");
+    notices.push_back(empty == EmptyFile::kPartition ? start + ", so its partition is empty"
+                                                     : start);
+  }
+  return files;
+}
+
 // Adds the flags and notices to `data`.
 absl::StatusOr<std::unique_ptr<Examples>> Encode(const DataFiles& files, const RowList& rows,
                                                  const Preprocessing& preprocessing,
@@ -89,8 +124,9 @@ absl::StatusOr<std::unique_ptr<Examples>> Encode(const DataFiles& files, const R
   return std::move(encoded.examples);
 }
 
-absl::StatusOr<std::unique_ptr<Examples>> LoadAllRows(const DataRequest& request, JobData& data) {
-  MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, data.notices));
+absl::StatusOr<std::unique_ptr<Examples>> LoadAllRows(const DataRequest& request, EmptyFile empty,
+                                                      JobData& data) {
+  MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, empty, data.notices));
   return Encode(*files, RowList(files->places().rows()), *request.preprocessing, data);
 }
 
@@ -107,11 +143,27 @@ std::vector<int64_t> CountPerFile(const RowList& rows, const RowPlaces& places) 
   return counts;
 }
 
-absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request) {
+// Where a job's or a site's rows come from.
+struct Sources {
+  Paths train;
+  Paths validation;
+  EmptyFile empty_train = EmptyFile::kError;
+  EmptyFile empty_validation = EmptyFile::kError;
+  // Only for a site.
+  std::span<const Moments> pooled;
+};
+
+absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sources& sources) {
   JobData data;
-  MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, data.notices));
+  MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, sources.empty_train, data.notices));
   MUSTER_ASSIGN_OR_RETURN(const RowSplit split, HoldOut(*request.spec, files->places().rows()));
-  MUSTER_ASSIGN_OR_RETURN(data.preprocessing, files->Fit(split.train, data.notices));
+  MUSTER_ASSIGN_OR_RETURN(data.moments, files->Measure(split.train));
+  std::vector<Moments> moments = data.moments;
+  if (request.spec->data().has_private_()) {
+    MUSTER_ASSIGN_OR_RETURN(moments,
+                            At(request.paths[0], ChooseMoments(data.moments, sources.pooled)));
+  }
+  MUSTER_ASSIGN_OR_RETURN(data.preprocessing, files->Fit(split.train, moments, data.notices));
   MUSTER_ASSIGN_OR_RETURN(data.train, Encode(*files, split.train, data.preprocessing, data));
   data.rows_per_file = CountPerFile(split.train, files->places());
   data.source_rows = split.train;
@@ -123,28 +175,53 @@ absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request) {
   return data;
 }
 
-}  // namespace
-
-absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs) {
-  MUSTER_RETURN_IF_ERROR(CheckData(spec.data(), needs != nullptr));
-  DataRequest request{.paths = {spec.data().train().begin(), spec.data().train().end()},
+absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* needs,
+                                    const Sources& sources) {
+  MUSTER_RETURN_IF_ERROR(
+      CheckData(spec.data(), sources.train, sources.validation, needs != nullptr));
+  DataRequest request{.paths = sources.train,
                       .spec = &spec,
                       .needs = needs,
                       .labelled = needs == nullptr || spec.loss() != v1::MODEL};
-  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadTrainingFiles(request));
-  if (spec.data().validation().empty()) return data;
-  request.paths.assign(spec.data().validation().begin(), spec.data().validation().end());
+  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadTrainingFiles(request, sources));
+  if (sources.validation.empty()) return data;
+  request.paths = sources.validation;
   request.preprocessing = &data.preprocessing;
-  MUSTER_ASSIGN_OR_RETURN(data.validation, LoadAllRows(request, data));
+  MUSTER_ASSIGN_OR_RETURN(data.validation, LoadAllRows(request, sources.empty_validation, data));
+  if (data.validation->rows() == 0) data.validation = nullptr;
   return data;
+}
+
+}  // namespace
+
+absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs) {
+  const v1::Data& data = spec.data();
+  Sources sources{.train = {data.train().begin(), data.train().end()},
+                  .validation = {data.validation().begin(), data.validation().end()}};
+  if (Averages(spec) && data.partition_by_file()) sources.empty_train = EmptyFile::kPartition;
+  return LoadSources(spec, needs, sources);
+}
+
+absl::StatusOr<JobData> LoadSiteData(const v1::JobSpec& spec, const ModelNeeds* needs,
+                                     const SiteFiles& files, std::span<const Moments> pooled) {
+  const v1::Data& data = spec.data();
+  Sources sources{.train = {files.train},
+                  .validation = {data.validation().begin(), data.validation().end()},
+                  .empty_train = EmptyFile::kAllowed,
+                  .pooled = pooled};
+  if (!files.validation.empty()) {
+    sources.validation = {files.validation};
+    sources.empty_validation = EmptyFile::kAllowed;
+  }
+  return LoadSources(spec, needs, sources);
 }
 
 absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& spec,
                                     const ModelNeeds* needs, const Preprocessing& preprocessing,
                                     bool labelled) {
-  // An earlier release saved no spec, but all its tables had a label.
-  const bool took_tensors = spec.data().train().empty() ? preprocessing.label().column().empty()
-                                                        : HoldsTensors(spec.data().train(0));
+  // A job of private data names no files, and an earlier release saved no spec.
+  const bool took_tensors =
+      spec.data().train().empty() ? !IsForTable(preprocessing) : HoldsTensors(spec.data().train(0));
   if (HoldsTensors(path) != took_tensors) {
     return Invalid(path, ": the model was trained on ",
                    took_tensors ? "tensors; give it a .safetensors file"
@@ -158,7 +235,7 @@ absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& 
                                        .needs = needs,
                                        .preprocessing = &preprocessing,
                                        .labelled = labelled && spec.loss() != v1::MODEL},
-                                      data));
+                                      EmptyFile::kError, data));
   return data;
 }
 

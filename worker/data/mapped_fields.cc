@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "common/status.h"
-#include "worker/data/moments.h"
 
 namespace muster {
 namespace {
@@ -127,22 +126,29 @@ absl::Status VisitValues(const MappedField& field, const RowList& rows, const Ro
   });
 }
 
-absl::Status FitScalings(const MappedField& input, const MappedField* label, const RowList& rows,
-                         const RowPlaces& places, Preprocessing& preprocessing) {
-  MUSTER_ASSIGN_OR_RETURN(const auto inputs, MomentsOf(input, rows, places));
+absl::StatusOr<std::vector<Moments>> MeasureFields(const MappedField& input,
+                                                   const MappedField* label, const RowList& rows,
+                                                   const RowPlaces& places) {
+  MUSTER_ASSIGN_OR_RETURN(auto moments, MomentsOf(input, rows, places));
+  if (label == nullptr) return moments;
+  MUSTER_ASSIGN_OR_RETURN(const auto outputs, MomentsOf(*label, rows, places));
+  moments.insert(moments.end(), outputs.begin(), outputs.end());
+  return moments;
+}
+
+void FitScalings(const MappedField& input, std::span<const Moments> moments,
+                 Preprocessing& preprocessing) {
+  const std::span<const Moments> inputs = moments.first(input.tensor.width());
   for (size_t i = 0; i < inputs.size(); ++i) {
     stored::v1::Feature& feature = *preprocessing.add_features();
     feature.set_column(absl::StrCat(i));
     feature.mutable_numeric()->set_mean(inputs[i].mean());
     feature.mutable_numeric()->set_scale(inputs[i].Scale());
   }
-  if (label == nullptr) return absl::OkStatus();
-  MUSTER_ASSIGN_OR_RETURN(const auto outputs, MomentsOf(*label, rows, places));
-  for (const Moments& output : outputs) {
+  for (const Moments& output : moments.subspan(inputs.size())) {
     preprocessing.mutable_label()->add_mean(output.mean());
     preprocessing.mutable_label()->add_scale(output.Scale());
   }
-  return absl::OkStatus();
 }
 
 std::vector<Scaling> InputScalings(const Preprocessing& preprocessing) {

@@ -13,6 +13,7 @@
 #include "common/safetensors.h"
 #include "muster/stored/v1/preprocessing.pb.h"
 #include "worker/data/data_files.h"
+#include "worker/data/moments.h"
 #include "worker/data/scaling.h"
 #include "worker/data/tensor_rows.h"
 #include "worker/data/value_rule.h"
@@ -38,9 +39,13 @@ absl::Status AppendFile(const SafetensorsFile& file, std::span<const TensorInfo>
 absl::Status VisitValues(const MappedField& field, const RowList& rows, const RowPlaces& places,
                          absl::FunctionRef<absl::Status(size_t, double)> visit);
 
-// Adds the means and scales of `input` and, unless it is null, of `label`.
-absl::Status FitScalings(const MappedField& input, const MappedField* label, const RowList& rows,
-                         const RowPlaces& places, stored::v1::Preprocessing& preprocessing);
+// The moments of each value in a row of `input` and then, unless it is null, of `label`.
+absl::StatusOr<std::vector<Moments>> MeasureFields(const MappedField& input,
+                                                   const MappedField* label, const RowList& rows,
+                                                   const RowPlaces& places);
+// Adds the means and scales of `moments`, which are laid out as those of MeasureFields.
+void FitScalings(const MappedField& input, std::span<const Moments> moments,
+                 stored::v1::Preprocessing& preprocessing);
 std::vector<Scaling> InputScalings(const stored::v1::Preprocessing& preprocessing);
 std::vector<Scaling> LabelScalings(const stored::v1::Preprocessing& preprocessing);
 

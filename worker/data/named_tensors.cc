@@ -65,10 +65,8 @@ class NamedTensors final : public DataFiles {
 
   const RowPlaces& places() const override { return places_; }
 
-  absl::StatusOr<Preprocessing> Fit(const RowList& rows, Notices& /*notices*/) const override {
-    Preprocessing result;
-    result.set_format_version(1);
-    if (!request_.spec->data().standardize()) return result;
+  absl::StatusOr<std::vector<Moments>> Measure(const RowList& rows) const override {
+    if (!request_.spec->data().standardize()) return std::vector<Moments>();
     MUSTER_ASSIGN_OR_RETURN(const size_t input, StandardizedInput());
     const MappedField* label = request_.spec->loss() == v1::MSE ? &fields_.back() : nullptr;
     for (const MappedField* field : {&fields_[input], label}) {
@@ -76,7 +74,16 @@ class NamedTensors final : public DataFiles {
       return Invalid("data.standardize: ", field->name, " has ", field->tensor.width(),
                      " values in a row, and the limit is ", kMaxWidth, "; scale it in the model");
     }
-    MUSTER_RETURN_IF_ERROR(FitScalings(fields_[input], label, rows, places_, result));
+    return MeasureFields(fields_[input], label, rows, places_);
+  }
+
+  absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> moments,
+                                    Notices& /*notices*/) const override {
+    Preprocessing result;
+    result.set_format_version(1);
+    if (!request_.spec->data().standardize()) return result;
+    MUSTER_ASSIGN_OR_RETURN(const size_t input, StandardizedInput());
+    FitScalings(fields_[input], moments, result);
     return result;
   }
 

@@ -19,6 +19,7 @@ class RowPlaces {
   void AddRows(int64_t count) { rows_ += count; }
 
   int64_t rows() const { return rows_; }
+  const std::string& first_path() const { return files_.front().path; }
   std::vector<int64_t> RowsPerFile() const;
 
   // "a.csv: line 7" or "a.parquet: row 5 (from 0)".

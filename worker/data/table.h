@@ -11,6 +11,7 @@ namespace muster {
 enum class CellType : uint8_t {
   kInferred,  // All numbers or all text, whichever the cells are.
   kNumber,
+  kUndeclared,  // Numbers, since it is private data and not in data.categories.
   kText,
 };
 
@@ -20,16 +21,18 @@ struct Column {
   std::string name;
   // What was asked for. An inferred column may turn out to be either.
   CellType requested = CellType::kInferred;
+  // From data.categories; only in the training files.
+  std::vector<std::string> declared;
   // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
   std::vector<double> numbers;
   // One for each row of a text column: an index into `words`, or kBlank.
   std::vector<int32_t> codes;
   std::vector<std::string> words;
 
-  bool is_text() const { return !codes.empty(); }
+  bool is_text() const { return requested == CellType::kText || !codes.empty(); }
 };
 
-// The wanted columns of one or more files, whatever their format. Has at least one row.
+// The wanted columns of one or more files, whatever their format.
 struct Table {
   std::vector<Column> columns;
   RowPlaces places;

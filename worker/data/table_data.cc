@@ -37,6 +37,7 @@ class EncodedTable final : public Examples {
  private:
   template <typename Value>
   void Copy(const std::vector<float>& from, std::span<const int64_t> rows, Value* values) const {
+    if (rows.empty()) return;
     const size_t width = from.size() / rows_;
     for (const int64_t row : rows) values = std::copy_n(&from[row * width], width, values);
   }
@@ -64,9 +65,14 @@ class Tables final : public DataFiles {
 
   const RowPlaces& places() const override { return table_.places; }
 
-  absl::StatusOr<Preprocessing> Fit(const RowList& rows, Notices& notices) const override {
+  absl::StatusOr<std::vector<Moments>> Measure(const RowList& rows) const override {
+    return MeasureTable(table_, rows.ToVector(), spec_);
+  }
+
+  absl::StatusOr<Preprocessing> Fit(const RowList& rows, std::span<const Moments> moments,
+                                    Notices& notices) const override {
     MUSTER_ASSIGN_OR_RETURN(Preprocessing result,
-                            FitTable(table_, rows.ToVector(), spec_, notices));
+                            FitTable(table_, rows.ToVector(), moments, spec_, notices));
     MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(result));
     if (slots.back().classes != 0) result.set_outputs(static_cast<int32_t>(slots.back().classes));
     return result;
@@ -78,7 +84,7 @@ class Tables final : public DataFiles {
     MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(preprocessing));
     std::vector<float> labels;
     if (ReadsLabel(request_)) {
-      MUSTER_ASSIGN_OR_RETURN(labels, EncodeLabels(table_, rows, preprocessing, spec_.loss()));
+      MUSTER_ASSIGN_OR_RETURN(labels, EncodeLabels(table_, rows, preprocessing, spec_));
     }
     if (request_.needs != nullptr) MUSTER_RETURN_IF_ERROR(CheckWholeCells(table_, rows, slots));
     MUSTER_ASSIGN_OR_RETURN(auto inputs, EncodeInputs(table_, rows, preprocessing, notices));
@@ -126,7 +132,8 @@ absl::StatusOr<std::unique_ptr<DataFiles>> ReadTables(const DataRequest& request
   v1::Data data = request.spec->data();
   std::vector<ColumnRequest> columns;
   if (request.preprocessing == nullptr) {
-    MUSTER_ASSIGN_OR_RETURN(columns, SelectColumns(*request.spec, with_label, notices));
+    MUSTER_ASSIGN_OR_RETURN(columns,
+                            SelectColumns(request.paths[0], *request.spec, with_label, notices));
   } else {
     columns = ColumnsOf(*request.preprocessing, with_label);
     if (!with_label && !data.label().empty()) data.add_exclude(data.label());

@@ -10,6 +10,7 @@
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
+#include "worker/data/declared_categories.h"
 #include "worker/data/labels.h"
 #include "worker/data/scaling.h"
 
@@ -111,17 +112,19 @@ class FeatureEncoder {
 absl::Status BlankLabel() { return Invalid("the label is blank; fill it in, or delete the row"); }
 
 absl::StatusOr<float> EncodeClass(const Column& column, int64_t row,
-                                  std::span<const int32_t> indexes, const Names& classes) {
+                                  std::span<const int32_t> indexes, const Names& classes,
+                                  const v1::Data& data) {
   const int32_t code = column.codes[row];
   if (code == Column::kBlank) return BlankLabel();
   if (indexes[code] != kUnknown) return static_cast<float>(indexes[code]);
   const std::string& word = column.words[code];
+  const std::vector<std::string> known(classes.begin(), classes.end());
+  if (DeclaresLabel(data)) return NotDeclared(word, known);
   if (IsMissingMarker(word)) {
     return Invalid("the label ", QuotedCell(word),
                    " counts as blank; fill it in or delete the row, ",
                    "or list the column in data.categorical if this is the name of a class");
   }
-  const std::vector<std::string> known(classes.begin(), classes.end());
   return Invalid("the label ", QuotedCell(word), " is in no training row (the nearest is ",
                  QuotedCell(Nearest(word, known)), "); correct it, or train on rows of this class");
 }
@@ -167,7 +170,8 @@ absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, Rows rows,
 }
 
 absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, Rows rows,
-                                                const Preprocessing& preprocessing, v1::Loss loss) {
+                                                const Preprocessing& preprocessing,
+                                                const v1::JobSpec& spec) {
   const Column& column = table.columns.back();
   const Names& classes = preprocessing.label().classes();
   const std::vector<int32_t> indexes = IndexWords(column, classes);
@@ -175,8 +179,8 @@ absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, Rows rows,
   labels.reserve(rows.size());
   for (const int64_t row : rows) {
     const absl::StatusOr<float> label =
-        column.is_text() ? EncodeClass(column, row, indexes, classes)
-                         : EncodeNumber(column.numbers[row], preprocessing, loss);
+        column.is_text() ? EncodeClass(column, row, indexes, classes, spec.data())
+                         : EncodeNumber(column.numbers[row], preprocessing, spec.loss());
     if (!label.ok()) return At(table.places.Of(row, column.name), label.status());
     labels.push_back(*label);
   }

@@ -23,6 +23,6 @@ absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, std::span<co
 // A class or a target for each of `rows`, from the table's last column.
 absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, std::span<const int64_t> rows,
                                                 const stored::v1::Preprocessing& preprocessing,
-                                                v1::Loss loss);
+                                                const v1::JobSpec& spec);
 
 }  // namespace muster

@@ -14,8 +14,8 @@
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
+#include "worker/data/declared_categories.h"
 #include "worker/data/labels.h"
-#include "worker/data/moments.h"
 
 namespace muster {
 namespace {
@@ -33,18 +33,30 @@ std::string Examples(std::span<const std::string> names) {
       names.size() > kMaxNamesShown ? ", ..." : "");
 }
 
-// Of the column as it is once its blanks hold the mean.
+std::span<const Column> FeaturesOf(const Table& table, const v1::JobSpec& spec) {
+  return std::span(table.columns)
+      .first(table.columns.size() - (spec.data().label().empty() ? 0 : 1));
+}
+
+bool ScalesLabel(const v1::JobSpec& spec) {
+  return spec.loss() == v1::MSE && spec.data().standardize();
+}
+
 Moments MomentsOf(const Column& column, Rows rows) {
   Moments moments;
   for (const int64_t row : rows) {
-    if (!std::isnan(column.numbers[row])) moments.Add(column.numbers[row]);
+    if (std::isnan(column.numbers[row])) {
+      moments.AddBlank();
+    } else {
+      moments.Add(column.numbers[row]);
+    }
   }
-  while (moments.count() > 0 && moments.count() < std::ssize(rows)) moments.Add(moments.mean());
   return moments;
 }
 
-// Sorted by value if all are numbers, and otherwise by their bytes.
+// Unless they are declared, sorted by value if all are numbers, and otherwise by their bytes.
 std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
+  if (!column.declared.empty()) return column.declared;
   std::vector<bool> used(column.words.size());
   for (const int64_t row : rows) {
     if (column.codes[row] != Column::kBlank) used[column.codes[row]] = true;
@@ -110,22 +122,18 @@ absl::Status NoValues() {
   return Invalid("is blank in every training row; fill it in, or list it in data.exclude");
 }
 
-// Returns the number of inputs that the feature takes.
-absl::StatusOr<int64_t> FitFeature(const Column& column, Rows rows, bool standardize,
-                                   stored::v1::Feature& feature,
-                                   std::vector<std::string>& notices) {
-  feature.set_column(column.name);
-  if (!column.is_text()) {
-    const Moments moments = MomentsOf(column, rows);
-    if (moments.count() == 0) return NoValues();
-    stored::v1::Numeric& numeric = *feature.mutable_numeric();
-    numeric.set_fill(moments.mean());
-    if (standardize) {
-      numeric.set_mean(moments.mean());
-      numeric.set_scale(moments.Scale());
-    }
-    return 1;
+absl::Status FitNumbers(const Moments& moments, bool standardize, stored::v1::Numeric& numeric) {
+  if (moments.count() == 0) return NoValues();
+  numeric.set_fill(moments.mean());
+  if (standardize) {
+    numeric.set_mean(moments.mean());
+    numeric.set_scale(moments.Scale());
   }
+  return absl::OkStatus();
+}
+
+absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categorical& categorical,
+                           std::vector<std::string>& notices) {
   const std::vector<std::string> names = CategoriesOf(column, rows);
   if (names.empty()) return NoValues();
   if (std::ssize(names) > kMaxCategories) {
@@ -139,16 +147,16 @@ absl::StatusOr<int64_t> FitFeature(const Column& column, Rows rows, bool standar
         names.size(), " categories (", Examples(names), ")",
         is_like_id ? "; if these are ids, list it in data.exclude" : ""));
   }
-  feature.mutable_categorical()->mutable_categories()->Assign(names.begin(), names.end());
-  return std::ssize(names);
+  categorical.mutable_categories()->Assign(names.begin(), names.end());
+  return absl::OkStatus();
 }
 
 absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& spec,
                           Preprocessing& result) {
   const std::vector<std::string> names = CategoriesOf(column, rows);
-  const std::string found =
-      absl::StrCat("the training rows have ", names.size(),
-                   names.size() == 1 ? " class (" : " classes (", Examples(names), ")");
+  const std::string found = absl::StrCat(
+      column.declared.empty() ? "the training rows have " : "data.categories lists ", names.size(),
+      names.size() == 1 ? " class (" : " classes (", Examples(names), ")");
   if (names.size() < 2) return Invalid(found, "; a classifier needs at least two");
   if (spec.loss() == v1::BINARY_CROSS_ENTROPY) {
     if (names.size() != 2) {
@@ -164,19 +172,20 @@ absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& sp
   return absl::OkStatus();
 }
 
-std::string ColumnPlace(const v1::JobSpec& spec, const Column& column) {
-  return absl::StrCat(spec.data().train(0), ": column ", QuotedCell(column.name));
+std::string ColumnPlace(const Table& table, const Column& column) {
+  return absl::StrCat(table.places.first_path(), ": column ", QuotedCell(column.name));
 }
 
-// Blank labels are left for the encoder to refuse.
-absl::Status FitLabel(const Table& table, Rows rows, const v1::JobSpec& spec, Preprocessing& result,
+// Blank and undeclared labels are left for the encoder to refuse.
+absl::Status FitLabel(const Table& table, Rows rows, std::span<const Moments> moments,
+                      const v1::JobSpec& spec, Preprocessing& result,
                       std::vector<std::string>& notices) {
   const Column& column = table.columns.back();
   result.mutable_label()->set_column(column.name);
   result.set_outputs(1);
   if (column.is_text()) {
-    NoteLoneClass(column, table.places, notices);
-    return At(ColumnPlace(spec, column), FitTextLabel(column, rows, spec, result));
+    if (column.declared.empty()) NoteLoneClass(column, table.places, notices);
+    return At(ColumnPlace(table, column), FitTextLabel(column, rows, spec, result));
   }
   if (spec.loss() == v1::CROSS_ENTROPY) {
     ClassCounter counter(spec.data(), /*is_table=*/true);
@@ -187,37 +196,53 @@ absl::Status FitLabel(const Table& table, Rows rows, const v1::JobSpec& spec, Pr
       }
     }
     result.set_outputs(counter.Count(notices));
-  } else if (spec.loss() == v1::MSE && spec.data().standardize()) {
-    const Moments moments = MomentsOf(column, rows);
-    result.mutable_label()->add_mean(moments.mean());
-    result.mutable_label()->add_scale(moments.Scale());
+  } else if (ScalesLabel(spec)) {
+    result.mutable_label()->add_mean(moments.back().mean());
+    result.mutable_label()->add_scale(moments.back().Scale());
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows, const v1::JobSpec& spec,
+std::vector<Moments> MeasureTable(const Table& table, Rows rows, const v1::JobSpec& spec) {
+  std::vector<Moments> moments;
+  for (const Column& column : FeaturesOf(table, spec)) {
+    if (!column.is_text()) moments.push_back(MomentsOf(column, rows));
+  }
+  if (ScalesLabel(spec)) moments.push_back(MomentsOf(table.columns.back(), rows));
+  return moments;
+}
+
+absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows,
+                                       std::span<const Moments> moments, const v1::JobSpec& spec,
                                        std::vector<std::string>& notices) {
   for (const Column& column : table.columns)
     MUSTER_RETURN_IF_ERROR(CheckSpellings(column, table.places));
   Preprocessing result;
   result.set_format_version(1);
-  const size_t labels = spec.data().label().empty() ? 0 : 1;
   int64_t inputs = 0;
-  for (const Column& column : std::span(table.columns).first(table.columns.size() - labels)) {
-    MUSTER_ASSIGN_OR_RETURN(
-        const int64_t width,
-        At(ColumnPlace(spec, column),
-           FitFeature(column, rows, spec.data().standardize(), *result.add_features(), notices)));
-    inputs += width;
+  auto next = moments.begin();
+  for (const Column& column : FeaturesOf(table, spec)) {
+    if (!column.declared.empty())
+      MUSTER_RETURN_IF_ERROR(CheckDeclaredCells(column, rows, table.places));
+    stored::v1::Feature& feature = *result.add_features();
+    feature.set_column(column.name);
+    MUSTER_RETURN_IF_ERROR(
+        At(ColumnPlace(table, column),
+           column.is_text()
+               ? FitCategories(column, rows, *feature.mutable_categorical(), notices)
+               : FitNumbers(*next++, spec.data().standardize(), *feature.mutable_numeric())));
+    inputs += column.is_text() ? feature.categorical().categories_size() : 1;
   }
   if (inputs > kMaxWidth) {
-    return Invalid(spec.data().train(0), ": its columns make ", inputs,
+    return Invalid(table.places.first_path(), ": its columns make ", inputs,
                    " inputs, and the limit is ", kMaxWidth, "; list text columns in data.exclude");
   }
   result.set_inputs(static_cast<int32_t>(inputs));
-  if (labels > 0) MUSTER_RETURN_IF_ERROR(FitLabel(table, rows, spec, result, notices));
+  if (!spec.data().label().empty()) {
+    MUSTER_RETURN_IF_ERROR(FitLabel(table, rows, moments, spec, result, notices));
+  }
   return result;
 }
 

@@ -11,6 +11,7 @@
 #include "worker/data/column_builder.h"
 #include "worker/data/csv_file.h"
 #include "worker/data/data_limits.h"
+#include "worker/data/declared_categories.h"
 #include "worker/data/file_format.h"
 #include "worker/data/parquet_file.h"
 #include "worker/data/totals_row.h"
@@ -62,26 +63,57 @@ void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const Tab
                    ", which the first training file lacks"));
 }
 
+// A request for each of `names`, as data.categorical and data.categories would have it.
+absl::StatusOr<std::vector<ColumnRequest>> TypeColumns(const ColumnNames& names,
+                                                       const v1::Data& data,
+                                                       std::optional<size_t> label) {
+  const CellType type = data.has_private_() ? CellType::kUndeclared : CellType::kInferred;
+  std::vector<ColumnRequest> columns;
+  for (const std::string& name : names.all()) columns.push_back({.name = name, .type = type});
+  for (const std::string& name : data.categorical()) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.categorical"));
+    columns[index].type = CellType::kText;
+  }
+  for (const v1::Data::Categories& declared : data.categories()) {
+    MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(declared.column(), "data.categories"));
+    ColumnRequest& column = columns[index];
+    if (!column.declared.empty()) {
+      return Invalid("data.categories: column ", QuotedCell(column.name),
+                     " is listed twice; remove one");
+    }
+    column.type = CellType::kText;
+    MUSTER_ASSIGN_OR_RETURN(column.declared, DeclaredValues(declared, index == label));
+  }
+  return columns;
+}
+
+// A site's own rows must not decide the model's widths.
+absl::Status CheckAllDeclared(std::span<const ColumnRequest> columns) {
+  for (const ColumnRequest& column : columns) {
+    if (column.type != CellType::kText || !column.declared.empty()) continue;
+    return Invalid("data.categorical: holds ", QuotedCell(column.name),
+                   ", but private data must declare its categories; list the column and all its "
+                   "values in data.categories");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec, bool with_label,
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path,
+                                                         const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices) {
   const v1::Data& data = spec.data();
   if (with_label && TrimCell(data.label()).empty()) {
-    return Invalid("data.label: is missing; name the column of ", data.train(0), " to predict");
+    return Invalid("data.label: is missing; name the column of ", path, " to predict");
   }
-  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(data.train(0), data.csv(), data.label()));
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data.csv(), data.label()));
   const ColumnNames& names = file->names();
   std::optional<size_t> label;
   if (with_label) {
     MUSTER_ASSIGN_OR_RETURN(label, names.Find(data.label(), "data.label"));
   }
-  std::vector<ColumnRequest> columns;
-  for (const std::string& name : names.all()) columns.push_back({.name = name});
-  for (const std::string& name : data.categorical()) {
-    MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.categorical"));
-    columns[index].type = CellType::kText;
-  }
+  MUSTER_ASSIGN_OR_RETURN(std::vector<ColumnRequest> columns, TypeColumns(names, data, label));
   ColumnRequest label_column = label ? std::exchange(columns[*label], {}) : ColumnRequest();
   for (const std::string& name : data.exclude()) {
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.exclude"));
@@ -100,15 +132,16 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec
     return Invalid(names.place(), ": has no column besides the label and data.exclude; ",
                    "the model needs at least one feature");
   }
-  if (!with_label) return columns;
-  if (spec.loss() == v1::MSE) {
+  if (with_label && spec.loss() == v1::MSE) {
     if (label_column.type == CellType::kText) {
-      return Invalid("data.categorical: holds the label, but mse needs numbers; remove it, ",
+      return Invalid(label_column.declared.empty() ? "data.categorical" : "data.categories",
+                     ": holds the label, but mse needs numbers; remove it, ",
                      "or use the loss cross_entropy");
     }
     label_column.type = CellType::kNumber;
   }
-  columns.push_back(std::move(label_column));
+  if (with_label) columns.push_back(std::move(label_column));
+  if (data.has_private_()) MUSTER_RETURN_IF_ERROR(CheckAllDeclared(columns));
   return columns;
 }
 
@@ -118,7 +151,9 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
   Table table;
   std::vector<ColumnBuilder> builders;
   builders.reserve(columns.size());
-  for (const auto& [name, type] : columns) builders.emplace_back(name, type, &table.places);
+  for (const ColumnRequest& column : columns) {
+    builders.emplace_back(column.name, column.type, &table.places);
+  }
   TableSink sink{.places = &table.places,
                  .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
                  .notices = &notices};
@@ -126,15 +161,12 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
     MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data.csv(), columns.back().name));
     MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
     NoteUnusedColumns(file->names(), data, sink);
-    const int64_t rows_before = table.places.rows();
     table.places.StartFile(path);
     MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
-    if (table.places.rows() == rows_before) {
-      return Invalid(path, ": has column names but no rows; add rows, or leave the file out");
-    }
   }
-  for (ColumnBuilder& builder : builders) {
-    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builder).Finish());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builders[i]).Finish());
+    table.columns.back().declared = columns[i].declared;
   }
   MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
   return table;

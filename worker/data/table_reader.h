@@ -14,11 +14,14 @@ namespace muster {
 struct ColumnRequest {
   std::string name;
   CellType type = CellType::kInferred;
+  // As in Column.
+  std::vector<std::string> declared;
 };
 
-// The features that `spec` selects from the first training file, in its order, then the label
-// if `with_label`.
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const v1::JobSpec& spec, bool with_label,
+// The features that `spec` selects from `path`, the first training file, in its order, then the
+// label if `with_label`.
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path,
+                                                         const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices);
 
 // Reads `columns`, at least one, from each of `paths`, where they may stand in any order.

@@ -44,7 +44,14 @@ class FlatTensors final : public DataFiles {
 
   const RowPlaces& places() const override { return places_; }
 
-  absl::StatusOr<Preprocessing> Fit(const RowList& rows, Notices& notices) const override {
+  absl::StatusOr<std::vector<Moments>> Measure(const RowList& rows) const override {
+    const v1::JobSpec& spec = *request_.spec;
+    if (!spec.data().standardize()) return std::vector<Moments>();
+    return MeasureFields(fields_[0], spec.loss() == v1::MSE ? &fields_[1] : nullptr, rows, places_);
+  }
+
+  absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> moments,
+                                    Notices& notices) const override {
     const v1::JobSpec& spec = *request_.spec;
     const MappedField& x = fields_[0];
     const MappedField& y = fields_[1];
@@ -59,10 +66,7 @@ class FlatTensors final : public DataFiles {
                       [&](size_t /*element*/, double label) { return counter.Add(label); }));
       result.set_outputs(counter.Count(notices));
     }
-    if (spec.data().standardize()) {
-      MUSTER_RETURN_IF_ERROR(
-          FitScalings(x, spec.loss() == v1::MSE ? &y : nullptr, rows, places_, result));
-    }
+    if (spec.data().standardize()) FitScalings(x, moments, result);
     return result;
   }
 

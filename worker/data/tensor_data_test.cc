@@ -71,7 +71,7 @@ TEST(TensorData, RefusesBadFiles) {
   const std::string good = TensorFile(two, two);
   EXPECT_THAT(Load("loss: MSE", {TensorFile(two, Floats({1}, {0}))}),
               FailsWith("x has 2 rows, but y has 1"));
-  EXPECT_THAT(Load("loss: MSE", {TensorFile(Floats({0, 3}, {}), two)}), FailsWith("no rows"));
+  EXPECT_THAT(Load("loss: MSE", {TensorFile(Floats({2, 0}, {}), two)}), FailsWith("no rows"));
   EXPECT_THAT(Load("loss: MSE", {TensorFile(TensorOf<double>("F64", {2}, {0, 1e300}), two)}),
               FailsWith("row 1 (from 0), element 0 of x: 1e+300 is not a finite float32"));
   EXPECT_THAT(Load("loss: MSE", {TensorFile(two, Floats({2}, {std::nanf(""), 0}))}),

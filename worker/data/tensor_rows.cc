@@ -60,6 +60,16 @@ std::span<const uint8_t> SpanOf(const arrow::Buffer& buffer) {
   return {buffer.data(), static_cast<size_t>(buffer.size())};
 }
 
+// The values in a row, or 0 if there can be no such row. With no rows, the file does not bound it.
+int64_t WidthOf(std::span<const int64_t> shape) {
+  if (shape.empty()) return 0;
+  int64_t width = 1;
+  for (const int64_t extent : shape.subspan(1)) {
+    if (__builtin_mul_overflow(width, extent, &width)) return 0;
+  }
+  return width;
+}
+
 }  // namespace
 
 struct TensorRows::ElementType {
@@ -92,17 +102,21 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   const std::string place = absl::StrCat(file.path(), ": ", tensor.name);
   const ElementType* type = ElementType::Named(tensor.dtype);
   if (type == nullptr) return Invalid(place, " has the type ", tensor.dtype, "; save it as F32");
-  if (tensor.shape.empty() || tensor.size_bytes == 0) {
+  const int64_t width = WidthOf(tensor.shape);
+  if (width == 0) {
     return Invalid(place, " has the shape ", ShapeText(tensor.shape),
                    ", so no rows with values; save it as [rows, ...]");
   }
   std::vector<int64_t> row_shape(tensor.shape.begin() + 1, tensor.shape.end());
   std::erase(row_shape, 1);
-  if (!parts_.empty() && row_shape != row_shape_) {
+  if (width_ != 0 && row_shape != row_shape_) {
     return Invalid(place, " has the shape ", ShapeText(tensor.shape),
                    ", but the rows of the file before it are ", ShapeText(row_shape_),
                    "; give all files the same shape after the first dimension");
   }
+  width_ = width;
+  row_shape_ = std::move(row_shape);
+  if (tensor.shape[0] == 0) return absl::OkStatus();
   // All of it, since a page fault maps the tensor's neighbours too.
   TensorInfo everything;
   for (const TensorInfo& other : file.tensors()) {
@@ -118,9 +132,6 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   // For the header, which has been read.
   budget_->Charge(SpanOf(*mapping), SpanOf(*mapping).first(1));
   reach_ += std::min<size_t>(mapping->size(), tensor.size_bytes + (2 * PageBudget::kBlockBytes));
-  width_ = 1;
-  for (const int64_t extent : row_shape) width_ *= extent;
-  row_shape_ = std::move(row_shape);
   rows_ += tensor.shape[0];
   integral_ &= type->integral;
   return absl::OkStatus();

@@ -22,8 +22,8 @@ class TensorRows {
   // `start` is row * width() + element for the first of `values`.
   using Visitor = absl::FunctionRef<absl::Status(int64_t start, std::span<const double> values)>;
 
-  // Adds the rows of `tensor`, which must have the shape of those before them. `file` must come
-  // from SafetensorsFile::Map.
+  // Adds the rows of `tensor`, if any, which must have the shape of those before them. `file` must
+  // come from SafetensorsFile::Map.
   absl::Status Append(const SafetensorsFile& file, const TensorInfo& tensor);
 
   int64_t rows() const { return rows_; }

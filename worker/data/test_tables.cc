@@ -50,6 +50,14 @@ absl::StatusOr<JobData> LoadCsv(std::string_view text, std::string_view data,
               {ScratchFile("t.csv", text)});
 }
 
+std::string LayoutOf(const JobData& data) {
+  std::string text;
+  for (const Field& field : data.train->fields()) {
+    absl::StrAppend(&text, field.integer ? "int64" : "float32", ShapeText(field.shape));
+  }
+  return text + data.preprocessing.SerializeAsString();
+}
+
 std::vector<float> FloatsOf(const Examples& examples, size_t field) {
   return ValuesOf<float>(examples, field);
 }

@@ -28,6 +28,9 @@ absl::StatusOr<JobData> Load(const std::string& spec, const std::vector<std::str
 absl::StatusOr<JobData> LoadCsv(std::string_view text, std::string_view data = "",
                                 std::string_view loss = "MSE");
 
+// The fields of `data` as text, and the bits of its preprocessing.
+std::string LayoutOf(const JobData& data);
+
 // One field of all rows.
 std::vector<float> FloatsOf(const Examples& examples, size_t field);
 std::vector<int64_t> IntegersOf(const Examples& examples, size_t field);

@@ -93,7 +93,7 @@ class TokenFiles final : public DataFiles {
   absl::Status Append(const SafetensorsFile& file) {
     MUSTER_ASSIGN_OR_RETURN(const TensorInfo tokens, file.Find("tokens"));
     Stream stream{.first_row = places_.rows(), .first_token = streams_.tokens.rows()};
-    if (tokens.shape.size() != 1 || tokens.shape[0] < 2) {
+    if (tokens.shape.size() != 1 || tokens.shape[0] == 1) {
       return Invalid(file.path(), ": tokens has the shape ", ShapeText(tokens.shape),
                      "; save one dimension of at least 2 tokens, or leave the file out");
     }
@@ -112,11 +112,12 @@ class TokenFiles final : public DataFiles {
     }
     stream.size = tokens.shape[0];
     // Every token but the first is a label.
+    const int64_t labels = std::max<int64_t>(stream.size - 1, 0);
     const int64_t length = streams_.layout.length;
     places_.StartFile(file.path());
-    places_.AddRows((stream.size - 1 + length - 1) / length);
+    places_.AddRows((labels + length - 1) / length);
     stream.end_row = places_.rows();
-    has_ignored_labels_ |= (stream.size - 1) % length != 0;
+    has_ignored_labels_ |= labels % length != 0;
     streams_.files.push_back(stream);
     paths_.push_back(file.path());
     return absl::OkStatus();
@@ -162,7 +163,12 @@ class TokenFiles final : public DataFiles {
 
   const RowPlaces& places() const override { return places_; }
 
-  absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, Notices& notices) const override {
+  absl::StatusOr<std::vector<Moments>> Measure(const RowList& /*rows*/) const override {
+    return std::vector<Moments>();
+  }
+
+  absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> /*moments*/,
+                                    Notices& notices) const override {
     const TokenLayout& layout = streams_.layout;
     if (layout.Has(TokenRole::kOwnTokens)) {
       notices.emplace_back(

@@ -59,7 +59,7 @@ std::string_view TotalsCaption(std::span<const std::string_view> cells) {
 absl::Status CheckNoRowOfSums(const Table& table) {
   int64_t first_row = 0;
   for (const int64_t rows : table.places.RowsPerFile()) {
-    if (EndsInSums(table, first_row, rows)) {
+    if (rows > 0 && EndsInSums(table, first_row, rows)) {
       return Invalid(table.places.Of(first_row + rows - 1),
                      ": holds the totals of the rows above it; delete this row");
     }

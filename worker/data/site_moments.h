@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "worker/data/moments.h"
+
+namespace muster {
+
+// What a site learns its preprocessing from: `pooled` or, while that is empty, `own`. The error
+// leaves the place to the caller.
+absl::StatusOr<std::vector<Moments>> ChooseMoments(std::span<const Moments> own,
+                                                   std::span<const Moments> pooled);
+
+}  // namespace muster
