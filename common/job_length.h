@@ -21,4 +21,9 @@ inline int64_t EpochOf(int64_t steps_done, int64_t steps_per_epoch) {
   return std::max<int64_t>(steps_done - 1, 0) / steps_per_epoch;
 }
 
+// Whether a multiple of `every` lies after `from`, and not after `to`.
+inline bool PassesMultiple(int64_t from, int64_t to, int64_t every) {
+  return to / every > from / every;
+}
+
 }  // namespace muster

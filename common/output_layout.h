@@ -31,6 +31,7 @@ inline constexpr std::string_view kManifest = "manifest.json";
 // An empty file: training went on from an earlier step, so a search passes this checkpoint over.
 inline constexpr std::string_view kAbandoned = "abandoned";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
+inline constexpr std::string_view kRoundsState = "rounds.safetensors";
 
 // Part of the name of everything temporary or per-job.
 inline std::string Tag(std::string_view job_uid) { return std::string(job_uid.substr(0, 8)); }
@@ -57,6 +58,11 @@ inline bool IsCheckpointFolder(std::string_view name) {
 
 inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid) {
   return IsCheckpointFolder(name) && name.find("-" + Tag(job_uid) + "-") != std::string_view::npos;
+}
+
+inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid, int64_t seat) {
+  return IsCheckpointFolder(name) && name.size() == CheckpointFolder(0, job_uid, seat).size() &&
+         name.ends_with(absl::StrCat("-", Tag(job_uid), "-", seat));
 }
 
 }  // namespace muster::layout

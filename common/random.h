@@ -15,7 +15,8 @@ enum class RandomUse : uint8_t {
   kRowOrder = 2,
   kHoldOut = 3,
   kPass = 4,
-  kNode = 5
+  kNode = 5,
+  kParticipation = 6
 };
 
 // SplitMix64.

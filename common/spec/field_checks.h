@@ -33,6 +33,12 @@ class FieldChecks {
   void Between(std::string_view field, int64_t value, int64_t least, int64_t most);
   // From 0 to the largest float, which is what the kernels compute in.
   void Coefficient(std::string_view field, double value);
+  void BelowOne(std::string_view field, double value) {
+    Require(value >= 0 && value < 1, field, value, " must be at least 0 and below 1");
+  }
+  void Share(std::string_view field, double value) {
+    Require(value > 0 && value <= 1, field, value, " must be above 0 and at most 1");
+  }
 
   // What holds for all fields at any depth: numbers are finite, text is UTF-8 without NUL, and
   // fields and enum values are ones that this release knows.

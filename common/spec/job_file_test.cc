@@ -278,7 +278,8 @@ void FillAtRandom(Message& message, std::mt19937_64& random) {
                : reflection.SetInt32(&message, field, static_cast<int32_t>(bits));
           break;
         case FieldDescriptor::CPPTYPE_INT64:
-          reflection.SetInt64(&message, field, static_cast<int64_t>(bits));
+          list ? reflection.AddInt64(&message, field, static_cast<int64_t>(bits))
+               : reflection.SetInt64(&message, field, static_cast<int64_t>(bits));
           break;
         case FieldDescriptor::CPPTYPE_UINT64:
           reflection.SetUInt64(&message, field, bits);

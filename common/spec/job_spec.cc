@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string_view>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
+#include "common/spec/averaging_spec.h"
 #include "common/spec/field_checks.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/site_spec.h"
 #include "common/status.h"
+#include "common/strategy_kind.h"
 
 namespace muster {
 namespace {
@@ -23,7 +27,6 @@ constexpr int kMaxListLength = 10'000;
 constexpr int kMaxExactCount = 1 << 24;
 constexpr int kMaxHiddenLayers = 256;
 constexpr int kMaxHiddenWidth = 1 << 20;
-constexpr int kMaxPartitions = 10'000;
 
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
@@ -118,11 +121,10 @@ void ResolveValidation(v1::JobSpec& spec, FieldChecks& checks) {
     checks.AtLeast("early_stopping.patience", stopping.patience(), 1);
     checks.Coefficient("early_stopping.min_delta", stopping.min_delta());
   }
-  const bool validates = !spec.data().validation().empty() || spec.data().has_validation_fraction();
   for (const auto& [field, is_set] : {std::pair{"validate_every", spec.has_validate_every()},
                                       {"early_stopping", spec.has_early_stopping()},
                                       {"checkpoint.keep_best", spec.checkpoint().keep_best()}}) {
-    checks.Require(validates || !is_set, field,
+    checks.Require(Validates(spec) || !is_set, field,
                    "needs data.validation or data.validation_fraction");
   }
 }
@@ -140,8 +142,38 @@ void ResolveCsv(v1::Csv& csv, FieldChecks& checks) {
   checks.AtLeast("data.csv.skip_rows", csv.skip_rows(), 0);
 }
 
-void ResolvePartitions(v1::Data& data, FieldChecks& checks) {
-  if (!data.has_partitions()) data.set_partitions(data.partition_by_file() ? data.train_size() : 1);
+void CheckCategories(const v1::Data& data, FieldChecks& checks) {
+  constexpr const char* kField = "data.categories";
+  CheckLength(kField, data.categories_size(), kMaxListLength, checks);
+  std::set<std::string_view> columns;
+  for (const v1::Data::Categories& declared : data.categories()) {
+    checks.Require(
+        !declared.column().empty() && !declared.values().empty(), kField,
+        "each entry needs a column and its values, as in {column: size, values: [S, M]}");
+    checks.Require(columns.insert(declared.column()).second, kField, Quoted(declared.column()),
+                   " is listed twice");
+    std::set<std::string_view> values;
+    for (const std::string& value : declared.values()) {
+      checks.Require(values.insert(value).second, kField, Quoted(value), " is listed twice for ",
+                     Quoted(declared.column()));
+    }
+  }
+}
+
+void ResolvePartitions(v1::JobSpec& spec, FieldChecks& checks) {
+  v1::Data& data = *spec.mutable_data();
+  if (!data.has_partitions()) {
+    if (data.partition_by_file()) {
+      data.set_partitions(data.train_size());
+    } else if (!Averages(spec)) {
+      data.set_partitions(1);
+    } else if (const int listed = spec.period().per_partition().steps_size(); listed > 0) {
+      data.set_partitions(listed);
+    } else {
+      // The coordinator counts the devices at the start.
+      return;
+    }
+  }
   checks.Require(!data.partition_by_file() || data.partitions() == data.train_size(),
                  "data.partitions", data.partitions(), " is not the number of training files, ",
                  data.train_size(), ", as partition_by_file needs; remove one of the two fields");
@@ -149,7 +181,8 @@ void ResolvePartitions(v1::Data& data, FieldChecks& checks) {
 }
 
 void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
-  checks.Require(!data.train().empty(), "data.train", "is required; name at least one file");
+  checks.Require(!data.train().empty() || data.has_private_(), "data.train",
+                 "is required; name at least one file");
   CheckPaths("data.train", data.train(), checks);
   CheckPaths("data.validation", data.validation(), checks);
   if (data.has_validation_fraction()) {
@@ -170,12 +203,12 @@ void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
     checks.Between("data.classes", data.classes(), 2, kMaxExactCount);
   }
   if (data.has_csv()) ResolveCsv(*data.mutable_csv(), checks);
-  ResolvePartitions(data, checks);
+  CheckCategories(data, checks);
 }
 
 void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
   if (!spec.has_batch_size()) spec.set_batch_size(32);
-  if (!spec.has_epochs() && !spec.has_max_steps()) spec.set_epochs(1);
+  if (!spec.has_epochs() && !spec.has_max_steps() && !spec.has_max_rounds()) spec.set_epochs(1);
   if (!spec.has_max_skipped_steps()) spec.set_max_skipped_steps(10);
   checks.Between("batch_size", spec.batch_size(), 1, kMaxExactCount);
   checks.Require(spec.batch_size() >= spec.data().partitions(), "batch_size", spec.batch_size(),
@@ -187,13 +220,13 @@ void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
   if (spec.has_epochs()) checks.AtLeast("epochs", spec.epochs(), 1);
   if (spec.has_max_steps()) checks.AtLeast("max_steps", spec.max_steps(), 1);
   checks.AtLeast("max_skipped_steps", spec.max_skipped_steps(), 1);
+  checks.Require(spec.precision() != v1::INT8, "precision",
+                 "int8 is only for `compression`; use float32 or bfloat16");
 }
 
 void ResolveStrategy(v1::Strategy& strategy, FieldChecks& checks) {
-  if (!strategy.has_sharded()) {
-    strategy.mutable_ddp();
-    return;
-  }
+  if (strategy.kind_case() == v1::Strategy::KIND_NOT_SET) strategy.mutable_ddp();
+  if (!strategy.has_sharded()) return;
   v1::Strategy::Sharded& sharded = *strategy.mutable_sharded();
   if (!sharded.has_stage()) sharded.set_stage(3);
   if (!sharded.has_redundancy()) sharded.set_redundancy(1);
@@ -266,6 +299,8 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   checks.Require(spec.loss() != v1::LOSS_UNSPECIFIED, "loss", "is required; use ",
                  Choices(*v1::Loss_descriptor()));
   ResolveData(spec.loss(), *spec.mutable_data(), checks);
+  if (spec.data().has_private_()) ResolveSites(spec, checks);
+  ResolvePartitions(spec, checks);
   ResolveExported(spec, checks);
   ResolveValidation(spec, checks);
   ResolveSteps(spec, checks);
@@ -275,6 +310,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
     spec.mutable_ordering()->mutable_reshuffle();
   }
   ResolveWorkers(*spec.mutable_workers(), checks);
+  ResolveAveraging(spec, checks);
   if (!spec.resume_from().empty()) CheckPath("resume_from", spec.resume_from(), checks);
   ResolveOutputs(spec, checks);
   // Last, because the defaults count too.

@@ -13,6 +13,7 @@ namespace muster {
 
 inline constexpr size_t kMaxJobNameLength = 63;
 inline constexpr int kMaxWorkers = 10'000;
+inline constexpr int kMaxPartitions = 10'000;
 
 // A job name that resembles `text`, and equals it if it is one already.
 std::string ValidJobName(std::string_view text);
@@ -22,7 +23,8 @@ std::string ValidJobName(std::string_view text);
 void ResolvePaths(const std::string& folder, v1::JobSpec& spec);
 
 // Fills in the defaults and checks every field. An error names the field, its value and the way
-// out. Resolving a resolved spec changes nothing.
+// out. Resolving a resolved spec changes nothing. Under averaging, `data.partitions` may stay
+// unset; the spec must be resolved again once it is known.
 absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec);
 
 }  // namespace muster

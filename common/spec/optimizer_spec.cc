@@ -5,14 +5,10 @@
 namespace muster {
 namespace {
 
-void CheckBelowOne(std::string_view field, double value, FieldChecks& checks) {
-  checks.Require(value >= 0 && value < 1, field, value, " must be at least 0 and below 1");
-}
-
 void ResolveSgd(v1::Optimizer::Sgd& sgd, FieldChecks& checks) {
   if (!sgd.has_momentum()) sgd.set_momentum(0);
   if (!sgd.has_weight_decay()) sgd.set_weight_decay(0);
-  CheckBelowOne("optimizer.sgd.momentum", sgd.momentum(), checks);
+  checks.BelowOne("optimizer.sgd.momentum", sgd.momentum());
   checks.Coefficient("optimizer.sgd.weight_decay", sgd.weight_decay());
   checks.Require(!sgd.nesterov() || sgd.momentum() > 0, "optimizer.sgd.nesterov",
                  "needs a momentum above 0, such as `momentum: 0.9`");
@@ -24,8 +20,8 @@ void ResolveAdam(const std::string& field, double default_decay, Adam& adam, Fie
   if (!adam.has_beta2()) adam.set_beta2(0.999);
   if (!adam.has_epsilon()) adam.set_epsilon(1e-8);
   if (!adam.has_weight_decay()) adam.set_weight_decay(default_decay);
-  CheckBelowOne(field + ".beta1", adam.beta1(), checks);
-  CheckBelowOne(field + ".beta2", adam.beta2(), checks);
+  checks.BelowOne(field + ".beta1", adam.beta1());
+  checks.BelowOne(field + ".beta2", adam.beta2());
   checks.Require(adam.epsilon() > 0, field + ".epsilon", adam.epsilon(), " must be above 0");
   checks.Coefficient(field + ".epsilon", adam.epsilon());
   checks.Coefficient(field + ".weight_decay", adam.weight_decay());
@@ -52,8 +48,7 @@ void ResolveSchedule(v1::Schedule& schedule, FieldChecks& checks) {
     v1::Schedule::Step& step = *schedule.mutable_step();
     if (!step.has_factor()) step.set_factor(0.1);
     checks.AtLeast(field + "step.every_steps", step.every_steps(), 1);
-    checks.Require(step.factor() > 0 && step.factor() <= 1, field + "step.factor", step.factor(),
-                   " must be above 0 and at most 1");
+    checks.Share(field + "step.factor", step.factor());
   } else {
     schedule.mutable_constant();
   }
@@ -65,7 +60,7 @@ void ResolveGroup(bool legacy, v1::ParameterGroup& group, FieldChecks& checks) {
   if (!group.has_learning_rate_factor()) group.set_learning_rate_factor(1);
   checks.Coefficient("optimizer.groups.learning_rate_factor", group.learning_rate_factor());
   checks.Coefficient("optimizer.groups.weight_decay", group.weight_decay());
-  if (legacy) CheckBelowOne("optimizer.groups.weight_decay", group.weight_decay(), checks);
+  if (legacy) checks.BelowOne("optimizer.groups.weight_decay", group.weight_decay());
 }
 
 }  // namespace
@@ -85,8 +80,7 @@ void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
       v1::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
       ResolveAdam("optimizer.adamw", adamw.legacy() ? 0 : 0.01, adamw, checks);
       // The legacy form takes this share off every weight at every step.
-      if (adamw.legacy())
-        CheckBelowOne("optimizer.adamw.weight_decay", adamw.weight_decay(), checks);
+      if (adamw.legacy()) checks.BelowOne("optimizer.adamw.weight_decay", adamw.weight_decay());
       break;
     }
   }

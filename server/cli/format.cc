@@ -44,6 +44,15 @@ std::string Steps(const v1::Job& job) {
   return total > 0 ? absl::StrCat(job.step(), "/", total) : absl::StrCat(job.step());
 }
 
+std::string RoundsText(const v1::Progress& progress) {
+  const v1::Usage& usage = progress.usage();
+  return absl::StrFormat(
+      "%d, the latest of %d steps; %.1f MB sent; %.1f s computing, %.1f s communicating, %.1f s "
+      "waiting",
+      progress.rounds(), progress.period_steps(), static_cast<double>(usage.bytes_sent()) / 1e6,
+      usage.compute_seconds(), usage.communicate_seconds(), usage.wait_seconds());
+}
+
 }  // namespace
 
 std::string ProgressText(const v1::Job& job) {
@@ -80,6 +89,7 @@ std::string StatusText(const v1::Job& job) {
   Rows rows = {{"job", job.name()}, {"state", v1::Job::State_Name(job.state())}};
   if (!job.message().empty()) rows.push_back({"message", job.message()});
   rows.push_back({"progress", ProgressText(job)});
+  if (job.progress().rounds() > 0) rows.push_back({"rounds", RoundsText(job.progress())});
   if (job.has_validation()) rows.push_back({"validation", ValidationText(job.validation())});
   if (!job.workers().empty()) rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
   if (job.has_checkpoint()) rows.push_back({"checkpoint", job.checkpoint().path()});

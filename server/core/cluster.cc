@@ -339,6 +339,7 @@ v1::Worker Cluster::ViewOf(const Worker& worker) const {
   view.set_name(worker.hello.name());
   view.set_address(worker.hello.address());
   *view.mutable_devices() = worker.hello.devices();
+  *view.mutable_private_data() = worker.hello.private_data();
   const bool seated = JobOf(worker) != nullptr;
   if (seated) view.set_job(worker.job);
   view.set_state(worker.free && !seated ? v1::Worker::IDLE : v1::Worker::BUSY);
@@ -355,11 +356,15 @@ std::vector<v1::Worker> Cluster::Workers(const std::string& after, size_t count)
   return page;
 }
 
+const JobRun* Cluster::FindLive(const std::string& job_uid) const {
+  const auto found =
+      std::ranges::find(live_jobs_, job_uid, [](const JobRun* run) { return run->job().uid(); });
+  return found == live_jobs_.end() ? nullptr : *found;
+}
+
 int64_t Cluster::LiveGeneration(const std::string& job_uid) const {
-  for (const JobRun* run : live_jobs_) {
-    if (run->job().uid() == job_uid) return run->record().running().number();
-  }
-  return 0;
+  const JobRun* run = FindLive(job_uid);
+  return run == nullptr ? 0 : run->record().running().number();
 }
 
 }  // namespace muster

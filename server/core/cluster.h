@@ -59,6 +59,8 @@ class Cluster {
   bool IsDraining(const std::string& name) const {
     return workers_.contains(name) && workers_.at(name).draining;
   }
+  // Null for a job that ended a while ago, or never was.
+  const JobRun* FindLive(const std::string& job_uid) const;
   // The generation of this job that may train now, or 0.
   int64_t LiveGeneration(const std::string& job_uid) const;
 

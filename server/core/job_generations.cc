@@ -4,6 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <google/protobuf/util/message_differencer.h>
 
 #include "server/core/job_run.h"
 
@@ -16,7 +17,7 @@ std::string Count(int64_t number, std::string_view noun) {
   return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
 }
 
-// All that a step's learning rate depends on and that can be steered.
+// All that a step depends on and that can be steered.
 stored::v1::RateChange RateSettings(const v1::JobSpec& spec) {
   stored::v1::RateChange settings;
   settings.set_learning_rate(spec.optimizer().learning_rate());
@@ -24,12 +25,16 @@ stored::v1::RateChange RateSettings(const v1::JobSpec& spec) {
     if (spec.has_epochs()) settings.set_epochs(spec.epochs());
     if (spec.has_max_steps()) settings.set_max_steps(spec.max_steps());
   }
+  if (Averages(spec)) {
+    *settings.mutable_period() = spec.period();
+    *settings.mutable_strategy() = spec.strategy();
+  }
   return settings;
 }
 
-bool SameSettings(const stored::v1::RateChange& a, const stored::v1::RateChange& b) {
-  return a.learning_rate() == b.learning_rate() && a.epochs() == b.epochs() &&
-         a.max_steps() == b.max_steps();
+bool SameSettings(stored::v1::RateChange a, const stored::v1::RateChange& b) {
+  a.set_step(b.step());
+  return google::protobuf::util::MessageDifferencer::Equals(a, b);
 }
 
 }  // namespace
@@ -95,7 +100,7 @@ std::string JobRun::PrepareGeneration() {
     journal_.Change().set_pause_recorded(true);
     journal_.AddEvent(v1::Event::PAUSED, "paused");
   }
-  if (sharded() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
+  if (scattered() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
     StartGeneration(*holder, Purpose::kHandOver);
     return "";
   }
@@ -104,7 +109,7 @@ std::string JobRun::PrepareGeneration() {
     // The wait may be long, and its workers may not last.
     output_.SecureState(holder->step());
     // Not while the answer may be on its way to the disk.
-    if (sharded() && output_.checkpoint_wanted() && output_.caught_up()) {
+    if (scattered() && output_.checkpoint_wanted() && output_.caught_up()) {
       StartGeneration(*holder, Purpose::kCheckpoint);
     }
     return reason;
@@ -137,7 +142,7 @@ std::string JobRun::AwaitMembers() {
 void JobRun::ReleaseLeavers() {
   // What only they hold must first be with the others, or in a checkpoint.
   std::set<const Seat*> needed = NeededLeavers();
-  if (!needed.empty() && !(sharded() && CanHandOver()) && output_.SecureState(Holder()->step())) {
+  if (!needed.empty() && !(scattered() && CanHandOver()) && output_.SecureState(Holder()->step())) {
     needed.clear();
   }
   std::vector<std::string> released;
@@ -171,13 +176,13 @@ void JobRun::ApplyUpdates(int64_t step) {
 }
 
 std::string JobRun::AwaitWorkers() const {
-  const int min = job().spec().workers().min();
+  const int min = LeastWorkers();
   if (const int staying = StayingSeats(); staying < min) {
     if (staying == 0 && !behind_.empty())
       return "waiting for workers: queued behind job " + behind_;
     const std::string& cause = record().recovery_cause();
     return absl::StrCat("waiting for workers: ", staying > 0 ? staying : available_workers_, " of ",
-                        min, cause.empty() ? "" : " (" + cause + ")");
+                        min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
   }
   int ready = 0;
   const Seat* loading = nullptr;
@@ -194,10 +199,8 @@ std::string JobRun::AwaitWorkers() const {
 }
 
 void JobRun::ChooseRestorer() {
+  if (HasSeat(record().restorer())) return;
   const auto seats = roster_ | std::views::values;
-  if (std::ranges::any_of(
-          seats, [&](const Seat& seat) { return seat.stored.id() == record().restorer(); }))
-    return;
   const Seat& chosen = *std::ranges::find_if(
       seats, [](const Seat& seat) { return seat.ready() && !seat.leaving(); });
   journal_.Change().set_restorer(chosen.stored.id());
@@ -219,24 +222,26 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
   *generation.mutable_rates() = changed.rates();
   int holder_rank = 0;
   bool all_current = true;
-  // The only leavers that are left have shards to give, and come last.
+  // The only leavers that are left have a part of the state to give, and come last.
   for (const bool leaving : {false, true}) {
     for (auto& [worker, seat] : roster_) {
       if (!seat.ready() || seat.leaving() != leaving) continue;
       if (&seat == &holder) holder_rank = generation.members_size();
-      all_current &= seat.holds_state() && seat.step() == holder.step();
       auto& member = *generation.add_members();
+      member.set_behind(!seat.holds_state() || seat.step() != holder.step());
+      all_current &= !member.behind();
       member.set_seat(seat.stored.id());
       member.set_worker(worker);
       member.set_devices(seat.stored.devices_size());
     }
-    if (sharded() && !leaving && purpose != Purpose::kCheckpoint) {
+    if (scattered() && !leaving && purpose != Purpose::kCheckpoint) {
       generation.set_sharers(generation.members_size());
     }
   }
   if (!all_current) generation.set_donor(holder_rank);
   generation.set_errand(purpose != Purpose::kTrain);
   if (sharded()) DescribeShards(generation);
+  if (Averages(job().spec())) DescribePartitions(generation);
 
   AnnounceGeneration(steps_lost);
   for (const auto& member : generation.members())

@@ -45,6 +45,14 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   const int64_t steps_per_epoch = std::max<int64_t>(report.steps_per_epoch(), 1);
   progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
   progress.set_epoch(EpochOf(counters.step(), steps_per_epoch));
+  if (counters.has_rounds()) {
+    const stored::v1::Rounds& rounds = counters.rounds();
+    progress.set_total_steps(rounds.total_steps());
+    progress.set_epoch(rounds.epoch());
+    progress.set_rounds(rounds.done());
+    progress.set_period_steps(rounds.period_steps());
+    *progress.mutable_usage() = rounds.usage();
+  }
   progress.set_loss(counters.loss());
   progress.set_examples(counters.examples());
   progress.set_train_seconds(counters.train_seconds());

@@ -67,7 +67,7 @@ int JobRun::StayingSeats() const {
 }
 
 int JobRun::WorkersNeeded() const {
-  return WorkersWanted() == 0 ? 0 : std::max(job().spec().workers().min() - StayingSeats(), 0);
+  return WorkersWanted() == 0 ? 0 : std::max(LeastWorkers() - StayingSeats(), 0);
 }
 
 int JobRun::WorkersWanted() const {
@@ -76,9 +76,14 @@ int JobRun::WorkersWanted() const {
 }
 
 bool JobRun::Accepts(const protocol::v1::Hello& worker) const {
-  return !barred_.contains(worker.incarnation()) &&
+  return !barred_.contains(worker.incarnation()) && HasItsData(worker) &&
          (roster_.empty() ||
           DeviceKind(roster_.begin()->second.stored.devices(0)) == DeviceKind(worker.devices(0)));
+}
+
+bool JobRun::HasSeat(int64_t id) const {
+  return std::ranges::any_of(roster_ | std::views::values,
+                             [&](const Seat& seat) { return seat.stored.id() == id; });
 }
 
 bool JobRun::IsStill() const {
@@ -233,8 +238,8 @@ absl::Status JobRun::Update(const v1::JobSpec& values, const std::vector<std::st
   for (const auto& [worker, seat] : roster_) {
     const int least = seat.report.least_workers();
     if (update.spec.workers().min() >= least) continue;
-    return Refused("workers.min: the shards fit the memory of worker ", worker, " only with ",
-                   least, " workers or more");
+    return Refused("workers.min: the ", sharded() ? "shards" : "partitions",
+                   " fit the memory of worker ", worker, " only with ", least, " workers or more");
   }
   *journal_.Change().mutable_job()->mutable_spec() = std::move(update.spec);
   for (const std::string& change : update.changes) journal_.Change().add_pending_updates(change);
@@ -291,6 +296,7 @@ void JobRun::Advance() {
   if (HasEnded(job())) return;
   waiting_for_.clear();
   if (record().result().empty()) {
+    FixPartitions();
     RejectUnfitSeats();
     if (HasEnded(job())) return;
     if (record().crashes() > 0 && record().crashes() >= job().spec().max_crashes()) {
@@ -314,7 +320,8 @@ void JobRun::Advance() {
     waiting_for_ = PrepareGeneration();
   }
   if (record().running().errand()) {
-    waiting_for_ = record().running().sharers() > 0 ? "moving the shards" : "saving the shards";
+    waiting_for_ = absl::StrCat(record().running().sharers() > 0 ? "moving the " : "saving the ",
+                                sharded() ? "shards" : "partitions");
   }
   UpdateOrders();
 }
@@ -337,7 +344,7 @@ void JobRun::UpdateOrders() {
     orders.checkpoint_request = record().checkpoints_requested();
     if (orders.train) {
       orders.writer = record().running().members(0).seat();
-    } else if (!sharded() && IsStill() && holder != nullptr) {
+    } else if (!scattered() && IsStill() && holder != nullptr) {
       orders.writer = holder->stored.id();
     }
   }

@@ -7,6 +7,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/strategy_kind.h"
 #include "server/core/job_journal.h"
 #include "server/core/job_output.h"
 #include "server/core/roster.h"
@@ -37,6 +38,7 @@ class JobRun {
   int WorkersNeeded() const;
   int WorkersWanted() const;
   bool Accepts(const protocol::v1::Hello& worker) const;
+  bool HasSeat(int64_t id) const;
   // Whether it is certain that no worker holds the job's state.
   bool IsStateless() const { return IsStill() && Holder() == nullptr; }
   // Unset until the request is answered.
@@ -81,6 +83,8 @@ class JobRun {
   enum class Purpose : uint8_t { kTrain, kHandOver, kCheckpoint };
 
   bool sharded() const { return job().spec().strategy().has_sharded(); }
+  // Whether no single seat holds all of the state.
+  bool scattered() const { return sharded() || Averages(job().spec()); }
 
   // In job_run.cc.
   void OpenSeat(Seat& seat);
@@ -117,6 +121,15 @@ class JobRun {
   bool CanHandOver() const;
   void ForgetFragments();
   void DescribeShards(stored::v1::Generation& generation) const;
+
+  // In job_partitions.cc.
+  // Unless the spec has them, there is one for each device of the first seats.
+  void FixPartitions();
+  int LeastWorkers() const;
+  bool HasItsData(const protocol::v1::Hello& worker) const;
+  // The end of a message about missing workers.
+  std::string SitesWanted() const;
+  void DescribePartitions(stored::v1::Generation& generation) const;
 
   Context* context_;
   JobJournal journal_;

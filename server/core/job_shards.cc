@@ -1,5 +1,5 @@
-// What a sharded job needs beyond the one recovery path: no single seat holds its state, so even
-// saving it, or letting a worker go, takes a generation.
+// What a job needs beyond the one recovery path if no single seat holds its state: even saving it,
+// or letting a worker go, takes a generation.
 #include <algorithm>
 #include <ranges>
 
@@ -16,7 +16,7 @@ bool JobRun::CanHandOver() const {
   const auto stayers = std::ranges::count_if(roster_ | std::views::values, [](const Seat& seat) {
     return seat.ready() && !seat.leaving();
   });
-  return job().generation() > 0 && stayers >= job().spec().workers().min();
+  return job().generation() > 0 && stayers >= (sharded() ? job().spec().workers().min() : 1);
 }
 
 std::set<const Seat*> JobRun::NeededLeavers() const {
@@ -24,6 +24,10 @@ std::set<const Seat*> JobRun::NeededLeavers() const {
   if (!sharded()) {
     if (const Seat* holder = Holder(); holder != nullptr && holder->leaving())
       needed.insert(holder);
+    for (const Seat& seat : roster_ | std::views::values) {
+      if (seat.leaving() && seat.holds_state() && !seat.report.partitions().empty())
+        needed.insert(&seat);
+    }
     return needed;
   }
   const Coverage coverage = FindCoverage(roster_);

@@ -32,6 +32,13 @@ Json ValidationJson(const v1::Validation& validation) {
   return line;
 }
 
+void AddUsage(const v1::Usage& usage, Json& line) {
+  line["bytes_sent"] = usage.bytes_sent();
+  line["compute_seconds"] = usage.compute_seconds();
+  line["communicate_seconds"] = usage.communicate_seconds();
+  line["wait_seconds"] = usage.wait_seconds();
+}
+
 Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
   Json line = {{"step", metrics.step()},
                {"epoch", metrics.epoch()},
@@ -41,6 +48,11 @@ Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
                {"workers", metrics.workers()}};
   if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
   if (metrics.skipped()) line["skipped"] = true;
+  if (metrics.has_usage()) {
+    line["round"] = metrics.round();
+    AddUsage(metrics.usage(), line);
+  }
+  for (const int partition : metrics.partitions()) line["partitions"].push_back(partition);
   return line;
 }
 
@@ -55,17 +67,22 @@ Json BestJson(const v1::JobSpec& spec) {
 
 Json SummaryJson(const v1::Job& job) {
   const v1::Progress& progress = job.progress();
-  return {{"format_version", kSummaryVersion},
-          {"job", job.name()},
-          {"job_uid", job.uid()},
-          {"steps", job.step()},
-          {"skipped_steps", progress.skipped_steps()},
-          {"examples", progress.examples()},
-          {"train_seconds", progress.train_seconds()},
-          {"loss", progress.loss()},
-          {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
-          {"best", BestJson(job.spec())},
-          {"spec", Json::parse(ToJson(job.spec()))}};
+  Json summary = {{"format_version", kSummaryVersion},
+                  {"job", job.name()},
+                  {"job_uid", job.uid()},
+                  {"steps", job.step()},
+                  {"skipped_steps", progress.skipped_steps()},
+                  {"examples", progress.examples()},
+                  {"train_seconds", progress.train_seconds()},
+                  {"loss", progress.loss()},
+                  {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
+                  {"best", BestJson(job.spec())}};
+  if (progress.has_usage()) {
+    summary["rounds"] = progress.rounds();
+    AddUsage(progress.usage(), summary);
+  }
+  summary["spec"] = Json::parse(ToJson(job.spec()));
+  return summary;
 }
 
 }  // namespace

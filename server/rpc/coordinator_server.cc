@@ -13,6 +13,7 @@ struct CoordinatorServer::Parts {
   std::unique_ptr<Coordinator> coordinator;
   std::unique_ptr<grpc::Service> jobs;
   std::unique_ptr<grpc::Service> parameters;
+  std::unique_ptr<grpc::Service> relay;
   std::unique_ptr<grpc::Service> workers;
   Listener listener;
 };
@@ -25,10 +26,11 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
                           Coordinator::Start(options.state_dir, options.timeouts));
   parts->jobs = MakeJobService(parts->coordinator.get());
   parts->parameters = MakeParameterService(parts->coordinator.get());
+  parts->relay = MakeParameterRelay(parts->coordinator.get());
   parts->workers = MakeWorkerService(parts->coordinator.get());
-  MUSTER_ASSIGN_OR_RETURN(
-      parts->listener, Listen(options.listen, options.insecure,
-                              {parts->jobs.get(), parts->parameters.get(), parts->workers.get()}));
+  MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, options.insecure,
+                                                  {parts->jobs.get(), parts->parameters.get(),
+                                                   parts->relay.get(), parts->workers.get()}));
   return std::unique_ptr<CoordinatorServer>(new CoordinatorServer(std::move(parts)));
 }
 

@@ -11,6 +11,7 @@ class Coordinator;
 
 std::unique_ptr<grpc::Service> MakeJobService(Coordinator* coordinator);
 std::unique_ptr<grpc::Service> MakeParameterService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator);
 std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator);
 
 }  // namespace muster

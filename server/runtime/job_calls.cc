@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "common/checkpoint_search.h"
 #include "common/files.h"
 #include "common/job_state.h"
 #include "common/output_layout.h"
@@ -43,6 +44,15 @@ absl::StatusOr<Weights> OpenStoredWeights(const v1::Job& job) {
   return Weights{std::move(file), final ? job.step() : job.checkpoint().step()};
 }
 
+// So that it can resume on another number of devices. Its workers will name any fault of the files.
+void TakePartitionsFromCheckpoint(NewJob& job) {
+  if (job.spec.data().has_partitions() || job.spec.resume_from().empty()) return;
+  const auto found = FindCheckpoint(job.spec, job.uid, [](const std::string& /*notice*/) {});
+  const int partitions =
+      found.ok() && *found ? (*found)->manifest.counters().rounds().partitions_size() : 0;
+  if (partitions > 0) job.spec.mutable_data()->set_partitions(partitions);
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Job> CreateJob(Coordinator& coordinator, const v1::CreateJobRequest& request) {
@@ -52,6 +62,8 @@ absl::StatusOr<v1::Job> CreateJob(Coordinator& coordinator, const v1::CreateJobR
   NewJob job{.spec = request.spec(), .uid = NewId(), .request_id = request.request_id()};
   std::error_code ignored;
   ResolvePaths(std::filesystem::current_path(ignored), job.spec);
+  MUSTER_ASSIGN_OR_RETURN(job.spec, ResolveSpec(std::move(job.spec)));
+  TakePartitionsFromCheckpoint(job);
   MUSTER_ASSIGN_OR_RETURN(job.spec, ResolveSpec(std::move(job.spec)));
 
   using MaybeJob = absl::StatusOr<std::optional<v1::Job>>;

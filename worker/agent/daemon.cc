@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <filesystem>
 #include <limits>
 #include <thread>
 
@@ -15,12 +16,16 @@
 #include <absl/strings/str_join.h>
 
 #include "common/address.h"
+#include "common/files.h"
 #include "common/flags.h"
 #include "common/names.h"
 #include "common/process.h"
 #include "common/rpc.h"
+#include "common/text.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/coordinator_store.h"
+#include "worker/agent/relay_transport.h"
+#include "worker/agent/remote_depot.h"
 #include "worker/device/select_backend.h"
 #include "worker/loop/serve_jobs.h"
 
@@ -38,6 +43,7 @@ struct Options {
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   std::string listen = "127.0.0.1:0";
   std::string peer_host;
+  std::vector<std::string> private_data;
   absl::Duration drain_timeout = absl::Seconds(25);
   bool insecure = false;
   bool quiet = false;
@@ -60,13 +66,16 @@ void AddOptions(CLI::App& app, Options& options) {
                  "the container or the machine has")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->check(CLI::PositiveNumber);
-  app.add_option("--listen", options.listen, "Where to serve gRPC health")
+  app.add_option("--listen", options.listen, "Where to serve gRPC health, or none")
       ->type_name("HOST:PORT")
       ->capture_default_str();
   app.add_option("--peer-host", options.peer_host,
                  "The address at which other workers reach this one; by default the one that "
                  "routes to the coordinator")
       ->type_name("HOST");
+  app.add_option("--private-data", options.private_data,
+                 "A file that jobs may train on here, and that never leaves; may be repeated")
+      ->type_name("NAME=PATH");
   AddDurationOption(app, "--drain-timeout", options.drain_timeout,
                     "After SIGTERM, the longest wait for a step boundary and a checkpoint");
   app.add_flag("--insecure", options.insecure,
@@ -80,10 +89,27 @@ std::string DefaultName() {
   return absl::StrCat(host.data(), "-", getpid());
 }
 
-protocol::v1::Hello MakeHello(const Options& options, const Backend& backend,
+absl::StatusOr<Site> SiteOf(const Options& options) {
+  Site site{.name = options.name};
+  for (const std::string& entry : options.private_data) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == std::string::npos || entry.ends_with('=')) {
+      return Invalid(entry, " is not NAME=PATH");
+    }
+    const std::string path = std::filesystem::absolute(entry.substr(equals + 1));
+    MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
+    if (!site.files.emplace(Printable(entry.substr(0, equals)), path).second) {
+      return Invalid(entry.substr(0, equals), " is given twice; a name stands for one file");
+    }
+  }
+  return site;
+}
+
+protocol::v1::Hello MakeHello(const Site& site, const Backend& backend,
                               const std::string& address) {
   protocol::v1::Hello hello;
-  hello.set_name(options.name);
+  hello.set_name(site.name);
+  for (const auto& [name, path] : site.files) hello.add_private_data(name);
   hello.set_incarnation(absl::Uniform<uint64_t>(absl::BitGen()));
   hello.set_address(address);
   for (const at::Device device : backend.devices()) hello.add_devices(device.str());
@@ -111,11 +137,15 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
                           At("--coordinator", ParseAddress(options.coordinator)));
   MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator));
   MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
-  MUSTER_ASSIGN_OR_RETURN(const Listener health, Listen(options.listen, options.insecure, {}));
-  const protocol::v1::Hello hello = MakeHello(options, *backend, health.address);
+  MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
+  Listener health;
+  if (options.listen != "none") {
+    MUSTER_ASSIGN_OR_RETURN(health, Listen(options.listen, options.insecure, {}));
+  }
+  const protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
   ABSL_LOG(INFO) << "worker " << options.name << " has devices "
                  << absl::StrJoin(hello.devices(), ",") << " and is listening on "
-                 << health.address;
+                 << (health.address.empty() ? "no port" : health.address);
 
   const auto rendezvous = [&](const std::string& job_uid, int64_t generation,
                               GroupPlan& plan) -> absl::Status {
@@ -128,8 +158,22 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
                                    ? std::min(options.memory_bytes, backend->memory_bytes())
                                    : backend->memory_bytes();
   Mailbox mailbox;
-  const WorkerSetup setup{options.name, *backend,   memory_bytes,
-                          mailbox,      rendezvous, std::move(fault_hook)};
+  const auto show_activity = [&mailbox] { mailbox.PostActivity(); };
+  const WorkerSetup setup{
+      .site = site,
+      .backend = *backend,
+      .memory_bytes = memory_bytes,
+      .mailbox = mailbox,
+      .rendezvous = rendezvous,
+      .connect_relay =
+          [&](const std::string& job_uid, int64_t generation, const GroupPlan& plan) {
+            return MakeRelayTransport(channel, job_uid, generation, plan, show_activity);
+          },
+      .open_remote_depot =
+          [&](const protocol::v1::Assignment& seat) {
+            return OpenRemoteDepot(channel, seat, show_activity);
+          },
+      .fault_hook = std::move(fault_hook)};
   Agent agent(channel, options.coordinator, hello, mailbox);
   DrainOnSignal(agent, options.drain_timeout);
   std::thread(ServeJobs, std::cref(setup)).detach();

@@ -3,9 +3,9 @@
 #include <functional>
 #include <string>
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include "common/checkpoint_search.h"
 #include "worker/model/workload.h"
 #include "worker/state/training_state.h"
 
@@ -20,10 +20,11 @@ struct TensorSource {
   Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
 };
 
-// Fills a new `state` from the first of these that exists: the job's own newest whole checkpoint,
-// `resume_from`, `model.initial_weights`, the exported model, the seed. Tells `notice` what it used
-// or passed over. What a sharded state leaves out is checked, and can be had from the result.
-absl::StatusOr<TensorSource> RestoreState(const Workload& workload, TrainingState& state,
-                                          absl::FunctionRef<void(const std::string&)> notice);
+// Fills a new `state` from the first of these that exists: the checkpoint, `model.initial_weights`,
+// the exported model, the seed. Tells `notice` what it used. What a sharded state leaves out is
+// checked, and can be had from the result.
+absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
+                                          const std::optional<FoundCheckpoint>& found,
+                                          TrainingState& state, Notice notice);
 
 }  // namespace muster

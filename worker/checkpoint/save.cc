@@ -17,7 +17,7 @@ namespace {
 absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
                        const std::string& folder, stored::v1::Manifest& manifest) {
   // A worker that thaws after its job has ended must not litter what may be another's output now.
-  if (!SeesWorkFolder(workload.spec.output(), workload.job_uid)) {
+  if (!IsFolder(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid)))) {
     return Refused(workload.spec.output(), " no longer holds this job's work folder");
   }
   MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
@@ -36,28 +36,31 @@ absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
   return WriteFile(JoinPath(folder, layout::kPreprocessing), preprocessing);
 }
 
-absl::Status SaveOrders(const Workload& workload, int64_t steps, const std::string& path) {
+absl::Status SaveOrders(const Workload& workload, const stored::v1::Counters& counters,
+                        const std::string& path) {
   MUSTER_RETURN_IF_ERROR(WriteFile(path, ""));
+  const RowSchedule& schedule = workload.schedule;
+  const auto has_begun = [&](int partition, int64_t epoch) {
+    if (!counters.has_rounds()) return epoch * schedule.steps_per_epoch() < counters.step();
+    return epoch * schedule.StepsPerEpochOf(partition) <
+           counters.rounds().partitions(partition).steps();
+  };
   const auto format_row = [&](std::string* text, int64_t row) {
     absl::StrAppend(text, workload.data.SourceRow(row));
   };
-  for (int64_t epoch = 0; epoch * workload.schedule.steps_per_epoch() < steps; ++epoch) {
+  for (int64_t epoch = 0;; ++epoch) {
     std::string lines;
-    int partition = 0;
-    for (const std::vector<int64_t>& order : workload.schedule.OrdersOf(epoch)) {
-      absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition++,
-                      R"(,"rows":[)", absl::StrJoin(order, ",", format_row), "]}\n");
+    for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
+      if (!has_begun(partition, epoch)) continue;
+      absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition, R"(,"rows":[)",
+                      absl::StrJoin(schedule.OrderOf(partition, epoch), ",", format_row), "]}\n");
     }
+    if (lines.empty()) return absl::OkStatus();
     MUSTER_RETURN_IF_ERROR(AppendToFile(path, lines));
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
-
-bool SeesWorkFolder(const std::string& output, const std::string& job_uid) {
-  return IsFolder(JoinPath(output, layout::WorkFolder(job_uid)));
-}
 
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
                             const std::string& folder, const FaultHook& fault_hook,
@@ -67,6 +70,9 @@ absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
     if (fault_hook) fault_hook(Phase::kCheckpoint, snapshot.counters.step());
     MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                             WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
+    if (!snapshot.counters.has_rounds()) return absl::OkStatus();
+    MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                            WriteTensors(folder, layout::kRoundsState, snapshot.rounds, {}));
     return absl::OkStatus();
   }();
   // On a full disk, the pieces would keep it full.
@@ -82,7 +88,7 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
     MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), bytes));
   }
   if (!workload.spec.record_order()) return absl::OkStatus();
-  return SaveOrders(workload, snapshot.counters.step(), JoinPath(folder, layout::kOrder));
+  return SaveOrders(workload, snapshot.counters, JoinPath(folder, layout::kOrder));
 }
 
 }  // namespace muster

@@ -11,9 +11,6 @@
 
 namespace muster {
 
-// False if the worker does not share the coordinator's disk, or the job has ended.
-bool SeesWorkFolder(const std::string& output, const std::string& job_uid);
-
 // Writes all of a checkpoint but its manifest, whose files it adds to `manifest`. After an error
 // the folder is gone.
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,

@@ -20,6 +20,8 @@ class Moments {
   void AddBlank() { ++blanks_; }
 
   // Without the blanks, as are the mean and the squares.
+  bool operator==(const Moments&) const = default;
+
   int64_t count() const { return count_; }
   int64_t blanks() const { return blanks_; }
   double mean() const { return mean_; }

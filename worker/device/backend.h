@@ -11,6 +11,7 @@
 
 #include "worker/collective/collective.h"
 #include "worker/collective/group_plan.h"
+#include "worker/kernels/blend.h"
 #include "worker/kernels/update_rule.h"
 
 namespace muster {
@@ -41,6 +42,7 @@ class Backend {
   virtual void Update(const kernels::UpdateCoefficients& coefficients,
                       const kernels::UpdateBuffers& buffers,
                       std::span<const float* const> gradients) const = 0;
+  virtual void Blend(const kernels::Blend& blend, int64_t size) const = 0;
   // Of the sum of these flat tensors.
   virtual double SumOfSquares(std::span<const at::Tensor> parts) const = 0;
   // Sets `*flag` to 1 if any value is not finite.
@@ -56,9 +58,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>&
 // `buffers` from element `offset` on, with `size` elements.
 inline kernels::UpdateBuffers SliceBuffers(const kernels::UpdateBuffers& buffers, int64_t offset,
                                            int64_t size) {
-  const auto shifted = [&](float* start) { return start == nullptr ? nullptr : start + offset; };
+  const auto shifted = [&](auto* start) { return start == nullptr ? nullptr : start + offset; };
   return {shifted(buffers.parameters), shifted(buffers.first_moment),
-          shifted(buffers.second_moment), size};
+          shifted(buffers.second_moment), size, shifted(buffers.anchor)};
 }
 
 }  // namespace muster

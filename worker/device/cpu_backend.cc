@@ -52,6 +52,13 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void Blend(const kernels::Blend& blend, int64_t size) const override {
+    at::parallel_for(0, size, kElementsPerTask, [&](int64_t begin, int64_t end) {
+      if (threads_ > 1) at::Context::setFlushDenormal(true);
+      kernels::FusedBlend(blend, begin, end);
+    });
+  }
+
   double SumOfSquares(std::span<const at::Tensor> parts) const override {
     const auto of_range = [&](int64_t begin, int64_t end, double /*zero*/) {
       std::vector<const float*> addends;

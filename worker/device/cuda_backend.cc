@@ -63,6 +63,10 @@ class CudaBackend final : public Backend {
                                             c10::cuda::getCurrentCUDAStream()));
   }
 
+  void Blend(const kernels::Blend& blend, int64_t size) const override {
+    C10_CUDA_CHECK(kernels::CudaFusedBlend(blend, size, c10::cuda::getCurrentCUDAStream()));
+  }
+
   double SumOfSquares(std::span<const at::Tensor> parts) const override {
     ABSL_CHECK_EQ(parts.size(), 1U) << "NCCL leaves no additions to do";
     const auto norm = parts[0].norm().item<double>();

@@ -54,7 +54,12 @@ HWY_INLINE void UpdateAt(Tag tag, const UpdateCoefficients& coefficients,
   auto second = hn::Zero(tag);
   if constexpr (kUsesFirstMoment<kForm>) first = hn::LoadU(tag, buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) second = hn::LoadU(tag, buffers.second_moment + index);
+  const auto before = parameter;
   ApplyUpdate<kForm>(coefficients, SumAt(tag, gradients, index), parameter, first, second);
+  if (buffers.anchor != nullptr) {
+    parameter =
+        parameter - ProximalStep(coefficients, before, hn::LoadU(tag, buffers.anchor + index));
+  }
   hn::StoreU(parameter, tag, buffers.parameters + index);
   if constexpr (kUsesFirstMoment<kForm>) hn::StoreU(first, tag, buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) hn::StoreU(second, tag, buffers.second_moment + index);
@@ -93,6 +98,25 @@ void SumKernel(std::span<const float* const> addends, float* sum, int64_t size) 
     hn::StoreU(SumAt(Wide(), addends, index), Wide(), sum + index);
   }
   for (; index < size; ++index) hn::StoreU(SumAt(Single(), addends, index), Single(), sum + index);
+}
+
+template <typename Tag>
+HWY_INLINE void BlendAt(Tag tag, const Blend& blend, int64_t index) {
+  auto first = hn::Zero(tag);
+  auto second = hn::Zero(tag);
+  for (int input = 0; input < blend.input_count; ++input) {
+    const auto value = hn::LoadU(tag, blend.inputs[input] + index);
+    first = first + hn::Set(tag, blend.weights[0][input]) * value;
+    second = second + hn::Set(tag, blend.weights[1][input]) * value;
+  }
+  hn::StoreU(first, tag, blend.outputs[0] + index);
+  if (blend.outputs[1] != nullptr) hn::StoreU(second, tag, blend.outputs[1] + index);
+}
+
+void FusedBlendKernel(Blend blend, int64_t begin, int64_t end) {
+  int64_t index = begin;
+  for (; index + WideLanes() <= end; index += WideLanes()) BlendAt(Wide(), blend, index);
+  for (; index < end; ++index) BlendAt(Single(), blend, index);
 }
 
 double SumOfSquaresKernel(std::span<const float* const> addends, int64_t size) {
@@ -159,6 +183,7 @@ HWY_AFTER_NAMESPACE();
 namespace muster::kernels {
 
 HWY_EXPORT(FusedUpdateKernel);
+HWY_EXPORT(FusedBlendKernel);
 HWY_EXPORT(SumKernel);
 HWY_EXPORT(SumOfSquaresKernel);
 HWY_EXPORT(SoftmaxKernel);
@@ -169,6 +194,10 @@ void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& bu
   ABSL_CHECK(!gradients.empty());
   ABSL_CHECK(HasBuffersFor(coefficients.form, buffers));
   HWY_DYNAMIC_DISPATCH(FusedUpdateKernel)(coefficients, buffers, gradients);
+}
+
+void FusedBlend(const Blend& blend, int64_t begin, int64_t end) {
+  HWY_DYNAMIC_DISPATCH(FusedBlendKernel)(blend, begin, end);
 }
 
 void Sum(std::span<const float* const> addends, float* sum, int64_t size) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "worker/kernels/blend.h"
 #include "worker/kernels/update_rule.h"
 
 namespace muster::kernels {
@@ -16,6 +17,9 @@ namespace muster::kernels {
 // more `gradients`, each of `buffers.size` floats.
 void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
                  std::span<const float* const> gradients);
+
+// For the elements from `begin` up to `end`.
+void FusedBlend(const Blend& blend, int64_t begin, int64_t end);
 
 // Adds one or more buffers, in order. `sum` may be one of them, but must not partly overlap one.
 void Sum(std::span<const float* const> addends, float* sum, int64_t size);

@@ -8,6 +8,7 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "worker/kernels/merge_suite.h"
 #include "worker/kernels/update_suite.h"
 
 namespace muster::kernels {
@@ -103,6 +104,20 @@ TEST_P(CpuKernels, ZeroRateLeavesTheParametersExactly) {
 TEST_P(CpuKernels, ZeroGradientWithTinyEpsilonIsFinite) {
   const UpdateCase test = {.settings = {.epsilon = 1e-60}, .gradient_scale = 0};
   EXPECT_TRUE(AllFinite(RunUpdates(UpdateOnCpu, test, 37, {}).parameters.data(), 37));
+}
+
+TEST_P(CpuKernels, BlendsInPlace) {
+  ExpectBlendsRightly(OnHost, [](const Blend& blend, int64_t size) {
+    FusedBlend(blend, 0, size / 2);
+    FusedBlend(blend, size / 2, size);
+  });
+}
+
+TEST_P(CpuKernels, PullsTowardsTheAnchor) {
+  ExpectPullsAfterMomentum(OnHost,
+                           [](const auto& coefficients, const auto& buffers, auto gradient) {
+                             FusedUpdate(coefficients, buffers, {&gradient, 1});
+                           });
 }
 
 TEST_P(CpuKernels, SumAddsInOrder) {

@@ -101,10 +101,18 @@ __device__ __forceinline__ void UpdateAt(const UpdateCoefficients& coefficients,
   Pack<kCount> second = {};
   if constexpr (kUsesFirstMoment<kForm>) first = Load<kCount>(buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) second = Load<kCount>(buffers.second_moment + index);
+  const Pack<kCount> before = parameter;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     ApplyUpdate<kForm>(coefficients, gradient.values[i], parameter.values[i], first.values[i],
                        second.values[i]);
+  }
+  if (buffers.anchor != nullptr) {
+    const Pack<kCount> anchor = Load<kCount>(buffers.anchor + index);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      parameter.values[i] -= ProximalStep(coefficients, before.values[i], anchor.values[i]);
+    }
   }
   Store(parameter, buffers.parameters + index);
   if constexpr (kUsesFirstMoment<kForm>) Store(first, buffers.first_moment + index);
@@ -119,6 +127,34 @@ __global__ void UpdateKernel(Layout layout, UpdateCoefficients coefficients, Upd
   }
   for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
     UpdateAt<kForm, 1>(coefficients, buffers, gradient, layout.SingleIndex(i));
+  }
+}
+
+template <int kCount>
+__device__ __forceinline__ void BlendAt(const Blend& blend, int64_t index) {
+  Pack<kCount> first = {};
+  Pack<kCount> second = {};
+  // Unrolled, so that the arguments are indexed by constants and stay out of local memory.
+#pragma unroll
+  for (int input = 0; input < Blend::kMaxInputs; ++input) {
+    if (input >= blend.input_count) continue;
+    const Pack<kCount> value = Load<kCount>(blend.inputs[input] + index);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      first.values[i] += blend.weights[0][input] * value.values[i];
+      second.values[i] += blend.weights[1][input] * value.values[i];
+    }
+  }
+  Store(first, blend.outputs[0] + index);
+  if (blend.outputs[1] != nullptr) Store(second, blend.outputs[1] + index);
+}
+
+__global__ void BlendKernel(Layout layout, Blend blend) {
+  for (int64_t i = ThreadNumber(); i < layout.packs; i += ThreadCount()) {
+    BlendAt<kWideFloats>(blend, layout.PackIndex(i));
+  }
+  for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
+    BlendAt<1>(blend, layout.SingleIndex(i));
   }
 }
 
@@ -140,8 +176,9 @@ __global__ void FlagNonFiniteKernel(Layout layout, const float* values, float* f
 cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
                             const float* gradient, cudaStream_t stream) {
   if (!HasBuffersFor(coefficients.form, buffers)) return cudaErrorInvalidValue;
-  const Layout layout = LayoutOf(buffers.size, buffers.parameters,
-                                 {gradient, buffers.first_moment, buffers.second_moment});
+  const Layout layout =
+      LayoutOf(buffers.size, buffers.parameters,
+               {gradient, buffers.first_moment, buffers.second_moment, buffers.anchor});
   const auto launch = [&](auto kernel) {
     return Launch(kernel, stream, layout, coefficients, buffers, gradient);
   };
@@ -156,6 +193,14 @@ cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const Update
       return launch(UpdateKernel<UpdateForm::kAdaptive>);
   }
   return cudaErrorInvalidValue;
+}
+
+cudaError_t CudaFusedBlend(const Blend& blend, int64_t size, cudaStream_t stream) {
+  static_assert(Blend::kMaxInputs == 5);
+  const auto& in = blend.inputs;
+  const Layout layout =
+      LayoutOf(size, blend.outputs[0], {blend.outputs[1], in[0], in[1], in[2], in[3], in[4]});
+  return Launch(BlendKernel, stream, layout, blend);
 }
 
 cudaError_t CudaFlagNonFinite(const float* values, int64_t size, float* flag, cudaStream_t stream) {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "worker/kernels/blend.h"
 #include "worker/kernels/update_rule.h"
 
 namespace muster::kernels {
@@ -13,6 +14,9 @@ namespace muster::kernels {
 // One optimizer step, with the arithmetic of FusedUpdate.
 cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
                             const float* gradient, cudaStream_t stream);
+
+// With the arithmetic of FusedBlend.
+cudaError_t CudaFusedBlend(const Blend& blend, int64_t size, cudaStream_t stream);
 
 // Sets `*flag` to 1 if any value is not finite, and otherwise leaves it.
 cudaError_t CudaFlagNonFinite(const float* values, int64_t size, float* flag, cudaStream_t stream);

@@ -1,6 +1,7 @@
 #include "worker/kernels/cuda_kernels.h"
 
 #include <cstdlib>
+#include <deque>
 #include <limits>
 #include <span>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <absl/log/absl_check.h>
 #include <gtest/gtest.h>
 
+#include "worker/kernels/merge_suite.h"
 #include "worker/kernels/update_suite.h"
 
 namespace muster::kernels {
@@ -74,6 +76,13 @@ class Mirror {
   DeviceFloats device_;
 };
 
+void Mirrored(std::span<GuardedBuffer> buffers, const Launch& launch) {
+  std::deque<Mirror> mirrors;
+  std::vector<float*> pointers;
+  for (GuardedBuffer& buffer : buffers) pointers.push_back(mirrors.emplace_back(buffer).data());
+  launch(pointers);
+}
+
 class CudaKernels : public testing::Test {
  protected:
   void SetUp() override {
@@ -121,6 +130,19 @@ class CudaKernels : public testing::Test {
 TEST_F(CudaKernels, UpdateMatchesTheReference) { ExpectMatchesReference(OnGpu()); }
 
 TEST_F(CudaKernels, UpdateHasTheBitsOfTheCpuAtAnyPlace) { ExpectSameBits(OnGpu(), UpdateOnCpu); }
+
+TEST_F(CudaKernels, BlendsInPlace) {
+  ExpectBlendsRightly(Mirrored, [&](const Blend& blend, int64_t size) {
+    Check(CudaFusedBlend(blend, size, stream));
+  });
+}
+
+TEST_F(CudaKernels, PullsTowardsTheAnchor) {
+  ExpectPullsAfterMomentum(Mirrored,
+                           [&](const auto& coefficients, const auto& buffers, auto gradient) {
+                             Check(CudaFusedUpdate(coefficients, buffers, gradient, stream));
+                           });
+}
 
 TEST_F(CudaKernels, UpdateRefusesMissingMoments) {
   const DeviceFloats floats(2);

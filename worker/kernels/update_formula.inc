@@ -28,3 +28,10 @@ MUSTER_FORMULA_INLINE void ApplyUpdate(const UpdateCoefficients& c, Number gradi
   }
   parameter = parameter - Fill<Number>(c.step_size) * direction;
 }
+
+// What the proximal term takes off a parameter, from its value before the update.
+template <typename Number>
+MUSTER_FORMULA_INLINE Number ProximalStep(const UpdateCoefficients& c, Number parameter,
+                                          Number anchor) {
+  return Fill<Number>(c.anchor_pull) * (parameter - anchor);
+}

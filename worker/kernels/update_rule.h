@@ -17,6 +17,8 @@ struct OptimizerSettings {
   // SGD only.
   double momentum = 0;
   bool nesterov = false;
+  // Times the distance from the anchor, is added to the direction after the momentum.
+  double proximal = 0;
   // The Adam rules only.
   double beta1 = 0.9;
   double beta2 = 0.999;
@@ -48,6 +50,7 @@ struct UpdateCoefficients {
   float second_gain = 1;
   float epsilon = 0;
   float step_size = 0;
+  float anchor_pull = 0;
 };
 
 // `update_number` is Adam's t, from 1. Gradients are multiplied by `gradient_scale` first.
@@ -62,6 +65,7 @@ inline UpdateCoefficients CoefficientsFor(const OptimizerSettings& settings, int
     result.coupled_decay = static_cast<float>(settings.weight_decay);
     result.first_keep = static_cast<float>(settings.momentum);
     result.step_size = static_cast<float>(settings.learning_rate);
+    result.anchor_pull = static_cast<float>(settings.learning_rate * settings.proximal);
     return result;
   }
 
@@ -99,6 +103,8 @@ struct UpdateBuffers {
   // Null for SGD.
   float* second_moment = nullptr;
   int64_t size = 0;
+  // Null without a proximal term.
+  const float* anchor = nullptr;
 };
 
 constexpr bool HasBuffersFor(UpdateForm form, const UpdateBuffers& buffers) {

@@ -3,15 +3,23 @@
 #include <algorithm>
 
 #include "common/files.h"
+#include "common/job_length.h"
 #include "common/output_layout.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "worker/checkpoint/save.h"
 #include "worker/optim/learning_rate.h"
+#include "worker/state/finite.h"
 
 namespace muster {
 
 using protocol::v1::WrittenCheckpoint;
+
+bool Checkpointer::IsDue(const v1::JobSpec& spec, int64_t from, int64_t to) const {
+  const int64_t every = spec.checkpoint().every_steps();
+  return (every > 0 && PassesMultiple(from, to, every) && !mailbox_.CheckpointsPileUp()) ||
+         Owes(mailbox_.checkpoint_request());
+}
 
 WrittenCheckpoint Checkpointer::Prepare(const Snapshot& snapshot,
                                         const stored::v1::Generation& generation) {
@@ -50,15 +58,35 @@ absl::Status Checkpointer::Write(const Snapshot& snapshot,
   return absl::OkStatus();
 }
 
+absl::Status Checkpointer::Finish(const Snapshot& result, const Snapshot& snapshot,
+                                  const stored::v1::Generation& generation, std::string& folder) {
+  if (fault_hook_) fault_hook_(Phase::kResult, result.counters.step());
+  if (const absl::Status finite = CheckFinite(result.model); !finite.ok()) {
+    return Refused("training diverged: ", finite.message(),
+                   "; lower optimizer.learning_rate, or set data.standardize");
+  }
+  // The model comes first: if the disk has room for only one, it is the one that matters.
+  folder = layout::ResultFolder(workload_.job_uid, generation.number());
+  absl::Status saved = SaveResult(workload_, result, JoinPath(workload_.spec.output(), folder));
+  if (saved.ok()) saved = depot_.Deliver(folder);
+  if (absl::IsAborted(saved)) return saved;
+  if (!saved.ok()) return Refused("cannot save the model: ", saved.message());
+  mailbox_.PostActivity();
+  return Write(snapshot, generation);
+}
+
 absl::Status Checkpointer::Save(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
-  const std::string folder =
-      JoinPath(JoinPath(workload_.spec.output(), layout::kCheckpoints), checkpoint.folder());
-  if (checkpoint.folder() == written_.folder() && Exists(folder)) {
+  const std::string folder = JoinPath(layout::kCheckpoints, checkpoint.folder());
+  const auto write = [&] {
+    MUSTER_RETURN_IF_ERROR(SaveCheckpoint(workload_, snapshot,
+                                          JoinPath(workload_.spec.output(), folder), fault_hook_,
+                                          *checkpoint.mutable_manifest()));
+    return depot_.Deliver(folder);
+  };
+  if (checkpoint.folder() == written_.folder() && depot_.Holds(folder)) {
     // It may be committed already, so writing it again could only harm it.
     *checkpoint.mutable_manifest() = written_.manifest();
-  } else if (const absl::Status saved = SaveCheckpoint(workload_, snapshot, folder, fault_hook_,
-                                                       *checkpoint.mutable_manifest());
-             saved.ok()) {
+  } else if (const absl::Status saved = write(); saved.ok()) {
     written_ = checkpoint;
   } else if (absl::IsAborted(saved)) {
     return saved;

@@ -26,6 +26,14 @@ std::vector<int64_t> RowsWithBadLoss(const DeviceContext& context, std::span<con
 
 }  // namespace
 
+std::string ListRows(const Workload& workload, std::span<const int64_t> rows) {
+  const auto source = [&](std::string* text, int64_t row) {
+    absl::StrAppend(text, workload.data.SourceRow(row));
+  };
+  return absl::StrJoin(rows.first(std::min(rows.size(), kMaxRowsNamed)), ", ", source) +
+         (rows.size() > kMaxRowsNamed ? ", ..." : "");
+}
+
 std::string ListFaultyRows(const DeviceContext& context, int64_t step) {
   Feeder feeder(&context);
   feeder.Prepare(step);
@@ -33,12 +41,7 @@ std::string ListFaultyRows(const DeviceContext& context, int64_t step) {
   std::vector<int64_t> faulty;
   // A device cannot run a sharded model on its own.
   if (context.shards == nullptr) faulty = RowsWithBadLoss(context, rows);
-  if (faulty.empty()) faulty.assign(rows.begin(), rows.end());
-
-  const bool cut = faulty.size() > kMaxRowsNamed;
-  if (cut) faulty.resize(kMaxRowsNamed);
-  for (int64_t& row : faulty) row = context.workload.data.SourceRow(row);
-  return absl::StrJoin(faulty, ", ") + (cut ? ", ..." : "");
+  return ListRows(context.workload, faulty.empty() ? rows : std::span<const int64_t>(faulty));
 }
 
 }  // namespace muster

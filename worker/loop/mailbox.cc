@@ -136,6 +136,10 @@ void Mailbox::PostCounters(const stored::v1::Counters& counters) {
   PostActivity();
   const absl::MutexLock lock(mutex_);
   *report_.mutable_counters() = counters;
+  if (!counters.has_rounds()) return;
+  // They grow with the job, and the coordinator has no use for them.
+  report_.mutable_counters()->mutable_rounds()->clear_partitions();
+  report_.mutable_counters()->mutable_rounds()->clear_columns();
 }
 
 void Mailbox::PostMetrics(const protocol::v1::StepMetrics& metrics) {

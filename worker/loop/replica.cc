@@ -6,36 +6,26 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <absl/log/absl_check.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
 #include "common/status.h"
 #include "worker/checkpoint/restore.h"
-#include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/heal.h"
 #include "worker/loop/whole_snapshot.h"
-#include "worker/state/finite.h"
 #include "worker/strategy/sharded.h"
 
 namespace muster {
 
-Replica::Replica(const WorkerSetup& setup, const Workload& workload, int64_t seat)
+Replica::Replica(const WorkerSetup& setup, const Workload& workload, Depot& depot, int64_t seat)
     : setup_(setup),
       workload_(workload),
+      depot_(depot),
       seat_(seat),
-      checkpointer_(workload, seat, setup.mailbox, setup.fault_hook) {
+      checkpointer_(workload, depot, seat, setup.mailbox, setup.fault_hook) {
   *generation_.mutable_spec() = workload.spec;
   if (!workload.spec.strategy().has_sharded()) return;
   shards_.emplace(&workload.layout, &setup.backend, [&setup](const ShardStore::Holdings& holdings) {
     setup.mailbox.Announce([&](auto& report) { *report.mutable_holdings() = holdings; });
   });
-}
-
-Replica::~Replica() { DiscardGroup(); }
-
-// Closing connections takes a while, which a recovery should not wait for.
-void Replica::DiscardGroup() {
-  if (group_ != nullptr) std::thread([group = std::move(group_)] {}).detach();
 }
 
 void Replica::Adopt(std::shared_ptr<TrainingState> state) {
@@ -46,35 +36,26 @@ void Replica::Adopt(std::shared_ptr<TrainingState> state) {
 absl::Status Replica::Restore() {
   auto state = std::make_shared<TrainingState>(&workload_.layout, setup_.backend.devices()[0],
                                                shards_.has_value());
-  MUSTER_ASSIGN_OR_RETURN(TensorSource source,
-                          RestoreState(workload_, *state, [&](const std::string& text) {
-                            setup_.mailbox.PostNotice(state->counters().step(), text);
-                          }));
+  const auto notice = [&](const std::string& text) {
+    setup_.mailbox.PostNotice(state->counters().step(), text);
+  };
+  MUSTER_ASSIGN_OR_RETURN(const auto found, depot_.FindStart(notice));
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source, RestoreState(workload_, found, *state, notice));
   // First, since the coordinator would take counters without shards for the remains of a loss.
   if (shards_) shards_->StartFrom(std::move(source));
   Adopt(std::move(state));
   return absl::OkStatus();
 }
 
-GroupPlan Replica::PlanGroup() const {
-  GroupPlan plan;
-  for (const auto& member : generation_.members()) {
-    if (member.seat() == seat_) plan.worker = plan.workers();
-    plan.device_counts.push_back(member.devices());
-  }
-  return plan;
-}
-
 absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generation) {
-  DiscardGroup();
+  DiscardInBackground(group_);
   generation_ = generation;
-  GroupPlan plan = PlanGroup();
-  plan.abort = setup_.mailbox.BeginGeneration(generation.number(), plan.worker == 0);
+  GroupPlan plan = EnterGeneration(generation, seat_, setup_.mailbox);
   MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
   if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation.step());
   MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
   absl::StatusOr<std::string> result = RunGroup(plan);
-  if (!result.ok()) DiscardGroup();
+  if (!result.ok()) DiscardInBackground(group_);
   return result;
 }
 
@@ -91,7 +72,7 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
                                             [&](Work work) { return OnDevices(states, work); }));
   }
 
-  const GenerationContext shared{generation_, setup_.name, plan.abort, setup_.mailbox,
+  const GenerationContext shared{generation_, setup_.site.name, plan.abort, setup_.mailbox,
                                  checkpointer_};
   const stored::v1::Counters start = state_->counters();
   std::string folder;
@@ -100,7 +81,9 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
     MUSTER_ASSIGN_OR_RETURN(const bool finished, RunSteps(device, shared, start));
     if (!finished) return absl::OkStatus();
     return WithWholeSnapshot(device, [&](const Snapshot& snapshot) {
-      return plan.abort.stop_requested() ? absl::OkStatus() : Finish(snapshot, folder);
+      return plan.abort.stop_requested()
+                 ? absl::OkStatus()
+                 : checkpointer_.Finish(snapshot, snapshot, generation_, folder);
     });
   }));
   return folder;
@@ -166,24 +149,8 @@ absl::Status Replica::CatchUp(const GroupPlan& plan, const States& states) {
 
 absl::Status Replica::SaveIfAsked(const DeviceContext& device) {
   return WithWholeSnapshot(device, [&](const Snapshot& snapshot) {
-    if (!checkpointer_.Owes(setup_.mailbox.checkpoint_request())) return absl::OkStatus();
-    return checkpointer_.Write(snapshot, generation_);
+    return checkpointer_.WriteIfAsked(snapshot, generation_);
   });
-}
-
-absl::Status Replica::Finish(const Snapshot& snapshot, std::string& folder) {
-  if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, snapshot.counters.step());
-  if (const absl::Status finite = CheckFinite(snapshot.model); !finite.ok()) {
-    return Refused("training diverged: ", finite.message(),
-                   "; lower optimizer.learning_rate, or set data.standardize");
-  }
-  // The model comes first: if the disk has room for only one, it is the one that matters.
-  folder = layout::ResultFolder(workload_.job_uid, generation_.number());
-  const absl::Status saved =
-      SaveResult(workload_, snapshot, JoinPath(workload_.spec.output(), folder));
-  if (!saved.ok()) return Refused("cannot save the model: ", saved.message());
-  setup_.mailbox.PostActivity();
-  return checkpointer_.Write(snapshot, generation_);
 }
 
 }  // namespace muster

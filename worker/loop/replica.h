@@ -8,50 +8,44 @@
 #include <absl/status/status.h>
 
 #include "worker/loop/checkpointer.h"
+#include "worker/loop/participant.h"
 #include "worker/loop/shard_store.h"
 #include "worker/loop/step_loop.h"
 #include "worker/loop/worker_setup.h"
 
 namespace muster {
 
-// What a worker holds of one job's training state, and what can be done with it. Whatever fails,
-// that is at a step boundary, or absent.
-class Replica {
+// For the synchronous strategies.
+class Replica final : public Participant {
  public:
-  Replica(const WorkerSetup& setup, const Workload& workload, int64_t seat);
+  Replica(const WorkerSetup& setup, const Workload& workload, Depot& depot, int64_t seat);
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
-  ~Replica();
+  ~Replica() override { DiscardInBackground(group_); }
 
-  bool has_state() const { return state_ != nullptr; }
-  // Whether it should write one now, outside any group.
-  bool OwesCheckpoint(int64_t request) const {
+  bool has_state() const override { return state_ != nullptr; }
+  absl::Status Restore() override;
+  bool OwesCheckpoint(int64_t request) const override {
     return has_state() && !shards_ && checkpointer_.Owes(request);
   }
-
-  absl::Status Restore();
-  absl::Status Checkpoint() { return checkpointer_.Write(state_->View(), generation_); }
-  // Joins the generation's group, and trains until it ends. Errors are those of RunSteps. Returns
-  // the result's folder if the job is finished and this worker wrote it; else "".
-  absl::StatusOr<std::string> Train(const stored::v1::Generation& generation);
+  absl::Status Checkpoint() override { return checkpointer_.Write(state_->View(), generation_); }
+  absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) override;
 
  private:
   using States = std::vector<std::shared_ptr<TrainingState>>;
   using Work = absl::FunctionRef<absl::Status(const DeviceContext&)>;
 
-  GroupPlan PlanGroup() const;
   absl::StatusOr<std::string> RunGroup(const GroupPlan& plan);
   // One for each device: the state itself and copies of it, or with `empty` new ones.
   States SpreadState(bool empty) const;
   absl::Status OnDevices(const States& states, Work work);
   absl::Status CatchUp(const GroupPlan& plan, const States& states);
   absl::Status SaveIfAsked(const DeviceContext& device);
-  absl::Status Finish(const Snapshot& snapshot, std::string& folder);
   void Adopt(std::shared_ptr<TrainingState> state);
-  void DiscardGroup();
 
   const WorkerSetup& setup_;
   const Workload& workload_;
+  Depot& depot_;
   int64_t seat_;
   // The latest that it has taken part in.
   stored::v1::Generation generation_;

@@ -5,9 +5,10 @@
 #include <absl/log/absl_log.h>
 
 #include "common/status.h"
+#include "common/strategy_kind.h"
 #include "common/text.h"
-#include "worker/checkpoint/save.h"
 #include "worker/device/catch_errors.h"
+#include "worker/loop/averaging_participant.h"
 #include "worker/loop/replica.h"
 #include "worker/strategy/memory.h"
 
@@ -51,13 +52,12 @@ class Stay {
 
  private:
   absl::Status Load() {
-    const std::string& output = seat_.spec().output();
-    if (!SeesWorkFolder(output, seat_.job_uid())) {
-      return Refused("output: worker ", setup_.name,
-                     " cannot see the folder that the coordinator made in ", output,
-                     "; they must share that disk");
-    }
-    MUSTER_ASSIGN_OR_RETURN(workload_, Workload::Load(seat_.spec(), seat_.job_uid()));
+    MUSTER_ASSIGN_OR_RETURN(depot_,
+                            FilesGoThroughCoordinator(seat_.spec())
+                                ? setup_.open_remote_depot(seat_)
+                                : OpenSharedDepot(seat_.spec(), seat_.job_uid(), setup_.site.name));
+    MUSTER_ASSIGN_OR_RETURN(workload_,
+                            Workload::Load(depot_->spec(), seat_.job_uid(), setup_.site));
     MUSTER_ASSIGN_OR_RETURN(const int least_workers,
                             CheckMemory(*workload_, setup_.backend, setup_.memory_bytes));
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
@@ -71,29 +71,32 @@ class Stay {
   }
 
   absl::Status Follow() {
-    Replica replica(setup_, *workload_, seat_.seat());
+    const std::unique_ptr<Participant> participant =
+        Averages(seat_.spec())
+            ? MakeAveragingParticipant(setup_, *workload_, *depot_, seat_.seat())
+            : std::make_unique<Replica>(setup_, *workload_, *depot_, seat_.seat());
     int64_t generation = 0;
     while (true) {
       const Assignment next = mailbox_.AwaitAssignment([&](const Assignment& assignment) {
         return !SameSeat(assignment, seat_) || assignment.generation_number() > generation ||
-               (assignment.restore() && !replica.has_state()) ||
-               replica.OwesCheckpoint(assignment.checkpoint_request());
+               (assignment.restore() && !participant->has_state()) ||
+               participant->OwesCheckpoint(assignment.checkpoint_request());
       });
       if (!SameSeat(next, seat_)) return absl::OkStatus();
       if (next.generation_number() > generation) {
         generation = next.generation_number();
-        MUSTER_RETURN_IF_ERROR(TakePart(replica, next));
-      } else if (!replica.has_state()) {
-        MUSTER_RETURN_IF_ERROR(replica.Restore());
+        MUSTER_RETURN_IF_ERROR(TakePart(*participant, next));
+      } else if (!participant->has_state()) {
+        MUSTER_RETURN_IF_ERROR(participant->Restore());
         mailbox_.Nudge();
       } else {
-        MUSTER_RETURN_IF_ERROR(replica.Checkpoint());
+        MUSTER_RETURN_IF_ERROR(participant->Checkpoint());
       }
     }
   }
 
   // Trains in the assignment's generation if it should, and then says that it never will again.
-  absl::Status TakePart(Replica& replica, const Assignment& assignment) {
+  absl::Status TakePart(Participant& participant, const Assignment& assignment) {
     std::string result;
     absl::Status status;
     if (assignment.train()) {
@@ -102,7 +105,7 @@ class Stay {
                      << " starts at step " << generation.step() << " with "
                      << generation.members_size() << " workers";
       status = CatchErrors([&]() -> absl::Status {
-        MUSTER_ASSIGN_OR_RETURN(result, replica.Train(generation));
+        MUSTER_ASSIGN_OR_RETURN(result, participant.Train(generation));
         return absl::OkStatus();
       });
     }
@@ -122,7 +125,8 @@ class Stay {
   const WorkerSetup& setup_;
   Mailbox& mailbox_;
   Assignment seat_;
-  std::unique_ptr<const Workload> workload_;
+  std::unique_ptr<Depot> depot_;
+  std::unique_ptr<Workload> workload_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/job_length.h"
+#include "common/status.h"
 
 namespace muster {
 
@@ -33,6 +34,18 @@ bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters) {
 bool IsFinished(const v1::JobSpec& spec, const stored::v1::Counters& counters,
                 int64_t steps_per_epoch) {
   return counters.step() >= TotalSteps(spec, steps_per_epoch) || StopsEarly(spec, counters);
+}
+
+bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters) {
+  return spec.checkpoint().keep_best() && counters.step() > 0 &&
+         counters.standing().best_step() == counters.step();
+}
+
+absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters) {
+  if (counters.skipped_in_a_row() < spec.max_skipped_steps()) return absl::OkStatus();
+  return Refused(counters.skipped_in_a_row(), " steps in a row, up to step ", counters.step(),
+                 ", had a gradient that was not finite, or only ignored labels; lower "
+                 "optimizer.learning_rate, or set data.standardize");
 }
 
 }  // namespace muster

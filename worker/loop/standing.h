@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include <absl/status/status.h>
+
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "muster/v1/job_spec.pb.h"
 
@@ -15,5 +17,11 @@ bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
 bool IsFinished(const v1::JobSpec& spec, const stored::v1::Counters& counters,
                 int64_t steps_per_epoch);
+
+// Whether the job keeps its best checkpoint, and the latest validation makes this step that.
+bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters);
+
+// FAILED_PRECONDITION if too many in a row were skipped.
+absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
 }  // namespace muster

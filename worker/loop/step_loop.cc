@@ -20,9 +20,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Later ones go only to the worker's log, so that they do not push other events out.
-constexpr int64_t kMaxSkipsInHistory = 20;
-
 class StepLoop {
  public:
   StepLoop(const DeviceContext& device, const GenerationContext& shared,
@@ -44,12 +41,7 @@ class StepLoop {
       MUSTER_RETURN_IF_ERROR(SaveIfDue(last.save));
       if (last.stop) return false;
       MUSTER_ASSIGN_OR_RETURN(last, Step());
-      if (counters_.skipped_in_a_row() >= spec_.max_skipped_steps()) {
-        return Refused(counters_.skipped_in_a_row(), " steps in a row, up to step ",
-                       counters_.step(),
-                       ", had a gradient that was not finite, or only ignored labels; lower "
-                       "optimizer.learning_rate, or set data.standardize");
-      }
+      MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters_));
     }
   }
 
@@ -64,7 +56,8 @@ class StepLoop {
         .update_number = counters_.updates() + 1,
         .learning_rate = LearningRate(shared_.generation, counters_.step(), steps_per_epoch_),
         .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested(),
-        .save = first_in_group() && WantsCheckpoint(counters_.step() + 1)};
+        .save = first_in_group() &&
+                shared_.checkpointer.IsDue(spec_, counters_.step(), counters_.step() + 1)};
     MUSTER_ASSIGN_OR_RETURN(const StepResult result, strategy_->Step(request));
 
     counters_.set_examples(counters_.examples() +
@@ -111,16 +104,8 @@ class StepLoop {
     }
   }
 
-  bool WantsCheckpoint(int64_t step) const {
-    const int64_t every = spec_.checkpoint().every_steps();
-    return (every > 0 && step % every == 0 && !shared_.mailbox.CheckpointsPileUp()) ||
-           shared_.checkpointer.Owes(shared_.mailbox.checkpoint_request());
-  }
-
   absl::Status SaveIfDue(bool asked) {
-    const int64_t step = counters_.step();
-    const bool best =
-        spec_.checkpoint().keep_best() && step > 0 && counters_.standing().best_step() == step;
+    const bool best = IsBestSoFar(spec_, counters_);
     if (!asked && !best) return absl::OkStatus();
     return WithWholeSnapshot(device_, [&](const Snapshot& snapshot) {
       // The best is not left to the background: should this worker die, the others still have it.
@@ -138,24 +123,15 @@ class StepLoop {
 
   absl::Status RunValidation() {
     device_.Enter(Phase::kValidate, counters_.step());
-    protocol::v1::Note note;
     MUSTER_ASSIGN_OR_RETURN(
-        *note.mutable_validation(), Validate(device_, *strategy_->MakeEvaluator(), [&] {
+        const v1::Validation validation, Validate(device_, *strategy_->MakeEvaluator(), [&] {
           shared_.mailbox.PostActivity();
           return shared_.abort.stop_requested() ? GroupAborted() : absl::OkStatus();
         }));
-    note.mutable_validation()->set_step(counters_.step());
-    note.mutable_validation()->set_epoch(epoch());
-    RecordValidation(spec_, note.validation().loss(), counters_);
+    RecordValidation(spec_, validation.loss(), counters_);
     if (device_.index != 0) return absl::OkStatus();
     device_.state.set_counters(counters_);
-    // From every worker, so that the result outlives any one of them.
-    shared_.mailbox.PostNote(std::move(note));
-    if (StopsEarly(spec_, counters_)) {
-      shared_.mailbox.PostNotice(
-          counters_.step(), absl::StrCat("stopping early: the validation loss has not improved in ",
-                                         counters_.standing().misses(), " validations"));
-    }
+    PostValidation(spec_, validation, epoch(), counters_, shared_.mailbox);
     return absl::OkStatus();
   }
 

@@ -4,22 +4,19 @@
 #include <numeric>
 
 #include "common/status.h"
-#include "worker/model/score.h"
+#include "worker/loop/standing.h"
 
 namespace muster {
 
-absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
-                                        absl::FunctionRef<absl::Status()> between_batches) {
-  const Workload& workload = context.workload;
-  const Examples& examples = *workload.data.validation;
-  const Range own = Share(examples.rows(), context.collective.rank(), context.collective.size());
-  const int64_t most = std::min(RowsToScoreAtOnce(workload.spec, context.collective.size()),
-                                workload.model.rows.most);
-
-  Batch batch(&examples, context.device());
-  Score score(workload.loss.get(), context.device());
+absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,
+                                Range own, int64_t longest, int sharers,
+                                absl::FunctionRef<absl::Status()> between_batches) {
+  Score score(workload.loss.get(), device);
+  if (longest == 0) return score;
+  const int64_t most =
+      std::min(RowsToScoreAtOnce(workload.spec, sharers), workload.model.rows.most);
+  Batch batch(workload.data.validation.get(), device);
   std::vector<int64_t> rows;
-  const int64_t longest = Share(examples.rows(), 0, context.collective.size()).size();
   for (int64_t first = own.begin; first < own.begin + longest; first += most) {
     MUSTER_RETURN_IF_ERROR(between_batches());
     rows.resize(Overlap(own, {first, first + most}).size());
@@ -29,8 +26,32 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator&
         evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
     if (!rows.empty()) score.Add(evaluator.outputs(), batch);
   }
+  return score;
+}
+
+absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
+                                        absl::FunctionRef<absl::Status()> between_batches) {
+  const int64_t rows = context.workload.data.validation->rows();
+  const int devices = context.collective.size();
+  MUSTER_ASSIGN_OR_RETURN(const Score score,
+                          ScoreRows(context.workload, context.device(), evaluator,
+                                    Share(rows, context.collective.rank(), devices),
+                                    Share(rows, 0, devices).size(), devices, between_batches));
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(score.totals(), ReduceOp::kSum));
-  return score.Result(workload.data.labels_are_tokens);
+  return score.Result(context.workload.data.labels_are_tokens);
+}
+
+void PostValidation(const v1::JobSpec& spec, v1::Validation validation, int64_t epoch,
+                    const stored::v1::Counters& counters, Mailbox& mailbox) {
+  validation.set_step(counters.step());
+  validation.set_epoch(epoch);
+  protocol::v1::Note note;
+  *note.mutable_validation() = std::move(validation);
+  mailbox.PostNote(std::move(note));
+  if (!StopsEarly(spec, counters)) return;
+  mailbox.PostNotice(counters.step(),
+                     absl::StrCat("stopping early: the validation loss has not improved in ",
+                                  counters.standing().misses(), " validations"));
 }
 
 }  // namespace muster

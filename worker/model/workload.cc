@@ -4,8 +4,10 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include "common/status.h"
+#include "common/strategy_kind.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
 #include "worker/optim/optimizer.h"
@@ -20,11 +22,25 @@ bool DependsOnPasses(const Graph& graph) {
   });
 }
 
+// Each partition's share of the batch is a batch of its own.
+absl::Status CheckPartitionBatches(const Workload& workload, const char* reason) {
+  for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
+    const int64_t rows = workload.schedule.CountRowsOf(partition);
+    const int64_t share = RowsPerStep(workload.spec, partition);
+    if (rows == 0 || (rows - 1) % share + 1 >= workload.model.rows.least) continue;
+    return Invalid("batch_size: ", reason, "which is what a share of ", share, " leaves of the ",
+                   rows, " rows of partition ", partition,
+                   " for an epoch's last step; use another size");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckRows(const Workload& workload) {
   const v1::JobSpec& spec = workload.spec;
   const Extent& allowed = workload.model.rows;
-  const int64_t most = std::min<int64_t>(workload.passes.most, spec.batch_size());
-  if (std::min<int64_t>(most + allowed.least - 1, spec.batch_size()) > allowed.most) {
+  const int64_t batch = Averages(spec) ? RowsPerStep(spec, 0) : spec.batch_size();
+  const int64_t most = std::min(workload.passes.most, batch);
+  if (std::min(most + allowed.least - 1, batch) > allowed.most) {
     return Invalid("micro_batch_size: the model was exported for at most ", allowed.most,
                    " rows; set it to ", allowed.most - allowed.least + 1,
                    " or less, or export without that maximum");
@@ -33,6 +49,7 @@ absl::Status CheckRows(const Workload& workload) {
   if (most < allowed.least) {
     return Invalid(kReason, "so batch_size and micro_batch_size must be at least 2");
   }
+  if (Averages(spec)) return CheckPartitionBatches(workload, kReason);
   if (workload.schedule.CountRows(workload.schedule.steps_per_epoch() - 1) < allowed.least) {
     return Invalid("batch_size: ", kReason, "which is what ", spec.batch_size(), " leaves of the ",
                    workload.data.train->rows(), " rows for an epoch's last step; use another size");
@@ -42,18 +59,22 @@ absl::Status CheckRows(const Workload& workload) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<const Workload>> Workload::Load(const v1::JobSpec& job_spec,
-                                                               const std::string& uid) {
+absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
+                                                         const std::string& uid,
+                                                         const Site& own_site) {
   Model model;
   if (job_spec.model().has_exported()) {
     MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
   }
-  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadJobData(job_spec, model.Needs()));
+  MUSTER_ASSIGN_OR_RETURN(JobData data, job_spec.data().has_private_()
+                                            ? LoadOwnRows(own_site, job_spec, model.Needs(), {})
+                                            : LoadJobData(job_spec, model.Needs()));
   if (!job_spec.model().has_exported()) {
     model =
         BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
   }
   auto workload = std::make_unique<Workload>(job_spec, uid, std::move(model), std::move(data));
+  workload->site = &own_site;
   MUSTER_RETURN_IF_ERROR(CheckRows(*workload));
   MUSTER_ASSIGN_OR_RETURN(workload->groups,
                           ResolveGroups(job_spec.optimizer(), workload->layout, workload->notices));
@@ -78,6 +99,14 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
   identity.set_data(
       absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
   identity.set_order(schedule.Description());
+  if (Averages(spec)) {
+    absl::StrAppend(identity.mutable_optimizer(), " under ", StrategyName(spec.strategy()));
+  }
+  if (spec.data().has_private_()) {
+    identity.set_data(DescribeColumns(data));
+    absl::StrAppend(identity.mutable_order(), ", at ",
+                    absl::StrJoin(spec.data().private_().sites(), " "));
+  }
 
   notices.insert(notices.end(), data.notices.begin(), data.notices.end());
   if (spec.loss() == v1::MODEL && data.has_ignored_labels && model.training.outputs.size() < 2) {
@@ -86,6 +115,17 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
         "of a step are weighted by rows and the result depends on the number of devices; "
         "muster.export adds the count");
   }
+}
+
+absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {
+  if (moments.empty() || moments == pooled) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(JobData scaled, LoadOwnRows(*site, spec, model.Needs(), moments));
+  if (scaled.rows_per_file != data.rows_per_file) {
+    return Refused("data.private: the data of site ", site->name, " changed while it was read");
+  }
+  data = std::move(scaled);
+  pooled = std::move(moments);
+  return absl::OkStatus();
 }
 
 RunOptions Workload::Options(at::Device device, bool training) const {

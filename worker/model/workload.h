@@ -11,6 +11,7 @@
 #include "worker/executor/layer_runner.h"
 #include "worker/model/loss.h"
 #include "worker/model/model.h"
+#include "worker/model/site.h"
 #include "worker/optim/parameter_groups.h"
 #include "worker/ordering/passes.h"
 #include "worker/ordering/row_schedule.h"
@@ -20,11 +21,16 @@ namespace muster {
 
 // The part of a job that never changes while it runs. All devices share it.
 struct Workload {
-  static absl::StatusOr<std::unique_ptr<const Workload>> Load(const v1::JobSpec& job_spec,
-                                                              const std::string& uid);
+  // `own_site` must outlive it.
+  static absl::StatusOr<std::unique_ptr<Workload>> Load(const v1::JobSpec& job_spec,
+                                                        const std::string& uid,
+                                                        const Site& own_site);
   Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data);
 
   RunOptions Options(at::Device device, bool training) const;
+  // Reads private data again, on the scale of all sites, unless it is on that. Before training
+  // only.
+  absl::Status UsePooledMoments(std::vector<Moments> moments);
 
   // Settings that can be steered come from the generation, not from here.
   v1::JobSpec spec;
@@ -39,6 +45,8 @@ struct Workload {
   stored::v1::Identity identity;
   // What the job's owner should know.
   std::vector<std::string> notices;
+  const Site* site = nullptr;
+  std::vector<Moments> pooled;
 };
 
 }  // namespace muster

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include <absl/log/absl_check.h>
+
 #include "common/job_length.h"
 
 namespace muster {
@@ -39,6 +41,13 @@ double Factor(const v1::Schedule& schedule, int64_t steps_done, int64_t job_step
 }
 
 }  // namespace
+
+const stored::v1::RateChange& SettingsAt(const stored::v1::Generation& generation,
+                                         int64_t steps_done) {
+  const stored::v1::RateChange* change = ChangeAt(generation, steps_done);
+  ABSL_CHECK(change != nullptr);
+  return *change;
+}
 
 double BaseRate(const stored::v1::Generation& generation, int64_t steps_done) {
   const stored::v1::RateChange* change = ChangeAt(generation, steps_done);

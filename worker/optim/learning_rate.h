@@ -6,7 +6,10 @@
 
 namespace muster {
 
-// Both are of the step that follows `steps_done`. The first is the rate before the schedule.
+// All three are of the step that follows `steps_done`. The first needs an announced generation.
+const stored::v1::RateChange& SettingsAt(const stored::v1::Generation& generation,
+                                         int64_t steps_done);
+// The rate before the schedule.
 double BaseRate(const stored::v1::Generation& generation, int64_t steps_done);
 double LearningRate(const stored::v1::Generation& generation, int64_t steps_done,
                     int64_t steps_per_epoch);

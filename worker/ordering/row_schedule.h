@@ -11,6 +11,11 @@
 
 namespace muster {
 
+// A partition's share of the batch.
+inline int64_t RowsPerStep(const v1::JobSpec& spec, int64_t partition) {
+  return Share(spec.batch_size(), partition, spec.data().partitions()).size();
+}
+
 // Which rows each step uses: a function of the job and the step alone, so that no change of
 // workers can lose or repeat a row. For any number of threads.
 class RowSchedule {
@@ -26,9 +31,16 @@ class RowSchedule {
   // All the settings that decide the rows.
   std::string Description() const;
 
+  std::vector<int64_t> OrderOf(int partition, int64_t epoch) const;
   Orders OrdersOf(int64_t epoch) const;
   // The global batch of the step that follows `steps_done`.
   void RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const;
+
+  // Under averaging, each partition moves through its own epochs.
+  int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
+  int64_t StepsPerEpochOf(int partition) const;
+  // For a partition that has rows, and one thread for each at a time.
+  void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
 
  private:
   struct Partition {
@@ -36,6 +48,9 @@ class RowSchedule {
     int64_t stride;
     int64_t rows;
     int64_t rows_per_step;
+    // The epoch that it is in on its own, and the order of that.
+    mutable int64_t epoch = -1;
+    mutable std::vector<int64_t> order;
   };
 
   // In the partition's order.

@@ -32,6 +32,8 @@ struct Snapshot {
   std::vector<NamedTensor> model;
   // Moments, as "PARAMETER.MOMENT", and the changing buffers that the state_dict leaves out.
   std::vector<NamedTensor> optimizer;
+  // Under averaging: the outer momentum, and what the partitions keep.
+  std::vector<NamedTensor> rounds;
 
   bool is_here() const {
     return std::ranges::none_of(model, [](const NamedTensor& tensor) { return bool{tensor.load}; });
@@ -40,7 +42,7 @@ struct Snapshot {
   // With tensors that training does not change. It must be here.
   Snapshot CopyToCpu() const {
     Snapshot copy = *this;
-    for (auto* part : {&copy.model, &copy.optimizer}) {
+    for (auto* part : {&copy.model, &copy.optimizer, &copy.rounds}) {
       for (NamedTensor& tensor : *part) {
         tensor.values = tensor.values.to(at::kCPU, tensor.values.scalar_type(),
                                          /*non_blocking=*/false, tensor.role != TensorRole::kFixed);

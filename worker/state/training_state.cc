@@ -52,7 +52,8 @@ NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int buffer,
 
 Snapshot TrainingState::View(const Loader& loader) const {
   Snapshot snapshot{.counters = counters_};
-  for (int buffer = 0; buffer < layout_->buffers() && (loader || !flat_.empty()); ++buffer) {
+  const int buffers = has_moments() ? layout_->buffers() : 1;
+  for (int buffer = 0; buffer < buffers && (loader || !flat_.empty()); ++buffer) {
     for (const FlatLayout::Entry& entry : layout_->entries()) {
       (buffer == 0 ? snapshot.model : snapshot.optimizer).push_back(Trained(entry, buffer, loader));
     }

@@ -18,6 +18,8 @@ struct Change {
   double learning_rate = 0;
   // The factor on the summed gradient: it makes a mean of it, and clips that.
   double scale = 0;
+  // The pull towards the anchor of the buffers.
+  double proximal = 0;
 };
 
 // Zeros, for the parameters and for each moment.
@@ -38,6 +40,12 @@ class TrainingState {
   Snapshot View(const Loader& loader = {}) const;
   // All of the graph's but its constants.
   const TensorsByName& tensors() const { return tensors_; }
+  // The trained parameters, and then each moment.
+  std::span<const at::Tensor> flat() const { return flat_; }
+  // Under averaging only a warm-up makes any, so a snapshot leaves out what would be zeros.
+  bool has_moments() const {
+    return !counters_.has_rounds() || counters_.rounds().warmup_updates() > 0;
+  }
   kernels::UpdateBuffers Buffers() const { return BuffersOf(flat_); }
 
   const stored::v1::Counters& counters() const { return counters_; }
@@ -51,7 +59,6 @@ class TrainingState {
   NamedTensor Trained(const FlatLayout::Entry& entry, int buffer, const Loader& loader) const;
 
   const FlatLayout* layout_;
-  // The trained parameters, and then each moment.
   std::vector<at::Tensor> flat_;
   TensorsByName tensors_;
   stored::v1::Counters counters_;

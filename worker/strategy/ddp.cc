@@ -82,8 +82,8 @@ class Ddp final : public Strategy {
     const int sharers = backend.shares_memory() ? static_cast<int>(backend.devices().size()) : 1;
     const int place = context_.index % sharers;
     const Range own = Share(layout_.size(), place, sharers, kLineFloats);
-    Update(context_, change, own, SliceBuffers(context_.state.Buffers(), own.begin, own.size()),
-           Gradients(parts, own));
+    Update(context_.workload, context_.backend, change, own,
+           SliceBuffers(context_.state.Buffers(), own.begin, own.size()), Gradients(parts, own));
     sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
   }
 

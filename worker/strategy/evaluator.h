@@ -13,9 +13,11 @@ namespace muster {
 // Runs the model in evaluation mode. This one is for a device that has all of its tensors.
 class Evaluator {
  public:
+  Evaluator(const Workload& workload, at::Device device, const TensorsByName& tensors)
+      : executor_(workload.model.evaluation, tensors, {},
+                  workload.Options(device, /*training=*/false)) {}
   Evaluator(const DeviceContext& context, const TensorsByName& tensors)
-      : executor_(context.workload.model.evaluation, tensors, {},
-                  context.workload.Options(context.device(), /*training=*/false)) {}
+      : Evaluator(context.workload, context.device(), tensors) {}
   virtual ~Evaluator() = default;
 
   // All devices call it equally often. One that has run out of rows passes null.

@@ -14,7 +14,7 @@ enum class Phase : uint8_t {
   kHeal,
   kCheckpoint,
   kResult,
-  // In sharded jobs.
+  // In sharded jobs. Averaging ones gather for a checkpoint, and reshard to move partitions.
   kGather,
   kScatter,
   kReshard,

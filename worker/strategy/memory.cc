@@ -1,12 +1,15 @@
 #include "worker/strategy/memory.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <absl/strings/str_format.h>
 #include <c10/util/accumulate.h>
 
 #include "common/spec/job_spec.h"
 #include "common/status.h"
+#include "common/strategy_kind.h"
+#include "worker/averaging/rules/rules.h"
 
 namespace muster {
 namespace {
@@ -43,6 +46,19 @@ class Estimate {
                             (stage < 2 ? trained_ : layers_);
     // In resharding, old shards stay until the new ones are whole.
     return others_ + sharers_ * std::max(training, 2 * shards * buffers_);
+  }
+
+  // Each partition has two versions of its state while a round is merged.
+  double OfAveraging(const v1::JobSpec& spec, int workers) const {
+    const MergeRule rule = RuleOf(spec.strategy());
+    const double hosted = spec.data().has_private_()
+                              ? 1
+                              : std::ceil(static_cast<double>(spec.data().partitions()) / workers);
+    const double kept = (rule.keep ? 1 : 0) + (rule.clears_optimizer ? 0 : buffers_ - 1);
+    const double shared = buffers_ + (rule.has_momentum() ? 1 : 0);
+    const double trainers = std::min(sharers_, hosted) * (buffers_ + 2);
+    return others_ +
+           trained_ * (shared + trainers + 2 * kept * std::ceil(hosted * sharers_ / devices_));
   }
 
  private:
@@ -88,7 +104,9 @@ absl::StatusOr<int> CheckMemory(const Workload& workload, const Backend& backend
   const Estimate estimate(workload, backend);
   const v1::Strategy::Sharded& sharded = workload.spec.strategy().sharded();
   const auto needed = [&](int workers) {
-    return estimate.Of(sharded.stage(), workers, sharded.redundancy() > 0);
+    return Averages(workload.spec)
+               ? estimate.OfAveraging(workload.spec, workers)
+               : estimate.Of(sharded.stage(), workers, sharded.redundancy() > 0);
   };
   const auto available = static_cast<double>(memory_bytes);
   int workers = workload.spec.workers().min();
@@ -100,7 +118,9 @@ absl::StatusOr<int> CheckMemory(const Workload& workload, const Backend& backend
   const std::string without = WhatWouldFit(estimate, workers, /*redundancy=*/false, available);
   return Refused("model: ", workload.model.description, " needs ", SizeText(needed(workers)),
                  " for weights, gradients and optimizer state, but the worker has ",
-                 SizeText(available), with_copies == without ? "" : with_copies,
+                 SizeText(available),
+                 Averages(workload.spec) ? "; more workers or fewer partitions need less" : "",
+                 with_copies == without ? "" : with_copies,
                  without.empty() ? "; sharding would not help, since its largest layers and frozen "
                                    "weights alone do not fit"
                                  : without);

@@ -154,8 +154,8 @@ void UpdateShards(const DeviceContext& context, const Change& change) {
       const Range owned = layout.Owned(layer, shard.index);
       const Range place = layout.Locate(layer, shard.index, owned);
       const at::Tensor gradient = Slice(shard.gradient, place);
-      Update(context, change, owned, SliceBuffers(shard.Buffers(), place.begin, place.size()),
-             {&gradient, 1});
+      Update(context.workload, context.backend, change, owned,
+             SliceBuffers(shard.Buffers(), place.begin, place.size()), {&gradient, 1});
     }
   }
 }

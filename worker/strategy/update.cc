@@ -13,6 +13,14 @@ namespace {
 // As in torch.nn.utils.clip_grad_norm_.
 constexpr double kClipEpsilon = 1e-6;
 
+// `squares` is that of the summed gradient. Returns the norm of the mean.
+double Clip(const v1::Optimizer& optimizer, double squares, Change& change) {
+  const double norm = std::sqrt(squares) * change.scale;
+  change.skipped = !std::isfinite(norm);
+  change.scale *= std::min(1.0, optimizer.clip_norm() / (norm + kClipEpsilon));
+  return norm;
+}
+
 }  // namespace
 
 absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest& request,
@@ -35,17 +43,14 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
   // Until they meet, the other devices may still be picking up their parts.
   MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
-  const double norm = std::sqrt(squares.item<double>()) * result.change.scale;
-  result.gradient_norm = norm;
-  result.change.skipped = !std::isfinite(norm);
-  result.change.scale *= std::min(1.0, optimizer.clip_norm() / (norm + kClipEpsilon));
+  result.gradient_norm = Clip(optimizer, squares.item<double>(), result.change);
   return result;
 }
 
-void Update(const DeviceContext& context, const Change& change, Range range,
+void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
   std::vector<const float*> starts(gradients.size());
-  for (const GroupRange& group : context.workload.groups) {
+  for (const GroupRange& group : workload.groups) {
     const Range common = Overlap(range, group.range);
     if (common.size() == 0) continue;
     const int64_t offset = common.begin - range.begin;
@@ -54,9 +59,19 @@ void Update(const DeviceContext& context, const Change& change, Range range,
     });
     kernels::OptimizerSettings settings = group.settings;
     settings.learning_rate *= change.learning_rate;
-    context.backend.Update(kernels::CoefficientsFor(settings, change.update_number, change.scale),
-                           SliceBuffers(buffers, offset, common.size()), starts);
+    settings.proximal = change.proximal;
+    backend.Update(kernels::CoefficientsFor(settings, change.update_number, change.scale),
+                   SliceBuffers(buffers, offset, common.size()), starts);
   }
+}
+
+void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
+                   const kernels::UpdateBuffers& buffers, const at::Tensor& gradient) {
+  if (!change.skipped && workload.spec.optimizer().has_clip_norm()) {
+    Clip(workload.spec.optimizer(), backend.SumOfSquares({&gradient, 1}), change);
+  }
+  if (!change.skipped)
+    Update(workload, backend, change, {0, buffers.size}, buffers, {&gradient, 1});
 }
 
 }  // namespace muster

@@ -16,7 +16,11 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
 
 // Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
 // sum is the gradient, start where the range does.
-void Update(const DeviceContext& context, const Change& change, Range range,
+void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients);
+
+// For one device with a whole gradient. Marks the change as skipped if its norm is not finite.
+void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
+                   const kernels::UpdateBuffers& buffers, const at::Tensor& gradient);
 
 }  // namespace muster

@@ -1,0 +1,28 @@
+// Files on their way between the coordinator and a worker that shares no disk with it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include "muster/protocol/v1/parameter_relay.pb.h"
+
+namespace muster {
+
+// The names under which a job's inputs travel.
+inline constexpr std::string_view kArchiveName = "model.pt2";
+inline constexpr std::string_view kEvaluationArchiveName = "model.eval.pt2";
+inline constexpr std::string_view kInitialWeightsName = "initial_weights.safetensors";
+
+// UNAVAILABLE if `send` returns false.
+absl::Status SendFile(const std::string& path, std::string_view name,
+                      absl::FunctionRef<bool(protocol::v1::FilePiece)> send);
+
+// Writes the files in `folder`. `next` returns null after the last piece. Refuses a name that is
+// not that of one of a job's files.
+absl::Status ReceiveFiles(const std::string& folder,
+                          absl::FunctionRef<const protocol::v1::FilePiece*()> next);
+
+}  // namespace muster

@@ -1,0 +1,33 @@
+// What both sides must agree on about a resolved spec.
+#pragma once
+
+#include <string>
+
+#include "muster/v1/job_spec.pb.h"
+
+namespace muster {
+
+// Whether partitions train models of their own, which are merged in rounds.
+inline bool Averages(const v1::JobSpec& spec) {
+  const v1::Strategy::KindCase kind = spec.strategy().kind_case();
+  return kind != v1::Strategy::KIND_NOT_SET && kind != v1::Strategy::kDdp &&
+         kind != v1::Strategy::kSharded;
+}
+
+// As in a job file.
+inline std::string StrategyName(const v1::Strategy& strategy) {
+  return std::string(v1::Strategy::descriptor()->FindFieldByNumber(strategy.kind_case())->name());
+}
+
+// Whether workers get the model from the coordinator and send it what they save.
+inline bool FilesGoThroughCoordinator(const v1::JobSpec& spec) {
+  return spec.data().has_private_() || spec.transport() == v1::RELAY;
+}
+
+inline bool Validates(const v1::JobSpec& spec) {
+  const v1::Data& data = spec.data();
+  return !data.validation().empty() || data.has_validation_fraction() ||
+         !data.private_().validation().empty();
+}
+
+}  // namespace muster

@@ -1,0 +1,63 @@
+// What an averaging job needs beyond the one recovery path: its partitions, and its sites.
+#include <algorithm>
+#include <ranges>
+
+#include <absl/strings/str_join.h>
+
+#include "common/spec/job_spec.h"
+#include "server/core/job_run.h"
+#include "server/core/partition_placement.h"
+
+namespace muster {
+
+void JobRun::FixPartitions() {
+  if (job().spec().data().has_partitions() || roster_.empty()) return;
+  int devices = 0;
+  for (const Seat& seat : roster_ | std::views::values) devices += seat.stored.devices_size();
+  v1::JobSpec spec = job().spec();
+  spec.mutable_data()->set_partitions(std::min({devices, spec.batch_size(), kMaxPartitions}));
+  if (auto resolved = ResolveSpec(std::move(spec)); resolved.ok()) {
+    *journal_.Change().mutable_job()->mutable_spec() = *std::move(resolved);
+  } else {
+    End(v1::Job::FAILED, std::string(resolved.status().message()));
+  }
+}
+
+int JobRun::LeastWorkers() const {
+  const v1::Data::Private& held = job().spec().data().private_();
+  const bool awaits = held.await_sites() && job().generation() == 0;
+  return awaits ? held.sites_size() : job().spec().workers().min();
+}
+
+bool JobRun::HasItsData(const protocol::v1::Hello& worker) const {
+  if (!job().spec().data().has_private_()) return true;
+  const v1::Data::Private& held = job().spec().data().private_();
+  const auto holds = [&](const std::string& name) {
+    return name.empty() || std::ranges::count(worker.private_data(), name) > 0;
+  };
+  return std::ranges::count(held.sites(), worker.name()) > 0 && holds(held.name()) &&
+         holds(held.validation());
+}
+
+std::string JobRun::SitesWanted() const {
+  if (!job().spec().data().has_private_()) return "";
+  constexpr int kMaxNamed = 8;
+  const v1::Data::Private& held = job().spec().data().private_();
+  std::vector<std::string> away;
+  for (const std::string& site : held.sites()) {
+    if (!roster_.contains(site) && std::ssize(away) <= kMaxNamed) away.push_back(site);
+  }
+  if (std::ssize(away) > kMaxNamed) away.back() = "...";
+  return absl::StrCat("; a site needs --name with one of ", absl::StrJoin(away, ", "),
+                      " and --private-data ", held.name(), "=PATH",
+                      held.validation().empty() ? "" : " and " + held.validation() + "=PATH");
+}
+
+void JobRun::DescribePartitions(stored::v1::Generation& generation) const {
+  for (auto& member : *generation.mutable_members()) {
+    *member.mutable_held() = roster_.at(member.worker()).report.partitions();
+  }
+  PlacePartitions(generation);
+}
+
+}  // namespace muster

@@ -1,0 +1,96 @@
+#include "server/relay/job_files.h"
+
+#include <map>
+
+#include <absl/strings/strip.h>
+
+#include "common/checkpoint_search.h"
+#include "common/file_pieces.h"
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::DownloadRequest;
+using protocol::v1::DownloadResponse;
+using protocol::v1::FilePiece;
+
+struct Source {
+  std::string_view field;
+  std::string path;
+};
+
+// By the names under which they travel.
+using Sources = std::map<std::string, Source>;
+
+absl::StatusOr<Sources> FindStart(const v1::Job& job, DownloadResponse& first) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::optional<FoundCheckpoint> found,
+      FindCheckpoint(job.spec(), job.uid(), [&](const auto& text) { first.add_notices(text); }));
+  if (!found) {
+    return Sources{{std::string(kInitialWeightsName),
+                    {"model.initial_weights", job.spec().model().initial_weights()}}};
+  }
+  first.set_checkpoint(found->folder);
+  first.set_in_output(found->in_output);
+  Sources sources;
+  const auto add = [&](const std::string& name) {
+    sources[name] = {"the checkpoint", JoinPath(found->folder, name)};
+  };
+  add(std::string(layout::kManifest));
+  for (const auto& file : found->manifest.files()) add(file.name());
+  return sources;
+}
+
+bool IsCheckpointOf(const v1::Job& job, int64_t seat, std::string_view folder) {
+  return absl::ConsumePrefix(&folder, absl::StrCat(layout::kCheckpoints, "/")) &&
+         layout::IsCheckpointFolderOf(folder, job.uid(), seat);
+}
+
+}  // namespace
+
+absl::Status SendJobFiles(const v1::Job& job, DownloadRequest::Files files,
+                          absl::FunctionRef<bool(const DownloadResponse&)> send) {
+  const v1::Model::Exported& exported = job.spec().model().exported();
+  Sources sources = {
+      {std::string(kArchiveName), {"model.exported", exported.path()}},
+      {std::string(kEvaluationArchiveName), {"model.exported", exported.evaluation_path()}}};
+  DownloadResponse response;
+  if (files == DownloadRequest::START) {
+    MUSTER_ASSIGN_OR_RETURN(sources, FindStart(job, response));
+  }
+  if (!send(response)) return absl::CancelledError("");
+  response.Clear();
+  for (const auto& [name, source] : sources) {
+    if (source.path.empty()) continue;
+    MUSTER_RETURN_IF_ERROR(At(source.field, SendFile(source.path, name, [&](FilePiece piece) {
+                                *response.mutable_piece() = std::move(piece);
+                                return send(response);
+                              })));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReceiveJobFiles(const v1::Job& job, int64_t seat, const std::string& folder,
+                             absl::FunctionRef<const FilePiece*()> next) {
+  if (folder != layout::ResultFolder(job.uid(), job.generation()) &&
+      !IsCheckpointOf(job, seat, folder)) {
+    return absl::AbortedError("that folder is not this seat's to write");
+  }
+  const std::string path = JoinPath(job.spec().output(), folder);
+  if (Exists(JoinPath(path, layout::kManifest))) return Refused(path, " is committed already");
+  bool has_manifest = false;
+  absl::Status status = ReceiveFiles(path, [&] {
+    const FilePiece* piece = next();
+    has_manifest = piece != nullptr && piece->name() == layout::kManifest;
+    return has_manifest ? nullptr : piece;
+  });
+  if (has_manifest) status = Invalid("only the coordinator writes a manifest");
+  // On a full disk, the pieces would keep it full.
+  if (!status.ok()) Remove(path).IgnoreError();
+  return status;
+}
+
+}  // namespace muster

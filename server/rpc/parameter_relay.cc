@@ -1,0 +1,144 @@
+#include <memory>
+
+#include "common/status.h"
+#include "muster/protocol/v1/parameter_relay.grpc.pb.h"
+#include "server/relay/exchanges.h"
+#include "server/relay/job_files.h"
+#include "server/rpc/calls.h"
+#include "server/rpc/services.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::ExchangeRequest;
+using protocol::v1::ExchangeResponse;
+using protocol::v1::ParameterRelay;
+
+// One member's part in an exchange. It has one piece in hand at a time, and costs no thread. At any
+// moment it either has one read or write pending, or is the exchange's waiter.
+class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeResponse> {
+ public:
+  explicit Member(Exchanges& exchanges) : exchanges_(exchanges) { StartRead(&request_); }
+
+ private:
+  static absl::Status Left() { return absl::AbortedError("a worker has left the exchange"); }
+
+  void OnReadDone(bool ok) override {
+    if (const absl::Status status = ok ? Take() : Left(); !status.ok()) {
+      End(status);
+    } else if (call_.sends() && piece_ < exchange_->pieces()) {
+      StartRead(&request_);
+    } else {
+      piece_ = 0;
+      request_ = ExchangeRequest();
+      exchange_->Arrive([this](const absl::Status& arrived) { WriteNext(arrived); });
+    }
+  }
+
+  absl::Status Take() {
+    if (exchange_ != nullptr) return exchange_->Add(piece_++, request_.piece());
+    call_ = request_.call();
+    MUSTER_ASSIGN_OR_RETURN(auto exchange, exchanges_.Join(call_));
+    const absl::MutexLock lock(mutex_);
+    exchange_ = std::move(exchange);
+    return cancelled_ ? Left() : absl::OkStatus();
+  }
+
+  void WriteNext(absl::Status status) {
+    const bool more = status.ok() && call_.receives() && piece_ < exchange_->pieces();
+    if (more) status = exchange_->Read(piece_++, call_.rank(), response_);
+    if (more && status.ok()) {
+      StartWrite(&response_);
+    } else {
+      End(status);
+    }
+  }
+
+  void OnWriteDone(bool ok) override { WriteNext(ok ? absl::OkStatus() : Left()); }
+
+  void End(const absl::Status& status) {
+    if (!status.ok() && exchange_ != nullptr) exchange_->Fail(status);
+    Finish(ToGrpc(status));
+  }
+
+  void OnCancel() override {
+    absl::ReleasableMutexLock lock(mutex_);
+    cancelled_ = true;
+    const std::shared_ptr<Exchange> exchange = exchange_;
+    lock.Release();
+    if (exchange != nullptr) exchange->Fail(Left());
+  }
+
+  void OnDone() override { delete this; }
+
+  Exchanges& exchanges_;
+  protocol::v1::Call call_;
+  ExchangeRequest request_;
+  ExchangeResponse response_;
+  int64_t piece_ = 0;
+  // Only OnCancel runs beside the other reactions.
+  absl::Mutex mutex_;
+  std::shared_ptr<Exchange> exchange_;
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+class Relay final : public ParameterRelay::WithCallbackMethod_Exchange<ParameterRelay::Service> {
+ public:
+  explicit Relay(Coordinator* coordinator)
+      : coordinator_(*coordinator),
+        exchanges_([this](const std::string& job_uid, int64_t generation) {
+          return coordinator_.With([&](const Cluster& cluster) {
+            const JobRun* run = cluster.FindLive(job_uid);
+            const bool runs = run != nullptr && run->record().running().number() == generation;
+            return runs ? run->record().running().members_size() : 0;
+          });
+        }) {}
+
+  grpc::ServerBidiReactor<ExchangeRequest, ExchangeResponse>* Exchange(
+      grpc::CallbackServerContext* /*context*/) override {
+    return new Member(exchanges_);
+  }
+
+  grpc::Status Download(grpc::ServerContext* /*context*/,
+                        const protocol::v1::DownloadRequest* request,
+                        grpc::ServerWriter<protocol::v1::DownloadResponse>* stream) override {
+    const absl::StatusOr<v1::Job> job = JobOf(request->seat());
+    if (!job.ok()) return ToGrpc(job.status());
+    return ToGrpc(SendJobFiles(*job, request->files(),
+                               [&](const auto& next) { return stream->Write(next); }));
+  }
+
+  grpc::Status Upload(grpc::ServerContext* /*context*/,
+                      grpc::ServerReader<protocol::v1::UploadRequest>* stream,
+                      protocol::v1::UploadResponse* /*reply*/) override {
+    protocol::v1::UploadRequest first;
+    if (!stream->Read(&first)) return grpc::Status::CANCELLED;
+    const absl::StatusOr<v1::Job> job = JobOf(first.seat());
+    if (!job.ok()) return ToGrpc(job.status());
+    protocol::v1::UploadRequest next;
+    return ToGrpc(ReceiveJobFiles(*job, first.seat().seat(), first.folder(),
+                                  [&] { return stream->Read(&next) ? &next.piece() : nullptr; }));
+  }
+
+ private:
+  absl::StatusOr<v1::Job> JobOf(const protocol::v1::SeatKey& key) {
+    return coordinator_.With([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
+      const JobRun* run = cluster.FindLive(key.job_uid());
+      if (run == nullptr || !run->HasSeat(key.seat())) {
+        return absl::AbortedError("this worker no longer serves the job");
+      }
+      return run->job();
+    });
+  }
+
+  Coordinator& coordinator_;
+  Exchanges exchanges_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator) {
+  return std::make_unique<Relay>(coordinator);
+}
+
+}  // namespace muster

@@ -1,0 +1,215 @@
+"""Private data: sites that reach only the coordinator, against the same files on a shared disk."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.harness import models
+from tests.harness.cluster import Cluster, muster, wait_for
+from tests.harness.jobs import TOLERANCE, Job, distance
+
+SITES = ["north", "south", "west"]
+SECRET = "Zebulon"
+# The sites' columns have other means, and no site has every colour or class.
+COLOURS = [["red", "green"], ["green", "blue"], ["red", "blue"]]
+CLASSES = [["low", "middle"], ["middle", "high"], ["high", "high"]]
+
+
+def write_table(path, site, rows):
+    random = np.random.default_rng(site)
+    lines = ["size,weight,constant,colour,grade"]
+    for row in range(rows):
+        size, weight = random.normal(1000 + site, 1 + site), random.normal()
+        cells = [size, "" if row % 7 == 3 else weight, 0.1, random.choice(COLOURS[site])]
+        lines.append(",".join(map(str, [*cells, CLASSES[site][int(weight > 0)]])))
+    path.write_text("\n".join(lines) + "\n")
+    return str(path)
+
+
+def site_job(folder, rows=(40, 23, 61), **fields):
+    for site, count in enumerate(rows):
+        write_table(folder / f"{SITES[site]}.csv", site, count)
+    data = {
+        "private": {"name": "rows", "sites": SITES},
+        "label": "grade",
+        "standardize": True,
+        "categories": [
+            {"column": "colour", "values": ["red", "green", "blue"]},
+            {"column": "grade", "values": ["low", "middle", "high"]},
+        ],
+    }
+    spec = {
+        "name": "job",
+        "model": {"mlp": {"hidden": [9]}},
+        "loss": "cross_entropy",
+        "data": data,
+        "strategy": {"fednova": {"momentum": 0.3}},
+        "optimizer": {"learning_rate": 0.05, "sgd": {"momentum": 0.5}},
+        "period": {"local_epochs": 1},
+        "batch_size": 24,
+        "max_rounds": 5,
+        "log_every": 1,
+    }
+    return Job(folder, spec | fields)
+
+
+def start_site(cluster, name, faults="", suffix="csv", flags=()):
+    scratch = cluster.folder / f"tmp-{name}"
+    scratch.mkdir(exist_ok=True)
+    flags = [*flags, "--listen", "none", "--private-data", f"rows={cluster.folder}/{name}.{suffix}"]
+    return cluster.start_worker(name, "cpu", faults, ["env", f"TMPDIR={scratch}"], flags)
+
+
+def run(cluster, job):
+    cluster.run("submit", job.write(), "--wait")
+    return job
+
+
+def pooled(job, suffix="csv", **data):
+    """The same job on the same files, for workers that can read them all."""
+    twin = job.variant("pooled")
+    del twin.spec["data"]["private"]
+    files = [str(job.folder / f"{site}.{suffix}") for site in SITES]
+    twin.spec["data"] |= {"train": files, "partition_by_file": True} | data
+    return twin
+
+
+def listening_ports(process):
+    sockets = {os.readlink(it) for it in Path(f"/proc/{process.pid}/fd").iterdir()}
+    tables = "".join(Path(f"/proc/net/{name}").read_text() for name in ("tcp", "tcp6"))
+    rows = [line.split() for line in tables.splitlines()]
+    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+
+
+@pytest.mark.parametrize("rows", [(40, 23, 61), (40, 0, 61)])
+def test_sites_get_the_result_of_pooled_files(tmp_path, rows):
+    job = site_job(tmp_path, rows)
+    job.spec["data"]["private"]["validation"] = "test"
+    tests = [write_table(tmp_path / f"test-{at}.csv", at, 5 + at) for at in range(3)]
+    with Cluster(tmp_path) as cluster:
+        cluster.submit(job)
+        for site, test in zip(SITES, tests, strict=True):
+            assert cluster.status(job)["state"] == "PENDING"
+            start_site(cluster, site, flags=["--private-data", f"test={test}"])
+        cluster.await_state(job)
+        twin = run(cluster, pooled(job, validation=tests))
+        wait_for(lambda: not list(tmp_path.glob("tmp-*/*")), "the sites to clear their folders")
+    assert distance(job.weights(), twin.weights()) < TOLERANCE
+    assert job.summary()["validation"] == pytest.approx(twin.summary()["validation"], abs=TOLERANCE)
+    assert job.summary()["validation"]["examples"] == 18
+    ours, theirs = (
+        json.loads((it.output / "preprocessing.json").read_text()) for it in (job, twin)
+    )
+    for at in range(3):
+        assert ours["features"][at]["numeric"] == pytest.approx(theirs["features"][at]["numeric"])
+    assert "accuracy" in muster("eval", job.output, tests[0]).stdout
+
+
+def test_the_coordinator_hands_out_an_exported_model_and_checkpoints(tmp_path):
+    torch.manual_seed(0)
+    job = models.convnet().job(tmp_path, strategy={"fedavg": {}}, period={"steps": 2})
+    rows = load_file(job.spec["data"]["train"][0])
+    for at, site in enumerate(SITES):
+        own = {name: values[at::3].contiguous() for name, values in rows.items()}
+        save_file(own, tmp_path / f"{site}.safetensors")
+    job.spec["data"] = {"private": {"name": "rows", "sites": SITES}}
+    job.spec |= {"record_order": False, "checkpoint": {"every_steps": 4}, "transport": "direct"}
+    with Cluster(tmp_path) as cluster:
+        for site in SITES:
+            start_site(cluster, site, suffix="safetensors")
+        run(cluster, job)
+        twin = run(cluster, pooled(job, "safetensors"))
+        resumed = job.variant("resumed", resume_from=str(job.checkpoints()[0]), transport="relay")
+        assert run(cluster, resumed).lines()[0]["step"] == 5
+    assert distance(job.weights(), twin.weights()) < TOLERANCE
+    assert distance(job.weights(), resumed.weights()) < TOLERANCE
+    assert (job.output / "muster-graph.pt2").exists()
+
+
+def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
+    job = site_job(tmp_path, max_rounds=10**9, strategy={"diloco": {}}, log_every=20)
+
+    def await_partitions(expected):
+        wait_for(lambda: [it["partitions"] for it in job.lines()[-1:]] == [expected], expected)
+
+    with Cluster(tmp_path) as cluster:
+        sites = [start_site(cluster, site) for site in SITES]
+        cluster.start_worker("bystander")
+        cluster.submit(job)
+        cluster.await_progress(job)
+        await_partitions([0, 1, 2])
+        assert cluster.status(job)["workers"] == SITES
+        assert [listening_ports(site.process) for site in sites] == [[]] * 3
+        assert listening_ports(cluster.coordinator.process)
+        sites[0].kill()
+        await_partitions([1, 2])
+        sites[1].signal(signal.SIGTERM)
+        await_partitions([2])
+        start_site(cluster, "north")
+        await_partitions([0, 2])
+        cluster.finish(job)
+    manifest = json.loads((job.checkpoints()[-1] / "manifest.json").read_text())
+    assert all(int(it["steps"]) > 0 for it in manifest["counters"]["rounds"]["partitions"])
+    kept = load_file(job.checkpoints()[-1] / "rounds.safetensors")
+    assert {name.partition("/")[0] for name in kept} == {"outer_momentum"}
+
+
+def test_sites_wait_for_the_coordinator_and_come_back_to_a_checkpoint(tmp_path):
+    job = site_job(tmp_path, checkpoint={"every_steps": 8}, workers={"min": 3})
+    with Cluster(tmp_path) as cluster:
+        sites = [start_site(cluster, site, "forward:26:kill") for site in SITES[1:]]
+        first = start_site(cluster, SITES[0], "exchange:16:freeze,forward:26:kill")
+        cluster.submit(job)
+        first.await_log("fault fired: exchange")
+        cluster.coordinator.kill()
+        first.signal(signal.SIGCONT)
+        first.await_log("the relay failed")
+        cluster.start_coordinator()
+        wait_for(lambda: not all(site.alive for site in [first, *sites]), "the scripted deaths")
+        for site in [first, *sites]:
+            site.kill()
+        wait_for(lambda: not cluster.pool(), "an empty pool")
+        for site in SITES:
+            start_site(cluster, site)
+        cluster.await_state(job)
+        assert any("loaded step" in it["message"] for it in cluster.events(job, "NOTICE"))
+        twin = run(cluster, pooled(job))
+    assert distance(job.weights(), twin.weights()) < TOLERANCE
+    assert [line["step"] for line in job.lines()] == list(range(1, 41))
+
+
+def test_a_sites_faults_are_named_without_its_cells(tmp_path):
+    job = site_job(tmp_path)
+    good = (tmp_path / "south.csv").read_text()
+    with Cluster(tmp_path) as cluster:
+        cluster.submit(job)
+        sites = [start_site(cluster, site) for site in SITES[:2]]
+        message = "one of north, south, west and --private-data rows=PATH"
+        cluster.await_job(job, lambda status: message in status["message"], "the wait")
+        (tmp_path / "south.csv").write_text(good.replace("green", SECRET, 1))
+        start_site(cluster, "west")
+        status = cluster.await_state(job, "FAILED")
+        assert "site south cannot use its data" in status["message"]
+        assert SECRET in sites[1].log
+        assert SECRET not in json.dumps(status) + cluster.coordinator.log
+
+        (tmp_path / "south.csv").write_text(good.replace("size,weight", "weight,size"))
+        swapped = cluster.run("submit", job.variant("swapped").write(), "--wait", check=False)
+        assert "the data differs" in swapped.stderr
+        assert "weight, size" in swapped.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [("rows", "is not NAME=PATH"), ("rows=missing.csv", "missing.csv")]
+)
+def test_a_worker_refuses_private_data_that_it_cannot_open(tmp_path, value, message):
+    with Cluster(tmp_path) as cluster:
+        worker = cluster.start_worker("w", flags=["--private-data", value])
+        assert worker.wait() != 0
+        assert message in worker.log

@@ -1,0 +1,150 @@
+#include "worker/agent/remote_depot.h"
+
+#include <cstdlib>
+#include <filesystem>
+
+#include <absl/time/clock.h>
+
+#include "common/file_pieces.h"
+#include "common/files.h"
+#include "common/manifest.h"
+#include "common/output_layout.h"
+#include "common/rpc.h"
+#include "common/status.h"
+#include "muster/protocol/v1/parameter_relay.grpc.pb.h"
+
+namespace muster {
+namespace {
+
+using protocol::v1::DownloadRequest;
+using protocol::v1::DownloadResponse;
+using protocol::v1::ParameterRelay;
+
+constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
+
+absl::Status UntilReached(absl::FunctionRef<absl::Status()> call) {
+  while (true) {
+    absl::Status status = call();
+    // A coordinator that is shutting down cancels its calls.
+    if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return status;
+    absl::SleepFor(kRetryPause);
+  }
+}
+
+class RemoteDepot final : public Depot {
+ public:
+  RemoteDepot(std::unique_ptr<ParameterRelay::Stub> stub, const protocol::v1::Assignment& seat,
+              std::string root, std::function<void()> show_activity)
+      : stub_(std::move(stub)),
+        spec_(seat.spec()),
+        root_(std::move(root)),
+        show_activity_(std::move(show_activity)) {
+    seat_.set_job_uid(seat.job_uid());
+    seat_.set_seat(seat.seat());
+    spec_.set_output(JoinPath(root_, "output"));
+    v1::Model& model = *spec_.mutable_model();
+    if (!model.initial_weights().empty()) {
+      model.set_initial_weights(JoinPath(StartFolder(), kInitialWeightsName));
+    }
+    if (model.has_exported()) model.mutable_exported()->set_path(JoinPath(root_, kArchiveName));
+    if (!model.exported().evaluation_path().empty()) {
+      model.mutable_exported()->set_evaluation_path(JoinPath(root_, kEvaluationArchiveName));
+    }
+  }
+  RemoteDepot(const RemoteDepot&) = delete;
+  RemoteDepot& operator=(const RemoteDepot&) = delete;
+  ~RemoteDepot() override { Remove(root_).IgnoreError(); }
+
+  absl::Status Open() {
+    MUSTER_RETURN_IF_ERROR(
+        CreateFolders(JoinPath(spec_.output(), layout::WorkFolder(seat_.job_uid()))));
+    DownloadResponse unused;
+    return UntilReached([&] { return Download(DownloadRequest::MODEL, root_, unused); });
+  }
+
+  const v1::JobSpec& spec() const override { return spec_; }
+
+  absl::StatusOr<std::optional<FoundCheckpoint>> FindStart(Notice notice) override {
+    DownloadResponse first;
+    MUSTER_RETURN_IF_ERROR(
+        UntilReached([&] { return Download(DownloadRequest::START, StartFolder(), first); }));
+    for (const std::string& text : first.notices()) notice(text);
+    if (first.checkpoint().empty()) return std::nullopt;
+    MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(StartFolder()));
+    MUSTER_RETURN_IF_ERROR(VerifyFiles(StartFolder(), manifest));
+    return FoundCheckpoint{StartFolder(), std::move(manifest), first.in_output(),
+                           first.checkpoint()};
+  }
+
+  absl::Status Deliver(const std::string& folder) override {
+    absl::Status status = UntilReached([&] { return Upload(folder); });
+    Remove(JoinPath(spec_.output(), folder)).IgnoreError();
+    return status;
+  }
+
+  bool Holds(const std::string& /*folder*/) const override { return true; }
+
+ private:
+  std::string StartFolder() const { return JoinPath(root_, "start"); }
+
+  absl::Status Download(DownloadRequest::Files files, const std::string& folder,
+                        DownloadResponse& first) {
+    DownloadRequest request;
+    *request.mutable_seat() = seat_;
+    request.set_files(files);
+    grpc::ClientContext context;
+    const auto stream = stub_->Download(&context, request);
+    absl::Status written;
+    if (DownloadResponse next; stream->Read(&first)) {
+      written = ReceiveFiles(folder, [&] { return stream->Read(&next) ? &next.piece() : nullptr; });
+    }
+    if (!written.ok()) context.TryCancel();
+    written.Update(FromGrpc(stream->Finish()));
+    return written;
+  }
+
+  absl::Status Upload(const std::string& folder) {
+    const std::string path = JoinPath(spec_.output(), folder);
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path));
+    grpc::ClientContext context;
+    protocol::v1::UploadResponse reply;
+    const auto stream = stub_->Upload(&context, &reply);
+    protocol::v1::UploadRequest request;
+    *request.mutable_seat() = seat_;
+    request.set_folder(folder);
+    stream->Write(request);
+    request.Clear();
+    const auto send = [&](protocol::v1::FilePiece piece) {
+      show_activity_();
+      *request.mutable_piece() = std::move(piece);
+      return stream->Write(request);
+    };
+    absl::Status sent;
+    for (const std::string& name : names) sent.Update(SendFile(JoinPath(path, name), name, send));
+    stream->WritesDone();
+    absl::Status status = FromGrpc(stream->Finish());
+    status.Update(sent);
+    return status;
+  }
+
+  std::unique_ptr<ParameterRelay::Stub> stub_;
+  protocol::v1::SeatKey seat_;
+  v1::JobSpec spec_;
+  std::string root_;
+  std::function<void()> show_activity_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Depot>> OpenRemoteDepot(
+    const std::shared_ptr<grpc::Channel>& channel, const protocol::v1::Assignment& seat,
+    std::function<void()> show_activity) {
+  std::string root = std::filesystem::temp_directory_path() / "muster-worker-XXXXXX";
+  if (mkdtemp(root.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot create " + root);
+  auto depot = std::make_unique<RemoteDepot>(ParameterRelay::NewStub(channel), seat,
+                                             std::move(root), std::move(show_activity));
+  MUSTER_RETURN_IF_ERROR(depot->Open());
+  return depot;
+}
+
+}  // namespace muster

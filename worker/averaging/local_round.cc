@@ -1,0 +1,219 @@
+#include "worker/averaging/local_round.h"
+
+#include <chrono>
+
+#include "common/random.h"
+#include "common/status.h"
+#include "worker/collective/combine.h"
+#include "worker/optim/learning_rate.h"
+#include "worker/strategy/update.h"
+
+namespace muster {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+at::Tensor On(at::Device device, const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.to(device) : tensor;
+}
+
+}  // namespace
+
+LocalRound::LocalRound(const RoundContext* context, const AveragingState* state, const Round* round,
+                       int device, int devices)
+    : context_(context),
+      state_(state),
+      round_(round),
+      tally_(&context->workload.model.training, static_cast<int>(round->plan.steps.size())) {
+  int place = 0;
+  for (const int partition : context->member().partitions()) {
+    if (round->plan.steps[partition] > 0 && place++ % devices == device) {
+      partitions_.push_back(partition);
+    }
+  }
+}
+
+LocalState LocalRound::StateOf(int partition) const {
+  const auto found = state_->local.find(partition);
+  return found == state_->local.end() ? LocalState() : found->second;
+}
+
+Vectors LocalRound::VectorsOf(const Trainer& trainer, const LocalState& local) const {
+  if (!shared_.anchor.defined()) {
+    shared_ = {.anchor = On(trainer.device(), state_->shared.flat()[0]),
+               .momentum = On(trainer.device(), state_->momentum),
+               .trained = trainer.flat()[0],
+               .difference = trainer.message()};
+  }
+  Vectors vectors = shared_;
+  vectors.kept = On(trainer.device(), local.vectors[LocalState::kKept]);
+  return vectors;
+}
+
+Terms LocalRound::Resolve(const Terms& terms, const LocalState& local) const {
+  if (local.vectors[LocalState::kKept].defined()) return terms;
+  return Substitute(terms, Vector::kKept, round_->rule.first_kept);
+}
+
+Terms LocalRound::AddToMessage(int partition, const Terms& terms, const Progress& progress) {
+  const double share = round_->shares[partition];
+  tally_[Tally::kShare] += share;
+  tally_[Tally::kSenders] += 1;
+  tally_[Tally::kSteps] += share * static_cast<double>(progress.updates);
+  tally_[Tally::kWork] += share * progress.work;
+  const double weight = round_->rule.divides_by_work ? share / progress.work : share;
+  return weight * terms + (std::exchange(has_message_, true) ? 1 : 0) * kDifference;
+}
+
+void LocalRound::SumBeforeSteps(Trainer& trainer, const Terms& terms, Range range) {
+  for (const int partition : partitions_) {
+    const LocalState local = StateOf(partition);
+    Evaluate(context_->backend, VectorsOf(trainer, local), range,
+             {{trainer.message(), AddToMessage(partition, Resolve(terms, local), {})}});
+  }
+  if (!has_message_) Slice(trainer.message(), range).zero_();
+}
+
+void LocalRound::SumGradients(Trainer& trainer) {
+  trainer.message().zero_();
+  trainer.flat()[0].copy_(state_->shared.flat()[0]);
+  for (const int partition : partitions_) {
+    trainer.LoadBuffers(state_->shared);
+    const Trainer::Loss loss = ComputeGradient(trainer, partition, /*taken=*/0);
+    if (!loss.finite) tally_[Tally::kNonFinite] += 1;
+    trainer.message().add_(trainer.gradient());
+    trainer.KeepBuffers();
+    tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
+                      static_cast<double>(rows_.size()), partition == round_->leader);
+  }
+}
+
+absl::Status LocalRound::Train(Trainer& trainer) {
+  for (const int partition : partitions_) {
+    const LocalState local = StateOf(partition);
+    const int64_t updates_before = Load(trainer, local);
+    MUSTER_ASSIGN_OR_RETURN(const Progress progress, TakeSteps(trainer, partition, updates_before));
+    Store(trainer, partition, local, progress, updates_before);
+  }
+  if (!has_message_ && !round_->rule.in_background()) trainer.message().zero_();
+  return absl::OkStatus();
+}
+
+int64_t LocalRound::Load(Trainer& trainer, const LocalState& local) const {
+  const Vectors vectors = VectorsOf(trainer, local);
+  const auto start = [&](Range range, const Terms& terms) {
+    Evaluate(context_->backend, vectors, range, {{vectors.trained, Resolve(terms, local)}});
+  };
+  start({0, round_->last_fragment.begin}, kKept);
+  start(round_->last_fragment, round_->rule.start);
+  start({round_->last_fragment.end, vectors.trained.numel()}, kKept);
+  trainer.LoadBuffers(state_->shared);
+
+  const bool clears = round_->rule.clears_optimizer;
+  const bool has_own = local.vectors[LocalState::kFirstMoment].defined();
+  for (size_t buffer = 1; buffer < trainer.flat().size(); ++buffer) {
+    if (clears) {
+      trainer.flat()[buffer].zero_();
+    } else {
+      trainer.flat()[buffer].copy_(has_own ? local.vectors[LocalState::kFirstMoment + buffer - 1]
+                                           : state_->shared.flat()[buffer]);
+    }
+  }
+  if (clears) return 0;
+  return has_own ? local.updates : counters().rounds().warmup_updates();
+}
+
+Trainer::Loss LocalRound::ComputeGradient(Trainer& trainer, int partition, int64_t taken) {
+  const Workload& workload = context_->workload;
+  const int64_t step = counters().step() + taken + 1;
+  const int64_t steps_done = counters().rounds().partitions(partition).steps() + taken;
+  context_->Enter(Phase::kForward, step);
+  workload.schedule.RowsOf(partition, steps_done, rows_);
+  const Trainer::Loss loss = trainer.ComputeGradient(
+      rows_, Random(RandomUse::kPass, {workload.spec.seed(), static_cast<uint64_t>(partition),
+                                       static_cast<uint64_t>(steps_done)})
+                 .Next());
+  context_->show_activity();
+
+  tally_.of(partition, Tally::kTaken) += 1;
+  tally_[Tally::kExamples] += static_cast<double>(rows_.size());
+  if (!loss.finite) {
+    context_->on_skip(partition, step, rows_);
+    return loss;
+  }
+  tally_[Tally::kLoss] += loss.sum;
+  tally_[Tally::kCount] += loss.count;
+  if (step % workload.spec.log_every() == 0) {
+    losses_[step].sum += loss.sum;
+    losses_[step].count += loss.count;
+  }
+  return loss;
+}
+
+absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int partition,
+                                                           int64_t updates_before) {
+  const Workload& workload = context_->workload;
+  const Clock::time_point start = Clock::now();
+  const auto has_time = [&] {
+    const std::chrono::duration<double> spent = Clock::now() - start;
+    return !round_->plan.seconds ||
+           spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds;
+  };
+  kernels::UpdateBuffers buffers = BuffersOf(trainer.flat());
+  if (round_->rule.proximal != 0) buffers.anchor = shared_.anchor.const_data_ptr<float>();
+
+  Progress progress;
+  // How many gradients' worth the optimizer's momentum holds.
+  double velocity = 0;
+  int64_t in_a_row = counters().rounds().partitions(partition).skipped_in_a_row();
+  for (int64_t taken = 0; taken < round_->plan.steps[partition] && (taken == 0 || has_time()) &&
+                          in_a_row < workload.spec.max_skipped_steps();
+       ++taken) {
+    if (context_->abort.stop_requested()) return GroupAborted();
+    const Trainer::Loss loss = ComputeGradient(trainer, partition, taken);
+    Change change{.skipped = !loss.finite || loss.count == 0,
+                  .update_number = updates_before + progress.updates + 1,
+                  .learning_rate = LearningRate(context_->generation, counters().step() + taken,
+                                                round_->steps_per_epoch),
+                  .scale = 1 / loss.count,
+                  .proximal = round_->rule.proximal};
+    ClipAndUpdate(workload, context_->backend, change, buffers, trainer.gradient());
+    in_a_row = change.skipped ? in_a_row + 1 : 0;
+    if (change.skipped) {
+      tally_.of(partition, Tally::kSkipped) += 1;
+      continue;
+    }
+    trainer.KeepBuffers();
+    ++progress.updates;
+    velocity = workload.spec.optimizer().sgd().momentum() * velocity + 1;
+    progress.work = (1 - change.learning_rate * change.proximal) * progress.work + velocity;
+  }
+  tally_.of(partition, Tally::kSkippedInARow) = static_cast<double>(in_a_row);
+  return progress;
+}
+
+void LocalRound::Store(Trainer& trainer, int partition, const LocalState& local,
+                       const Progress& progress, int64_t updates_before) {
+  const MergeRule& rule = round_->rule;
+  const Vectors vectors = VectorsOf(trainer, local);
+  LocalState& next = next_[partition];
+  Equation keep;
+  if (rule.keep)
+    keep = {vectors.trained.new_empty(vectors.trained.sizes()), Resolve(*rule.keep, local)};
+  Equation send;
+  if (progress.updates > 0 && !rule.in_background()) {
+    send = {trainer.message(), AddToMessage(partition, Resolve(rule.difference, local), progress)};
+  }
+  Evaluate(context_->backend, vectors, {0, vectors.trained.numel()}, {keep, send});
+
+  next.vectors[LocalState::kKept] = keep.target;
+  next.updates = updates_before + progress.updates;
+  for (size_t buffer = 1; buffer < trainer.flat().size() && !rule.clears_optimizer; ++buffer) {
+    next.vectors[LocalState::kFirstMoment + buffer - 1] = trainer.flat()[buffer].clone();
+  }
+  if (progress.updates == 0) return;
+  tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(), round_->shares[partition],
+                    partition == round_->leader);
+}
+
+}  // namespace muster

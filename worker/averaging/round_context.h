@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <stop_token>
+#include <string>
+
+#include "muster/stored/v1/job_record.pb.h"
+#include "worker/collective/transport.h"
+#include "worker/device/backend.h"
+#include "worker/model/workload.h"
+#include "worker/strategy/fault_hook.h"
+
+namespace muster {
+
+// What a worker of an averaging job works with during one generation.
+struct RoundContext {
+  const Workload& workload;
+  const Backend& backend;
+  const stored::v1::Generation& generation;
+  // Among the generation's members.
+  int rank;
+  Transport& transport;
+  std::stop_token abort;
+  const FaultHook& fault_hook;
+  // Keeps a long round from being taken for a stall.
+  std::function<void()> show_activity;
+  // Of a partition's step that was skipped, counted from 1 as the job's steps are.
+  std::function<void(int partition, int64_t step, std::span<const int64_t> rows)> on_skip;
+
+  const stored::v1::Generation::Member& member() const { return generation.members(rank); }
+  at::Device device() const { return backend.devices().front(); }
+  void Enter(Phase phase, int64_t step) const {
+    if (fault_hook) fault_hook(phase, step);
+  }
+};
+
+}  // namespace muster

@@ -1,0 +1,74 @@
+#include "worker/averaging/round_record.h"
+
+#include <algorithm>
+
+#include <absl/time/clock.h>
+
+#include "worker/optim/learning_rate.h"
+
+namespace muster {
+namespace {
+
+int64_t Most(const RoundPlan& plan, Tally& tally, Tally::OfPartition what) {
+  double most = 0;
+  for (int partition = 0; partition < std::ssize(plan.steps); ++partition) {
+    most = std::max(most, tally.of(partition, what));
+  }
+  return static_cast<int64_t>(most);
+}
+
+}  // namespace
+
+int64_t MostSteps(const RoundPlan& plan, Tally& tally) { return Most(plan, tally, Tally::kTaken); }
+
+stored::v1::Counters CountRound(const stored::v1::Generation& generation, const Round& round,
+                                Tally& tally, stored::v1::Counters counters) {
+  const int64_t steps = MostSteps(round.plan, tally);
+  counters.set_step(counters.step() + steps);
+  counters.set_updates(counters.updates() + steps - Most(round.plan, tally, Tally::kSkipped));
+  counters.set_skipped_in_a_row(Most(round.plan, tally, Tally::kSkippedInARow));
+  counters.set_examples(counters.examples() + static_cast<int64_t>(tally[Tally::kExamples]));
+  if (tally[Tally::kCount] > 0) counters.set_loss(tally[Tally::kLoss] / tally[Tally::kCount]);
+
+  stored::v1::Rounds& rounds = *counters.mutable_rounds();
+  rounds.set_period_steps(steps);
+  rounds.set_learning_rate(LearningRate(generation, counters.step() - 1, round.steps_per_epoch));
+  for (int index = 0; index < rounds.partitions_size(); ++index) {
+    stored::v1::Rounds::Partition& partition = *rounds.mutable_partitions(index);
+    partition.set_in_last_round(round.plan.steps[index] > 0);
+    if (!partition.in_last_round()) continue;
+    partition.set_steps(partition.steps() + static_cast<int64_t>(tally.of(index, Tally::kTaken)));
+    partition.set_skipped_in_a_row(static_cast<int64_t>(tally.of(index, Tally::kSkippedInARow)));
+  }
+  return counters;
+}
+
+std::vector<protocol::v1::StepMetrics> MetricsOf(const stored::v1::Generation& generation,
+                                                 const Round& round, std::span<const double> losses,
+                                                 const stored::v1::Counters& counters) {
+  const v1::JobSpec& spec = generation.spec();
+  protocol::v1::StepMetrics common;
+  common.set_epoch(counters.rounds().epoch());
+  common.set_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
+  common.set_workers(generation.members_size());
+  common.set_round(counters.rounds().done());
+  *common.mutable_usage() = counters.rounds().usage();
+  if (spec.has_participation() || spec.data().has_private_()) {
+    for (int partition = 0; partition < std::ssize(round.plan.steps); ++partition) {
+      if (round.plan.steps[partition] > 0) common.add_partitions(partition);
+    }
+  }
+
+  std::vector<protocol::v1::StepMetrics> lines(losses.size() / 2, common);
+  int64_t step = (counters.step() / spec.log_every() - std::ssize(lines)) * spec.log_every();
+  for (size_t index = 0; index < lines.size(); ++index) {
+    step += spec.log_every();
+    lines[index].set_step(step);
+    lines[index].set_loss(losses[2 * index] / losses[2 * index + 1]);
+    lines[index].set_skipped(losses[2 * index + 1] == 0);
+    lines[index].set_learning_rate(LearningRate(generation, step - 1, round.steps_per_epoch));
+  }
+  return lines;
+}
+
+}  // namespace muster

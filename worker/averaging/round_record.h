@@ -1,0 +1,26 @@
+// What is written down about a round: its counters and its lines of metrics.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "muster/protocol/v1/session.pb.h"
+#include "worker/averaging/local_round.h"
+
+namespace muster {
+
+// That any partition in the tally took.
+int64_t MostSteps(const RoundPlan& plan, Tally& tally);
+
+// Adds the steps in a summed tally. The job's step grows by the most that a partition took, so it
+// grows in every round, whoever takes part.
+stored::v1::Counters CountRound(const stored::v1::Generation& generation, const Round& round,
+                                Tally& tally, stored::v1::Counters counters);
+
+// `losses` has a sum and a count for each of the last logged steps before `counters`.
+std::vector<protocol::v1::StepMetrics> MetricsOf(const stored::v1::Generation& generation,
+                                                 const Round& round, std::span<const double> losses,
+                                                 const stored::v1::Counters& counters);
+
+}  // namespace muster

@@ -1,0 +1,290 @@
+#include "worker/averaging/rounds.h"
+
+#include <algorithm>
+#include <chrono>
+#include <ranges>
+
+#include "common/status.h"
+#include "common/wire_format.h"
+#include "worker/averaging/round_record.h"
+#include "worker/averaging/rules/rules.h"
+#include "worker/collective/combine.h"
+#include "worker/device/allocate.h"
+#include "worker/optim/learning_rate.h"
+#include "worker/strategy/update.h"
+
+namespace muster {
+namespace {
+
+using stored::v1::Counters;
+
+std::vector<int> PresentPartitions(const stored::v1::Generation& generation) {
+  std::vector<int> present;
+  for (const auto& member : generation.members()) {
+    present.insert(present.end(), member.partitions().begin(), member.partitions().end());
+  }
+  return present;
+}
+
+// Fragments have equal numbers of weights, whatever the padding between the parameters.
+Range FragmentOf(const FlatLayout& layout, int64_t round, int fragments) {
+  int64_t weights = 0;
+  for (const FlatLayout::Entry& entry : layout.entries()) weights += entry.size;
+  const auto place_of = [&](int64_t weight) {
+    for (const FlatLayout::Entry& entry : layout.entries()) {
+      if (weight < entry.size) return entry.range.begin + weight;
+      weight -= entry.size;
+    }
+    return layout.size();
+  };
+  const Range share = Share(weights, (round + fragments) % fragments, fragments);
+  return {place_of(share.begin), place_of(share.end)};
+}
+
+std::span<float> ValuesOf(const at::Tensor& on_host) {
+  return {on_host.mutable_data_ptr<float>(), static_cast<size_t>(on_host.numel())};
+}
+
+// `residual` is undefined unless there is one, or the format rounds.
+absl::Status SumOverWorkers(Transport& transport, const at::Tensor& values, v1::NumberFormat format,
+                            const at::Tensor& residual) {
+  const at::Tensor on_host = values.cpu();
+  if (residual.defined()) {
+    on_host.add_(residual);
+    residual.zero_();
+  }
+  MUSTER_RETURN_IF_ERROR(transport.Sum(
+      ValuesOf(on_host), format, residual.defined() ? ValuesOf(residual) : std::span<float>()));
+  if (!values.is_cpu()) values.copy_(on_host);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Rounds::Rounds(const RoundContext* context, AveragingState* state)
+    : context_(context),
+      state_(state),
+      planner_(&context->generation.spec(), counters(), PresentPartitions(context->generation)),
+      crew_(context, &state->shared) {}
+
+Round Rounds::Describe(RoundPlan plan) const {
+  const stored::v1::Rounds& rounds = counters().rounds();
+  Round round{.plan = std::move(plan),
+              .rule = RuleOf(SettingsAt(context_->generation, counters().step()).strategy()),
+              .shares = std::vector<double>(rounds.partitions_size()),
+              .steps_per_epoch = planner_.steps_per_epoch()};
+  const auto weight = [&](int partition) {
+    return round.rule.weighs_rows ? static_cast<double>(rounds.partitions(partition).rows()) : 1;
+  };
+  double total = 0;
+  for (const int partition : planner_.partitions()) total += weight(partition);
+  for (const int partition : planner_.partitions() | std::views::reverse) {
+    round.shares[partition] = weight(partition) / total;
+    if (round.plan.steps[partition] > 0) round.leader = partition;
+  }
+  const int fragments = round.plan.synchronous ? 1 : round.rule.fragments;
+  round.fragment = FragmentOf(context_->workload.layout, rounds.done(), fragments);
+  round.last_fragment = FragmentOf(context_->workload.layout, rounds.done() - 1, fragments);
+  return round;
+}
+
+// Only the sum of all residuals matters, so a worker pools those of its partitions.
+void Rounds::Begin(Attempt& attempt) {
+  for (int device = 0; device < crew_.size(); ++device) {
+    attempt.devices.emplace_back(context_, state_, &attempt.round, device, crew_.size());
+  }
+  if (attempt.round.plan.synchronous) return;
+  const auto allocate = [&] {
+    if (attempt.residual.defined()) return;
+    attempt.residual = AllocateZeros(context_->workload.layout.size(), at::kFloat, at::kCPU);
+  };
+  if (wire::Rounds(context_->workload.spec.compression())) allocate();
+  for (const LocalState& local : state_->local | std::views::values) {
+    if (!local.vectors[LocalState::kResidual].defined()) continue;
+    allocate();
+    attempt.residual.add_(local.vectors[LocalState::kResidual]);
+  }
+}
+
+absl::Status Rounds::SumBeforeSteps(Attempt& attempt, const Terms& terms, Range range) {
+  MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
+    attempt.devices[index].SumBeforeSteps(trainer, terms, range);
+    return absl::OkStatus();
+  }));
+  attempt.message = crew_.SumMessages(range);
+  return absl::OkStatus();
+}
+
+absl::Status Rounds::ExchangeMessage(const Attempt& attempt) {
+  const Range range = attempt.round.fragment;
+  if (!attempt.residual.defined()) {
+    return SumOverWorkers(context_->transport, Slice(attempt.message, range), v1::FLOAT32, {});
+  }
+  return SumOverWorkers(context_->transport, Slice(attempt.message, range),
+                        context_->workload.spec.compression(), Slice(attempt.residual, range));
+}
+
+absl::Status Rounds::Compute(Attempt& attempt) {
+  const Round& round = attempt.round;
+  const bool in_background = !round.plan.synchronous && round.rule.in_background();
+  // If the steps fail, its destructor waits for the exchange, which the abort that follows ends.
+  Courier background(&context_->backend, /*device=*/0);
+  if (in_background) {
+    MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, round.rule.difference, round.fragment));
+    // In the first round, every difference is zero.
+    if (counters().rounds().done() > 0) background.Post([&] { return ExchangeMessage(attempt); });
+  }
+  MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
+    if (!round.plan.synchronous) return attempt.devices[index].Train(trainer);
+    attempt.devices[index].SumGradients(trainer);
+    return absl::OkStatus();
+  }));
+  if (!in_background) attempt.message = crew_.SumMessages(round.fragment);
+  Prepare(attempt);
+  meter_.Charge(Meter::kCompute);
+  MUSTER_RETURN_IF_ERROR(background.AwaitAll());
+  meter_.Charge(Meter::kCommunicate);
+  return absl::OkStatus();
+}
+
+void Rounds::Prepare(const Attempt& attempt) {
+  LocalStates next = state_->local;
+  for (const LocalRound& device : attempt.devices) {
+    for (const auto& [partition, local] : device.next()) next[partition] = local;
+  }
+  for (LocalState& local : next | std::views::values) local.vectors[LocalState::kResidual].reset();
+  if (!context_->member().partitions().empty()) {
+    next[context_->member().partitions(0)].vectors[LocalState::kResidual] = attempt.residual;
+  }
+  std::erase_if(next, [](const auto& entry) { return entry.second.empty(); });
+  state_->pending = std::move(next);
+}
+
+// Returns a sum and a count for each logged step. Their number is known only from the tally.
+absl::StatusOr<std::vector<double>> Rounds::ExchangeLosses(const Attempt& attempt, int64_t end_step,
+                                                           Counters& next) {
+  const int64_t every = context_->workload.spec.log_every();
+  const int64_t first = counters().step() / every + 1;
+  std::vector<double> values(2 * (end_step / every + 1 - first));
+  for (const LocalRound& device : attempt.devices) {
+    for (const auto& [step, loss] : device.losses()) {
+      values[2 * (step / every - first)] += loss.sum;
+      values[2 * (step / every - first) + 1] += loss.count;
+    }
+  }
+  std::ranges::copy(meter_.Take(context_->transport.bytes_sent()), std::back_inserter(values));
+  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(values));
+  meter_.Charge(Meter::kWait);
+  Meter::Add(std::span(values).last(Meter::kUses), context_->generation.members_size(),
+             *next.mutable_rounds()->mutable_usage());
+  values.resize(values.size() - Meter::kUses);
+  return values;
+}
+
+void Rounds::ApplyGradient(const Attempt& attempt, Tally& tally, Counters& next) {
+  stored::v1::Rounds& rounds = *next.mutable_rounds();
+  Change change{.skipped = tally[Tally::kNonFinite] > 0 || tally[Tally::kCount] == 0,
+                .update_number = rounds.warmup_updates() + 1,
+                .learning_rate = rounds.learning_rate(),
+                .scale = 1 / tally[Tally::kCount]};
+  ClipAndUpdate(context_->workload, context_->backend, change, state_->shared.Buffers(),
+                attempt.message);
+  if (change.skipped) {
+    next.set_updates(counters().updates());
+    next.set_skipped_in_a_row(counters().skipped_in_a_row() + 1);
+    return;
+  }
+  rounds.set_warmup_updates(change.update_number);
+  tally.ApplyBuffers(state_->shared.tensors());
+}
+
+void Rounds::ApplyMerge(const Attempt& attempt, Tally& tally, Counters& next) {
+  const Round& round = attempt.round;
+  next.mutable_rounds()->set_done(counters().rounds().done() + 1);
+  tally.ApplyBuffers(state_->shared.tensors());
+  const double share = tally[Tally::kShare];
+  if (share == 0) return;
+  const Merge merge = round.rule.merge(
+      {.learning_rate = (round.rule.in_background() ? counters() : next).rounds().learning_rate(),
+       .partitions = tally[Tally::kSenders],
+       .mean_steps = tally[Tally::kSteps] / share,
+       .mean_work = tally[Tally::kWork] / share});
+  const auto of_mean = [&](const Terms& terms) {
+    return Substitute(terms, Vector::kDifference, 1 / share * kDifference);
+  };
+  const Vectors vectors{.anchor = state_->shared.flat()[0],
+                        .momentum = state_->momentum,
+                        .difference = attempt.message};
+  Evaluate(context_->backend, vectors, round.fragment,
+           {{vectors.anchor, of_mean(merge.anchor)},
+            {vectors.momentum, of_mean(merge.momentum.value_or(Terms()))}});
+}
+
+absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> wishes) {
+  const auto start = std::chrono::steady_clock::now();
+  meter_.Start();
+  const v1::Period period = SettingsAt(context_->generation, counters().step()).period();
+  Attempt attempt{.round = Describe(planner_.Plan(period, counters()))};
+  const Round& round = attempt.round;
+  Begin(attempt);
+  MUSTER_RETURN_IF_ERROR(Compute(attempt));
+
+  // The tally goes first, so that the wait for slower workers is told apart from the transfer.
+  Tally& tally = attempt.devices.front().tally();
+  for (LocalRound& device : attempt.devices | std::views::drop(1)) tally.Add(device.tally());
+  const int64_t step =
+      counters().step() +
+      (round.plan.seconds ? MostSteps(round.plan, tally) : std::ranges::max(round.plan.steps));
+  const Wishes own = wishes(step);
+  tally[Tally::kStop] = own.stop ? 1 : 0;
+  tally[Tally::kSave] = own.save ? 1 : 0;
+  context_->Enter(Phase::kExchange, step);
+  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(tally.values()));
+  meter_.Charge(Meter::kWait);
+  if (round.plan.synchronous || !round.rule.in_background()) {
+    MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt));
+    meter_.Charge(Meter::kCommunicate);
+  }
+  Counters next = CountRound(context_->generation, round, tally, counters());
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<double> losses,
+                          ExchangeLosses(attempt, next.step(), next));
+
+  context_->Enter(Phase::kUpdate, next.step());
+  if (round.plan.synchronous) {
+    ApplyGradient(attempt, tally, next);
+  } else {
+    ApplyMerge(attempt, tally, next);
+  }
+  planner_.Conclude(period, counters(), next);
+  next.set_train_seconds(
+      next.train_seconds() +
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  RoundResult result{.wishes = {.stop = tally[Tally::kStop] > 0, .save = tally[Tally::kSave] > 0},
+                     .metrics = MetricsOf(context_->generation, round, losses, next)};
+  state_->shared.set_counters(next);
+  state_->RollForward();
+  meter_.Charge(Meter::kCompute);
+  return result;
+}
+
+absl::StatusOr<at::Tensor> Rounds::Result() {
+  const at::Tensor& anchor = state_->shared.flat()[0];
+  RoundPlan plan;
+  for (const auto& partition : counters().rounds().partitions()) {
+    plan.steps.push_back(partition.in_last_round() ? 1 : 0);
+  }
+  Attempt attempt{.round = Describe(std::move(plan))};
+  const std::optional<Terms> result = attempt.round.rule.result;
+  if (!result || counters().rounds().done() == 0) return anchor;
+
+  Begin(attempt);
+  const Range whole{0, anchor.numel()};
+  MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, kAnchor - *result, whole));
+  double share = 0;
+  for (LocalRound& device : attempt.devices) share += device.tally()[Tally::kShare];
+  MUSTER_RETURN_IF_ERROR(context_->transport.Sum({&share, 1}));
+  MUSTER_RETURN_IF_ERROR(SumOverWorkers(context_->transport, attempt.message, v1::FLOAT32, {}));
+  return share > 0 ? anchor.sub(attempt.message, 1 / share) : anchor;
+}
+
+}  // namespace muster

@@ -1,0 +1,159 @@
+#include "worker/loop/averaging_participant.h"
+
+#include <atomic>
+#include <ranges>
+#include <set>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <absl/cleanup/cleanup.h>
+#include <absl/log/absl_log.h>
+
+#include "common/status.h"
+#include "worker/averaging/census.h"
+#include "worker/averaging/handover.h"
+#include "worker/averaging/rules/rules.h"
+#include "worker/checkpoint/restore.h"
+#include "worker/collective/direct_transport.h"
+#include "worker/loop/faulty_rows.h"
+#include "worker/loop/round_loop.h"
+
+namespace muster {
+namespace {
+
+class AveragingParticipant final : public Participant {
+ public:
+  AveragingParticipant(const WorkerSetup& setup, Workload& workload, Depot& depot, int64_t seat)
+      : setup_(setup),
+        workload_(workload),
+        depot_(depot),
+        seat_(seat),
+        checkpointer_(workload, depot, seat, setup.mailbox, setup.fault_hook) {}
+  AveragingParticipant(const AveragingParticipant&) = delete;
+  AveragingParticipant& operator=(const AveragingParticipant&) = delete;
+  ~AveragingParticipant() override { DiscardInBackground(transport_); }
+
+  bool has_state() const override { return state_ != nullptr; }
+
+  absl::Status Restore() override {
+    std::unique_ptr<AveragingState> state = NewState();
+    const auto notice = [&](const std::string& text) {
+      setup_.mailbox.PostNotice(state->shared.counters().step(), text);
+    };
+    MUSTER_ASSIGN_OR_RETURN(const auto found, depot_.FindStart(notice));
+    MUSTER_RETURN_IF_ERROR(RestoreState(workload_, found, state->shared, notice).status());
+    if (found) MUSTER_RETURN_IF_ERROR(state->LoadRounds(found->folder));
+    state_ = std::move(state);
+    Report();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) override {
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    const absl::Cleanup report = [this] { Report(); };
+    DiscardInBackground(transport_);
+    const GroupPlan plan = EnterGeneration(generation, seat_, setup_.mailbox);
+    MUSTER_ASSIGN_OR_RETURN(transport_, Connect(generation, plan));
+    absl::StatusOr<std::string> result =
+        RunGroup({workload_, setup_.backend, generation, plan.worker, *transport_, plan.abort,
+                  setup_.fault_hook, ShowActivity(),
+                  std::bind_front(&AveragingParticipant::NoteSkip, this)});
+    if (!result.ok()) DiscardInBackground(transport_);
+    return result;
+  }
+
+ private:
+  bool at_site() const { return workload_.spec.data().has_private_(); }
+  std::function<void()> ShowActivity() const {
+    return [&mailbox = setup_.mailbox] { mailbox.PostActivity(); };
+  }
+
+  std::unique_ptr<AveragingState> NewState() const {
+    return std::make_unique<AveragingState>(&workload_.layout, setup_.backend.devices().front(),
+                                            RuleOf(workload_.spec.strategy()).has_momentum());
+  }
+
+  // The partitions come first, since the coordinator may act on the counters at once.
+  void Report() const {
+    if (state_ == nullptr) return;
+    std::set<int> held;
+    for (const LocalStates& states : {state_->local, state_->pending.value_or(LocalStates())}) {
+      for (const int partition : states | std::views::keys) held.insert(partition);
+    }
+    // A site's state goes nowhere, so nobody need wait for it.
+    if (at_site()) held.clear();
+    setup_.mailbox.Announce(
+        [&](auto& report) { report.mutable_partitions()->Assign(held.begin(), held.end()); });
+    setup_.mailbox.PostCounters(state_->shared.counters());
+  }
+
+  absl::StatusOr<std::unique_ptr<Transport>> Connect(const stored::v1::Generation& generation,
+                                                     GroupPlan plan) const {
+    if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation.step());
+    if (workload_.spec.transport() == v1::RELAY && plan.workers() > 1) {
+      return setup_.connect_relay(workload_.job_uid, generation.number(), plan);
+    }
+    MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
+    return ConnectDirectTransport(plan, ShowActivity());
+  }
+
+  absl::StatusOr<std::string> RunGroup(const RoundContext& context) {
+    if (context.generation.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(context));
+    state_->pending.reset();
+    MUSTER_RETURN_IF_ERROR(PlaceLocalStates(context, *state_));
+    stored::v1::Counters counters = state_->shared.counters();
+    MUSTER_RETURN_IF_ERROR(TakeCensus(context, counters));
+    state_->shared.set_counters(counters);
+    MUSTER_RETURN_IF_ERROR(workload_.UsePooledMoments(PooledMoments(counters)));
+    Report();
+    if (!context.generation.errand()) {
+      return RunRounds(context, *state_, setup_.mailbox, checkpointer_);
+    }
+    // A worker that hands over only its partitions need not wait for all the others' to travel.
+    if (context.generation.sharers() > 0) return "";
+    MUSTER_RETURN_IF_ERROR(WithGatheredSnapshot(context, *state_, [&](const Snapshot& snapshot) {
+      return checkpointer_.WriteIfAsked(snapshot, context.generation);
+    }));
+    return "";
+  }
+
+  // A state that is being received is not whole, so it takes the old one's place only afterwards.
+  absl::Status CatchUp(const RoundContext& context) {
+    if (!context.member().behind()) return CopySharedState(context, *state_);
+    std::unique_ptr<AveragingState> received = NewState();
+    MUSTER_RETURN_IF_ERROR(CopySharedState(context, *received));
+    // The donor has ended a round, which it cannot have done before this worker's steps in it.
+    if (state_ != nullptr && state_->pending) received->local = *std::move(state_->pending);
+    state_ = std::move(received);
+    return absl::OkStatus();
+  }
+
+  // On any device's thread.
+  void NoteSkip(int partition, int64_t step, std::span<const int64_t> rows) {
+    const std::string text =
+        absl::StrCat("partition ", partition, " skipped step ", step,
+                     ": the gradient was not finite on worker ", setup_.site.name);
+    const std::string with_rows = text + ", in rows " + ListRows(workload_, rows);
+    const bool posted = ++skips_ <= kMaxSkipsInHistory;
+    if (posted) setup_.mailbox.PostNotice(step, at_site() ? text : with_rows);
+    if (!posted || at_site()) ABSL_LOG(INFO) << with_rows;
+  }
+
+  const WorkerSetup& setup_;
+  Workload& workload_;
+  Depot& depot_;
+  int64_t seat_;
+  std::unique_ptr<AveragingState> state_;
+  // Kept after a clean stop, since a peer may still be receiving its last message.
+  std::unique_ptr<Transport> transport_;
+  std::atomic<int64_t> skips_ = 0;
+  Checkpointer checkpointer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Participant> MakeAveragingParticipant(const WorkerSetup& setup, Workload& workload,
+                                                      Depot& depot, int64_t seat) {
+  return std::make_unique<AveragingParticipant>(setup, workload, depot, seat);
+}
+
+}  // namespace muster

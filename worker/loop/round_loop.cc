@@ -1,0 +1,149 @@
+#include "worker/loop/round_loop.h"
+
+#include <algorithm>
+
+#include <ATen/ops/stack.h>
+
+#include "common/status.h"
+#include "common/strategy_kind.h"
+#include "worker/averaging/handover.h"
+#include "worker/averaging/rounds.h"
+#include "worker/loop/standing.h"
+#include "worker/loop/validation.h"
+
+namespace muster {
+namespace {
+
+class RoundLoop {
+ public:
+  RoundLoop(const RoundContext& context, AveragingState& state, Mailbox& mailbox,
+            Checkpointer& checkpointer)
+      : context_(context),
+        spec_(context.generation.spec()),
+        state_(state),
+        mailbox_(mailbox),
+        checkpointer_(checkpointer),
+        rounds_(&context, &state) {}
+
+  // As in the loop of steps, a generation that starts where a validation is due makes it again.
+  absl::StatusOr<std::string> Run() {
+    if (rounds_.planner().partitions().empty()) return Refused("no site that is there has rows");
+    for (Wishes last;;) {
+      if (rounds_.planner().LimitReached(counters())) {
+        MUSTER_ASSIGN_OR_RETURN(const at::Tensor result, rounds_.Result());
+        MUSTER_RETURN_IF_ERROR(RunValidation(result));
+        return Finish(result);
+      }
+      const at::Tensor& anchor = state_.shared.flat()[0];
+      if (counters().rounds().validation_due()) MUSTER_RETURN_IF_ERROR(RunValidation(anchor));
+      if (StopsEarly(spec_, counters())) return Finish(anchor);
+      MUSTER_RETURN_IF_ERROR(SaveIfDue(last.save));
+      if (last.stop) return "";
+      MUSTER_ASSIGN_OR_RETURN(last, RunRound());
+      MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters()));
+    }
+  }
+
+ private:
+  const stored::v1::Counters& counters() const { return state_.shared.counters(); }
+
+  absl::StatusOr<Wishes> RunRound() {
+    const auto wishes = [&](int64_t step) {
+      return Wishes{.stop = mailbox_.stop_wanted() || context_.abort.stop_requested(),
+                    .save = checkpointer_.IsDue(spec_, counters().step(), step)};
+    };
+    MUSTER_ASSIGN_OR_RETURN(const RoundResult result, rounds_.Run(wishes));
+    for (const protocol::v1::StepMetrics& line : result.metrics) mailbox_.PostMetrics(line);
+    mailbox_.PostCounters(counters());
+    return result.wishes;
+  }
+
+  absl::Status SaveIfDue(bool asked) {
+    const bool best = IsBestSoFar(spec_, counters());
+    if (!asked && !best) return absl::OkStatus();
+    return WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
+      return best ? checkpointer_.Write(snapshot, context_.generation)
+                  : checkpointer_.Start(snapshot, context_.generation);
+    });
+  }
+
+  // A site scores its own rows. Rows that all workers have are shared out.
+  Range RowsToScore() const {
+    const Examples* examples = context_.workload.data.validation.get();
+    const int64_t rows = examples == nullptr ? 0 : examples->rows();
+    if (spec_.data().has_private_() && spec_.data().validation().empty()) return {0, rows};
+    return Share(rows, context_.rank, context_.generation.members_size());
+  }
+
+  absl::Status RunValidation(const at::Tensor& parameters) {
+    const Workload& workload = context_.workload;
+    if (!Validates(spec_) || counters().step() == 0) return absl::OkStatus();
+    context_.Enter(Phase::kValidate, counters().step());
+    const Range own = RowsToScore();
+    Score total(workload.loss.get(), at::kCPU);
+    std::vector<at::Tensor> totals(rounds_.crew().size());
+    MUSTER_RETURN_IF_ERROR(rounds_.crew().Run([&](Trainer& trainer, int index) -> absl::Status {
+      trainer.flat()[0].copy_(parameters);
+      trainer.LoadBuffers(state_.shared);
+      Evaluator evaluator(workload, trainer.device(), trainer.tensors());
+      const Range share = Share(own.size(), index, std::ssize(totals));
+      MUSTER_ASSIGN_OR_RETURN(const Score score,
+                              ScoreRows(workload, trainer.device(), evaluator,
+                                        {own.begin + share.begin, own.begin + share.end},
+                                        share.size(), spec_.data().partitions(), [&] {
+                                          context_.show_activity();
+                                          return context_.abort.stop_requested() ? GroupAborted()
+                                                                                 : absl::OkStatus();
+                                        }));
+      totals[index] = score.totals().cpu();
+      return absl::OkStatus();
+    }));
+    const at::Tensor& sum = total.totals().copy_(at::stack(totals).sum(0));
+    MUSTER_RETURN_IF_ERROR(
+        context_.transport.Sum({sum.mutable_data_ptr<double>(), static_cast<size_t>(sum.numel())}));
+    const v1::Validation validation = total.Result(workload.data.labels_are_tokens);
+    if (validation.examples() == 0) return absl::OkStatus();
+
+    stored::v1::Counters next = counters();
+    RecordValidation(spec_, validation.loss(), next);
+    state_.shared.set_counters(next);
+    PostValidation(spec_, validation, next.rounds().epoch(), next, mailbox_);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> Finish(const at::Tensor& parameters) {
+    std::string folder;
+    MUSTER_RETURN_IF_ERROR(WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
+      if (context_.abort.stop_requested()) return absl::OkStatus();
+      Snapshot result = snapshot;
+      const TensorsByName views = context_.workload.layout.Views(parameters);
+      for (NamedTensor& tensor : result.model) {
+        if (tensor.role == TensorRole::kTrained) tensor.values = views.at(tensor.names.front());
+      }
+      return checkpointer_.Finish(result, snapshot, context_.generation, folder);
+    }));
+    return folder;
+  }
+
+  const RoundContext& context_;
+  const v1::JobSpec& spec_;
+  AveragingState& state_;
+  Mailbox& mailbox_;
+  Checkpointer& checkpointer_;
+  Rounds rounds_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> RunRounds(const RoundContext& context, AveragingState& state,
+                                      Mailbox& mailbox, Checkpointer& checkpointer) {
+  return RoundLoop(context, state, mailbox, checkpointer).Run();
+}
+
+absl::Status WithGatheredSnapshot(const RoundContext& context, const AveragingState& state,
+                                  absl::FunctionRef<absl::Status(const Snapshot&)> use) {
+  MUSTER_ASSIGN_OR_RETURN(const LocalStates partitions, GatherLocalStates(context, state));
+  return context.rank == 0 ? use(state.View(partitions)) : absl::OkStatus();
+}
+
+}  // namespace muster
