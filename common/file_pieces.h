@@ -1,6 +1,7 @@
 // Files on their way between the coordinator and a worker that shares no disk with it.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,11 @@ namespace muster {
 inline constexpr std::string_view kArchiveName = "model.pt2";
 inline constexpr std::string_view kEvaluationArchiveName = "model.eval.pt2";
 inline constexpr std::string_view kInitialWeightsName = "initial_weights.safetensors";
+
+// Where muster.export puts the evaluation graph that an archive names.
+inline std::string EvaluationArchiveBeside(const std::string& archive) {
+  return std::filesystem::path(archive).replace_extension(".eval.pt2");
+}
 
 // UNAVAILABLE if `send` returns false.
 absl::Status SendFile(const std::string& path, std::string_view name,

@@ -132,6 +132,21 @@ def test_the_coordinator_hands_out_an_exported_model_and_checkpoints(tmp_path):
     assert (job.output / "muster-graph.pt2").exists()
 
 
+class Moody(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (1 if self.training else 2)
+
+
+def test_an_evaluation_graph_travels_with_its_archive(tmp_path):
+    job = models.Case(Moody(6, 3), models.floats(6)).job(tmp_path, strategy={"local_sgd": {}})
+    job.spec |= {"record_order": False, "workers": {"min": 2}}
+    assert list(tmp_path.glob("*.eval.pt2"))
+    with Cluster(tmp_path) as cluster:
+        cluster.start_workers("", "")
+        relayed = run(cluster, job.variant("relayed", transport="relay"))
+        assert relayed.summary()["validation"] == pytest.approx(run(cluster, job).summary()["validation"])
+
+
 def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
     job = site_job(tmp_path, max_rounds=10**9, strategy={"diloco": {}}, log_every=20)
 

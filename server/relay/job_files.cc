@@ -54,9 +54,14 @@ bool IsCheckpointOf(const v1::Job& job, int64_t seat, std::string_view folder) {
 absl::Status SendJobFiles(const v1::Job& job, DownloadRequest::Files files,
                           absl::FunctionRef<bool(const DownloadResponse&)> send) {
   const v1::Model::Exported& exported = job.spec().model().exported();
+  std::string evaluation = exported.evaluation_path();
+  if (const std::string beside = EvaluationArchiveBeside(exported.path());
+      evaluation.empty() && !exported.path().empty() && Exists(beside)) {
+    evaluation = beside;
+  }
   Sources sources = {
       {std::string(kArchiveName), {"model.exported", exported.path()}},
-      {std::string(kEvaluationArchiveName), {"model.exported", exported.evaluation_path()}}};
+      {std::string(kEvaluationArchiveName), {"model.exported", evaluation}}};
   DownloadResponse response;
   if (files == DownloadRequest::START) {
     MUSTER_ASSIGN_OR_RETURN(sources, FindStart(job, response));

@@ -46,10 +46,6 @@ class RemoteDepot final : public Depot {
     if (!model.initial_weights().empty()) {
       model.set_initial_weights(JoinPath(StartFolder(), kInitialWeightsName));
     }
-    if (model.has_exported()) model.mutable_exported()->set_path(JoinPath(root_, kArchiveName));
-    if (!model.exported().evaluation_path().empty()) {
-      model.mutable_exported()->set_evaluation_path(JoinPath(root_, kEvaluationArchiveName));
-    }
   }
   RemoteDepot(const RemoteDepot&) = delete;
   RemoteDepot& operator=(const RemoteDepot&) = delete;
@@ -58,8 +54,11 @@ class RemoteDepot final : public Depot {
   absl::Status Open() {
     MUSTER_RETURN_IF_ERROR(
         CreateFolders(JoinPath(spec_.output(), layout::WorkFolder(seat_.job_uid()))));
+    if (!spec_.model().has_exported()) return absl::OkStatus();
     DownloadResponse unused;
-    return UntilReached([&] { return Download(DownloadRequest::MODEL, root_, unused); });
+    MUSTER_RETURN_IF_ERROR(
+        UntilReached([&] { return Download(DownloadRequest::MODEL, root_, unused); }));
+    return NameArchives(*spec_.mutable_model()->mutable_exported());
   }
 
   const v1::JobSpec& spec() const override { return spec_; }
@@ -86,6 +85,21 @@ class RemoteDepot final : public Depot {
 
  private:
   std::string StartFolder() const { return JoinPath(root_, "start"); }
+
+  // They get their own names back, by which the first may refer to the second.
+  absl::Status NameArchives(v1::Model::Exported& exported) const {
+    const std::string folder = JoinPath(root_, "model");
+    exported.set_path(JoinPath(folder, std::filesystem::path(exported.path()).filename().string()));
+    MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
+    MUSTER_RETURN_IF_ERROR(Move(JoinPath(root_, kArchiveName), exported.path()));
+    const std::string second = JoinPath(root_, kEvaluationArchiveName);
+    if (!exported.evaluation_path().empty()) {
+      exported.set_evaluation_path(second);
+    } else if (Exists(second)) {
+      return Move(second, EvaluationArchiveBeside(exported.path()));
+    }
+    return absl::OkStatus();
+  }
 
   absl::Status Download(DownloadRequest::Files files, const std::string& folder,
                         DownloadResponse& first) {
