@@ -18,7 +18,8 @@ constexpr int64_t kPieceBytes = 256 << 10;
 
 bool IsKnownName(std::string_view name) {
   constexpr std::array kOthers = {kArchiveName,      kEvaluationArchiveName,  kInitialWeightsName,
-                                  layout::kManifest, layout::kOptimizerState, layout::kRoundsState};
+                                  layout::kManifest, layout::kOptimizerState, layout::kRoundsState,
+                                  layout::kBalance};
   return std::ranges::count(layout::kResultFiles, name) + std::ranges::count(kOthers, name) > 0;
 }
 

@@ -32,6 +32,7 @@ inline constexpr std::string_view kManifest = "manifest.json";
 inline constexpr std::string_view kAbandoned = "abandoned";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
 inline constexpr std::string_view kRoundsState = "rounds.safetensors";
+inline constexpr std::string_view kBalance = "balance.binpb";
 
 // Part of the name of everything temporary or per-job.
 inline std::string Tag(std::string_view job_uid) { return std::string(job_uid.substr(0, 8)); }

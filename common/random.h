@@ -16,7 +16,8 @@ enum class RandomUse : uint8_t {
   kHoldOut = 3,
   kPass = 4,
   kNode = 5,
-  kParticipation = 6
+  kParticipation = 6,
+  kSketch = 7
 };
 
 // SplitMix64.

@@ -14,9 +14,10 @@ inline bool Averages(const v1::JobSpec& spec) {
          kind != v1::Strategy::kSharded;
 }
 
-// As in a job file.
-inline std::string StrategyName(const v1::Strategy& strategy) {
-  return std::string(v1::Strategy::descriptor()->FindFieldByNumber(strategy.kind_case())->name());
+// Of a strategy or an ordering, as in a job file.
+template <typename Choice>
+std::string KindName(const Choice& choice) {
+  return std::string(Choice::descriptor()->FindFieldByNumber(choice.kind_case())->name());
 }
 
 // Whether workers get the model from the coordinator and send it what they save.
@@ -28,6 +29,14 @@ inline bool Validates(const v1::JobSpec& spec) {
   const v1::Data& data = spec.data();
   return !data.validation().empty() || data.has_validation_fraction() ||
          !data.private_().validation().empty();
+}
+
+// Null unless the ordering balances gradients.
+inline const v1::Ordering::Balancing* BalancingOf(const v1::JobSpec& spec) {
+  const v1::Ordering& ordering = spec.ordering();
+  if (ordering.has_cd_grab()) return &ordering.cd_grab();
+  if (ordering.has_pair_balance()) return &ordering.pair_balance();
+  return ordering.has_grab() ? &ordering.grab() : nullptr;
 }
 
 }  // namespace muster

@@ -74,7 +74,7 @@ void ResolveElastic(const std::string& field, const v1::JobSpec& spec,
 
 void ResolveRule(v1::JobSpec& spec, FieldChecks& checks) {
   v1::Strategy& strategy = *spec.mutable_strategy();
-  const std::string field = "strategy." + StrategyName(strategy) + ".";
+  const std::string field = "strategy." + KindName(strategy) + ".";
   if (strategy.has_slowmo()) {
     ResolveMomentum(field, 0.5, *strategy.mutable_slowmo(), checks);
     ResolveOuterRate(field, 1, *strategy.mutable_slowmo(), checks);
@@ -156,7 +156,7 @@ void RefuseAveragingFields(const v1::JobSpec& spec, FieldChecks& checks) {
                                       {"compression", spec.compression() == v1::INT8},
                                       {"data.private", spec.data().has_private_()}}) {
     checks.Require(!is_set, field, "is for averaging strategies, such as local_sgd, but ",
-                   StrategyName(spec.strategy()),
+                   KindName(spec.strategy()),
                    " exchanges gradients at every step; remove it, or change the strategy");
   }
 }

@@ -234,6 +234,22 @@ void ResolveStrategy(v1::Strategy& strategy, FieldChecks& checks) {
   checks.Between("strategy.sharded.redundancy", sharded.redundancy(), 0, 1);
 }
 
+void ResolveOrdering(v1::JobSpec& spec, FieldChecks& checks) {
+  v1::Ordering& ordering = *spec.mutable_ordering();
+  if (ordering.kind_case() == v1::Ordering::KIND_NOT_SET) ordering.mutable_reshuffle();
+  if (BalancingOf(spec) == nullptr) return;
+  const std::string field = "ordering." + KindName(ordering);
+  auto& balancing = const_cast<v1::Ordering::Balancing&>(*BalancingOf(spec));
+  if (!balancing.has_shuffle_first_epoch()) balancing.set_shuffle_first_epoch(true);
+  checks.Between(field + ".sketch_size", balancing.sketch_size(), 0, kMaxBalancedLength);
+  checks.Require(!ordering.has_cd_grab() || !Averages(spec), field,
+                 "needs all partitions to step together, as under ddp and sharded; with ",
+                 KindName(spec.strategy()), ", use pair_balance or grab");
+  checks.Require(!spec.data().has_private_(), field,
+                 "cannot be used with private data, since it would send the coordinator the "
+                 "gradients of single rows; use reshuffle");
+}
+
 void ResolveWorkers(v1::WorkerRange& workers, FieldChecks& checks) {
   if (!workers.has_min()) workers.set_min(1);
   if (!workers.has_max()) workers.set_max(workers.min());
@@ -306,9 +322,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   ResolveSteps(spec, checks);
   ResolveOptimizer(*spec.mutable_optimizer(), checks);
   ResolveStrategy(*spec.mutable_strategy(), checks);
-  if (spec.ordering().kind_case() == v1::Ordering::KIND_NOT_SET) {
-    spec.mutable_ordering()->mutable_reshuffle();
-  }
+  ResolveOrdering(spec, checks);
   ResolveWorkers(*spec.mutable_workers(), checks);
   ResolveAveraging(spec, checks);
   if (!spec.resume_from().empty()) CheckPath("resume_from", spec.resume_from(), checks);

@@ -14,6 +14,8 @@ namespace muster {
 inline constexpr size_t kMaxJobNameLength = 63;
 inline constexpr int kMaxWorkers = 10'000;
 inline constexpr int kMaxPartitions = 10'000;
+// Of the vectors of a balancing ordering.
+inline constexpr int64_t kMaxBalancedLength = 1 << 22;
 
 // A job name that resembles `text`, and equals it if it is one already.
 std::string ValidJobName(std::string_view text);

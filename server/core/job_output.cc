@@ -53,6 +53,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
     progress.set_period_steps(rounds.period_steps());
     *progress.mutable_usage() = rounds.usage();
   }
+  *progress.mutable_phase_seconds() = counters.phase_seconds();
   progress.set_loss(counters.loss());
   progress.set_examples(counters.examples());
   progress.set_train_seconds(counters.train_seconds());

@@ -21,6 +21,7 @@ JobRun::JobRun(stored::v1::JobRecord record, Context* context)
   for (const auto& seat : this->record().seats()) {
     roster_[seat.worker()] = {.stored = seat, .since = context_->now};
   }
+  if (BalancingOf(job().spec()) != nullptr) unbalanced_generation_ = job().generation();
   ForgiveSilence();
 }
 
@@ -331,6 +332,7 @@ void JobRun::UpdateOrders() {
   const Seat* holder = Holder();
   if (orders.train) {
     orders.stop = job().state() == v1::Job::PAUSED || !record().pending_updates().empty() ||
+                  orders.generation == unbalanced_generation_ ||
                   std::ranges::any_of(roster_ | std::views::values, [&](const Seat& seat) {
                     // A newcomer is let in only once the members' data is known to match its own.
                     return seat.stored.member()

@@ -141,6 +141,8 @@ class JobRun {
   int available_workers_ = 0;
   std::string behind_;
   bool yielding_ = false;
+  // One that outlived a restart, and must regroup to give the order server its state back.
+  int64_t unbalanced_generation_ = 0;
   // Processes that cannot serve this job.
   std::set<uint64_t> barred_;
   absl::Time last_activity_;

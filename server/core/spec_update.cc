@@ -79,7 +79,7 @@ std::vector<std::string> LeavesOf(const v1::JobSpec& spec, std::string_view path
 
 absl::Status CheckSameKindOfRounds(const v1::JobSpec& current, const v1::JobSpec& changed) {
   if (changed.strategy().kind_case() != current.strategy().kind_case()) {
-    return Invalid("strategy: the job's rule is ", StrategyName(current.strategy()),
+    return Invalid("strategy: the job's rule is ", KindName(current.strategy()),
                    ", and only its settings can be changed");
   }
   for (const std::string_view path : {"period.warmup_steps", "strategy.diloco.fragments"}) {

@@ -47,6 +47,7 @@ Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
                {"learning_rate", metrics.learning_rate()},
                {"workers", metrics.workers()}};
   if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
+  if (metrics.has_order_sum_norm()) line["order_sum_norm"] = metrics.order_sum_norm();
   if (metrics.skipped()) line["skipped"] = true;
   if (metrics.has_usage()) {
     line["round"] = metrics.round();
@@ -65,6 +66,14 @@ Json BestJson(const v1::JobSpec& spec) {
           {"checkpoint", JoinPath(layout::kCheckpoints, best->folder)}};
 }
 
+Json PhasesJson(const v1::PhaseSeconds& seconds) {
+  return {{"data", seconds.data()},
+          {"forward_backward", seconds.forward_backward()},
+          {"communication", seconds.communication()},
+          {"ordering", seconds.ordering()},
+          {"update", seconds.update()}};
+}
+
 Json SummaryJson(const v1::Job& job) {
   const v1::Progress& progress = job.progress();
   Json summary = {{"format_version", kSummaryVersion},
@@ -74,6 +83,7 @@ Json SummaryJson(const v1::Job& job) {
                   {"skipped_steps", progress.skipped_steps()},
                   {"examples", progress.examples()},
                   {"train_seconds", progress.train_seconds()},
+                  {"phase_seconds", PhasesJson(progress.phase_seconds())},
                   {"loss", progress.loss()},
                   {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
                   {"best", BestJson(job.spec())}};

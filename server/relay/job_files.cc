@@ -59,9 +59,8 @@ absl::Status SendJobFiles(const v1::Job& job, DownloadRequest::Files files,
       evaluation.empty() && !exported.path().empty() && Exists(beside)) {
     evaluation = beside;
   }
-  Sources sources = {
-      {std::string(kArchiveName), {"model.exported", exported.path()}},
-      {std::string(kEvaluationArchiveName), {"model.exported", evaluation}}};
+  Sources sources = {{std::string(kArchiveName), {"model.exported", exported.path()}},
+                     {std::string(kEvaluationArchiveName), {"model.exported", evaluation}}};
   DownloadResponse response;
   if (files == DownloadRequest::START) {
     MUSTER_ASSIGN_OR_RETURN(sources, FindStart(job, response));

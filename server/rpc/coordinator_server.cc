@@ -11,10 +11,7 @@ namespace muster {
 
 struct CoordinatorServer::Parts {
   std::unique_ptr<Coordinator> coordinator;
-  std::unique_ptr<grpc::Service> jobs;
-  std::unique_ptr<grpc::Service> parameters;
-  std::unique_ptr<grpc::Service> relay;
-  std::unique_ptr<grpc::Service> workers;
+  std::vector<std::unique_ptr<grpc::Service>> services;
   Listener listener;
 };
 
@@ -24,13 +21,12 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
   auto parts = std::make_unique<Parts>();
   MUSTER_ASSIGN_OR_RETURN(parts->coordinator,
                           Coordinator::Start(options.state_dir, options.timeouts));
-  parts->jobs = MakeJobService(parts->coordinator.get());
-  parts->parameters = MakeParameterService(parts->coordinator.get());
-  parts->relay = MakeParameterRelay(parts->coordinator.get());
-  parts->workers = MakeWorkerService(parts->coordinator.get());
-  MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, options.insecure,
-                                                  {parts->jobs.get(), parts->parameters.get(),
-                                                   parts->relay.get(), parts->workers.get()}));
+  std::vector<grpc::Service*> services;
+  for (const auto make : {MakeJobService, MakeOrderService, MakeParameterRelay,
+                          MakeParameterService, MakeWorkerService}) {
+    services.push_back(parts->services.emplace_back(make(parts->coordinator.get())).get());
+  }
+  MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, options.insecure, services));
   return std::unique_ptr<CoordinatorServer>(new CoordinatorServer(std::move(parts)));
 }
 

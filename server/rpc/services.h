@@ -10,6 +10,7 @@ namespace muster {
 class Coordinator;
 
 std::unique_ptr<grpc::Service> MakeJobService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator);
 std::unique_ptr<grpc::Service> MakeParameterService(Coordinator* coordinator);
 std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator);
 std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator);

@@ -24,6 +24,7 @@
 #include "common/text.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/coordinator_store.h"
+#include "worker/agent/order_client.h"
 #include "worker/agent/relay_transport.h"
 #include "worker/agent/remote_depot.h"
 #include "worker/device/select_backend.h"
@@ -136,6 +137,8 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
   MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
                           At("--coordinator", ParseAddress(options.coordinator)));
   MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator));
+  // A connection of its own, so that no heartbeat queues behind a model or its gradients.
+  MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator));
   MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
   MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
   Listener health;
@@ -167,12 +170,13 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
       .rendezvous = rendezvous,
       .connect_relay =
           [&](const std::string& job_uid, int64_t generation, const GroupPlan& plan) {
-            return MakeRelayTransport(channel, job_uid, generation, plan, show_activity);
+            return MakeRelayTransport(bulk, job_uid, generation, plan, show_activity);
           },
       .open_remote_depot =
           [&](const protocol::v1::Assignment& seat) {
-            return OpenRemoteDepot(channel, seat, show_activity);
+            return OpenRemoteDepot(bulk, seat, show_activity);
           },
+      .connect_orders = std::bind_front(MakeOrderClient, bulk),
       .fault_hook = std::move(fault_hook)};
   Agent agent(channel, options.coordinator, hello, mailbox);
   DrainOnSignal(agent, options.drain_timeout);

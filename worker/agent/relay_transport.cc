@@ -100,6 +100,8 @@ class RelayTransport final : public Transport {
 
   absl::Status MakeCall(const Call& call, int64_t first, Fill fill, Take take) {
     grpc::ClientContext context;
+    // After an outage, the session may be back a moment before this channel is.
+    context.set_wait_for_ready(call.number() == 0);
     const std::stop_callback cancel(abort_, [&] { context.TryCancel(); });
     const auto stream = stub_->Exchange(&context);
     std::vector<Range> pieces = Pieces(call.count(), wire::kPieceValues);

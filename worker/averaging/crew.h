@@ -22,6 +22,8 @@ class Crew {
   int size() const { return static_cast<int>(trainers_.size()); }
   // Does the work on all devices at once, the first on the calling thread, and waits for all.
   absl::Status Run(const Work& work);
+  // The first device's, after a run.
+  PhaseClock& clock() { return trainers_.front()->clock(); }
   // After a run in which each has made its message: their sum, on the first device.
   const at::Tensor& SumMessages(Range range);
 

@@ -25,6 +25,18 @@ absl::Status CopyTensor(const RoundContext& context, const at::Tensor& tensor, i
   return absl::OkStatus();
 }
 
+absl::Status CopyMessage(const RoundContext& context, google::protobuf::MessageLite& message,
+                         int from, std::span<const int> to) {
+  std::string bytes = context.rank == from ? message.SerializeAsString() : "";
+  auto size = static_cast<double>(bytes.size());
+  MUSTER_RETURN_IF_ERROR(context.transport.Sum({&size, 1}));
+  bytes.resize(static_cast<size_t>(size));
+  MUSTER_RETURN_IF_ERROR(context.transport.Copy(bytes.data(), std::ssize(bytes), from, to));
+  if (std::ranges::count(to, context.rank) == 0 || message.ParseFromString(bytes))
+    return absl::OkStatus();
+  return absl::AbortedError("a peer's state is torn");
+}
+
 // Returns what this worker has received, on the host.
 absl::StatusOr<LocalStates> MakeMoves(const RoundContext& context, const AveragingState& state,
                                       std::span<const Move> moves) {
@@ -68,17 +80,17 @@ absl::Status CopySharedState(const RoundContext& context, AveragingState& state)
   for (int rank = 0; rank < generation.members_size(); ++rank) {
     if (generation.members(rank).behind()) behind.push_back(rank);
   }
-  std::string bytes = context.rank == donor ? state.shared.counters().SerializeAsString() : "";
-  auto size = static_cast<double>(bytes.size());
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum({&size, 1}));
-  bytes.resize(static_cast<size_t>(size));
-  MUSTER_RETURN_IF_ERROR(context.transport.Copy(bytes.data(), std::ssize(bytes), donor, behind));
-  if (context.member().behind()) {
-    stored::v1::Counters counters;
-    if (!counters.ParseFromString(bytes) || counters.step() != generation.step()) {
-      return absl::AbortedError("the donor's state is not the one that the plan names");
-    }
-    state.shared.set_counters(counters);
+  stored::v1::Counters counters = state.shared.counters();
+  stored::v1::Balance balance =
+      state.shared.balance() ? *state.shared.balance() : stored::v1::Balance();
+  MUSTER_RETURN_IF_ERROR(CopyMessage(context, counters, donor, behind));
+  if (counters.step() != generation.step()) {
+    return absl::AbortedError("the donor's state is not the one that the plan names");
+  }
+  state.shared.set_counters(counters);
+  if (context.workload.lanes != nullptr) {
+    MUSTER_RETURN_IF_ERROR(CopyMessage(context, balance, donor, behind));
+    state.shared.set_balance(std::move(balance));
   }
 
   // The flat vectors go whole, since each call may cost a round trip.

@@ -74,21 +74,24 @@ void LocalRound::SumBeforeSteps(Trainer& trainer, const Terms& terms, Range rang
   if (!has_message_) Slice(trainer.message(), range).zero_();
 }
 
-void LocalRound::SumGradients(Trainer& trainer) {
+absl::Status LocalRound::SumGradients(Trainer& trainer) {
   trainer.message().zero_();
   trainer.flat()[0].copy_(state_->shared.flat()[0]);
   for (const int partition : partitions_) {
     trainer.LoadBuffers(state_->shared);
-    const Trainer::Loss loss = ComputeGradient(trainer, partition, /*taken=*/0);
+    MUSTER_ASSIGN_OR_RETURN(const Trainer::Loss loss,
+                            ComputeGradient(trainer, partition, /*taken=*/0));
     if (!loss.finite) tally_[Tally::kNonFinite] += 1;
     trainer.message().add_(trainer.gradient());
     trainer.KeepBuffers();
     tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
                       static_cast<double>(rows_.size()), partition == round_->leader);
   }
+  return absl::OkStatus();
 }
 
 absl::Status LocalRound::Train(Trainer& trainer) {
+  const PhaseClock::Scope timed(trainer.clock(), PhaseClock::kUpdate);
   for (const int partition : partitions_) {
     const LocalState local = StateOf(partition);
     const int64_t updates_before = Load(trainer, local);
@@ -123,16 +126,38 @@ int64_t LocalRound::Load(Trainer& trainer, const LocalState& local) const {
   return has_own ? local.updates : counters().rounds().warmup_updates();
 }
 
-Trainer::Loss LocalRound::ComputeGradient(Trainer& trainer, int partition, int64_t taken) {
+absl::StatusOr<LaneStep> LocalRound::ChooseRows(PhaseClock& clock, int partition,
+                                                int64_t steps_done) {
+  const PhaseClock::Scope timed(clock, PhaseClock::kData);
+  const Lanes* lanes = context_->workload.lanes.get();
+  if (lanes == nullptr) {
+    context_->workload.schedule.RowsOf(partition, steps_done, rows_);
+    return LaneStep();
+  }
+  const stored::v1::Lane* lane =
+      lanes_.contains(partition) ? &lanes_[partition] : &state_->shared.balance()->lanes(partition);
+  if (lanes->EpochIsOver(partition, *lane, steps_done)) {
+    const PhaseClock::Scope waiting(clock, PhaseClock::kOrdering);
+    lane = &lanes_.try_emplace(partition, *lane).first->second;
+    MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->orders, partition, lanes_[partition]));
+  }
+  lanes->RowsOf(partition, *lane, steps_done, rows_);
+  return lanes->PlaceOf(partition, *lane, steps_done);
+}
+
+absl::StatusOr<Trainer::Loss> LocalRound::ComputeGradient(Trainer& trainer, int partition,
+                                                          int64_t taken) {
   const Workload& workload = context_->workload;
   const int64_t step = counters().step() + taken + 1;
   const int64_t steps_done = counters().rounds().partitions(partition).steps() + taken;
   context_->Enter(Phase::kForward, step);
-  workload.schedule.RowsOf(partition, steps_done, rows_);
+  MUSTER_ASSIGN_OR_RETURN(const LaneStep place, ChooseRows(trainer.clock(), partition, steps_done));
   const Trainer::Loss loss = trainer.ComputeGradient(
-      rows_, Random(RandomUse::kPass, {workload.spec.seed(), static_cast<uint64_t>(partition),
-                                       static_cast<uint64_t>(steps_done)})
-                 .Next());
+      rows_,
+      Random(RandomUse::kPass, {workload.spec.seed(), static_cast<uint64_t>(partition),
+                                static_cast<uint64_t>(steps_done)})
+          .Next(),
+      place);
   context_->show_activity();
 
   tally_.of(partition, Tally::kTaken) += 1;
@@ -170,7 +195,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
                           in_a_row < workload.spec.max_skipped_steps();
        ++taken) {
     if (context_->abort.stop_requested()) return GroupAborted();
-    const Trainer::Loss loss = ComputeGradient(trainer, partition, taken);
+    MUSTER_ASSIGN_OR_RETURN(const Trainer::Loss loss, ComputeGradient(trainer, partition, taken));
     Change change{.skipped = !loss.finite || loss.count == 0,
                   .update_number = updates_before + progress.updates + 1,
                   .learning_rate = LearningRate(context_->generation, counters().step() + taken,

@@ -8,6 +8,7 @@
 #include "worker/averaging/averaging_state.h"
 #include "worker/averaging/evaluate.h"
 #include "worker/averaging/merge_rule.h"
+#include "worker/averaging/round_orders.h"
 #include "worker/averaging/round_plan.h"
 #include "worker/averaging/tally.h"
 #include "worker/averaging/trainer.h"
@@ -42,7 +43,7 @@ class LocalRound {
 
   // Each of these three leaves this device's part of the message in the trainer.
   // For the warm-up: the gradient of the summed loss.
-  void SumGradients(Trainer& trainer);
+  absl::Status SumGradients(Trainer& trainer);
   // The weighted sum of `terms` over the partitions, before any step.
   void SumBeforeSteps(Trainer& trainer, const Terms& terms, Range range);
   // Takes the local steps. Under a rule that merges in the background, it leaves the message alone.
@@ -53,6 +54,8 @@ class LocalRound {
   const std::map<int64_t, StepLoss>& losses() const { return losses_; }
   // Without residuals.
   const LocalStates& next() const { return next_; }
+  // Those that have ended an epoch.
+  const ChangedLanes& lanes() const { return lanes_; }
 
  private:
   // How far a partition has moved.
@@ -71,7 +74,9 @@ class LocalRound {
 
   // Returns Adam's t.
   int64_t Load(Trainer& trainer, const LocalState& local) const;
-  Trainer::Loss ComputeGradient(Trainer& trainer, int partition, int64_t taken);
+  // Leaves them in `rows_`.
+  absl::StatusOr<LaneStep> ChooseRows(PhaseClock& clock, int partition, int64_t steps_done);
+  absl::StatusOr<Trainer::Loss> ComputeGradient(Trainer& trainer, int partition, int64_t taken);
   absl::StatusOr<Progress> TakeSteps(Trainer& trainer, int partition, int64_t updates_before);
   void Store(Trainer& trainer, int partition, const LocalState& local, const Progress& progress,
              int64_t updates_before);
@@ -87,6 +92,7 @@ class LocalRound {
   Tally tally_;
   std::map<int64_t, StepLoss> losses_;
   LocalStates next_;
+  ChangedLanes lanes_;
 };
 
 }  // namespace muster

@@ -27,6 +27,8 @@ struct RoundContext {
   std::function<void()> show_activity;
   // Of a partition's step that was skipped, counted from 1 as the job's steps are.
   std::function<void(int partition, int64_t step, std::span<const int64_t> rows)> on_skip;
+  // Null unless the generation trains with a balancing ordering.
+  OrderLink* orders;
 
   const stored::v1::Generation::Member& member() const { return generation.members(rank); }
   at::Device device() const { return backend.devices().front(); }

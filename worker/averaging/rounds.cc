@@ -135,13 +135,13 @@ absl::Status Rounds::Compute(Attempt& attempt) {
     if (counters().rounds().done() > 0) background.Post([&] { return ExchangeMessage(attempt); });
   }
   MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
-    if (!round.plan.synchronous) return attempt.devices[index].Train(trainer);
-    attempt.devices[index].SumGradients(trainer);
-    return absl::OkStatus();
+    LocalRound& device = attempt.devices[index];
+    return round.plan.synchronous ? device.SumGradients(trainer) : device.Train(trainer);
   }));
   if (!in_background) attempt.message = crew_.SumMessages(round.fragment);
   Prepare(attempt);
   meter_.Charge(Meter::kCompute);
+  const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
   MUSTER_RETURN_IF_ERROR(background.AwaitAll());
   meter_.Charge(Meter::kCommunicate);
   return absl::OkStatus();
@@ -229,6 +229,7 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> 
   Begin(attempt);
   MUSTER_RETURN_IF_ERROR(Compute(attempt));
 
+  const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
   // The tally goes first, so that the wait for slower workers is told apart from the transfer.
   Tally& tally = attempt.devices.front().tally();
   for (LocalRound& device : attempt.devices | std::views::drop(1)) tally.Add(device.tally());
@@ -245,23 +246,31 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> 
     MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt));
     meter_.Charge(Meter::kCommunicate);
   }
+  ChangedLanes lanes;
+  for (const LocalRound& device : attempt.devices)
+    lanes.insert(device.lanes().begin(), device.lanes().end());
+  MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(*context_, state_->shared, lanes));
   Counters next = CountRound(context_->generation, round, tally, counters());
   MUSTER_ASSIGN_OR_RETURN(const std::vector<double> losses,
                           ExchangeLosses(attempt, next.step(), next));
 
   context_->Enter(Phase::kUpdate, next.step());
+  crew_.clock().Switch(PhaseClock::kUpdate);
   if (round.plan.synchronous) {
     ApplyGradient(attempt, tally, next);
   } else {
     ApplyMerge(attempt, tally, next);
   }
   planner_.Conclude(period, counters(), next);
+  crew_.clock().Switch(PhaseClock::kNone);
+  crew_.clock().MoveTo(*next.mutable_phase_seconds());
   next.set_train_seconds(
       next.train_seconds() +
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   RoundResult result{.wishes = {.stop = tally[Tally::kStop] > 0, .save = tally[Tally::kSave] > 0},
                      .metrics = MetricsOf(context_->generation, round, losses, next)};
   state_->shared.set_counters(next);
+  state_->shared.set_balance(std::move(balance));
   state_->RollForward();
   meter_.Charge(Meter::kCompute);
   return result;

@@ -44,9 +44,14 @@ Trainer::Trainer(const RoundContext* context, const TrainingState& shared, int d
       message_(AllocateZeros(flat_[0].numel(), at::kFloat, device_)),
       outcome_(at::zeros({2}, gradient_.options())),
       batch_(context->workload.data.train.get(), device_),
+      sketcher_(context->orders == nullptr
+                    ? nullptr
+                    : std::make_unique<Sketcher>(context->workload.model.training,
+                                                 &context->workload.sketch, device_,
+                                                 context->orders, &clock_)),
       executor_(context->workload.model.training, tensors_,
                 context->workload.layout.Views(gradient_),
-                context->workload.Options(device_, /*training=*/true)) {}
+                context->workload.Options(device_, /*training=*/true, sketcher_.get())) {}
 
 void Trainer::LoadBuffers(const TrainingState& shared) {
   for (const GraphTensor& tensor : context_->workload.model.training.tensors) {
@@ -55,13 +60,18 @@ void Trainer::LoadBuffers(const TrainingState& shared) {
   }
 }
 
-Trainer::Loss Trainer::ComputeGradient(std::span<const int64_t> rows, uint64_t key) {
+Trainer::Loss Trainer::ComputeGradient(std::span<const int64_t> rows, uint64_t key,
+                                       const LaneStep& place) {
+  const PhaseClock::Scope timed(clock_, PhaseClock::kForwardBackward);
   const Workload& workload = context_->workload;
   Loss loss;
   const at::Tensor sum = outcome_.zero_()[0];
   executor_.BeginStep();
   for (const Range pass : PassesOf(workload.passes, std::ssize(rows), /*rank=*/0, /*devices=*/1)) {
+    clock_.Switch(PhaseClock::kData);
     batch_.Gather(Part(rows, pass));
+    clock_.Switch(PhaseClock::kForwardBackward);
+    if (sketcher_ != nullptr) sketcher_->BeginPass(place, pass);
     executor_.Forward(batch_.Deliver(),
                       Random(RandomUse::kPass, {key, static_cast<uint64_t>(pass.begin)}).Next());
     BlameModel([] { return "the loss"; },
@@ -71,6 +81,7 @@ Trainer::Loss Trainer::ComputeGradient(std::span<const int64_t> rows, uint64_t k
                  loss.count += of_pass.count;
                });
     for (int layer = executor_.layers() - 1; layer >= 0; --layer) executor_.BackwardLayer(layer);
+    if (sketcher_ != nullptr) sketcher_->EndPass();
   }
   for (const FlatLayout::Entry& entry : workload.layout.entries()) {
     executor_.FinishGradient(entry.tensor);

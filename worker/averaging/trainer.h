@@ -7,6 +7,7 @@
 #include "worker/averaging/round_context.h"
 #include "worker/executor/executor.h"
 #include "worker/model/batch.h"
+#include "worker/ordering/sketcher.h"
 #include "worker/state/training_state.h"
 
 namespace muster {
@@ -33,9 +34,12 @@ class Trainer {
   // For the caller to add up this device's part of a round's message.
   const at::Tensor& message() const { return message_; }
 
+  PhaseClock& clock() { return clock_; }
+
   void LoadBuffers(const TrainingState& shared);
-  // Leaves the gradient of the rows' summed loss. `key` decides the random numbers.
-  Loss ComputeGradient(std::span<const int64_t> rows, uint64_t key);
+  // Leaves the gradient of the rows' summed loss. `key` decides the random numbers. `place` is for
+  // a balancing ordering.
+  Loss ComputeGradient(std::span<const int64_t> rows, uint64_t key, const LaneStep& place);
   // Makes the changes of that computation to the buffers count.
   void KeepBuffers();
 
@@ -49,6 +53,8 @@ class Trainer {
   // The summed loss, and the flag for what is not finite.
   at::Tensor outcome_;
   Batch batch_;
+  PhaseClock clock_;
+  std::unique_ptr<Sketcher> sketcher_;
   Executor executor_;
 };
 

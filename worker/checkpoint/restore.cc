@@ -1,6 +1,7 @@
 #include "worker/checkpoint/restore.h"
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 
 #include "common/files.h"
@@ -37,6 +38,26 @@ absl::StatusOr<TensorSource::Fill> LoadPart(const std::string& path,
   return fill;
 }
 
+absl::Status LoadBalance(const Lanes& lanes, const std::string& path, TrainingState& state) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string bytes,
+                          ReadFile(path, std::numeric_limits<int32_t>::max()));
+  stored::v1::Balance balance;
+  if (!balance.ParseFromString(bytes) || balance.format_version() != 1) {
+    return Refused(path, ": is not of format version 1, the only one that this release reads");
+  }
+  const stored::v1::Counters& counters = state.counters();
+  bool fits = balance.lanes_size() == lanes.size();
+  for (int index = 0; fits && index < lanes.size(); ++index) {
+    const int64_t steps =
+        counters.has_rounds() ? counters.rounds().partitions(index).steps() : counters.step();
+    const int64_t in_epoch = lanes.StepsInEpoch(index, balance.lanes(index), steps);
+    fits = in_epoch >= 0 && in_epoch <= StepsPerEpoch(lanes.shape(index));
+  }
+  if (!fits) return Refused(path, ": does not belong to the checkpoint's step");
+  state.set_balance(std::move(balance));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const FoundCheckpoint& found,
                                             TrainingState& state, Notice notice) {
   const stored::v1::Manifest& manifest = found.manifest;
@@ -50,6 +71,10 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
     counters.mutable_earlier_standing()->clear_best_step();
   }
   state.set_counters(counters);
+  if (workload.lanes != nullptr) {
+    MUSTER_RETURN_IF_ERROR(
+        LoadBalance(*workload.lanes, JoinPath(found.folder, layout::kBalance), state));
+  }
   const Snapshot views = AllViews(state);
   TensorSource source;
   MUSTER_ASSIGN_OR_RETURN(source.model,
@@ -118,6 +143,7 @@ absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
     absl::StatusOr<TensorSource> source = LoadCheckpoint(workload, *found, state, notice);
     return found->manifest.job_uid() == workload.job_uid ? source : At("resume_from", source);
   }
+  if (workload.lanes != nullptr) state.set_balance(workload.lanes->NewBalance());
   const Snapshot views = AllViews(state);
   if (const std::string& path = spec.model().initial_weights(); !path.empty()) {
     MUSTER_ASSIGN_OR_RETURN(const auto fill,

@@ -12,6 +12,15 @@
 namespace muster {
 namespace {
 
+absl::Status SaveBytes(const std::string& folder, std::string_view name, const std::string& bytes,
+                       stored::v1::Manifest& manifest) {
+  stored::v1::Manifest::File& file = *manifest.add_files();
+  file.set_name(name);
+  file.set_size_bytes(std::ssize(bytes));
+  file.set_crc32c(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
+  return WriteFile(JoinPath(folder, name), bytes);
+}
+
 // Nothing in the model's file depends on the time or the job's name, so equal runs give equal
 // files.
 absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
@@ -28,18 +37,20 @@ absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
   MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                           WriteTensors(folder, layout::kModel, snapshot.model, metadata));
 
-  const std::string preprocessing = ToJson(workload.data.preprocessing);
-  stored::v1::Manifest::File& file = *manifest.add_files();
-  file.set_name(layout::kPreprocessing);
-  file.set_size_bytes(std::ssize(preprocessing));
-  file.set_crc32c(static_cast<uint32_t>(absl::ComputeCrc32c(preprocessing)));
-  return WriteFile(JoinPath(folder, layout::kPreprocessing), preprocessing);
+  return SaveBytes(folder, layout::kPreprocessing, ToJson(workload.data.preprocessing), manifest);
 }
 
-absl::Status SaveOrders(const Workload& workload, const stored::v1::Counters& counters,
+absl::Status SaveOrders(const Workload& workload, const Snapshot& snapshot,
                         const std::string& path) {
   MUSTER_RETURN_IF_ERROR(WriteFile(path, ""));
   const RowSchedule& schedule = workload.schedule;
+  const stored::v1::Counters& counters = snapshot.counters;
+  const auto order_of = [&](int partition, int64_t epoch) {
+    if (workload.lanes == nullptr) return schedule.OrderOf(partition, epoch);
+    const int lane = partition % workload.lanes->size();
+    return workload.lanes->OrdersOf(lane, snapshot.balance->lanes(lane), epoch)
+        ->at(partition - lane);
+  };
   const auto has_begun = [&](int partition, int64_t epoch) {
     if (!counters.has_rounds()) return epoch * schedule.steps_per_epoch() < counters.step();
     return epoch * schedule.StepsPerEpochOf(partition) <
@@ -53,7 +64,7 @@ absl::Status SaveOrders(const Workload& workload, const stored::v1::Counters& co
     for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
       if (!has_begun(partition, epoch)) continue;
       absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition, R"(,"rows":[)",
-                      absl::StrJoin(schedule.OrderOf(partition, epoch), ",", format_row), "]}\n");
+                      absl::StrJoin(order_of(partition, epoch), ",", format_row), "]}\n");
     }
     if (lines.empty()) return absl::OkStatus();
     MUSTER_RETURN_IF_ERROR(AppendToFile(path, lines));
@@ -70,6 +81,10 @@ absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
     if (fault_hook) fault_hook(Phase::kCheckpoint, snapshot.counters.step());
     MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                             WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
+    if (snapshot.balance != nullptr) {
+      MUSTER_RETURN_IF_ERROR(
+          SaveBytes(folder, layout::kBalance, snapshot.balance->SerializeAsString(), manifest));
+    }
     if (!snapshot.counters.has_rounds()) return absl::OkStatus();
     MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                             WriteTensors(folder, layout::kRoundsState, snapshot.rounds, {}));
@@ -88,7 +103,7 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
     MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), bytes));
   }
   if (!workload.spec.record_order()) return absl::OkStatus();
-  return SaveOrders(workload, snapshot.counters, JoinPath(folder, layout::kOrder));
+  return SaveOrders(workload, snapshot, JoinPath(folder, layout::kOrder));
 }
 
 }  // namespace muster

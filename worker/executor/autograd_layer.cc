@@ -119,12 +119,24 @@ class AutogradLayer final : public LayerRunner {
                  for (; node < calls_.size(); ++node) {
                    Random seed(RandomUse::kNode, {random_key_, layer_.nodes.begin + node});
                    calls_[node].Run(frame_, options_.training, seed.Next());
+                   if (options_.observer != nullptr && again == options_.recompute)
+                     Show(nodes_[node]);
                    for (const int value : dying_[node]) frame_[value] = {};
                  }
                });
     for (const int value : layer_.outputs) {
       if (HasGradient(frame_[value])) roots_.push_back({value, frame_[value].toTensor()});
     }
+  }
+
+  void Show(const Node& node) const {
+    const int input = options_.observer->WatchedInput(node);
+    if (input == kNoValue || !HasGradient(frame_[node.Results().front()])) return;
+    const at::Tensor& result = frame_[node.Results().front()].toTensor();
+    // If a view is changed in place, its gradient goes straight to its base.
+    const at::Tensor hooked(result.is_view() ? result._base() : result);
+    hooked.register_hook(
+        options_.observer->Observe(node, frame_[input].toTensor().variable_data()));
   }
 
   void Differentiate(const std::vector<at::Tensor>& roots,

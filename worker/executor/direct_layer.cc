@@ -83,11 +83,14 @@ struct Step {
   void (*backward)(Inputs, const Value&);
   std::vector<Value*> inputs;
   Value* output;
+  // Set if the observer watches it, which is at its first input.
+  const Node* watched = nullptr;
 };
 
 class DirectLayer final : public LayerRunner {
  public:
-  explicit DirectLayer(std::vector<Step> steps) : steps_(std::move(steps)) {}
+  DirectLayer(std::vector<Step> steps, NodeObserver* observer)
+      : steps_(std::move(steps)), observer_(observer) {}
 
   void Forward(uint64_t /*random_key*/) override {
     for (const Step& step : steps_) {
@@ -98,6 +101,9 @@ class DirectLayer final : public LayerRunner {
 
   void Backward() override {
     for (const Step& step : steps_ | std::views::reverse) {
+      if (step.output->has_gradient && step.watched != nullptr) {
+        observer_->Observe(*step.watched, step.inputs[0]->tensor())(step.output->gradient);
+      }
       if (step.output->has_gradient) step.backward(step.inputs, *step.output);
       step.output->ClearGradient();
     }
@@ -105,6 +111,7 @@ class DirectLayer final : public LayerRunner {
 
  private:
   std::vector<Step> steps_;
+  NodeObserver* observer_;
 };
 
 bool IsDirect(const Graph& graph, const Node& node) {
@@ -122,7 +129,7 @@ bool IsDirect(const Graph& graph, const Node& node) {
 }  // namespace
 
 std::unique_ptr<LayerRunner> MakeDirectLayer(const Graph& graph, const Layer& layer,
-                                             std::span<Value> values) {
+                                             std::span<Value> values, NodeObserver* observer) {
   std::vector<Step> steps;
   for (const Node& node : std::span(graph.nodes).subspan(layer.nodes.begin, layer.nodes.size())) {
     if (!IsDirect(graph, node)) return nullptr;
@@ -130,8 +137,9 @@ std::unique_ptr<LayerRunner> MakeDirectLayer(const Graph& graph, const Layer& la
                                                       : Step{LinearForward, LinearBackward});
     for (const int read : node.Reads()) step.inputs.push_back(&values[read]);
     step.output = &values[node.Results().front()];
+    if (observer != nullptr && observer->WatchedInput(node) != kNoValue) step.watched = &node;
   }
-  return std::make_unique<DirectLayer>(std::move(steps));
+  return std::make_unique<DirectLayer>(std::move(steps), observer);
 }
 
 }  // namespace muster

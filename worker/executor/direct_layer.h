@@ -13,6 +13,6 @@ namespace muster {
 // into their buffers. Autograd would cost most of a small model's step. Null unless the layer is
 // all float32 `linear` and `relu`.
 std::unique_ptr<LayerRunner> MakeDirectLayer(const Graph& graph, const Layer& layer,
-                                             std::span<Value> values);
+                                             std::span<Value> values, NodeObserver* observer);
 
 }  // namespace muster

@@ -38,7 +38,7 @@ Executor::Executor(const Graph& graph, const TensorsByName& state, const Tensors
   for (const Layer& layer : graph.layers) {
     for (const int value : layer.inputs) last_readers[value] = layers_.size();
     const bool plain = !options.bfloat16 && !options.recompute;
-    layers_.push_back(plain ? MakeDirectLayer(graph, layer, values_) : nullptr);
+    layers_.push_back(plain ? MakeDirectLayer(graph, layer, values_, options.observer) : nullptr);
     if (layers_.back() == nullptr) {
       layers_.back() = MakeAutogradLayer(graph, layer, values_, frame_, options);
     }

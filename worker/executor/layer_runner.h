@@ -4,6 +4,8 @@
 
 #include <c10/core/Device.h>
 
+#include "worker/executor/node_observer.h"
+
 namespace muster {
 
 struct RunOptions {
@@ -12,6 +14,7 @@ struct RunOptions {
   bool training = false;
   bool bfloat16 = false;
   bool recompute = false;
+  NodeObserver* observer = nullptr;
 };
 
 // Runs one layer on an executor's values.

@@ -14,16 +14,26 @@ absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t si
   return absl::OkStatus();
 }
 
+absl::Status BroadcastMessage(const DeviceContext& context, google::protobuf::MessageLite& message,
+                              int root) {
+  std::string bytes = context.collective.rank() == root ? message.SerializeAsString() : "";
+  uint64_t size = bytes.size();
+  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &size, sizeof(size), root));
+  bytes.resize(size);
+  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, bytes.data(), size, root));
+  return message.ParseFromString(bytes) ? absl::OkStatus()
+                                        : absl::AbortedError("a peer's state is torn");
+}
+
 absl::Status Heal(const DeviceContext& context, int donor, int64_t step) {
   Snapshot snapshot = context.state.View();
-  std::string counters = snapshot.counters.SerializeAsString();
   Change change = context.state.last_change();
   MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &change, sizeof(change), donor));
-  uint64_t size = counters.size();
-  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &size, sizeof(size), donor));
-  counters.resize(size);
-  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, counters.data(), size, donor));
-  if (!snapshot.counters.ParseFromString(counters) || snapshot.counters.step() != step) {
+  stored::v1::Balance balance = snapshot.balance ? *snapshot.balance : stored::v1::Balance();
+  if (context.workload.lanes != nullptr)
+    MUSTER_RETURN_IF_ERROR(BroadcastMessage(context, balance, donor));
+  MUSTER_RETURN_IF_ERROR(BroadcastMessage(context, snapshot.counters, donor));
+  if (snapshot.counters.step() != step) {
     return absl::AbortedError("the donor's state is not the one that the plan names");
   }
 
@@ -34,6 +44,7 @@ absl::Status Heal(const DeviceContext& context, int donor, int64_t step) {
     MUSTER_RETURN_IF_ERROR(context.collective.Broadcast(tensor.values, donor));
   if (context.keeps_state()) {
     context.state.set_counters(snapshot.counters);
+    if (context.workload.lanes != nullptr) context.state.set_balance(std::move(balance));
     context.state.set_last_change(change);
   }
   return absl::OkStatus();

@@ -13,5 +13,7 @@ absl::Status Heal(const DeviceContext& context, int donor, int64_t step);
 
 // For bytes in the host's memory.
 absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t size, int root);
+absl::Status BroadcastMessage(const DeviceContext& context, google::protobuf::MessageLite& message,
+                              int root);
 
 }  // namespace muster

@@ -28,6 +28,7 @@ class RoundLoop {
   // As in the loop of steps, a generation that starts where a validation is due makes it again.
   absl::StatusOr<std::string> Run() {
     if (rounds_.planner().partitions().empty()) return Refused("no site that is there has rows");
+    MUSTER_RETURN_IF_ERROR(OpenOwnLanes(context_, state_.shared));
     for (Wishes last;;) {
       if (rounds_.planner().LimitReached(counters())) {
         MUSTER_ASSIGN_OR_RETURN(const at::Tensor result, rounds_.Result());
@@ -37,7 +38,9 @@ class RoundLoop {
       const at::Tensor& anchor = state_.shared.flat()[0];
       if (counters().rounds().validation_due()) MUSTER_RETURN_IF_ERROR(RunValidation(anchor));
       if (StopsEarly(spec_, counters())) return Finish(anchor);
-      MUSTER_RETURN_IF_ERROR(SaveIfDue(last.save));
+      const bool saves = last.save || IsBestSoFar(spec_, counters());
+      if (saves || last.stop) MUSTER_RETURN_IF_ERROR(RefreshLanes(context_, state_.shared));
+      if (saves) MUSTER_RETURN_IF_ERROR(Save());
       if (last.stop) return "";
       MUSTER_ASSIGN_OR_RETURN(last, RunRound());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters()));
@@ -52,15 +55,17 @@ class RoundLoop {
       return Wishes{.stop = mailbox_.stop_wanted() || context_.abort.stop_requested(),
                     .save = checkpointer_.IsDue(spec_, counters().step(), step)};
     };
-    MUSTER_ASSIGN_OR_RETURN(const RoundResult result, rounds_.Run(wishes));
-    for (const protocol::v1::StepMetrics& line : result.metrics) mailbox_.PostMetrics(line);
+    MUSTER_ASSIGN_OR_RETURN(RoundResult result, rounds_.Run(wishes));
+    for (protocol::v1::StepMetrics& line : result.metrics) {
+      NoteSumNorm(context_.orders, line);
+      mailbox_.PostMetrics(line);
+    }
     mailbox_.PostCounters(counters());
     return result.wishes;
   }
 
-  absl::Status SaveIfDue(bool asked) {
+  absl::Status Save() {
     const bool best = IsBestSoFar(spec_, counters());
-    if (!asked && !best) return absl::OkStatus();
     return WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
       return best ? checkpointer_.Write(snapshot, context_.generation)
                   : checkpointer_.Start(snapshot, context_.generation);
@@ -112,6 +117,7 @@ class RoundLoop {
   }
 
   absl::StatusOr<std::string> Finish(const at::Tensor& parameters) {
+    MUSTER_RETURN_IF_ERROR(RefreshLanes(context_, state_.shared));
     std::string folder;
     MUSTER_RETURN_IF_ERROR(WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
       if (context_.abort.stop_requested()) return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "common/status.h"
 #include "worker/loop/faulty_rows.h"
 #include "worker/loop/standing.h"
+#include "worker/loop/step_orders.h"
 #include "worker/loop/validation.h"
 #include "worker/loop/whole_snapshot.h"
 #include "worker/optim/learning_rate.h"
@@ -34,11 +35,16 @@ class StepLoop {
   // A generation that starts where a validation is due makes it again, since the last may have
   // broken just then. The log keeps one line.
   absl::StatusOr<bool> Run() {
+    MUSTER_RETURN_IF_ERROR(OpenOrders(device_, counters_.step()));
     for (StepResult last{};;) {
       if (ValidationIsDue()) MUSTER_RETURN_IF_ERROR(RunValidation());
+      const bool finished = IsFinished(spec_, counters_, steps_per_epoch_);
+      const bool saves = last.save || IsBestSoFar(spec_, counters_);
+      if (finished || saves || last.stop)
+        MUSTER_RETURN_IF_ERROR(RefreshOrders(device_, counters_.step()));
       // The last step's checkpoint is written with the result.
-      if (IsFinished(spec_, counters_, steps_per_epoch_)) return true;
-      MUSTER_RETURN_IF_ERROR(SaveIfDue(last.save));
+      if (finished) return true;
+      if (saves) MUSTER_RETURN_IF_ERROR(Save());
       if (last.stop) return false;
       MUSTER_ASSIGN_OR_RETURN(last, Step());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters_));
@@ -51,6 +57,7 @@ class StepLoop {
 
   absl::StatusOr<StepResult> Step() {
     const Clock::time_point start = Clock::now();
+    MUSTER_RETURN_IF_ERROR(AwaitOrders(device_, counters_.step()));
     const StepRequest request{
         .step = counters_.step() + 1,
         .update_number = counters_.updates() + 1,
@@ -63,6 +70,7 @@ class StepLoop {
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));
     counters_.set_step(request.step);
+    device_.clock.MoveTo(*counters_.mutable_phase_seconds());
     counters_.set_train_seconds(counters_.train_seconds() +
                                 std::chrono::duration<double>(Clock::now() - start).count());
     counters_.set_skipped_in_a_row(result.change.skipped ? counters_.skipped_in_a_row() + 1 : 0);
@@ -88,6 +96,7 @@ class StepLoop {
       metrics.set_workers(shared_.generation.members_size());
       metrics.set_skipped(result.change.skipped);
       if (result.gradient_norm) metrics.set_gradient_norm(*result.gradient_norm);
+      NoteSumNorm(device_.orders, metrics);
       shared_.mailbox.PostMetrics(metrics);
     }
     shared_.mailbox.PostCounters(counters_);
@@ -104,9 +113,8 @@ class StepLoop {
     }
   }
 
-  absl::Status SaveIfDue(bool asked) {
+  absl::Status Save() {
     const bool best = IsBestSoFar(spec_, counters_);
-    if (!asked && !best) return absl::OkStatus();
     return WithWholeSnapshot(device_, [&](const Snapshot& snapshot) {
       // The best is not left to the background: should this worker die, the others still have it.
       return best ? shared_.checkpointer.Write(snapshot, shared_.generation)

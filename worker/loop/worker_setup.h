@@ -6,12 +6,14 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/strategy_kind.h"
 #include "worker/checkpoint/depot.h"
 #include "worker/collective/group_plan.h"
 #include "worker/collective/transport.h"
 #include "worker/device/backend.h"
 #include "worker/loop/mailbox.h"
 #include "worker/model/site.h"
+#include "worker/ordering/order_link.h"
 #include "worker/strategy/fault_hook.h"
 
 namespace muster {
@@ -33,7 +35,18 @@ struct WorkerSetup {
       connect_relay;
   std::function<absl::StatusOr<std::unique_ptr<Depot>>(const protocol::v1::Assignment&)>
       open_remote_depot;
+  std::function<std::unique_ptr<OrderLink>(const std::string& job_uid, int64_t generation,
+                                           const std::stop_token& abort)>
+      connect_orders;
   FaultHook fault_hook;
+
+  // Null unless the generation trains with a balancing ordering.
+  std::unique_ptr<OrderLink> OrderLinkFor(const std::string& job_uid,
+                                          const stored::v1::Generation& generation,
+                                          const std::stop_token& abort) const {
+    if (BalancingOf(generation.spec()) == nullptr || generation.errand()) return nullptr;
+    return connect_orders(job_uid, generation.number(), abort);
+  }
 };
 
 }  // namespace muster

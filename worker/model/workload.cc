@@ -57,6 +57,25 @@ absl::Status CheckRows(const Workload& workload) {
   return absl::OkStatus();
 }
 
+absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& workload) {
+  workload.sketch = PlanSketch(
+      workload.model.training,
+      settings.has_sketch_size() ? std::optional<int64_t>(settings.sketch_size()) : std::nullopt,
+      workload.spec.seed());
+  if (workload.sketch.length == 0) {
+    return Invalid(
+        "ordering: the model trains no linear layer, embedding or convolution whose "
+        "gradients can be balanced; use reshuffle");
+  }
+  workload.lanes =
+      std::make_unique<Lanes>(workload.spec, &workload.schedule, workload.sketch.length);
+  workload.notices.push_back(workload.sketch.summary);
+  absl::StrAppend(workload.identity.mutable_order(), " at first, then ",
+                  KindName(workload.spec.ordering()), " on vectors of ", workload.sketch.length,
+                  " from seed ", workload.spec.seed());
+  return CheckLaneShape(workload.lanes->shape(0));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
@@ -76,6 +95,9 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
   auto workload = std::make_unique<Workload>(job_spec, uid, std::move(model), std::move(data));
   workload->site = &own_site;
   MUSTER_RETURN_IF_ERROR(CheckRows(*workload));
+  if (const v1::Ordering::Balancing* balancing = BalancingOf(job_spec)) {
+    MUSTER_RETURN_IF_ERROR(PlanBalancing(*balancing, *workload));
+  }
   MUSTER_ASSIGN_OR_RETURN(workload->groups,
                           ResolveGroups(job_spec.optimizer(), workload->layout, workload->notices));
   return workload;
@@ -100,7 +122,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
   identity.set_order(schedule.Description());
   if (Averages(spec)) {
-    absl::StrAppend(identity.mutable_optimizer(), " under ", StrategyName(spec.strategy()));
+    absl::StrAppend(identity.mutable_optimizer(), " under ", KindName(spec.strategy()));
   }
   if (spec.data().has_private_()) {
     identity.set_data(DescribeColumns(data));
@@ -128,11 +150,12 @@ absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {
   return absl::OkStatus();
 }
 
-RunOptions Workload::Options(at::Device device, bool training) const {
+RunOptions Workload::Options(at::Device device, bool training, NodeObserver* observer) const {
   return {.device = device,
           .training = training,
           .bfloat16 = spec.precision() == v1::BFLOAT16,
-          .recompute = training && spec.model().recompute()};
+          .recompute = training && spec.model().recompute(),
+          .observer = observer};
 }
 
 }  // namespace muster

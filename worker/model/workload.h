@@ -13,8 +13,10 @@
 #include "worker/model/model.h"
 #include "worker/model/site.h"
 #include "worker/optim/parameter_groups.h"
+#include "worker/ordering/lanes.h"
 #include "worker/ordering/passes.h"
 #include "worker/ordering/row_schedule.h"
+#include "worker/ordering/sketch_plan.h"
 #include "worker/state/flat_layout.h"
 
 namespace muster {
@@ -27,7 +29,7 @@ struct Workload {
                                                         const Site& own_site);
   Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data);
 
-  RunOptions Options(at::Device device, bool training) const;
+  RunOptions Options(at::Device device, bool training, NodeObserver* observer = nullptr) const;
   // Reads private data again, on the scale of all sites, unless it is on that. Before training
   // only.
   absl::Status UsePooledMoments(std::vector<Moments> moments);
@@ -40,6 +42,9 @@ struct Workload {
   std::unique_ptr<Loss> loss;
   FlatLayout layout;
   RowSchedule schedule;
+  // Both for a balancing ordering; the second is null under any other.
+  SketchPlan sketch;
+  std::unique_ptr<Lanes> lanes;
   PassRule passes;
   std::vector<GroupRange> groups;
   stored::v1::Identity identity;

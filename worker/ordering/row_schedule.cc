@@ -6,13 +6,15 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/random.h"
+#include "common/strategy_kind.h"
 
 namespace muster {
 
 RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file)
     : batch_size_(spec.batch_size()),
       by_file_(spec.data().partition_by_file() || spec.data().has_private_()),
-      shuffle_(spec.ordering().has_reshuffle()),
+      shuffle_(BalancingOf(spec) == nullptr ? spec.ordering().has_reshuffle()
+                                            : BalancingOf(spec)->shuffle_first_epoch()),
       seed_(spec.seed()) {
   const int64_t count = spec.data().partitions();
   const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});

@@ -17,7 +17,8 @@ inline int64_t RowsPerStep(const v1::JobSpec& spec, int64_t partition) {
 }
 
 // Which rows each step uses: a function of the job and the step alone, so that no change of
-// workers can lose or repeat a row. For any number of threads.
+// workers can lose or repeat a row. For any number of threads. Under a balancing ordering, only
+// the orders of the first epoch count.
 class RowSchedule {
  public:
   // The rows of each partition, in the order of one epoch.

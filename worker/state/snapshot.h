@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <absl/status/statusor.h>
 
+#include "muster/stored/v1/balance.pb.h"
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "worker/graph/tensor_role.h"
 
@@ -34,6 +36,8 @@ struct Snapshot {
   std::vector<NamedTensor> optimizer;
   // Under averaging: the outer momentum, and what the partitions keep.
   std::vector<NamedTensor> rounds;
+  // Null unless the ordering balances gradients.
+  std::shared_ptr<const stored::v1::Balance> balance;
 
   bool is_here() const {
     return std::ranges::none_of(model, [](const NamedTensor& tensor) { return bool{tensor.load}; });

@@ -51,7 +51,7 @@ NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int buffer,
 }
 
 Snapshot TrainingState::View(const Loader& loader) const {
-  Snapshot snapshot{.counters = counters_};
+  Snapshot snapshot{.counters = counters_, .balance = balance_};
   const int buffers = has_moments() ? layout_->buffers() : 1;
   for (int buffer = 0; buffer < buffers && (loader || !flat_.empty()); ++buffer) {
     for (const FlatLayout::Entry& entry : layout_->entries()) {
@@ -71,6 +71,7 @@ void TrainingState::CopyFrom(const TrainingState& other) {
   for (size_t index = 1; index < flat_.size(); ++index) flat_[index].copy_(other.flat_[index]);
   for (const auto& [name, tensor] : tensors_) tensor.copy_(other.tensors_.at(name));
   counters_ = other.counters_;
+  balance_ = other.balance_;
   last_change_ = other.last_change_;
 }
 

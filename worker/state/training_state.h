@@ -50,6 +50,14 @@ class TrainingState {
 
   const stored::v1::Counters& counters() const { return counters_; }
   void set_counters(const stored::v1::Counters& counters) { counters_ = counters; }
+  // Null unless the ordering balances gradients.
+  const std::shared_ptr<const stored::v1::Balance>& balance() const { return balance_; }
+  void set_balance(std::shared_ptr<const stored::v1::Balance> balance) {
+    balance_ = std::move(balance);
+  }
+  void set_balance(stored::v1::Balance balance) {
+    balance_ = std::make_shared<const stored::v1::Balance>(std::move(balance));
+  }
   // That of the step which the counters are at.
   const Change& last_change() const { return last_change_; }
   void set_last_change(const Change& change) { last_change_ = change; }
@@ -62,6 +70,7 @@ class TrainingState {
   std::vector<at::Tensor> flat_;
   TensorsByName tensors_;
   stored::v1::Counters counters_;
+  std::shared_ptr<const stored::v1::Balance> balance_;
   Change last_change_;
 };
 

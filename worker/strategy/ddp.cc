@@ -16,14 +16,15 @@ class Ddp final : public Strategy {
         feeder_(&context_),
         sum_(&context_),
         executor_(context.workload.model.training, context.state.tensors(),
-                  layout_.Views(sum_.gradient()),
-                  context.workload.Options(context.device(), /*training=*/true)) {}
+                  layout_.Views(sum_.gradient()), feeder_.TrainingOptions()) {}
 
   absl::StatusOr<StepResult> Step(const StepRequest& request) override {
     context_.Enter(Phase::kForward, request.step);
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
     Compute(request);
 
     context_.Enter(Phase::kExchange, request.step);
+    context_.clock.Switch(PhaseClock::kCommunication);
     MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts,
                             sum_.Finish([&] { feeder_.Prepare(request.step + 1); }));
     const Collective& group = context_.collective;
@@ -34,6 +35,7 @@ class Ddp final : public Strategy {
         }));
 
     context_.Enter(Phase::kUpdate, request.step);
+    context_.clock.Switch(PhaseClock::kUpdate);
     if (!result.change.skipped) Apply(result.change, parts);
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
     return result;
@@ -50,13 +52,13 @@ class Ddp final : public Strategy {
     trailer.Begin(request);
     executor_.BeginStep();
     for (int pass = 0; pass < feeder_.passes(); ++pass) {
-      Batch& batch = feeder_.Gather(pass);
-      executor_.Forward(batch.Deliver(), feeder_.RandomKey(pass));
-      trailer.AddLoss(executor_.outputs(), batch);
+      executor_.Forward(feeder_.BeginPass(pass), feeder_.RandomKey(pass));
+      trailer.AddLoss(executor_.outputs(), feeder_.batch());
       for (int layer = executor_.layers() - 1; layer >= 0; --layer) {
         executor_.BackwardLayer(layer);
         if (pass + 1 == feeder_.passes()) FinishLayer(layer);
       }
+      feeder_.EndPass();
     }
     for (int layer = executor_.layers() - 1; layer >= 0 && feeder_.passes() == 0; --layer) {
       FinishLayer(layer);

@@ -7,6 +7,7 @@
 #include "worker/device/backend.h"
 #include "worker/model/workload.h"
 #include "worker/sharding/shard.h"
+#include "worker/state/phase_clock.h"
 #include "worker/state/training_state.h"
 #include "worker/strategy/fault_hook.h"
 
@@ -26,6 +27,9 @@ struct DeviceContext {
   const FaultHook& fault_hook;
   // Keeps long work between two steps from being taken for a stall.
   const std::function<void()>& show_activity;
+  // Null unless the generation trains with a balancing ordering.
+  OrderLink* orders;
+  PhaseClock& clock;
 
   at::Device device() const { return backend.devices()[index]; }
   // Whether it is for this device to write what it shares of `state`.

@@ -5,12 +5,29 @@
 namespace muster {
 
 Feeder::Feeder(const DeviceContext* context)
-    : context_(context), batch_(context->workload.data.train.get(), context->device()) {}
+    : context_(context), batch_(context->workload.data.train.get(), context->device()) {
+  if (context->orders == nullptr) return;
+  sketcher_.emplace(context->workload.model.training, &context->workload.sketch, context->device(),
+                    context->orders, &context->clock);
+}
+
+RunOptions Feeder::TrainingOptions() {
+  return context_->workload.Options(context_->device(), /*training=*/true,
+                                    sketcher_ ? &*sketcher_ : nullptr);
+}
 
 void Feeder::Prepare(int64_t step) {
-  if (std::exchange(step_, step) == step) return;
+  if (step_ == step) return;
+  const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
   const Workload& workload = context_->workload;
-  workload.schedule.RowsOf(step - 1, rows_);
+  if (workload.lanes == nullptr) {
+    workload.schedule.RowsOf(step - 1, rows_);
+  } else {
+    const stored::v1::Lane& lane = context_->state.balance()->lanes(0);
+    if (workload.lanes->EpochIsOver(0, lane, step - 1)) return;
+    workload.lanes->RowsOf(0, lane, step - 1, rows_);
+  }
+  step_ = step;
   passes_ = PassesOf(workload.passes, std::ssize(rows_), context_->collective.rank(),
                      context_->collective.size());
   most_passes_ = static_cast<int>(
@@ -19,11 +36,23 @@ void Feeder::Prepare(int64_t step) {
   if (!passes_.empty()) Gather(0);
 }
 
-Batch& Feeder::Gather(int pass) {
-  if (std::exchange(gathered_, pass) != pass) {
-    batch_.Gather(std::span(rows_).subspan(passes_[pass].begin, passes_[pass].size()));
+void Feeder::Gather(int pass) {
+  if (std::exchange(gathered_, pass) != pass) batch_.Gather(Part(std::span(rows_), passes_[pass]));
+}
+
+std::span<const at::Tensor> Feeder::BeginPass(int pass) {
+  const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
+  Gather(pass);
+  if (sketcher_) {
+    const Lanes& lanes = *context_->workload.lanes;
+    sketcher_->BeginPass(lanes.PlaceOf(0, context_->state.balance()->lanes(0), step_ - 1),
+                         passes_[pass]);
   }
-  return batch_;
+  return batch_.Deliver();
+}
+
+void Feeder::EndPass() {
+  if (sketcher_) sketcher_->EndPass();
 }
 
 uint64_t Feeder::RandomKey(int pass) const {

@@ -1,27 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "worker/model/batch.h"
+#include "worker/ordering/sketcher.h"
 #include "worker/strategy/strategy.h"
 
 namespace muster {
 
-// One device's micro-batches, step after step.
+// One device's micro-batches, step after step, and what a balancing ordering learns from them.
 class Feeder {
  public:
   explicit Feeder(const DeviceContext* context);
 
   // Works out the passes of a step, from 1, and gathers the first, unless that is done already.
-  // A strategy calls it for the next step while it waits for an exchange.
+  // A strategy calls it for the next step while it waits for an exchange, which does nothing if
+  // that step's order is not known yet.
   void Prepare(int64_t step);
 
   int passes() const { return static_cast<int>(passes_.size()); }
   // Of any device.
   int most_passes() const { return most_passes_; }
-  Batch& Gather(int pass);
+  // For the executor that trains on the batches.
+  RunOptions TrainingOptions();
+  // These two enclose a pass, forward and backward. The first returns the inputs.
+  std::span<const at::Tensor> BeginPass(int pass);
+  void EndPass();
+  const Batch& batch() const { return batch_; }
   // It depends on where the pass starts in the step's batch, and not on who computes it.
   uint64_t RandomKey(int pass) const;
 
@@ -32,7 +40,10 @@ class Feeder {
   }
 
  private:
+  void Gather(int pass);
+
   const DeviceContext* context_;
+  std::optional<Sketcher> sketcher_;
   Batch batch_;
   int64_t step_ = 0;
   int most_passes_ = 0;

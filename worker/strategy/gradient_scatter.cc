@@ -42,6 +42,7 @@ absl::Status GradientScatter::Enter(int layer) {
   // pass.
   for (const int written : first_written_[layer]) {
     while (sent_.size() > 1 || (!sent_.empty() && sent_.front().layer == written)) {
+      const PhaseClock::Scope timed(context_->clock, PhaseClock::kCommunication);
       MUSTER_RETURN_IF_ERROR(courier_->Await(sent_.front().ticket));
       pool_.Reclaim(layers_[sent_.front().layer]);
       sent_.pop_front();

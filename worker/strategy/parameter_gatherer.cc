@@ -34,6 +34,9 @@ absl::Status ParameterGatherer::Enter(std::span<const Visit> visits, size_t visi
     for (const int layer : soon.needs) Fetch(layer);
   }
   if (visit == 1) context_->Enter(Phase::kGather, step);
+  // A validation is no part of a step.
+  const PhaseClock::Scope timed(context_->clock,
+                                step > 0 ? PhaseClock::kCommunication : PhaseClock::kNone);
   for (const int layer : visits[visit].needs)
     MUSTER_RETURN_IF_ERROR(courier_->Await(tickets_[layer]));
   return absl::OkStatus();

@@ -48,21 +48,24 @@ class Sharded final : public Strategy {
         parameters_(&context_, &courier_, /*keep=*/stage_ < 3),
         gradients_(&context_, &courier_, /*keep=*/stage_ < 2),
         executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
-                  context.workload.Options(context.device(), /*training=*/true)),
+                  feeder_.TrainingOptions()),
         courier_(&context.backend, context.index) {}
 
   absl::StatusOr<StepResult> Step(const StepRequest& request) override {
     context_.Enter(Phase::kForward, request.step);
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
     feeder_.Prepare(request.step);
     trailer_.Begin(request);
     executor_.BeginStep();
     for (int pass = 0; pass < feeder_.most_passes(); ++pass) {
       MUSTER_RETURN_IF_ERROR(Forward(pass, request.step));
       MUSTER_RETURN_IF_ERROR(Backward(pass, request.step));
+      if (HasRows(pass)) feeder_.EndPass();
     }
     trailer_.End(executor_.buffers(), feeder_.share());
 
     context_.Enter(Phase::kExchange, request.step);
+    context_.clock.Switch(PhaseClock::kCommunication);
     gradients_.SendToCopies();
     courier_.Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
     feeder_.Prepare(request.step + 1);
@@ -74,6 +77,7 @@ class Sharded final : public Strategy {
                             }));
 
     context_.Enter(Phase::kUpdate, request.step);
+    context_.clock.Switch(PhaseClock::kUpdate);
     // A worker's devices all apply the step, or none does.
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
     Apply(result.change);
@@ -98,13 +102,13 @@ class Sharded final : public Strategy {
   bool HasRows(int pass) const { return pass < feeder_.passes(); }
 
   absl::Status Forward(int pass, int64_t step) {
-    if (HasRows(pass)) executor_.BeginPass(feeder_.Gather(pass).Deliver(), feeder_.RandomKey(pass));
+    if (HasRows(pass)) executor_.BeginPass(feeder_.BeginPass(pass), feeder_.RandomKey(pass));
     for (int layer = 0; layer < executor_.layers(); ++layer) {
       MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, layer, step));
       if (HasRows(pass)) executor_.ForwardLayer(layer);
       parameters_.Leave(visits_[layer]);
     }
-    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), feeder_.Gather(pass));
+    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), feeder_.batch());
     return absl::OkStatus();
   }
 

@@ -1,0 +1,71 @@
+#include <limits>
+
+#include "common/status.h"
+#include "muster/protocol/v1/order_server.grpc.pb.h"
+#include "server/ordering/order_server.h"
+#include "server/rpc/calls.h"
+#include "server/rpc/services.h"
+
+namespace muster {
+namespace {
+
+using grpc::ServerContext;
+
+// Protocol Buffers' own limit.
+constexpr size_t kMaxScanBytes = std::numeric_limits<int32_t>::max();
+
+class OrderService final : public protocol::v1::OrderServer::Service {
+ public:
+  explicit OrderService(Coordinator* coordinator)
+      : server_([coordinator](const std::string& job_uid) {
+          return coordinator->With([&](const Cluster& cluster) -> std::optional<int64_t> {
+            if (cluster.FindLive(job_uid) == nullptr) return std::nullopt;
+            return cluster.LiveGeneration(job_uid);
+          });
+        }) {}
+
+  grpc::Status Open(ServerContext* /*context*/,
+                    grpc::ServerReader<protocol::v1::OpenRequest>* stream,
+                    protocol::v1::OpenResponse* /*reply*/) override {
+    protocol::v1::OpenRequest first;
+    if (!stream->Read(&first)) return grpc::Status::CANCELLED;
+    std::string bytes = first.piece();
+    for (protocol::v1::OpenRequest next; bytes.size() <= kMaxScanBytes && stream->Read(&next);) {
+      bytes += next.piece();
+    }
+    stored::v1::Scan scan;
+    if (!scan.ParseFromString(bytes)) return ToGrpc(Invalid("the scan cannot be read"));
+    return ToGrpc(server_.Open(first, scan));
+  }
+
+  grpc::Status Feed(ServerContext* context, const protocol::v1::FeedRequest* request,
+                    protocol::v1::FeedResponse* reply) override {
+    const absl::StatusOr<double> norm = server_.Feed(*request, CallerLeft(context));
+    reply->set_sum_norm(norm.value_or(0));
+    return ToGrpc(norm.status());
+  }
+
+  grpc::Status Collect(ServerContext* context, const protocol::v1::CollectRequest* request,
+                       grpc::ServerWriter<protocol::v1::CollectResponse>* stream) override {
+    const absl::StatusOr<stored::v1::Scan> scan = server_.Collect(*request, CallerLeft(context));
+    if (!scan.ok()) return ToGrpc(scan.status());
+    const std::string bytes = scan->SerializeAsString();
+    protocol::v1::CollectResponse response;
+    for (size_t at = 0; at < bytes.size(); at += kScanPieceBytes) {
+      response.set_piece(std::string_view(bytes).substr(at, kScanPieceBytes));
+      if (!stream->Write(response)) return grpc::Status::CANCELLED;
+    }
+    return grpc::Status::OK;
+  }
+
+ private:
+  OrderServer server_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator) {
+  return std::make_unique<OrderService>(coordinator);
+}
+
+}  // namespace muster

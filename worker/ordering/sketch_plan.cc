@@ -1,0 +1,93 @@
+#include "worker/ordering/sketch_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include <ATen/ops/zeros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <c10/util/accumulate.h>
+
+#include "common/random.h"
+
+namespace muster {
+namespace {
+
+// Up to here, exact vectors cost little beside a step.
+constexpr int64_t kLargestExactByDefault = 1024;
+constexpr int64_t kDefaultSize = 256;
+constexpr size_t kMaxNamesShown = 12;
+
+// Keeps squared lengths on average. A side that fits keeps its entries apart, and only flips them,
+// so that parameters which share places in the vector do not add up in step.
+at::Tensor RandomSigns(int64_t from, int64_t to, Random& random) {
+  const at::Tensor signs = at::zeros({from, to}, at::kFloat);
+  auto* values = signs.mutable_data_ptr<float>();
+  const float size = from == to ? 1 : 1 / std::sqrt(static_cast<float>(to));
+  for (int64_t index = 0; index < from * to; index += from == to ? to + 1 : 1) {
+    values[index] = random.Below(2) == 0 ? size : -size;
+  }
+  return signs;
+}
+
+// As near to a square as the matrix allows, which makes the two products cheapest.
+SketchSlot SlotFor(int64_t height, int64_t width, int64_t size, Random random) {
+  const auto side = static_cast<int64_t>(std::sqrt(static_cast<double>(size)));
+  const int64_t left = std::min(height, width == 1 ? side : std::max(side, size / width));
+  const int64_t right = std::min(width, size / left);
+  return {.offset = static_cast<int64_t>(random.Below(size - left * right + 1)),
+          .left = left,
+          .right = right,
+          .left_signs = RandomSigns(height, left, random),
+          .right_signs = RandomSigns(width, right, random)};
+}
+
+std::string Summarize(const Graph& graph, const SketchPlan& plan, int64_t weights, bool exact) {
+  std::vector<std::string> names;
+  int64_t left_out = 0;
+  for (int index = 0; graph.IsTensor(index); ++index) {
+    const GraphTensor& tensor = graph.tensors[index];
+    if (tensor.role != TensorRole::kTrained || plan.slots.contains(index)) continue;
+    left_out += c10::multiply_integers(tensor.shape);
+    names.push_back(tensor.names.front());
+  }
+  std::string text = absl::StrCat("the ordering balances the gradients of ", weights, " weights ",
+                                  exact ? "exactly" : absl::StrCat("in a sketch of ", plan.length));
+  if (names.empty()) return text;
+  const size_t shown = std::min(names.size(), kMaxNamesShown);
+  return absl::StrCat(
+      text, ", and leaves out the ", left_out, " of ",
+      absl::StrJoin(std::span(names).first(shown), ", "),
+      shown < names.size() ? absl::StrCat(" and ", names.size() - shown, " more") : "");
+}
+
+}  // namespace
+
+SketchPlan PlanSketch(const Graph& graph, std::optional<int64_t> size, uint64_t seed) {
+  SketchPlan plan{.taps = FindTaps(graph)};
+  for (const Tap& tap : plan.taps | std::views::values) {
+    for (const int tensor : {tap.weight, tap.bias}) {
+      if (tensor != kNoValue) plan.slots[tensor] = {};
+    }
+  }
+  for (auto& [tensor, slot] : plan.slots) {
+    const std::span<const int64_t> shape = graph.tensors[tensor].shape;
+    slot = {plan.length, shape.front(), c10::multiply_integers(shape.begin() + 1, shape.end())};
+    plan.length += slot.left * slot.right;
+  }
+  const int64_t weights = plan.length;
+  const int64_t wanted = size.value_or(weights <= kLargestExactByDefault ? 0 : kDefaultSize);
+  const bool exact = wanted == 0 || wanted >= weights;
+  if (!exact) {
+    plan.length = wanted;
+    for (auto& [tensor, slot] : plan.slots) {
+      slot = SlotFor(slot.left, slot.right, wanted,
+                     Random(RandomUse::kSketch, {seed, static_cast<uint64_t>(tensor)}));
+    }
+  }
+  plan.summary = Summarize(graph, plan, weights, exact);
+  return plan;
+}
+
+}  // namespace muster
