@@ -21,6 +21,8 @@ dependencies:
   - nlohmann_json=3.12.0
   - cli11=2.7
   - indicators=2.3
+  - prometheus-cpp=1.3.0
+  - cpp-httplib=0.43
   # Tests and benchmarks
   - gtest=1.17.0
   - gmock=1.17.0
