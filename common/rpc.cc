@@ -1,13 +1,11 @@
 #include "common/rpc.h"
 
-#include <grpcpp/create_channel.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 
 #include "common/address.h"
+#include "common/security/server_credentials.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "grpc/health/v1/health.pb.h"
@@ -27,19 +25,9 @@ absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
-absl::Status CheckListenAddress(const std::string& address, bool insecure) {
-  MUSTER_ASSIGN_OR_RETURN(const Address parsed, At("--listen", ParseAddress(address)));
-  if (!insecure && !IsLoopback(parsed.host)) {
-    return Refused(address,
-                   " can be reached from other machines, and anyone who reaches it can "
-                   "run jobs and read files as this user; pass --insecure to allow that");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
+absl::StatusOr<Listener> Listen(const std::string& address, const Guard& guard,
                                 const std::vector<grpc::Service*>& services) {
-  MUSTER_RETURN_IF_ERROR(CheckListenAddress(address, insecure));
+  MUSTER_RETURN_IF_ERROR(guard.CheckListener("--listen", address));
   MUSTER_ASSIGN_OR_RETURN(Address parsed, ParseAddress(address));
   grpc::EnableDefaultHealthCheckService(true);
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
@@ -48,8 +36,10 @@ absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
   // With port reuse, a second daemon would silently share the first one's port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Frees what a watcher holds, if its machine has vanished.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  builder.AddListeningPort(ToString(parsed), grpc::InsecureServerCredentials(), &parsed.port);
+  builder.AddListeningPort(ToString(parsed), MakeServerCredentials(guard), &parsed.port);
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) {
@@ -59,7 +49,15 @@ absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
   return Listener{std::move(server), ToString(parsed)};
 }
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address) {
+absl::StatusOr<Listener> ListenForProbes(const std::string& address) {
+  if (address.empty()) return Listener();
+  MUSTER_RETURN_IF_ERROR(At("--health-listen", ParseAddress(address).status()));
+  static const Guard* const open = new Guard(Guard::Open());
+  return Listen(address, *open, {});
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
+                                                    const ClientCredentials& credentials) {
   MUSTER_ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
@@ -72,7 +70,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address) 
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  return grpc::CreateCustomChannel(ToString(parsed), grpc::InsecureChannelCredentials(), arguments);
+  return credentials.MakeChannel(parsed, arguments);
 }
 
 }  // namespace muster

@@ -10,6 +10,9 @@
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/server.h>
 
+#include "common/security/client_credentials.h"
+#include "common/security/guard.h"
+
 namespace muster {
 
 inline constexpr const char* kDefaultCoordinator = "127.0.0.1:7470";
@@ -23,14 +26,16 @@ struct Listener {
   std::string address;
 };
 
-// An address beyond loopback needs `insecure`.
-absl::Status CheckListenAddress(const std::string& address, bool insecure);
-
-// Checks the address, and serves `services` with reflection and health.
-absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
+// Checks the address of --listen, and serves `services` with reflection and health to those whom
+// `guard` admits. It must outlive the listener.
+absl::StatusOr<Listener> Listen(const std::string& address, const Guard& guard,
                                 const std::vector<grpc::Service*>& services);
 
+// Serves only health, to anyone. With an empty address, it has no server.
+absl::StatusOr<Listener> ListenForProbes(const std::string& address);
+
 // Connects lazily, and again soon after a failure.
-absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address);
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
+                                                    const ClientCredentials& credentials);
 
 }  // namespace muster

@@ -10,6 +10,8 @@
 #include "common/flags.h"
 #include "common/process.h"
 #include "common/rpc.h"
+#include "common/security/flags.h"
+#include "common/storage_flags.h"
 #include "server/rpc/coordinator_server.h"
 
 namespace muster {
@@ -19,6 +21,7 @@ constexpr const char* kProgram = "muster-coordinator";
 
 int Main(int argc, char** argv) {
   CoordinatorOptions options{.listen = kDefaultCoordinator};
+  StorageOptions storage;
   bool quiet = false;
   CLI::App app("Queues training jobs, and decides which workers run them.", kProgram);
   app.set_version_flag("--version", kVersion);
@@ -32,8 +35,11 @@ int Main(int argc, char** argv) {
                     "Drop a worker that is silent for this long");
   AddDurationOption(app, "--stall-timeout", options.timeouts.stall,
                     "Regroup a job that makes no progress for this long");
-  app.add_flag("--insecure", options.insecure,
-               "Allow listening beyond loopback without credentials");
+  AddHealthOption(app, options.health_listen);
+  AddSecurityOptions(app, options.security,
+                     "Lines of ROLE:TOKEN, with the roles reader, operator, worker and worker/NAME",
+                     "Demand of each client a certificate from this authority");
+  AddStorageOptions(app, storage);
   app.add_flag("--quiet", quiet, "Log only warnings and errors");
   CLI11_PARSE(app, argc, argv);
   options.state_dir = std::filesystem::absolute(options.state_dir).lexically_normal();
@@ -48,6 +54,8 @@ int Main(int argc, char** argv) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  if (const absl::Status status = UseStorage(storage); !status.ok())
+    return ExitStatus(kProgram, status);
   const auto server = CoordinatorServer::Start(options);
   if (!server.ok()) return ExitStatus(kProgram, server.status());
   // Scripts read the port from this line.

@@ -9,17 +9,30 @@ namespace {
 
 constexpr std::chrono::seconds kConnectTime(3);
 
+// A channel tells that only to a call.
+std::string WhyUnreachable(Client::Jobs& jobs) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  v1::ListJobsResponse ignored;
+  return jobs.ListJobs(&context, v1::ListJobsRequest(), &ignored).error_message() +
+         "; if it demands a certificate, pass --tls-cert and --tls-key from its authority";
+}
+
 }  // namespace
 
-absl::StatusOr<Client> Client::Connect(const std::string& address) {
+absl::StatusOr<Client> Client::Connect(const std::string& address,
+                                       const SecurityOptions& security) {
+  MUSTER_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials::Read(security));
   Client client;
   client.address_ = address;
-  MUSTER_ASSIGN_OR_RETURN(client.channel_, At("--coordinator", Dial(address)));
-  if (!client.channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectTime)) {
-    return client.Explain({grpc::UNAVAILABLE, ""});
-  }
+  MUSTER_ASSIGN_OR_RETURN(client.channel_, At("--coordinator", Dial(address, credentials)));
   client.jobs_ = v1::JobService::NewStub(client.channel_);
-  return client;
+  if (client.channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectTime))
+    return client;
+  const absl::Status silent = client.Explain({grpc::UNAVAILABLE, ""});
+  return absl::UnavailableError(absl::StrCat(
+      silent.message(), credentials.uses_tls() ? " with TLS: " + WhyUnreachable(*client.jobs_)
+                                               : "; if it uses TLS, pass --tls-ca"));
 }
 
 absl::Status Client::Explain(const grpc::Status& status) const {

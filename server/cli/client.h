@@ -18,7 +18,8 @@ class Client {
   using Method = grpc::Status (Jobs::*)(grpc::ClientContext*, const Request&, Reply*);
 
   // Waits a moment for a coordinator that is just starting.
-  static absl::StatusOr<Client> Connect(const std::string& address);
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        const SecurityOptions& security = {});
 
   const std::string& address() const { return address_; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }

@@ -14,6 +14,7 @@ namespace muster {
 // What the command line says; each command reads its own part.
 struct Arguments {
   std::string coordinator = kDefaultCoordinator;
+  SecurityOptions security;
   // Of a job, or a worker.
   std::string name;
   JobArguments job;

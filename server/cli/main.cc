@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "common/process.h"
+#include "common/security/flags.h"
 #include "common/status.h"
 #include "server/cli/child.h"
 #include "server/cli/commands.h"
@@ -53,8 +54,11 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
         ->type_name("HOST:PORT")
         ->envname("MUSTER_COORDINATOR")
         ->capture_default_str();
-    command->add_flag("--insecure",
-                      "Accepted as the daemons accept it: no connection is encrypted");
+    const auto [token, cert, key, ca] = AddClientSecurityOptions(*command, arguments.security);
+    token->envname("MUSTER_TOKEN_FILE");
+    cert->envname("MUSTER_TLS_CERT");
+    key->envname("MUSTER_TLS_KEY");
+    ca->envname("MUSTER_TLS_CA");
     all[command] = run;
     return command;
   };
@@ -99,7 +103,8 @@ void AddWorkerCommands(CLI::App& app) {
 }
 
 absl::Status Run(Command command, const Arguments& arguments) {
-  MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(arguments.coordinator));
+  MUSTER_ASSIGN_OR_RETURN(const Client client,
+                          Client::Connect(arguments.coordinator, arguments.security));
   return command(client, arguments);
 }
 

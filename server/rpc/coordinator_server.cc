@@ -10,23 +10,33 @@
 namespace muster {
 
 struct CoordinatorServer::Parts {
+  Guard guard;
   std::unique_ptr<Coordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
   Listener listener;
+  Listener probes;
 };
 
 absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
     const CoordinatorOptions& options) {
-  MUSTER_RETURN_IF_ERROR(CheckListenAddress(options.listen, options.insecure));
   auto parts = std::make_unique<Parts>();
+  MUSTER_ASSIGN_OR_RETURN(parts->guard, Guard::ForCoordinator(options.security));
+  const Guard* guard = &parts->guard;
+  MUSTER_RETURN_IF_ERROR(guard->CheckListener("--listen", options.listen));
   MUSTER_ASSIGN_OR_RETURN(parts->coordinator,
                           Coordinator::Start(options.state_dir, options.timeouts));
+  Coordinator* coordinator = parts->coordinator.get();
   std::vector<grpc::Service*> services;
-  for (const auto make : {MakeJobService, MakeOrderService, MakeParameterRelay,
-                          MakeParameterService, MakeWorkerService}) {
-    services.push_back(parts->services.emplace_back(make(parts->coordinator.get())).get());
-  }
-  MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, options.insecure, services));
+  const auto add = [&](std::unique_ptr<grpc::Service> service) {
+    services.push_back(parts->services.emplace_back(std::move(service)).get());
+  };
+  add(MakeJobService(coordinator));
+  add(MakeParameterService(coordinator));
+  add(MakeWorkerService(coordinator, guard));
+  add(MakeParameterRelay(coordinator, guard));
+  add(MakeOrderService(coordinator, guard));
+  MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, *guard, services));
+  MUSTER_ASSIGN_OR_RETURN(parts->probes, ListenForProbes(options.health_listen));
   return std::unique_ptr<CoordinatorServer>(new CoordinatorServer(std::move(parts)));
 }
 
@@ -34,8 +44,9 @@ CoordinatorServer::CoordinatorServer(std::unique_ptr<Parts> parts) : parts_(std:
 
 CoordinatorServer::~CoordinatorServer() {
   parts_->coordinator->Stop();
-  parts_->listener.server->Shutdown(std::chrono::system_clock::now() +
-                                    std::chrono::milliseconds(200));
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(200);
+  if (parts_->probes.server != nullptr) parts_->probes.server->Shutdown(deadline);
+  parts_->listener.server->Shutdown(deadline);
 }
 
 const std::string& CoordinatorServer::address() const { return parts_->listener.address; }

@@ -5,6 +5,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/security/options.h"
 #include "server/core/context.h"
 
 namespace muster {
@@ -12,7 +13,8 @@ namespace muster {
 struct CoordinatorOptions {
   std::string listen;
   std::string state_dir;
-  bool insecure = false;
+  std::string health_listen;
+  SecurityOptions security;
   Timeouts timeouts;
 };
 

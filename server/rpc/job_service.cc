@@ -5,6 +5,7 @@
 
 #include "common/status.h"
 #include "muster/v1/job_service.grpc.pb.h"
+#include "server/rpc/call_limit.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/services.h"
 #include "server/runtime/job_calls.h"
@@ -16,6 +17,7 @@ using grpc::ServerContext;
 
 constexpr int kDefaultJobsPerPage = 100;
 constexpr int kMaxPageSize = 1000;
+constexpr int kMaxWatchers = 256;
 
 size_t PageSize(int requested, int fallback) {
   return requested <= 0 ? fallback : std::min(requested, kMaxPageSize);
@@ -59,7 +61,9 @@ class JobService final : public v1::JobService::Service {
   grpc::Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::Job>* stream) override {
     const auto send = [&](const v1::Job& job) { return stream->Write(job); };
-    return ToGrpc(muster::WatchJob(coordinator_, request->name(), send, CallerLeft(context)));
+    return ToGrpc(watchers_.Run([&] {
+      return muster::WatchJob(coordinator_, request->name(), send, CallerLeft(context));
+    }));
   }
 
   grpc::Status UpdateJob(ServerContext* context, const v1::UpdateJobRequest* request,
@@ -133,6 +137,7 @@ class JobService final : public v1::JobService::Service {
 
  private:
   Coordinator& coordinator_;
+  CallLimit watchers_{kMaxWatchers, "watchers"};
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "server/ordering/order_server.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/services.h"
+#include "server/rpc/worker_gate.h"
 
 namespace muster {
 namespace {
@@ -16,19 +17,22 @@ constexpr size_t kMaxScanBytes = std::numeric_limits<int32_t>::max();
 
 class OrderService final : public protocol::v1::OrderServer::Service {
  public:
-  explicit OrderService(Coordinator* coordinator)
-      : server_([coordinator](const std::string& job_uid) {
+  OrderService(Coordinator* coordinator, const Guard* guard)
+      : coordinator_(*coordinator),
+        guard_(*guard),
+        server_([coordinator](const std::string& job_uid) {
           return coordinator->With([&](const Cluster& cluster) -> std::optional<int64_t> {
             if (cluster.FindLive(job_uid) == nullptr) return std::nullopt;
             return cluster.LiveGeneration(job_uid);
           });
         }) {}
 
-  grpc::Status Open(ServerContext* /*context*/,
-                    grpc::ServerReader<protocol::v1::OpenRequest>* stream,
+  grpc::Status Open(ServerContext* context, grpc::ServerReader<protocol::v1::OpenRequest>* stream,
                     protocol::v1::OpenResponse* /*reply*/) override {
     protocol::v1::OpenRequest first;
     if (!stream->Read(&first)) return grpc::Status::CANCELLED;
+    if (const absl::Status seated = Check(*context, first.key().job_uid()); !seated.ok())
+      return ToGrpc(seated);
     std::string bytes = first.piece();
     for (protocol::v1::OpenRequest next; bytes.size() <= kMaxScanBytes && stream->Read(&next);) {
       bytes += next.piece();
@@ -40,6 +44,8 @@ class OrderService final : public protocol::v1::OrderServer::Service {
 
   grpc::Status Feed(ServerContext* context, const protocol::v1::FeedRequest* request,
                     protocol::v1::FeedResponse* reply) override {
+    if (const absl::Status seated = Check(*context, request->job_uid()); !seated.ok())
+      return ToGrpc(seated);
     const absl::StatusOr<double> norm = server_.Feed(*request, CallerLeft(context));
     reply->set_sum_norm(norm.value_or(0));
     return ToGrpc(norm.status());
@@ -47,6 +53,8 @@ class OrderService final : public protocol::v1::OrderServer::Service {
 
   grpc::Status Collect(ServerContext* context, const protocol::v1::CollectRequest* request,
                        grpc::ServerWriter<protocol::v1::CollectResponse>* stream) override {
+    if (const absl::Status seated = Check(*context, request->key().job_uid()); !seated.ok())
+      return ToGrpc(seated);
     const absl::StatusOr<stored::v1::Scan> scan = server_.Collect(*request, CallerLeft(context));
     if (!scan.ok()) return ToGrpc(scan.status());
     const std::string bytes = scan->SerializeAsString();
@@ -59,13 +67,19 @@ class OrderService final : public protocol::v1::OrderServer::Service {
   }
 
  private:
+  absl::Status Check(const ServerContext& context, const std::string& job_uid) const {
+    return WorkerGate(coordinator_, guard_, context).CheckJob(job_uid);
+  }
+
+  Coordinator& coordinator_;
+  const Guard& guard_;
   OrderServer server_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator) {
-  return std::make_unique<OrderService>(coordinator);
+std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator, const Guard* guard) {
+  return std::make_unique<OrderService>(coordinator, guard);
 }
 
 }  // namespace muster

@@ -6,6 +6,7 @@
 #include "server/relay/job_files.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/services.h"
+#include "server/rpc/worker_gate.h"
 
 namespace muster {
 namespace {
@@ -18,7 +19,9 @@ using protocol::v1::ParameterRelay;
 // moment it either has one read or write pending, or is the exchange's waiter.
 class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeResponse> {
  public:
-  explicit Member(Exchanges& exchanges) : exchanges_(exchanges) { StartRead(&request_); }
+  Member(Exchanges& exchanges, WorkerGate gate) : exchanges_(exchanges), gate_(std::move(gate)) {
+    StartRead(&request_);
+  }
 
  private:
   static absl::Status Left() { return absl::AbortedError("a worker has left the exchange"); }
@@ -38,6 +41,7 @@ class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeRes
   absl::Status Take() {
     if (exchange_ != nullptr) return exchange_->Add(piece_++, request_.piece());
     call_ = request_.call();
+    MUSTER_RETURN_IF_ERROR(gate_.CheckRank(call_.job_uid(), call_.generation(), call_.rank()));
     MUSTER_ASSIGN_OR_RETURN(auto exchange, exchanges_.Join(call_));
     const absl::MutexLock lock(mutex_);
     exchange_ = std::move(exchange);
@@ -72,6 +76,7 @@ class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeRes
   void OnDone() override { delete this; }
 
   Exchanges& exchanges_;
+  WorkerGate gate_;
   protocol::v1::Call call_;
   ExchangeRequest request_;
   ExchangeResponse response_;
@@ -84,8 +89,9 @@ class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeRes
 
 class Relay final : public ParameterRelay::WithCallbackMethod_Exchange<ParameterRelay::Service> {
  public:
-  explicit Relay(Coordinator* coordinator)
+  Relay(Coordinator* coordinator, const Guard* guard)
       : coordinator_(*coordinator),
+        guard_(*guard),
         exchanges_([this](const std::string& job_uid, int64_t generation) {
           return coordinator_.With([&](const Cluster& cluster) {
             const JobRun* run = cluster.FindLive(job_uid);
@@ -95,25 +101,26 @@ class Relay final : public ParameterRelay::WithCallbackMethod_Exchange<Parameter
         }) {}
 
   grpc::ServerBidiReactor<ExchangeRequest, ExchangeResponse>* Exchange(
-      grpc::CallbackServerContext* /*context*/) override {
-    return new Member(exchanges_);
+      grpc::CallbackServerContext* context) override {
+    return new Member(exchanges_, Gate(*context));
   }
 
-  grpc::Status Download(grpc::ServerContext* /*context*/,
-                        const protocol::v1::DownloadRequest* request,
+  grpc::Status Download(grpc::ServerContext* context, const protocol::v1::DownloadRequest* request,
                         grpc::ServerWriter<protocol::v1::DownloadResponse>* stream) override {
-    const absl::StatusOr<v1::Job> job = JobOf(request->seat());
+    const absl::StatusOr<v1::Job> job =
+        Gate(*context).JobOfSeat(request->seat().job_uid(), request->seat().seat());
     if (!job.ok()) return ToGrpc(job.status());
     return ToGrpc(SendJobFiles(*job, request->files(),
                                [&](const auto& next) { return stream->Write(next); }));
   }
 
-  grpc::Status Upload(grpc::ServerContext* /*context*/,
+  grpc::Status Upload(grpc::ServerContext* context,
                       grpc::ServerReader<protocol::v1::UploadRequest>* stream,
                       protocol::v1::UploadResponse* /*reply*/) override {
     protocol::v1::UploadRequest first;
     if (!stream->Read(&first)) return grpc::Status::CANCELLED;
-    const absl::StatusOr<v1::Job> job = JobOf(first.seat());
+    const absl::StatusOr<v1::Job> job =
+        Gate(*context).JobOfSeat(first.seat().job_uid(), first.seat().seat());
     if (!job.ok()) return ToGrpc(job.status());
     protocol::v1::UploadRequest next;
     return ToGrpc(ReceiveJobFiles(*job, first.seat().seat(), first.folder(),
@@ -121,24 +128,19 @@ class Relay final : public ParameterRelay::WithCallbackMethod_Exchange<Parameter
   }
 
  private:
-  absl::StatusOr<v1::Job> JobOf(const protocol::v1::SeatKey& key) {
-    return coordinator_.With([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
-      const JobRun* run = cluster.FindLive(key.job_uid());
-      if (run == nullptr || !run->HasSeat(key.seat())) {
-        return absl::AbortedError("this worker no longer serves the job");
-      }
-      return run->job();
-    });
+  WorkerGate Gate(const grpc::ServerContextBase& context) const {
+    return {coordinator_, guard_, context};
   }
 
   Coordinator& coordinator_;
+  const Guard& guard_;
   Exchanges exchanges_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator) {
-  return std::make_unique<Relay>(coordinator);
+std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator, const Guard* guard) {
+  return std::make_unique<Relay>(coordinator, guard);
 }
 
 }  // namespace muster

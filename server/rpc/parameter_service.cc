@@ -5,6 +5,7 @@
 
 #include "common/status.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
+#include "server/rpc/call_limit.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/services.h"
 #include "server/runtime/job_calls.h"
@@ -13,6 +14,7 @@ namespace muster {
 namespace {
 
 constexpr int64_t kChunkBytes = 1 << 20;
+constexpr int kMaxReaders = 32;
 
 v1::Parameter Describe(const TensorInfo& tensor) {
   v1::Parameter parameter;
@@ -57,22 +59,31 @@ class ParameterService final : public v1::ParameterService::Service {
   grpc::Status ListParameters(grpc::ServerContext* context,
                               const v1::ListParametersRequest* request,
                               v1::ListParametersResponse* reply) override {
-    const auto weights = OpenWeights(coordinator_, request->name(), CallerLeft(context));
-    if (!weights.ok()) return ToGrpc(weights.status());
-    reply->set_step(weights->step);
-    for (const TensorInfo& tensor : weights->file.tensors())
-      *reply->add_parameters() = Describe(tensor);
-    return grpc::Status::OK;
+    return WithWeights(context, request->name(), [&](const Weights& weights) {
+      reply->set_step(weights.step);
+      for (const TensorInfo& tensor : weights.file.tensors())
+        *reply->add_parameters() = Describe(tensor);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status GetParameters(grpc::ServerContext* context, const v1::GetParametersRequest* request,
                              grpc::ServerWriter<v1::GetParametersResponse>* stream) override {
-    const auto weights = OpenWeights(coordinator_, request->name(), CallerLeft(context));
-    return ToGrpc(weights.ok() ? Stream(*weights, *request, *stream) : weights.status());
+    return WithWeights(context, request->name(),
+                       [&](const Weights& weights) { return Stream(weights, *request, *stream); });
   }
 
  private:
+  grpc::Status WithWeights(const grpc::ServerContext* context, const std::string& job,
+                           absl::FunctionRef<absl::Status(const Weights&)> use) {
+    return ToGrpc(readers_.Run([&] {
+      const auto weights = OpenWeights(coordinator_, job, CallerLeft(context));
+      return weights.ok() ? use(*weights) : weights.status();
+    }));
+  }
+
   Coordinator& coordinator_;
+  CallLimit readers_{kMaxReaders, "readers of weights"};
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The gRPC adapters. The coordinator must outlive them.
+// The gRPC adapters. The coordinator and the guard must outlive them.
 #pragma once
 
 #include <memory>
@@ -8,11 +8,12 @@
 namespace muster {
 
 class Coordinator;
+class Guard;
 
 std::unique_ptr<grpc::Service> MakeJobService(Coordinator* coordinator);
-std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeOrderService(Coordinator* coordinator, const Guard* guard);
 std::unique_ptr<grpc::Service> MakeParameterService(Coordinator* coordinator);
-std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator);
-std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator);
+std::unique_ptr<grpc::Service> MakeParameterRelay(Coordinator* coordinator, const Guard* guard);
+std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator, const Guard* guard);
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 #include "common/rpc.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
 #include "server/rpc/services.h"
+#include "server/rpc/worker_gate.h"
 #include "server/runtime/coordinator.h"
 
 namespace muster {
@@ -14,7 +15,8 @@ using protocol::v1::SessionRequest;
 
 class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>, WorkerLink {
  public:
-  explicit WorkerSession(Coordinator& coordinator) : coordinator_(coordinator) {
+  WorkerSession(Coordinator& coordinator, WorkerGate gate)
+      : coordinator_(coordinator), gate_(std::move(gate)) {
     StartRead(&request_);
   }
 
@@ -23,7 +25,8 @@ class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>
     absl::Status status = ok ? absl::OkStatus() : absl::CancelledError("the session broke");
     if (ok && worker_.empty()) {
       worker_ = request_.hello().name();
-      status = coordinator_.Attach(request_.hello(), this);
+      status = gate_.CheckName(worker_);
+      if (status.ok()) status = coordinator_.Attach(request_.hello(), this);
     }
     if (!status.ok()) {
       coordinator_.Detach(worker_, this);
@@ -74,6 +77,7 @@ class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>
   }
 
   Coordinator& coordinator_;
+  WorkerGate gate_;
   SessionRequest request_;
   std::string worker_;
 
@@ -90,19 +94,24 @@ Rendezvous::Scope ScopeOf(const protocol::v1::Key& key) {
 
 class WorkerService final : public protocol::v1::WorkerService::CallbackService {
  public:
-  explicit WorkerService(Coordinator* coordinator) : coordinator_(*coordinator) {}
+  WorkerService(Coordinator* coordinator, const Guard* guard)
+      : coordinator_(*coordinator), guard_(*guard) {}
 
   grpc::ServerBidiReactor<SessionRequest, Plan>* Session(
-      grpc::CallbackServerContext* /*context*/) override {
-    return new WorkerSession(coordinator_);
+      grpc::CallbackServerContext* context) override {
+    return new WorkerSession(coordinator_, Gate(*context));
   }
 
   grpc::ServerUnaryReactor* SetKey(grpc::CallbackServerContext* context,
                                    const protocol::v1::SetKeyRequest* request,
                                    protocol::v1::SetKeyResponse* /*reply*/) override {
     grpc::ServerUnaryReactor* call = context->DefaultReactor();
-    call->Finish(ToGrpc(
-        coordinator_.SetKey(ScopeOf(request->key()), request->key().name(), request->value())));
+    absl::Status status = Gate(*context).CheckJob(request->key().job_uid());
+    if (status.ok()) {
+      status =
+          coordinator_.SetKey(ScopeOf(request->key()), request->key().name(), request->value());
+    }
+    call->Finish(ToGrpc(status));
     return call;
   }
 
@@ -110,6 +119,11 @@ class WorkerService final : public protocol::v1::WorkerService::CallbackService 
                                    const protocol::v1::GetKeyRequest* request,
                                    protocol::v1::GetKeyResponse* reply) override {
     grpc::ServerUnaryReactor* call = context->DefaultReactor();
+    if (const absl::Status status = Gate(*context).CheckJob(request->key().job_uid());
+        !status.ok()) {
+      call->Finish(ToGrpc(status));
+      return call;
+    }
     coordinator_.GetKey(ScopeOf(request->key()), request->key().name(),
                         [call, reply](const absl::StatusOr<std::string>& value) {
                           if (value.ok()) reply->set_value(*value);
@@ -119,13 +133,18 @@ class WorkerService final : public protocol::v1::WorkerService::CallbackService 
   }
 
  private:
+  WorkerGate Gate(const grpc::ServerContextBase& context) const {
+    return {coordinator_, guard_, context};
+  }
+
   Coordinator& coordinator_;
+  const Guard& guard_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator) {
-  return std::make_unique<WorkerService>(coordinator);
+std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator, const Guard* guard) {
+  return std::make_unique<WorkerService>(coordinator, guard);
 }
 
 }  // namespace muster

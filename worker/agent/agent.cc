@@ -7,6 +7,7 @@
 
 #include "common/proto_time.h"
 #include "common/rpc.h"
+#include "common/status.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
 
 namespace muster {
@@ -31,10 +32,15 @@ absl::Status Agent::Run() {
     const absl::Status status = RunSession();
     if (released_) return absl::OkStatus();
     if (absl::IsInvalidArgument(status)) return status;
+    // A worker that was once let in waits, so that a slip in the coordinator's file costs no state.
+    const bool refused = absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+    if (refused && last_plan_time_.load() == Clock::time_point()) {
+      return At("the coordinator at " + coordinator_, status);
+    }
     OnSessionEnd(status);
     // With no coordinator to release it, a draining worker goes once it is between steps.
     if (draining_ && mailbox_.phase() != Report::TRAINING) return absl::OkStatus();
-    absl::SleepFor(absl::IsAlreadyExists(status) ? kLongestInterval : kRetryPause);
+    absl::SleepFor(refused || absl::IsAlreadyExists(status) ? kLongestInterval : kRetryPause);
   }
 }
 
@@ -87,7 +93,8 @@ void Agent::OnSessionEnd(const absl::Status& status) {
     hello_.clear_coordinator_id();
     mailbox_.Deliver(nullptr);
   } else if (absl::IsUnavailable(status)) {
-    complaint = "waiting for the coordinator at " + coordinator_;
+    complaint =
+        absl::StrCat("waiting for the coordinator at ", coordinator_, ": ", status.message());
   } else {
     complaint =
         absl::StrCat("the coordinator at ", coordinator_, " ended the session: ", status.message());

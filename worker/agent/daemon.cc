@@ -1,13 +1,8 @@
 #include "worker/agent/daemon.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <cstdlib>
 #include <filesystem>
-#include <limits>
 #include <thread>
 
 #include <CLI/CLI.hpp>
@@ -17,7 +12,6 @@
 
 #include "common/address.h"
 #include "common/files.h"
-#include "common/flags.h"
 #include "common/names.h"
 #include "common/process.h"
 #include "common/rpc.h"
@@ -27,6 +21,7 @@
 #include "worker/agent/order_client.h"
 #include "worker/agent/relay_transport.h"
 #include "worker/agent/remote_depot.h"
+#include "worker/agent/worker_options.h"
 #include "worker/device/select_backend.h"
 #include "worker/loop/serve_jobs.h"
 
@@ -34,63 +29,8 @@ namespace muster {
 namespace {
 
 constexpr const char* kProgram = "muster-worker";
-constexpr int kMaxThreads = 1024;
 
-struct Options {
-  std::string coordinator = kDefaultCoordinator;
-  std::string name;
-  std::string devices;
-  int threads = 0;
-  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
-  std::string listen = "127.0.0.1:0";
-  std::string peer_host;
-  std::vector<std::string> private_data;
-  absl::Duration drain_timeout = absl::Seconds(25);
-  bool insecure = false;
-  bool quiet = false;
-};
-
-void AddOptions(CLI::App& app, Options& options) {
-  app.set_version_flag("--version", kVersion);
-  app.add_option("--coordinator", options.coordinator, "Need not be up yet")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--name", options.name, "Unique in the pool; by default HOSTNAME-PID");
-  app.add_option("--devices", options.devices,
-                 "Such as cpu,cpu or cuda:0,cuda:1; by default every GPU, or else the cores")
-      ->type_name("LIST");
-  app.add_option("--threads", options.threads,
-                 "For each CPU device; by default they share the cores")
-      ->check(CLI::Range(1, kMaxThreads));
-  app.add_option("--memory", options.memory_bytes,
-                 "What CPU devices may use for a job's state, such as 8GiB; by default all that "
-                 "the container or the machine has")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
-      ->check(CLI::PositiveNumber);
-  app.add_option("--listen", options.listen, "Where to serve gRPC health, or none")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--peer-host", options.peer_host,
-                 "The address at which other workers reach this one; by default the one that "
-                 "routes to the coordinator")
-      ->type_name("HOST");
-  app.add_option("--private-data", options.private_data,
-                 "A file that jobs may train on here, and that never leaves; may be repeated")
-      ->type_name("NAME=PATH");
-  AddDurationOption(app, "--drain-timeout", options.drain_timeout,
-                    "After SIGTERM, the longest wait for a step boundary and a checkpoint");
-  app.add_flag("--insecure", options.insecure,
-               "Allow --listen beyond loopback without credentials");
-  app.add_flag("--quiet", options.quiet, "Log only warnings and errors");
-}
-
-std::string DefaultName() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return absl::StrCat(host.data(), "-", getpid());
-}
-
-absl::StatusOr<Site> SiteOf(const Options& options) {
+absl::StatusOr<Site> SiteOf(const WorkerOptions& options) {
   Site site{.name = options.name};
   for (const std::string& entry : options.private_data) {
     const size_t equals = entry.find('=');
@@ -132,18 +72,23 @@ void DrainOnSignal(Agent& agent, absl::Duration timeout) {
 }
 
 // Returns only if the worker cannot start.
-absl::Status Serve(const Options& options, FaultHook fault_hook) {
+absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
   MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
                           At("--coordinator", ParseAddress(options.coordinator)));
-  MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator));
+  MUSTER_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials::Read(options.security));
+  MUSTER_ASSIGN_OR_RETURN(const Guard guard,
+                          Guard::ForWorker(options.security, options.reader_token_file));
+  MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator, credentials));
   // A connection of its own, so that no heartbeat queues behind a model or its gradients.
-  MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator));
+  MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator, credentials));
   MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
   MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
+  MUSTER_RETURN_IF_ERROR(UseStorage(options.storage));
+  MUSTER_ASSIGN_OR_RETURN(const Listener probes, ListenForProbes(options.health_listen));
   Listener health;
   if (options.listen != "none") {
-    MUSTER_ASSIGN_OR_RETURN(health, Listen(options.listen, options.insecure, {}));
+    MUSTER_ASSIGN_OR_RETURN(health, Listen(options.listen, guard, {}));
   }
   const protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
   ABSL_LOG(INFO) << "worker " << options.name << " has devices "
@@ -190,9 +135,9 @@ absl::Status Serve(const Options& options, FaultHook fault_hook) {
 }  // namespace
 
 int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
-  Options options{.name = DefaultName()};
+  WorkerOptions options;
   CLI::App app("Trains the jobs that a coordinator gives it.", kProgram);
-  AddOptions(app, options);
+  AddWorkerOptions(app, options);
   CLI11_PARSE(app, argc, argv);
   StartLogging(options.quiet);
   return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));

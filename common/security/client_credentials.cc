@@ -1,0 +1,78 @@
+#include "common/security/client_credentials.h"
+
+#include <utility>
+#include <vector>
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/support/client_interceptor.h>
+
+#include "common/security/guard.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+namespace hooks = grpc::experimental;
+
+// gRPC's own call credentials work only with TLS, which loopback does not need.
+class TokenSender final : public hooks::Interceptor {
+ public:
+  explicit TokenSender(std::string header) : header_(std::move(header)) {}
+
+  void Intercept(hooks::InterceptorBatchMethods* batch) override {
+    if (batch->QueryInterceptionHookPoint(
+            hooks::InterceptionHookPoints::PRE_SEND_INITIAL_METADATA)) {
+      batch->GetSendInitialMetadata()->emplace("authorization", header_);
+    }
+    batch->Proceed();
+  }
+
+ private:
+  std::string header_;
+};
+
+class TokenSenders final : public hooks::ClientInterceptorFactoryInterface {
+ public:
+  explicit TokenSenders(const std::string& token) : header_("Bearer " + token) {}
+
+  hooks::Interceptor* CreateClientInterceptor(hooks::ClientRpcInfo* /*call*/) override {
+    return new TokenSender(header_);
+  }
+
+ private:
+  std::string header_;
+};
+
+}  // namespace
+
+absl::StatusOr<ClientCredentials> ClientCredentials::Read(const SecurityOptions& options) {
+  if (!options.tls.cert.empty() && options.tls.ca.empty()) {
+    return Invalid("--tls-cert needs --tls-ca, the authority of the coordinator's certificate");
+  }
+  ClientCredentials credentials;
+  credentials.insecure_ = options.insecure;
+  MUSTER_ASSIGN_OR_RETURN(credentials.tls_, ReadTls(options.tls));
+  MUSTER_ASSIGN_OR_RETURN(credentials.token_, At("--token-file", ReadToken(options.token_file)));
+  return credentials;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> ClientCredentials::MakeChannel(
+    const Address& address, const grpc::ChannelArguments& arguments) const {
+  std::vector<std::unique_ptr<hooks::ClientInterceptorFactoryInterface>> interceptors;
+  if (!token_.empty()) {
+    if (!uses_tls() && !insecure_ && !IsLoopback(address.host)) {
+      return Refused("the token would travel to ", ToString(address),
+                     " in the clear; pass --tls-ca or, on a network that you trust, --insecure");
+    }
+    interceptors.push_back(std::make_unique<TokenSenders>(token_));
+  }
+  const auto transport = uses_tls() ? grpc::SslCredentials({.pem_root_certs = tls_.ca,
+                                                            .pem_private_key = tls_.key,
+                                                            .pem_cert_chain = tls_.cert})
+                                    : grpc::InsecureChannelCredentials();
+  return hooks::CreateCustomChannelWithInterceptors(ToString(address), transport, arguments,
+                                                    std::move(interceptors));
+}
+
+}  // namespace muster

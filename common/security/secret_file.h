@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include <absl/status/statusor.h>
+
+namespace muster {
+
+// Reads a file of credentials. Unlike a job's files it may be a pipe, and lie outside the roots.
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
+
+}  // namespace muster

@@ -1,0 +1,62 @@
+#include "server/rpc/worker_gate.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "common/security/server_credentials.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+absl::Status Gone() { return absl::AbortedError("this worker no longer serves the job"); }
+
+}  // namespace
+
+WorkerGate::WorkerGate(Coordinator& coordinator, const Guard& guard,
+                       const grpc::ServerContextBase& context)
+    : coordinator_(coordinator), guard_(guard), token_(TokenOf(context)) {}
+
+absl::Status WorkerGate::CheckName(const std::string& worker) const {
+  return guard_.AdmitAsWorker(token_, worker);
+}
+
+absl::Status WorkerGate::CheckJob(const std::string& job_uid) const {
+  if (!guard_.has_tokens()) return absl::OkStatus();
+  const std::string_view own = guard_.WorkerOf(token_);
+  const auto may_be = [this](const std::string& worker) { return CheckName(worker).ok(); };
+  const bool seated = coordinator_.With([&](const Cluster& cluster) {
+    const JobRun* run = cluster.FindLive(job_uid);
+    if (run == nullptr) return false;
+    return own.empty() ? std::ranges::any_of(run->roster() | std::views::keys, may_be)
+                       : run->roster().contains(own);
+  });
+  return seated ? absl::OkStatus() : Gone();
+}
+
+absl::Status WorkerGate::CheckRank(const std::string& job_uid, int64_t generation, int rank) const {
+  if (!guard_.has_tokens()) return absl::OkStatus();
+  return coordinator_.With([&](const Cluster& cluster) {
+    const JobRun* run = cluster.FindLive(job_uid);
+    if (run == nullptr) return Gone();
+    const stored::v1::Generation& running = run->record().running();
+    const bool exists =
+        running.number() == generation && rank >= 0 && rank < running.members_size();
+    return exists ? CheckName(running.members(rank).worker()) : Gone();
+  });
+}
+
+absl::StatusOr<v1::Job> WorkerGate::JobOfSeat(const std::string& job_uid, int64_t seat) const {
+  return coordinator_.With([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
+    const JobRun* run = cluster.FindLive(job_uid);
+    if (run == nullptr) return Gone();
+    for (const auto& [worker, its] : run->roster()) {
+      if (its.stored.id() != seat) continue;
+      MUSTER_RETURN_IF_ERROR(CheckName(worker));
+      return run->job();
+    }
+    return Gone();
+  });
+}
+
+}  // namespace muster

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <grpcpp/server_context.h>
+
+#include "common/security/guard.h"
+#include "server/runtime/coordinator.h"
+
+namespace muster {
+
+// Holds one call of a worker to the names that its token may use. Each check gives ABORTED if the
+// place that the call claims is gone, and PERMISSION_DENIED if it is another worker's.
+class WorkerGate {
+ public:
+  WorkerGate(Coordinator& coordinator, const Guard& guard, const grpc::ServerContextBase& context);
+
+  absl::Status CheckName(const std::string& worker) const;
+  // Any seat of the job will do.
+  absl::Status CheckJob(const std::string& job_uid) const;
+  absl::Status CheckRank(const std::string& job_uid, int64_t generation, int rank) const;
+  absl::StatusOr<v1::Job> JobOfSeat(const std::string& job_uid, int64_t seat) const;
+
+ private:
+  Coordinator& coordinator_;
+  const Guard& guard_;
+  std::string token_;
+};
+
+}  // namespace muster
