@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from tests.harness.credentials import Credentials
 from tests.harness.jobs import Job
 
 BIN = Path(os.environ.get("MUSTER_BIN", "bin")).absolute()
@@ -89,10 +90,16 @@ class Cluster:
     """Kills what it started on exit, and prints the logs if there was an error."""
 
     def __init__(
-        self, folder: Path, *flags: str, host: str = "127.0.0.1", launcher: Sequence[str] = ()
+        self,
+        folder: Path,
+        *flags: str,
+        host: str = "127.0.0.1",
+        launcher: Sequence[str] = (),
+        credentials: Credentials | None = None,
     ) -> None:
         self.folder = folder
-        self.flags = flags
+        self.flags = (*flags, *credentials.coordinator_flags()) if credentials else flags
+        self.credentials = credentials
         self.launcher = launcher
         self.address = f"{host}:0"
         self.daemons: list[Daemon] = []
@@ -138,6 +145,7 @@ class Cluster:
         program = FAULTY_WORKER if faults else BIN / "muster-worker"
         flags = [
             *flags,
+            *(self.credentials.worker_flags(name) if self.credentials else ()),
             "--coordinator",
             self.address,
             "--name",
@@ -166,8 +174,9 @@ class Cluster:
         ]
 
     def run(self, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+        own = self.credentials.client_flags() if self.credentials else ()
         return muster(
-            *arguments, "--coordinator", self.address, check=check, launcher=self.launcher
+            *arguments, *own, "--coordinator", self.address, check=check, launcher=self.launcher
         )
 
     def pool(self) -> list[dict[str, Any]]:
