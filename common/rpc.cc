@@ -1,5 +1,6 @@
 #include "common/rpc.h"
 
+#include <absl/log/absl_log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server_builder.h>
@@ -53,7 +54,9 @@ absl::StatusOr<Listener> ListenForProbes(const std::string& address) {
   if (address.empty()) return Listener();
   MUSTER_RETURN_IF_ERROR(At("--health-listen", ParseAddress(address).status()));
   static const Guard* const open = new Guard(Guard::Open());
-  return Listen(address, *open, {});
+  MUSTER_ASSIGN_OR_RETURN(Listener listener, Listen(address, *open, {}));
+  ABSL_LOG(INFO) << "serving probes on " << listener.address;
+  return listener;
 }
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,

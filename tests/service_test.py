@@ -8,24 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.harness.cluster import BIN, Cluster, Daemon, muster
+from tests.harness.grpcurl import HEALTH, RefusedError, grpcurl
 from tests.harness.jobs import make_endless_job, make_job
-
-GRPCURL = Path("external/deps/bin/grpcurl").absolute()
-HEALTH = "grpc.health.v1.Health/Check"
-
-
-class RefusedError(Exception):
-    pass
-
-
-def grpcurl(address, method, **request):
-    """Returns the messages of the reply."""
-    method = method if "/" in method else f"muster.v1.JobService/{method}"
-    command = [GRPCURL, "-plaintext", "-d", json.dumps(request), address, method]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-    if result.returncode != 0:
-        raise RefusedError(" ".join(result.stderr.split()))
-    return json.loads("[" + result.stdout.replace("}\n{", "},{") + "]")
 
 
 @pytest.fixture

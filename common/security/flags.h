@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 
 #include <CLI/CLI.hpp>
 
@@ -13,7 +14,14 @@ inline std::array<CLI::Option*, 4> AddSecurityOptions(CLI::App& app, SecurityOpt
                                                       const char* about_tokens,
                                                       const char* about_authority) {
   const auto add = [&](const char* name, std::string& path, const char* description) {
-    return app.add_option(name, path, description)->type_name("FILE")->group("Security");
+    // An unset variable in a script must not turn a check off.
+    const auto given = [](const std::string& text) -> std::string {
+      return text.empty() ? "the path is empty" : "";
+    };
+    return app.add_option(name, path, description)
+        ->type_name("FILE")
+        ->group("Security")
+        ->check(given);
   };
   const std::array files = {
       add("--token-file", options.token_file, about_tokens),
