@@ -10,12 +10,12 @@ from tests.harness.grpcurl import RefusedError, grpcurl, run_grpcurl
 from tests.harness.jobs import make_endless_job
 
 READ = ["GetJob", "ListJobs", "WatchJob", "ListWorkers", "ListParameters", "GetParameters"]
-OPERATE = [f"{verb}Job" for verb in "Create Update Pause Resume Cancel Checkpoint Delete".split()]
+VERBS = ["Create", "Update", "Pause", "Resume", "Cancel", "Checkpoint", "Delete"]
 WORK = ["Session", "SetKey", "GetKey", "Exchange", "Download", "Upload", "Open", "Feed", "Collect"]
 # A method that the coordinator serves and this table lacks fails the test.
 ALLOWED = {
     **dict.fromkeys(READ, ("reader", "operator")),
-    **dict.fromkeys([*OPERATE, "DrainWorker"], ("operator",)),
+    **dict.fromkeys([*(f"{verb}Job" for verb in VERBS), "DrainWorker"], ("operator",)),
     **dict.fromkeys(WORK, ("worker",)),
     **dict.fromkeys(["Check", "Watch"], (None, "wrong", *ROLES)),
     "ServerReflectionInfo": ROLES,

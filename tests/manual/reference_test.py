@@ -1,0 +1,67 @@
+"""The manual against the protos and itself."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+# jobs.md hands the settings of these strategies and orderings to their pages.
+REFERENCE = ["docs/jobs.md", "docs/averaging.md", "docs/ordering.md"]
+
+
+def messages():
+    """For each message, the types of its fields by their names."""
+    text = re.sub(r"//.*", "", Path("proto/muster/v1/job_spec.proto").read_text())
+    found, open_blocks = {}, []
+    for kind, name, field, end in re.findall(r"([\w.]+) (\w+) (?:(=) \d+|\{)|(\})", text):
+        if end:
+            open_blocks.pop()
+        elif field:
+            open_blocks[-1][name] = kind.rpartition(".")[2]
+        elif kind == "oneof":
+            open_blocks.append(open_blocks[-1])
+        else:
+            open_blocks.append(found.setdefault(name, {}))
+    return found
+
+
+def paths(message="JobSpec", prefix="", known=None):
+    known = known or messages()
+    for name, kind in known.get(message, {}).items():
+        yield prefix + name
+        yield from paths(kind, f"{prefix}{name}.", known)
+
+
+def test_the_job_reference_lists_the_fields_that_exist():
+    table = Path("docs/jobs.md").read_text().split("## Fields")[1].partition("\n## ")[0]
+    first_cells = re.findall(r"^\|([^|]*)\|", table, re.MULTILINE)
+    listed = set(re.findall(r"`([\w.]+)`", " ".join(first_cells)))
+    fields = set(paths())
+    assert listed - fields == set()
+    assert {it.split(".")[0] for it in listed} == {it for it in fields if "." not in it}
+
+    text = " ".join(Path(page).read_text() for page in REFERENCE)
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))))
+    assert sorted(it for it in fields if it.split(".")[-1] not in named) == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_links_within_the_manual_lead_somewhere(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
+
+    broken = []
+    for name, anchor in re.findall(
+        r"\]\(([\w./-]*\.(?:md|svg|png)|)(?:#([\w-]+))?\)", page.read_text()
+    ):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = Path("README.md").read_text()
+    assert [str(page) for page in PAGES[1:] if f"({page})" not in readme] == []
