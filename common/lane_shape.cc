@@ -73,9 +73,10 @@ absl::Status CheckLaneShape(const LaneShape& shape) {
   }
   const int64_t most = std::min(kMaxBalancedLength, kMaxFloats / std::max<int64_t>(vectors, 1));
   if (shape.length() >= 1 && shape.length() <= most) return absl::OkStatus();
-  return Invalid("ordering: vectors of ", shape.length(),
-                 " numbers are too long for this batch; set ", "sketch_size between 1 and ", most,
-                 ", or leave it out");
+  return Invalid(
+      "ordering: vectors of ", shape.length(),
+      " numbers are too long for this batch and its partitions; set sketch_size to between 1 and ",
+      most);
 }
 
 }  // namespace muster

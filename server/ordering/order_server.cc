@@ -96,18 +96,22 @@ struct OrderServer::Job {
 
   absl::Mutex mutex;
   std::map<int, OpenLane> lanes ABSL_GUARDED_BY(mutex);
+  // What each lane was before, since the worker that ended an epoch may die before it tells anyone.
+  std::map<int, OpenLane> replaced ABSL_GUARDED_BY(mutex);
 };
 
 absl::StatusOr<std::shared_ptr<OrderServer::Job>> OrderServer::Find(const std::string& job_uid,
                                                                     bool create) {
   const absl::MutexLock lock(mutex_);
-  if (create && !jobs_.contains(job_uid)) {
-    std::erase_if(jobs_, [&](const auto& entry) { return !generation_(entry.first); });
-    jobs_[job_uid] = std::make_shared<Job>();
-  }
+  if (create && !jobs_.contains(job_uid)) jobs_[job_uid] = std::make_shared<Job>();
   const auto found = jobs_.find(job_uid);
   if (found == jobs_.end()) return NotOpen();
   return found->second;
+}
+
+void OrderServer::ForgetEndedJobs() {
+  const absl::MutexLock lock(mutex_);
+  std::erase_if(jobs_, [&](const auto& entry) { return !generation_(entry.first); });
 }
 
 absl::Status OrderServer::Open(const protocol::v1::OpenRequest& request,
@@ -124,10 +128,17 @@ absl::Status OrderServer::Open(const protocol::v1::OpenRequest& request,
   const absl::MutexLock lock(job->mutex);
   auto own = job->lanes.find(key.lane());
   if (own != job->lanes.end() && own->second.generation > key.generation()) return NotOpen();
-  // Its scan may be past the job's step. Steps that are done again then count once.
-  if (own == job->lanes.end() || own->second.epoch != request.epoch() ||
-      own->second.lineage != request.lineage() || own->second.scanner.steps() < given.steps()) {
-    own = job->lanes.insert_or_assign(key.lane(), OpenLane{.scanner = std::move(given)}).first;
+  // Its own scan may be past the job's step. Steps that are done again then count once.
+  const auto will_do = [&](const OpenLane& known) {
+    return known.epoch == request.epoch() && known.lineage == request.lineage() &&
+           known.scanner.steps() >= given.steps();
+  };
+  if (own == job->lanes.end() || !will_do(own->second)) {
+    auto before = job->replaced.extract(key.lane());
+    job->replaced.insert(job->lanes.extract(key.lane()));
+    own = before && will_do(before.mapped())
+              ? job->lanes.insert(std::move(before)).position
+              : job->lanes.emplace(key.lane(), OpenLane{.scanner = std::move(given)}).first;
   }
   OpenLane& lane = own->second;
   lane.generation = key.generation();

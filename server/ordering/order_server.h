@@ -34,6 +34,7 @@ class OrderServer {
   absl::StatusOr<double> Feed(const protocol::v1::FeedRequest& request, const Abandoned& abandoned);
   absl::StatusOr<stored::v1::Scan> Collect(const protocol::v1::CollectRequest& request,
                                            const Abandoned& abandoned);
+  void ForgetEndedJobs();
 
  private:
   struct Job;

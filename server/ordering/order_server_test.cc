@@ -20,7 +20,8 @@ using Gradients = std::vector<std::vector<std::vector<float>>>;
 
 bool Never() { return false; }
 
-LaneShape ShapeOf(const Gradients& gradients, const std::vector<int>& shares, bool shared_sum = true) {
+LaneShape ShapeOf(const Gradients& gradients, const std::vector<int>& shares,
+                  bool shared_sum = true) {
   LaneShape shape;
   for (size_t index = 0; index < gradients.size(); ++index) {
     LaneShape::Partition& partition = *shape.add_partitions();
@@ -86,6 +87,7 @@ class OrderServerTest : public testing::Test {
     protocol::v1::OpenRequest request;
     *request.mutable_key() = Key();
     *request.mutable_shape() = shape;
+    request.set_epoch(epoch);
     request.set_steps(steps);
     return server->Open(request, scan);
   }
@@ -119,6 +121,7 @@ class OrderServerTest : public testing::Test {
   const Gradients example = {{{1, 0}, {0, 1}, {2, 1}, {0, 0}}, {{3, 0}, {1, 1}, {0, 2}, {1, 0}}};
   LaneShape shape = ShapeOf(example, {2, 2});
   int64_t generation = 0;
+  int64_t epoch = 0;
   std::unique_ptr<OrderServer> server;
 };
 
@@ -200,6 +203,16 @@ TEST_F(OrderServerTest, ASenderThatIsFarAheadWaitsForTheSlowOne) {
   EXPECT_EQ(Collect(6).steps(), 6);
 }
 
+TEST_F(OrderServerTest, KeepsAnEpochWhoseEndTheWorkersNeverHeardOf) {
+  ASSERT_THAT(Open(0), IsOk());
+  for (const int step : {0, 1}) ASSERT_THAT(Feed(ChunkOf(shape, example, step, 0, 4)), IsOk());
+  epoch = 1;
+  ASSERT_THAT(Open(0), IsOk());
+  epoch = 0;
+  ASSERT_THAT(Open(2), IsOk());
+  EXPECT_THAT(Collect(2).sums(0).values(), testing::ElementsAre(2, -1));
+}
+
 TEST_F(OrderServerTest, RefusesWhatDoesNotFit) {
   EXPECT_THAT(Feed(ChunkOf(shape, example, 0, 0, 4)), FailsWith("no such scan"));
   ASSERT_THAT(Open(0), IsOk());
@@ -212,7 +225,7 @@ TEST_F(OrderServerTest, RefusesWhatDoesNotFit) {
   scan.add_sums()->add_values(1);
   EXPECT_THAT(Open(0, scan), FailsWith("does not fit the job"));
   shape.set_length(1 << 30);
-  EXPECT_THAT(Open(0), FailsWith("set sketch_size between 1 and 4194304"));
+  EXPECT_THAT(Open(0), FailsWith("set sketch_size to between 1 and 4194304"));
 }
 
 }  // namespace

@@ -13,6 +13,9 @@
 namespace muster {
 namespace {
 
+// What a waiting vector takes beside its numbers.
+constexpr int64_t kEntryBytes = 128;
+
 // In sixteen independent sums, which the compiler keeps in vector registers. Their order is fixed,
 // so a job that resumes on another processor gets the same signs.
 float Dot(std::span<const float> a, std::span<const float> b) {
@@ -140,7 +143,7 @@ void Scanner::Step(std::span<const protocol::v1::Chunk> chunks) {
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto [index, partition] = next->first;
     const bool must_wait = shape_.shared_sum() && next->first > frontier;
-    if (must_wait && std::ssize(waiting_) * vector_bytes <= kMaxWaitingBytes) break;
+    if (must_wait && std::ssize(waiting_) * (vector_bytes + kEntryBytes) <= kMaxWaitingBytes) break;
     if (index >= RowsDone(shape_.partitions(partition), steps_) / RowsPerSign(shape_)) {
       ++next;
       continue;

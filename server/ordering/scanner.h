@@ -19,8 +19,8 @@ namespace muster {
 class Scanner {
  public:
   // With unequal shares of the batch, some partitions run ahead, and their pairs wait for their
-  // turn. Beyond this many bytes of them, the earliest go out of turn.
-  static constexpr int64_t kMaxWaitingBytes = 64 << 20;
+  // turn. Beyond this many bytes of them, the earliest go out of turn. Each checkpoint holds them.
+  static constexpr int64_t kMaxWaitingBytes = 8 << 20;
 
   // Refuses a shape past the limits, and a scan that does not fit it.
   static absl::StatusOr<Scanner> Resume(LaneShape shape, const stored::v1::Scan& scan);

@@ -1,4 +1,7 @@
 #include <limits>
+#include <thread>
+
+#include <absl/synchronization/notification.h>
 
 #include "common/status.h"
 #include "muster/protocol/v1/order_server.grpc.pb.h"
@@ -11,6 +14,7 @@ namespace {
 
 using grpc::ServerContext;
 
+constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // Protocol Buffers' own limit.
 constexpr size_t kMaxScanBytes = std::numeric_limits<int32_t>::max();
 
@@ -23,6 +27,8 @@ class OrderService final : public protocol::v1::OrderServer::Service {
             return cluster.LiveGeneration(job_uid);
           });
         }) {}
+
+  ~OrderService() override { stopping_.Notify(); }
 
   grpc::Status Open(ServerContext* /*context*/,
                     grpc::ServerReader<protocol::v1::OpenRequest>* stream,
@@ -60,6 +66,10 @@ class OrderService final : public protocol::v1::OrderServer::Service {
 
  private:
   OrderServer server_;
+  absl::Notification stopping_;
+  std::jthread sweeper_{[this] {
+    while (!stopping_.WaitForNotificationWithTimeout(kSweepInterval)) server_.ForgetEndedJobs();
+  }};
 };
 
 }  // namespace

@@ -139,7 +139,7 @@ absl::StatusOr<LaneStep> LocalRound::ChooseRows(PhaseClock& clock, int partition
   if (lanes->EpochIsOver(partition, *lane, steps_done)) {
     const PhaseClock::Scope waiting(clock, PhaseClock::kOrdering);
     lane = &lanes_.try_emplace(partition, *lane).first->second;
-    MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->orders, partition, lanes_[partition]));
+    MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->order_link, partition, lanes_[partition]));
   }
   lanes->RowsOf(partition, *lane, steps_done, rows_);
   return lanes->PlaceOf(partition, *lane, steps_done);

@@ -28,7 +28,7 @@ struct RoundContext {
   // Of a partition's step that was skipped, counted from 1 as the job's steps are.
   std::function<void(int partition, int64_t step, std::span<const int64_t> rows)> on_skip;
   // Null unless the generation trains with a balancing ordering.
-  OrderLink* orders;
+  OrderLink* order_link;
 
   const stored::v1::Generation::Member& member() const { return generation.members(rank); }
   at::Device device() const { return backend.devices().front(); }

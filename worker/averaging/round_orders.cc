@@ -40,10 +40,11 @@ absl::Status Apply(const std::string& bytes, Balance& balance) {
 }  // namespace
 
 absl::Status OpenOwnLanes(const RoundContext& context, const TrainingState& state) {
-  if (context.orders == nullptr) return absl::OkStatus();
+  if (context.order_link == nullptr) return absl::OkStatus();
   for (const int partition : context.member().partitions()) {
-    MUSTER_RETURN_IF_ERROR(context.workload.lanes->Open(
-        *context.orders, partition, state.balance()->lanes(partition), StepsOf(state, partition)));
+    MUSTER_RETURN_IF_ERROR(context.workload.lanes->Open(*context.order_link, partition,
+                                                        state.balance()->lanes(partition),
+                                                        StepsOf(state, partition)));
   }
   return absl::OkStatus();
 }
@@ -51,7 +52,7 @@ absl::Status OpenOwnLanes(const RoundContext& context, const TrainingState& stat
 absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& context,
                                                           const TrainingState& state,
                                                           const ChangedLanes& own) {
-  if (context.orders == nullptr) return state.balance();
+  if (context.order_link == nullptr) return state.balance();
   const std::string own_bytes = Encode(*state.balance(), own);
   std::vector<double> sizes(context.generation.members_size());
   sizes[context.rank] = static_cast<double>(own_bytes.size());
@@ -72,11 +73,11 @@ absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& co
 }
 
 absl::Status RefreshLanes(const RoundContext& context, TrainingState& state) {
-  if (context.orders == nullptr) return absl::OkStatus();
+  if (context.order_link == nullptr) return absl::OkStatus();
   ChangedLanes own;
   for (const int partition : context.member().partitions()) {
     own[partition] = state.balance()->lanes(partition);
-    context.workload.lanes->Refresh(*context.orders, partition, own[partition],
+    context.workload.lanes->Refresh(*context.order_link, partition, own[partition],
                                     StepsOf(state, partition));
   }
   MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(context, state, own));

@@ -44,11 +44,11 @@ Trainer::Trainer(const RoundContext* context, const TrainingState& shared, int d
       message_(AllocateZeros(flat_[0].numel(), at::kFloat, device_)),
       outcome_(at::zeros({2}, gradient_.options())),
       batch_(context->workload.data.train.get(), device_),
-      sketcher_(context->orders == nullptr
+      sketcher_(context->order_link == nullptr
                     ? nullptr
                     : std::make_unique<Sketcher>(context->workload.model.training,
                                                  &context->workload.sketch, device_,
-                                                 context->orders, &clock_)),
+                                                 context->order_link, &clock_)),
       executor_(context->workload.model.training, tensors_,
                 context->workload.layout.Views(gradient_),
                 context->workload.Options(device_, /*training=*/true, sketcher_.get())) {}

@@ -53,11 +53,11 @@ class AveragingParticipant final : public Participant {
     DiscardInBackground(transport_);
     const GroupPlan plan = EnterGeneration(generation, seat_, setup_.mailbox);
     MUSTER_ASSIGN_OR_RETURN(transport_, Connect(generation, plan));
-    const auto orders = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);
+    const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);
     absl::StatusOr<std::string> result =
         RunGroup({workload_, setup_.backend, generation, plan.worker, *transport_, plan.abort,
                   setup_.fault_hook, ShowActivity(),
-                  std::bind_front(&AveragingParticipant::NoteSkip, this), orders.get()});
+                  std::bind_front(&AveragingParticipant::NoteSkip, this), order_link.get()});
     if (!result.ok()) DiscardInBackground(transport_);
     return result;
   }

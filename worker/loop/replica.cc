@@ -54,9 +54,9 @@ absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generat
   MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
   if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation.step());
   MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
-  orders_ = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);
+  order_link_ = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);
   absl::StatusOr<std::string> result = RunGroup(plan);
-  orders_.reset();
+  order_link_.reset();
   if (!result.ok()) DiscardInBackground(group_);
   return result;
 }
@@ -115,7 +115,7 @@ absl::Status Replica::OnDevices(const States& states, Work work) {
     PhaseClock clock;
     return work({workload_, setup_.backend, index, group_->device(index), *states[index],
                  shards_ ? &shards_->on(index) : nullptr, setup_.fault_hook, show_activity,
-                 orders_.get(), clock});
+                 order_link_.get(), clock});
   };
   std::vector<absl::Status> outcomes(states.size());
   {

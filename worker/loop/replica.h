@@ -55,7 +55,7 @@ class Replica final : public Participant {
   std::optional<ShardStore> shards_;
   // Kept after a clean stop, since a peer may still be receiving its last message.
   std::unique_ptr<Group> group_;
-  std::unique_ptr<OrderLink> orders_;
+  std::unique_ptr<OrderLink> order_link_;
   Checkpointer checkpointer_;
 };
 

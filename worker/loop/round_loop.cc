@@ -57,7 +57,7 @@ class RoundLoop {
     };
     MUSTER_ASSIGN_OR_RETURN(RoundResult result, rounds_.Run(wishes));
     for (protocol::v1::StepMetrics& line : result.metrics) {
-      NoteSumNorm(context_.orders, line);
+      NoteSumNorm(context_.order_link, line);
       mailbox_.PostMetrics(line);
     }
     mailbox_.PostCounters(counters());

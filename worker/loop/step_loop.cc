@@ -40,8 +40,7 @@ class StepLoop {
       if (ValidationIsDue()) MUSTER_RETURN_IF_ERROR(RunValidation());
       const bool finished = IsFinished(spec_, counters_, steps_per_epoch_);
       const bool saves = last.save || IsBestSoFar(spec_, counters_);
-      if (finished || saves || last.stop)
-        MUSTER_RETURN_IF_ERROR(RefreshOrders(device_, counters_.step()));
+      if (finished || saves || last.stop) MUSTER_RETURN_IF_ERROR(AwaitScan());
       // The last step's checkpoint is written with the result.
       if (finished) return true;
       if (saves) MUSTER_RETURN_IF_ERROR(Save());
@@ -54,6 +53,22 @@ class StepLoop {
  private:
   bool first_in_group() const { return device_.collective.rank() == 0; }
   int64_t epoch() const { return EpochOf(counters_.step(), steps_per_epoch_); }
+
+  void CountTimeSince(Clock::time_point start) {
+    device_.clock.MoveTo(*counters_.mutable_phase_seconds());
+    counters_.set_train_seconds(counters_.train_seconds() +
+                                std::chrono::duration<double>(Clock::now() - start).count());
+  }
+
+  // The order server's backlog is part of what the steps cost.
+  absl::Status AwaitScan() {
+    if (device_.order_link == nullptr) return absl::OkStatus();
+    const Clock::time_point start = Clock::now();
+    MUSTER_RETURN_IF_ERROR(RefreshOrders(device_, counters_.step()));
+    CountTimeSince(start);
+    if (device_.index == 0) device_.state.set_counters(counters_);
+    return absl::OkStatus();
+  }
 
   absl::StatusOr<StepResult> Step() {
     const Clock::time_point start = Clock::now();
@@ -70,9 +85,7 @@ class StepLoop {
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));
     counters_.set_step(request.step);
-    device_.clock.MoveTo(*counters_.mutable_phase_seconds());
-    counters_.set_train_seconds(counters_.train_seconds() +
-                                std::chrono::duration<double>(Clock::now() - start).count());
+    CountTimeSince(start);
     counters_.set_skipped_in_a_row(result.change.skipped ? counters_.skipped_in_a_row() + 1 : 0);
     if (!result.change.skipped) {
       counters_.set_updates(request.update_number);
@@ -96,7 +109,7 @@ class StepLoop {
       metrics.set_workers(shared_.generation.members_size());
       metrics.set_skipped(result.change.skipped);
       if (result.gradient_norm) metrics.set_gradient_norm(*result.gradient_norm);
-      NoteSumNorm(device_.orders, metrics);
+      NoteSumNorm(device_.order_link, metrics);
       shared_.mailbox.PostMetrics(metrics);
     }
     shared_.mailbox.PostCounters(counters_);

@@ -10,9 +10,9 @@ using stored::v1::Lane;
 
 absl::Status ChangeLane(const DeviceContext& context,
                         absl::FunctionRef<absl::Status(const Lanes&, Lane&)> change) {
-  if (context.orders == nullptr) return absl::OkStatus();
+  if (context.order_link == nullptr) return absl::OkStatus();
   const PhaseClock::Scope timed(context.clock, PhaseClock::kOrdering);
-  context.orders->Flush();
+  context.order_link->Flush();
   stored::v1::Balance balance;
   if (context.collective.rank() == 0) {
     balance = *context.state.balance();
@@ -27,23 +27,23 @@ absl::Status ChangeLane(const DeviceContext& context,
 
 absl::Status OpenOrders(const DeviceContext& context, int64_t steps_done) {
   return ChangeLane(context, [&](const Lanes& lanes, const Lane& lane) {
-    return lanes.Open(*context.orders, 0, lane, steps_done);
+    return lanes.Open(*context.order_link, 0, lane, steps_done);
   });
 }
 
 absl::Status AwaitOrders(const DeviceContext& context, int64_t steps_done) {
-  if (context.orders == nullptr ||
+  if (context.order_link == nullptr ||
       !context.workload.lanes->EpochIsOver(0, context.state.balance()->lanes(0), steps_done)) {
     return absl::OkStatus();
   }
   return ChangeLane(context, [&](const Lanes& lanes, Lane& lane) {
-    return lanes.EndEpoch(*context.orders, 0, lane);
+    return lanes.EndEpoch(*context.order_link, 0, lane);
   });
 }
 
 absl::Status RefreshOrders(const DeviceContext& context, int64_t steps_done) {
   return ChangeLane(context, [&](const Lanes& lanes, Lane& lane) {
-    lanes.Refresh(*context.orders, 0, lane, steps_done);
+    lanes.Refresh(*context.order_link, 0, lane, steps_done);
     return absl::OkStatus();
   });
 }

@@ -73,7 +73,7 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
   absl::StrAppend(workload.identity.mutable_order(), " at first, then ",
                   KindName(workload.spec.ordering()), " on vectors of ", workload.sketch.length,
                   " from seed ", workload.spec.seed());
-  return CheckLaneShape(workload.lanes->shape(0));
+  return workload.lanes->CheckSize();
 }
 
 }  // namespace

@@ -52,6 +52,12 @@ Lanes::Lanes(const v1::JobSpec& spec, const RowSchedule* schedule, int64_t lengt
   }
 }
 
+absl::Status Lanes::CheckSize() const {
+  LaneShape all;
+  for (const LaneShape& shape : shapes_) all.MergeFrom(shape);
+  return CheckLaneShape(all);
+}
+
 stored::v1::Balance Lanes::NewBalance() const {
   stored::v1::Balance balance;
   balance.set_format_version(1);

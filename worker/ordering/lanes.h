@@ -31,6 +31,8 @@ class Lanes {
 
   int size() const { return static_cast<int>(shapes_.size()); }
   const LaneShape& shape(int index) const { return shapes_[index]; }
+  // Whether the coordinator can hold the scans of all lanes together.
+  absl::Status CheckSize() const;
   // Before the first step.
   stored::v1::Balance NewBalance() const;
 
@@ -53,7 +55,7 @@ class Lanes {
   absl::Status Open(OrderLink& link, int index, const stored::v1::Lane& lane,
                     int64_t steps_done) const;
   // Brings the lane's scan up to the step. If the server is out of reach, it stays as it is, and
-  // the rows since will keep their places.
+  // the rows since will not be balanced.
   void Refresh(OrderLink& link, int index, stored::v1::Lane& lane, int64_t steps_done) const;
   // Takes the epoch's signs from the server, and opens the next there.
   absl::Status EndEpoch(OrderLink& link, int index, stored::v1::Lane& lane) const;

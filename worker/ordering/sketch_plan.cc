@@ -4,7 +4,6 @@
 #include <cmath>
 #include <ranges>
 
-#include <ATen/ops/zeros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <c10/util/accumulate.h>
@@ -19,28 +18,14 @@ constexpr int64_t kLargestExactByDefault = 1024;
 constexpr int64_t kDefaultSize = 256;
 constexpr size_t kMaxNamesShown = 12;
 
-// Keeps squared lengths on average. A side that fits keeps its entries apart, and only flips them,
-// so that parameters which share places in the vector do not add up in step.
-at::Tensor RandomSigns(int64_t from, int64_t to, Random& random) {
-  const at::Tensor signs = at::zeros({from, to}, at::kFloat);
-  auto* values = signs.mutable_data_ptr<float>();
-  const float size = from == to ? 1 : 1 / std::sqrt(static_cast<float>(to));
-  for (int64_t index = 0; index < from * to; index += from == to ? to + 1 : 1) {
-    values[index] = random.Below(2) == 0 ? size : -size;
-  }
-  return signs;
-}
-
 // As near to a square as the matrix allows, which makes the two products cheapest.
 SketchSlot SlotFor(int64_t height, int64_t width, int64_t size, Random random) {
   const auto side = static_cast<int64_t>(std::sqrt(static_cast<double>(size)));
   const int64_t left = std::min(height, width == 1 ? side : std::max(side, size / width));
   const int64_t right = std::min(width, size / left);
   return {.offset = static_cast<int64_t>(random.Below(size - left * right + 1)),
-          .left = left,
-          .right = right,
-          .left_signs = RandomSigns(height, left, random),
-          .right_signs = RandomSigns(width, right, random)};
+          .left = {height, left, random},
+          .right = {width, right, random}};
 }
 
 std::string Summarize(const Graph& graph, const SketchPlan& plan, int64_t weights, bool exact) {
@@ -68,13 +53,14 @@ SketchPlan PlanSketch(const Graph& graph, std::optional<int64_t> size, uint64_t 
   SketchPlan plan{.taps = FindTaps(graph)};
   for (const Tap& tap : plan.taps | std::views::values) {
     for (const int tensor : {tap.weight, tap.bias}) {
-      if (tensor != kNoValue) plan.slots[tensor] = {};
+      if (tensor != kNoValue) plan.slots.try_emplace(tensor);
     }
   }
   for (auto& [tensor, slot] : plan.slots) {
     const std::span<const int64_t> shape = graph.tensors[tensor].shape;
-    slot = {plan.length, shape.front(), c10::multiply_integers(shape.begin() + 1, shape.end())};
-    plan.length += slot.left * slot.right;
+    slot = {plan.length, Projection(shape.front()),
+            Projection(c10::multiply_integers(shape.begin() + 1, shape.end()))};
+    plan.length += slot.size();
   }
   const int64_t weights = plan.length;
   const int64_t wanted = size.value_or(weights <= kLargestExactByDefault ? 0 : kDefaultSize);
@@ -82,7 +68,7 @@ SketchPlan PlanSketch(const Graph& graph, std::optional<int64_t> size, uint64_t 
   if (!exact) {
     plan.length = wanted;
     for (auto& [tensor, slot] : plan.slots) {
-      slot = SlotFor(slot.left, slot.right, wanted,
+      slot = SlotFor(slot.left.from(), slot.right.from(), wanted,
                      Random(RandomUse::kSketch, {seed, static_cast<uint64_t>(tensor)}));
     }
   }

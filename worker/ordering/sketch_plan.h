@@ -1,8 +1,8 @@
 // Where each row's gradient can be read off a graph, and how it is made short.
 //
 // In a linear layer, an embedding or a convolution, a row's gradient for the weight is a sum of
-// outer products of two factors, one from the input and one from the output's gradient. Multiplying
-// each factor by a fixed matrix of random signs gives a linear sketch of it.
+// outer products of two factors, one from the input and one from the output's gradient. Projecting
+// each factor gives a linear sketch of it.
 #pragma once
 
 #include <cstdint>
@@ -11,18 +11,18 @@
 #include <string>
 #include <vector>
 
+#include "worker/ordering/projection.h"
 #include "worker/ordering/taps.h"
 
 namespace muster {
 
-// A parameter as a matrix of its first dimension by the rest, which becomes `left` by `right`.
+// A parameter as a matrix of its first dimension by the rest, with a projection for each side.
 struct SketchSlot {
-  int64_t offset;
-  int64_t left;
-  int64_t right;
-  // From the matrix's two sizes to those. Undefined if the vectors are exact.
-  at::Tensor left_signs;
-  at::Tensor right_signs;
+  int64_t size() const { return left.to() * right.to(); }
+
+  int64_t offset = 0;
+  Projection left;
+  Projection right;
 };
 
 struct SketchPlan {

@@ -4,9 +4,8 @@
 #include <ranges>
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/eye.h>
-#include <ATen/ops/one_hot.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 namespace muster {
@@ -20,10 +19,6 @@ struct PlainArithmetic {
   at::AutoDispatchBelowADInplaceOrView no_autograd;
   c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
 };
-
-at::Tensor Project(const at::Tensor& values, const at::Tensor& signs) {
-  return signs.defined() ? values.matmul(signs) : values;
-}
 
 Node WithOwnValues(Node node) {
   node.arguments[0] = Argument::Of(0);
@@ -49,9 +44,8 @@ Sketcher::Sketcher(const Graph& graph, const SketchPlan* plan, at::Device device
       slots_(plan->slots),
       vectors_(at::empty({0}, at::TensorOptions(device).dtype(at::kFloat))) {
   for (SketchSlot& slot : slots_ | std::views::values) {
-    if (!slot.left_signs.defined()) continue;
-    slot.left_signs = slot.left_signs.to(device);
-    slot.right_signs = slot.right_signs.to(device);
+    slot.left.MoveTo(device);
+    slot.right.MoveTo(device);
   }
 }
 
@@ -110,7 +104,7 @@ int Sketcher::WatchedInput(const Node& node) const {
 
 at::Tensor Sketcher::ByRows(const at::Tensor& values, const Tap& tap, int64_t width) const {
   if (tap.kind == Tap::Kind::kConvolution) {
-    return values.reshape({chunk_.rows(), width, -1}).transpose(1, 2);
+    return values.flatten(2).transpose(1, 2).reshape({chunk_.rows(), -1, width});
   }
   return tap.rows_last ? values.reshape({-1, chunk_.rows(), width}).transpose(0, 1)
                        : values.reshape({chunk_.rows(), -1, width});
@@ -118,30 +112,28 @@ at::Tensor Sketcher::ByRows(const at::Tensor& values, const Tap& tap, int64_t wi
 
 at::Tensor Sketcher::InputFactor(const Node& node, const Tap& tap, const at::Tensor& input) {
   const SketchSlot& slot = slots_.at(tap.weight);
-  const bool exact = !slot.left_signs.defined();
   if (tap.kind == Tap::Kind::kEmbedding) {
     const at::Tensor ids = input.reshape(-1).to(at::kLong);
-    const at::Tensor factor =
-        exact ? at::one_hot(ids, slot.left).to(at::kFloat) : slot.left_signs.index_select(0, ids);
+    const at::Tensor factor = slot.left.Rows(ids);
     const double padding = node.Number("padding_idx").value_or(-1);
     if (padding >= 0) factor.mul_(ids.ne(static_cast<int64_t>(padding)).unsqueeze(1));
-    return ByRows(factor, tap, slot.left);
+    return ByRows(factor, tap, slot.left.to());
   }
   const at::Tensor values = input.to(at::kFloat);
   if (tap.kind == Tap::Kind::kConvolution) {
     // Projecting every patch is a convolution with the projection's columns as its filters.
     std::vector<int64_t> shape = graph_.tensors[tap.weight].shape;
-    shape.front() = slot.right;
-    const at::Tensor columns = exact ? at::eye(slot.right, values.options()) : slot.right_signs.t();
+    shape.front() = slot.right.to();
+    const at::Tensor columns =
+        slot.right.Rows(at::arange(slot.right.from(), at::TensorOptions(device_).dtype(at::kLong)))
+            .t();
     std::array<c10::IValue, 3> frame = {values, columns.reshape(shape)};
     filters_.try_emplace(&node, graph_, node, device_)
         .first->second.call.Run(frame, /*with_gradient=*/false, /*random_seed=*/0);
-    return ByRows(frame[2].toTensor(), tap, slot.right);
+    return ByRows(frame[2].toTensor(), tap, slot.right.to());
   }
-  const bool is_left = tap.kind == Tap::Kind::kAddmm;
-  const at::Tensor factor =
-      exact ? values.clone() : values.matmul(is_left ? slot.left_signs : slot.right_signs);
-  return ByRows(factor, tap, is_left ? slot.left : slot.right);
+  const Projection& projection = tap.kind == Tap::Kind::kAddmm ? slot.left : slot.right;
+  return ByRows(projection.Apply(values), tap, projection.to());
 }
 
 at::Tensor Sketcher::ByUnits(const at::Tensor& factor, bool with_signs) const {
@@ -157,6 +149,7 @@ NodeObserver::OnGradient Sketcher::Observe(const Node& node, const at::Tensor& i
   const Tap& tap = plan_->taps.at(&node);
   at::Tensor of_input;
   if (tap.weight != kNoValue) {
+    // The signs make a copy, which no later node can overwrite.
     of_input = ByUnits(InputFactor(node, tap, input), /*with_signs=*/true);
   }
   return [this, &tap, of_input](const at::Tensor& gradient) { Add(tap, of_input, gradient); };
@@ -166,7 +159,7 @@ void Sketcher::Add(const Tap& tap, const at::Tensor& of_input, const at::Tensor&
   const PhaseClock::Scope timed(*clock_, PhaseClock::kOrdering);
   const PlainArithmetic plain;
   const auto add = [&](const SketchSlot& slot, const at::Tensor& values) {
-    vectors_.narrow(1, slot.offset, slot.left * slot.right).add_(values.flatten(1));
+    vectors_.narrow(1, slot.offset, slot.size()).add_(values.flatten(1));
   };
   const bool input_is_left = tap.kind == Tap::Kind::kAddmm || tap.kind == Tap::Kind::kEmbedding;
   const int64_t width = tap.weight == kNoValue
@@ -175,15 +168,15 @@ void Sketcher::Add(const Tap& tap, const at::Tensor& of_input, const at::Tensor&
   const at::Tensor factor = ByRows(gradient.to(at::kFloat), tap, width);
   if (tap.weight != kNoValue) {
     const SketchSlot& slot = slots_.at(tap.weight);
-    const at::Tensor of_output = ByUnits(
-        Project(factor, input_is_left ? slot.right_signs : slot.left_signs), /*with_signs=*/false);
+    const at::Tensor of_output =
+        ByUnits((input_is_left ? slot.right : slot.left).Apply(factor), /*with_signs=*/false);
     add(slot, input_is_left ? of_input.transpose(1, 2).bmm(of_output)
                             : of_output.transpose(1, 2).bmm(of_input));
   }
   if (tap.bias != kNoValue) {
     const SketchSlot& slot = slots_.at(tap.bias);
     const at::Tensor of_rows = factor.size(1) == 1 ? factor : factor.sum(1, /*keepdim=*/true);
-    add(slot, ByUnits(Project(of_rows, slot.left_signs), /*with_signs=*/true).sum(1));
+    add(slot, ByUnits(slot.left.Apply(of_rows), /*with_signs=*/true).sum(1));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <string>
 
 #include "worker/graph/needs.h"
 
@@ -58,6 +59,15 @@ class TapFinder {
            std::ranges::all_of(std::span(node.arguments).subspan(3), is_constant);
   }
 
+  // The value of which the node makes each line of a matrix from the same line; or kNoValue.
+  static int RowWiseSource(const Node& node) {
+    static const std::set<std::string, std::less<>> kRowWise = {
+        "add", "contiguous", "dropout", "gelu", "layer_norm", "linear",
+        "mul", "relu",       "sigmoid", "silu", "tanh",       "to"};
+    if (node.op == "addmm") return node.arguments[1].value;
+    return kRowWise.contains(node.op) ? node.arguments[0].value : kNoValue;
+  }
+
   int Rank(int value) const { return static_cast<int>(graph_.values[value].shape.size()); }
   int64_t Size(int value, int dimension) const {
     return graph_.IsTensor(value) ? graph_.tensors[value].shape[dimension]
@@ -76,11 +86,17 @@ class TapFinder {
     const std::vector<Extent>& shape = graph_.values[value].shape;
     if (CountsRows(graph_, shape.front())) return false;
     if (CountsRows(graph_, shape[leading - 1])) return true;
-    // A reshape keeps the order of the elements, so it keeps the rows outermost, or innermost as
-    // long as it keeps the last dimension.
     const auto maker = makers_.find(value);
     if (maker == makers_.end()) return std::nullopt;
     const Node& node = *maker->second;
+    if (const int source = RowWiseSource(node); source != kNoValue) {
+      const bool same_rows = leading == 1 && Rank(source) == 2 && Rank(value) == 2 &&
+                             !graph_.IsTensor(source) && !shape.front().symbol.empty() &&
+                             graph_.values[source].shape.front().symbol == shape.front().symbol;
+      return same_rows ? RowsLast(source, leading) : std::nullopt;
+    }
+    // A reshape keeps the order of the elements, so it keeps the rows outermost, or innermost as
+    // long as it keeps the last dimension.
     if (node.op != "view" && node.op != "reshape" && node.op != "flatten") return std::nullopt;
     const int source = node.arguments.front().value;
     const std::vector<Extent>& before = graph_.values[source].shape;

@@ -28,7 +28,7 @@ struct DeviceContext {
   // Keeps long work between two steps from being taken for a stall.
   const std::function<void()>& show_activity;
   // Null unless the generation trains with a balancing ordering.
-  OrderLink* orders;
+  OrderLink* order_link;
   PhaseClock& clock;
 
   at::Device device() const { return backend.devices()[index]; }

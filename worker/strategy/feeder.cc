@@ -6,9 +6,9 @@ namespace muster {
 
 Feeder::Feeder(const DeviceContext* context)
     : context_(context), batch_(context->workload.data.train.get(), context->device()) {
-  if (context->orders == nullptr) return;
+  if (context->order_link == nullptr) return;
   sketcher_.emplace(context->workload.model.training, &context->workload.sketch, context->device(),
-                    context->orders, &context->clock);
+                    context->order_link, &context->clock);
 }
 
 RunOptions Feeder::TrainingOptions() {
