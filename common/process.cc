@@ -1,14 +1,11 @@
 #include "common/process.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
-#include <fstream>
 #include <thread>
 
 #include <absl/log/absl_check.h>
@@ -20,6 +17,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
+#include "common/machine/bundled_files.h"
 #include "common/text.h"
 
 namespace muster {
@@ -74,26 +72,12 @@ int ExitStatus(std::string_view program, const absl::Status& status) {
 
 int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept {
   try {
+    UseBundledFiles();
     return main(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());
     return 1;
   }
-}
-
-int AvailableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-int64_t AvailableMemory() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  // For version 2 and version 1 of cgroups. "max" is no number, and no limit.
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
 }
 
 std::string NewId() {

@@ -1,7 +1,6 @@
 // What each program does about its own process.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -23,14 +22,9 @@ void HandleStopSignals(std::function<void(int signal)> handler);
 // Prints an error as "PROGRAM: message", and returns the exit status for it.
 int ExitStatus(std::string_view program, const absl::Status& status);
 
-// Calls `main`, and turns an exception that escapes it into a message.
+// Calls `main` with the installation's files in use, and turns an exception that escapes it into a
+// message.
 int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept;
-
-// The cores that this process may run on.
-int AvailableCores();
-
-// The bytes that this process may use: the machine's, or its container's limit.
-int64_t AvailableMemory();
 
 // 32 random hexadecimal digits.
 std::string NewId();

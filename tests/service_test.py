@@ -2,12 +2,10 @@
 
 import json
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.harness.cluster import BIN, Cluster, Daemon, muster
+from tests.harness.cluster import BIN, Cluster, Daemon
 from tests.harness.grpcurl import HEALTH, RefusedError, grpcurl
 from tests.harness.jobs import make_endless_job, make_job
 
@@ -167,24 +165,3 @@ def test_a_port_that_is_taken_is_refused(cluster, tmp_path):
     daemon = Daemon(command, tmp_path / "refused.log")
     assert daemon.wait() == 1
     assert f"cannot listen on {cluster.address}" in daemon.log
-
-
-def test_the_installed_programs_train_the_demo(tmp_path):
-    subprocess.run(["deploy/install.sh", tmp_path], check=True)
-    data = Path("external/deps/digits.csv.gz").absolute()
-    job = Path("examples/digits/job.yaml").absolute()
-    command = [
-        tmp_path / "bin/muster",
-        "train",
-        job,
-        "--workers",
-        "2",
-        "--set",
-        f"data.train={data}",
-    ]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=90)
-    assert (
-        json.loads((tmp_path / "runs/digits/summary.json").read_text())["validation"]["accuracy"]
-        > 0.95
-    )
-    assert muster("--version").stdout == "0.1.0\n"

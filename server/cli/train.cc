@@ -10,6 +10,7 @@
 #include <absl/time/clock.h>
 
 #include "common/job_state.h"
+#include "common/machine/limits.h"
 #include "common/process.h"
 #include "common/status.h"
 #include "server/cli/follow.h"

@@ -3,7 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
-#include "common/process.h"
+#include "common/machine/limits.h"
 #include "worker/collective/cpu_group.h"
 #include "worker/device/backend.h"
 #include "worker/kernels/cpu_kernels.h"

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include <ATen/Parallel.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "common/process.h"
+#include "common/machine/limits.h"
 #include "common/status.h"
 
 namespace muster {
@@ -61,9 +62,12 @@ absl::StatusOr<std::unique_ptr<Backend>> SelectBackend(const std::string& device
   MUSTER_ASSIGN_OR_RETURN(const Devices chosen, devices.empty()
                                                     ? DefaultDevices(threads)
                                                     : At("--devices", ParseDevices(devices)));
-  if (!chosen.gpus.empty()) return At("--devices", MakeCudaBackend(chosen.gpus));
-  return MakeCpuBackend(chosen.cpus,
-                        threads > 0 ? threads : std::max(AvailableCores() / chosen.cpus, 1));
+  const int count = chosen.cpus + static_cast<int>(chosen.gpus.size());
+  if (threads == 0) threads = std::max(AvailableCores() / count, 1);
+  if (chosen.gpus.empty()) return MakeCpuBackend(chosen.cpus, threads);
+  // For the work on the host. LibTorch's own default ignores a container's limit.
+  at::set_num_threads(threads);
+  return At("--devices", MakeCudaBackend(chosen.gpus));
 }
 
 }  // namespace muster

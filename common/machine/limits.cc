@@ -1,0 +1,24 @@
+#include "common/machine/limits.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/machine/cgroup.h"
+
+namespace muster {
+
+int AvailableCores() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  // Rounds down: threads that work in step would all wait whenever the quota ran out.
+  return static_cast<int>(std::clamp<double>(CgroupCpuLimit("/").value_or(cores), 1, cores));
+}
+
+int64_t AvailableMemory() {
+  const int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return std::min(bytes, CgroupMemoryLimit("/").value_or(bytes));
+}
+
+}  // namespace muster
