@@ -53,6 +53,11 @@ absl::StatusOr<Guard> Guard::ForWorker(const SecurityOptions& options,
     MUSTER_ASSIGN_OR_RETURN(const std::string token, At(flag, ReadToken(path)));
     if (!token.empty()) guard.tokens_.Add(token, {Role::kReader});
   }
+  // The authority is there to check the coordinator. It checks callers only for want of tokens.
+  if (guard.has_tokens()) {
+    guard.options_.tls.ca.clear();
+    guard.tls_.ca.clear();
+  }
   return guard;
 }
 

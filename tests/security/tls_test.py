@@ -23,7 +23,7 @@ def theirs(tmp_path_factory):
 
 
 def test_jobs_train_over_mutual_tls_and_no_secret_is_written(ours, tmp_path):
-    job = make_job(tmp_path, workers={"min": 2})
+    job = make_job(tmp_path, workers={"min": 2}, record_order=True)
     balanced = job.variant("balanced", ordering={"cd_grab": {}})
     with Cluster(tmp_path, credentials=ours) as cluster:
         cluster.start_workers("", "")
