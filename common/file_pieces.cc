@@ -10,11 +10,14 @@
 #include "common/files.h"
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 
 namespace muster {
 namespace {
 
 constexpr int64_t kPieceBytes = 256 << 10;
+
+absl::Status Broken() { return absl::UnavailableError("the connection broke"); }
 
 bool IsKnownName(std::string_view name) {
   constexpr std::array kOthers = {kArchiveName,      kEvaluationArchiveName,  kInitialWeightsName,
@@ -34,7 +37,7 @@ absl::Status SendFile(const std::string& path, std::string_view name,
     protocol::v1::FilePiece piece;
     piece.set_name(name);
     piece.set_data(std::string_view(*bytes));
-    if (!send(std::move(piece))) return absl::UnavailableError("the connection broke");
+    if (!send(std::move(piece))) return Broken();
   }
   return absl::OkStatus();
 }
@@ -46,8 +49,14 @@ absl::Status ReceiveFiles(const std::string& folder,
     if (!IsKnownName(name)) return Invalid("a job has no file named ", name.substr(0, 100));
     MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
     MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) -> absl::Status {
-      for (; piece != nullptr && piece->name() == name; piece = next())
+      int64_t last_size = 0;
+      for (; piece != nullptr && piece->name() == name; piece = next()) {
+        last_size = std::ssize(piece->data());
         MUSTER_RETURN_IF_ERROR(append(piece->data()));
+      }
+      // A whole file ends with a short piece. Part of an object could replace the sender's next
+      // try.
+      if (last_size == kPieceBytes && IsObjectAddress(folder)) return Broken();
       return absl::OkStatus();
     }));
   }

@@ -27,7 +27,7 @@ absl::Status SendFile(const std::string& path, std::string_view name,
                       absl::FunctionRef<bool(protocol::v1::FilePiece)> send);
 
 // Writes the files in `folder`. `next` returns null after the last piece. Refuses a name that is
-// not that of one of a job's files.
+// not that of one of a job's files. UNAVAILABLE: an object was cut short, and is not written.
 absl::Status ReceiveFiles(const std::string& folder,
                           absl::FunctionRef<const protocol::v1::FilePiece*()> next);
 

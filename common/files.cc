@@ -1,62 +1,29 @@
 #include "common/files.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 
 #include <arrow/buffer.h>
-#include <arrow/filesystem/localfs.h>
-#include <arrow/io/file.h>
+#include <arrow/io/interfaces.h>
 
 #include "common/arrow_status.h"
 #include "common/status.h"
+#include "common/storage/address.h"
+#include "common/storage/disk_store.h"
+#include "common/storage/object_store.h"
+#include "common/storage/roots.h"
 
 namespace muster {
 namespace {
 
-using arrow::fs::FileType;
-
-arrow::fs::FileSystem& Disk() {
-  static auto* const disk = new arrow::fs::LocalFileSystem();
-  return *disk;
-}
-
-FileType TypeOf(const std::string& path) {
-  const auto info = Disk().GetFileInfo(path);
-  return info.ok() ? info->type() : FileType::NotFound;
-}
-
-absl::Status RequireFile(const std::string& path) {
-  MUSTER_ASSIGN_OR_RETURN(const auto info, At(path, FromArrow(Disk().GetFileInfo(path))));
-  if (info.IsFile()) return absl::OkStatus();
-  if (info.type() == FileType::NotFound) return absl::NotFoundError(path + ": no such file");
-  return Invalid(path,
-                 info.IsDirectory() ? ": is a folder, not a file" : ": is not a regular file");
-}
-
-// Arrow's local streams leave what they wrote in the page cache.
-absl::Status Sync(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return absl::ErrnoToStatus(errno, path);
-  // EINVAL: this file system cannot sync this kind of file.
-  const int error = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
-  close(descriptor);
-  return absl::ErrnoToStatus(error, path);
-}
-
-absl::Status SyncParent(const std::string& path) {
-  return Sync(std::filesystem::absolute(path).parent_path());
-}
-
-absl::Status WriteAll(arrow::Result<std::shared_ptr<arrow::io::OutputStream>> opened,
-                      absl::FunctionRef<absl::Status(Append)> produce) {
-  MUSTER_ASSIGN_OR_RETURN(const auto stream, FromArrow(std::move(opened)));
-  MUSTER_RETURN_IF_ERROR(
-      produce([&](std::string_view piece) { return FromArrow(stream->Write(piece)); }));
-  return FromArrow(stream->Close());
+// The one way to a store.
+template <typename Result, typename... Parameters, typename... Arguments>
+Result Call(Result (Store::*method)(const std::string&, Parameters...), FileAccess access,
+            const std::string& path, const Arguments&... arguments) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string admitted, Admit(path, access));
+  MUSTER_ASSIGN_OR_RETURN(Store* const store,
+                          IsObjectAddress(path) ? At(path, Objects()) : &Disk());
+  return (store->*method)(admitted, arguments...);
 }
 
 }  // namespace
@@ -68,50 +35,51 @@ std::string JoinPath(std::string_view folder, std::string_view name) {
 bool IsWithin(const std::string& path, const std::string& folder) {
   std::error_code ignored;
   const auto real = [&](const std::string& text) {
-    return JoinPath(std::filesystem::weakly_canonical(text, ignored).string(), "");
+    return JoinPath(
+        IsObjectAddress(text) ? text : std::filesystem::weakly_canonical(text, ignored).string(),
+        "");
   };
   return !path.empty() && real(path).starts_with(real(folder));
 }
 
-bool Exists(const std::string& path) { return TypeOf(path) != FileType::NotFound; }
+bool IsStoreFailure(const std::string& path, const absl::Status& status) {
+  return IsObjectAddress(path) && absl::IsFailedPrecondition(status);
+}
 
-bool IsFolder(const std::string& path) { return TypeOf(path) == FileType::Directory; }
+absl::StatusOr<FileFacts> Examine(const std::string& path) {
+  return Call(&Store::Examine, FileAccess::kRead, path);
+}
+
+bool Exists(const std::string& path) { return Examine(path).value_or(FileFacts()).exists(); }
+
+bool IsFolder(const std::string& path) { return Examine(path).value_or(FileFacts()).is_folder(); }
 
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
-  arrow::fs::FileSelector selector;
-  selector.base_dir = path;
-  selector.allow_not_found = true;
-  MUSTER_ASSIGN_OR_RETURN(const auto entries, At(path, FromArrow(Disk().GetFileInfo(selector))));
-  std::vector<std::string> names;
-  names.reserve(entries.size());
-  for (const auto& entry : entries) names.push_back(entry.base_name());
+  MUSTER_ASSIGN_OR_RETURN(auto names, Call(&Store::List, FileAccess::kRead, path));
   std::ranges::sort(names);
   return names;
 }
 
 absl::Status CreateFolders(const std::string& path) {
-  MUSTER_RETURN_IF_ERROR(FromArrow(Disk().CreateDir(path, /*recursive=*/true)));
-  return SyncParent(path);
+  return Call(&Store::CreateFolders, FileAccess::kWrite, path);
 }
 
 absl::Status Remove(const std::string& path) {
-  if (!Exists(path)) return absl::OkStatus();
-  return FromArrow(IsFolder(path) ? Disk().DeleteDir(path) : Disk().DeleteFile(path));
+  return Call(&Store::Remove, FileAccess::kUnlink, path);
 }
 
 absl::Status Move(const std::string& from, const std::string& to) {
-  MUSTER_RETURN_IF_ERROR(FromArrow(Disk().Move(from, to)));
-  return SyncParent(to);
+  if (IsObjectAddress(from) != IsObjectAddress(to)) return Invalid(from, ": is in another store");
+  MUSTER_ASSIGN_OR_RETURN(const std::string target, Admit(to, FileAccess::kUnlink));
+  return Call(&Store::Move, FileAccess::kUnlink, from, target);
 }
 
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std::string& path) {
-  MUSTER_RETURN_IF_ERROR(RequireFile(path));
-  return FromArrow(Disk().OpenInputFile(path));
+  return Call(&Store::Open, FileAccess::kRead, path);
 }
 
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path) {
-  MUSTER_RETURN_IF_ERROR(RequireFile(path));
-  return At(path, FromArrow(arrow::io::MemoryMappedFile::Open(path, arrow::io::FileMode::READ)));
+  return Call(&Store::Map, FileAccess::kRead, path);
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes) {
@@ -124,9 +92,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes)
 
 absl::Status StreamToFile(const std::string& path,
                           absl::FunctionRef<absl::Status(Append)> produce) {
-  MUSTER_RETURN_IF_ERROR(At(path, WriteAll(Disk().OpenOutputStream(path), produce)));
-  MUSTER_RETURN_IF_ERROR(Sync(path));
-  return SyncParent(path);
+  return Call(&Store::Write, FileAccess::kWrite, path, produce);
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {
@@ -134,8 +100,15 @@ absl::Status WriteFile(const std::string& path, std::string_view content) {
 }
 
 absl::Status AppendToFile(const std::string& path, std::string_view content) {
-  return At(path, WriteAll(Disk().OpenAppendStream(path),
-                           [&](Append append) { return append(content); }));
+  return Call(&Store::Append, FileAccess::kWrite, path, content);
+}
+
+absl::Status SettleFile(const std::string& path) {
+  return Call(&Store::Settle, FileAccess::kWrite, path);
+}
+
+absl::Status TruncateFile(const std::string& path, int64_t size) {
+  return Call(&Store::Truncate, FileAccess::kWrite, path, size);
 }
 
 }  // namespace muster

@@ -1,4 +1,5 @@
-// Files by absolute path, through Arrow's file systems. Every error names its path.
+// Files by absolute path or s3:// address, through Arrow's file systems. Each call keeps to the
+// roots of common/storage/roots.h, and every error names its path.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,8 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include "common/storage/file_facts.h"
+
 namespace arrow::io {
 class RandomAccessFile;
 }
@@ -19,27 +22,37 @@ namespace muster {
 std::string JoinPath(std::string_view folder, std::string_view name);
 // Whether `path` is `folder` or lies below it, after following links.
 bool IsWithin(const std::string& path, const std::string& folder);
+// Whether an error at `path` means that the object store failed, and says nothing about the file.
+bool IsStoreFailure(const std::string& path, const absl::Status& status);
 
+absl::StatusOr<FileFacts> Examine(const std::string& path);
+// These are also false after an error, so nothing may be removed or passed over on their word.
 bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
 // The names in a folder, sorted. A missing folder has none.
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+// In an object store, a folder exists only once it holds a file.
 absl::Status CreateFolders(const std::string& path);
 // Removes a file, or a folder with all that it holds. A missing path is no error.
 absl::Status Remove(const std::string& path);
+// Of a file, within one kind of store. `to` appears whole; an error may leave both.
 absl::Status Move(const std::string& from, const std::string& to);
 
 // Refuses what is not a regular file, so that a pipe cannot block the caller.
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std::string& path);
-// The same, but reads return views of a memory map.
+// The same, but reads return views of a memory map: for an object, that of a copy in $TMPDIR.
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path);
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes);
 
 using Append = absl::FunctionRef<absl::Status(std::string_view)>;
 
-// Writes what `produce` appends, and returns once that is on disk.
+// Writes what `produce` appends, and returns once that is on disk. An object appears only then.
 absl::Status StreamToFile(const std::string& path, absl::FunctionRef<absl::Status(Append)> produce);
 absl::Status WriteFile(const std::string& path, std::string_view content);
+
+// Readers of a large object may lack its latest appends until SettleFile; see storage/tail.h.
 absl::Status AppendToFile(const std::string& path, std::string_view content);
+absl::Status SettleFile(const std::string& path);
+absl::Status TruncateFile(const std::string& path, int64_t size);
 
 }  // namespace muster

@@ -54,7 +54,8 @@ absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manif
 
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder) {
   const std::string path = JoinPath(folder, layout::kManifest);
-  if (!Exists(path))
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+  if (!facts.exists())
     return absl::DataLossError(folder + ": was never finished: it has no manifest");
   MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxManifestBytes));
   stored::v1::Manifest manifest;
@@ -72,7 +73,10 @@ absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder) {
   return manifest;
 }
 
-bool IsAbandoned(const std::string& folder) { return Exists(JoinPath(folder, layout::kAbandoned)); }
+absl::StatusOr<bool> IsAbandoned(const std::string& folder) {
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts mark, Examine(JoinPath(folder, layout::kAbandoned)));
+  return mark.exists();
+}
 
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest) {
   for (const auto& file : manifest.files()) {

@@ -16,7 +16,7 @@ absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manif
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder);
 
 // Whether training has since gone on from an earlier step than this checkpoint's.
-bool IsAbandoned(const std::string& folder);
+absl::StatusOr<bool> IsAbandoned(const std::string& folder);
 
 // Reads every file of the checkpoint and compares its size and checksum.
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest);

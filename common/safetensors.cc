@@ -6,7 +6,7 @@
 
 #include <absl/strings/str_join.h>
 #include <arrow/buffer.h>
-#include <arrow/io/interfaces.h>
+#include <arrow/io/file.h>
 #include <nlohmann/json.hpp>
 
 #include "common/arrow_status.h"
@@ -108,6 +108,11 @@ absl::StatusOr<SafetensorsFile> SafetensorsFile::From(
     return Invalid(path, ": the safetensors header is damaged: ", error.what());
   }
   return result;
+}
+
+int SafetensorsFile::descriptor() const {
+  const auto* mapped = dynamic_cast<const arrow::io::MemoryMappedFile*>(file_.get());
+  return mapped == nullptr ? -1 : mapped->file_descriptor();
 }
 
 absl::Status SafetensorsFile::ReadHeader() {

@@ -45,6 +45,8 @@ class SafetensorsFile {
   static absl::StatusOr<SafetensorsFile> Open(const std::string& path);
 
   const std::string& path() const { return path_; }
+  // Of the mapped file, which for an object is a copy. Lives as long as this; -1 without a map.
+  int descriptor() const;
   // In file order.
   const std::vector<TensorInfo>& tensors() const { return tensors_; }
   const TensorMetadata& metadata() const { return metadata_; }

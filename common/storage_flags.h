@@ -1,13 +1,30 @@
+// The flags that both daemons have for where jobs may read and write.
 #pragma once
 
 #include <CLI/CLI.hpp>
 #include <absl/status/status.h>
 
+#include "common/storage/roots.h"
+
 namespace muster {
 
-struct StorageOptions {};
+using StorageOptions = Roots;
 
-inline void AddStorageOptions(CLI::App& /*app*/, StorageOptions& /*options*/) {}
-inline absl::Status UseStorage(const StorageOptions& /*options*/) { return absl::OkStatus(); }
+inline void AddStorageOptions(CLI::App& app, StorageOptions& options) {
+  options.program = app.get_name();
+  app.add_option("--data-root", options.data,
+                 "A folder or s3:// prefix that jobs may read; may be repeated. With a root of "
+                 "either kind, jobs reach nothing outside the roots")
+      ->type_name("PATH")
+      ->allow_extra_args(false)
+      ->group("Security");
+  app.add_option("--output-root", options.output,
+                 "A folder or s3:// prefix that jobs may write and read; may be repeated")
+      ->type_name("PATH")
+      ->allow_extra_args(false)
+      ->group("Security");
+}
+
+inline absl::Status UseStorage(const StorageOptions& options) { return KeepToRoots(options); }
 
 }  // namespace muster

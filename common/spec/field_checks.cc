@@ -1,5 +1,6 @@
 #include "common/spec/field_checks.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -27,9 +28,14 @@ std::string JoinWithOr(const std::vector<std::string>& words) {
 }  // namespace
 
 std::string Quoted(std::string_view text) {
+  size_t limit = kMaxQuotedBytes;
+  // A URL may hold a password or a signature.
+  if (const size_t url = text.find("://"); text.find_first_of("@?", url) != text.npos) {
+    limit = std::min(limit, url + 3);
+  }
   // Ends at a whole character, since a status may travel in a proto's string.
   const std::string_view shown =
-      text.substr(0, utf8_range::SpanStructurallyValid(text.substr(0, kMaxQuotedBytes)));
+      text.substr(0, utf8_range::SpanStructurallyValid(text.substr(0, limit)));
   return absl::StrCat("\"", absl::Utf8SafeCEscape(shown), shown == text ? "" : "...", "\"");
 }
 

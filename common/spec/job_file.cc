@@ -13,6 +13,7 @@
 #include "common/spec/yaml_message.h"
 #include "common/spec/yaml_tree.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 
 namespace muster {
 namespace {
@@ -95,6 +96,7 @@ absl::Status ReplaceField(const FieldChain& chain, const YamlNode& value, v1::Jo
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> ReadJobFile(const std::string& path) {
+  if (IsUrl(path)) return Invalid("the job file must be on this machine, not at a URL");
   std::error_code error;
   const std::filesystem::path file = std::filesystem::absolute(path, error);
   if (error) return Invalid(Quoted(path), " is not a usable path: ", error.message());

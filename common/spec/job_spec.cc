@@ -15,6 +15,7 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/site_spec.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "common/strategy_kind.h"
 
 namespace muster {
@@ -30,26 +31,21 @@ constexpr int kMaxHiddenWidth = 1 << 20;
 
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
-bool IsUrl(std::string_view path) {
-  const size_t end = path.find("://");
-  return end != std::string_view::npos && end > 0 && path.find('/') > end;
-}
-
 bool StartsAtHome(std::string_view path) { return path == "~" || path.starts_with("~/"); }
 
 void ResolvePath(const std::filesystem::path& folder, std::string& path) {
   // These are left for ResolveSpec, which would no longer recognise them.
-  if (path.empty() || IsUrl(path) || StartsAtHome(path)) return;
-  path = (folder / path).lexically_normal().string();
-  while (path.size() > 1 && path.back() == '/') path.pop_back();
+  if (path.empty() || StartsAtHome(path)) return;
+  if (!IsUrl(path)) path = (folder / path).lexically_normal().string();
+  path.resize(WithoutLastSlashes(path).size());
 }
 
 void CheckPath(std::string_view field, std::string_view path, FieldChecks& checks) {
   checks.Require(!absl::StripAsciiWhitespace(path).empty(), field, "a path is empty");
   checks.Require(path.size() <= kMaxPathBytes, field, "a path has ", path.size(),
                  " bytes; the limit is ", kMaxPathBytes);
-  checks.Require(!IsUrl(path), field, Quoted(path),
-                 " is a URL, which is not supported yet; use a local or shared disk");
+  const absl::Status address = CheckAddress(path);
+  checks.Require(address.ok(), field, address.message());
   checks.Require(!StartsAtHome(path), field, Quoted(path),
                  " starts with ~, which is not expanded; write the folder in full");
   checks.Require(std::ranges::none_of(path, absl::ascii_iscntrl), field, Quoted(path),

@@ -88,10 +88,11 @@ TEST(ResolveSpec, NamesTheFieldAndValueThatAreWrong) {
       {"model { mlp { hidden: [4, 0] } }", "model.mlp.hidden: 0 must be from 1"},
       {"model { mlp { hidden: 2000000 } }", "model.mlp.hidden: 2000000"},
       {"model { initial_weights: 'https://a/b' }",
-       "model.initial_weights: \"https://a/b\" is a URL"},
+       "model.initial_weights: a URL must start with s3://"},
       {"data { train: '' }", "data.train: a path is empty"},
       {"data { train: 'data\\train.csv' }", "has a control character"},
-      {"data { validation: 's3://a/b' }", "not supported yet"},
+      {"data { validation: 's3://a/b?c=d' }",
+       "data.validation: an address must be s3://BUCKET/KEY"},
       {"data { label: 'a\\0b' }", R"(data.label: "a\000b" has a NUL)"},
       {"data { label: 'y' exclude: 'y' }", R"(data.exclude: "y" is the label)"},
       {"data { validation: '/v' validation_fraction: 0.1 }", "remove one of them"},
@@ -163,7 +164,7 @@ TEST(ResolvePaths, CoversEveryPath) {
 }
 
 TEST(ResolvePaths, LeavesWhatResolveSpecRefuses) {
-  v1::JobSpec spec = SpecOf(R"(data { train: ["", "s3://a/b", "~/a"] })");
+  v1::JobSpec spec = SpecOf(R"(data { train: ["", "s3://a/b//", "~/a"] })");
   ResolvePaths("/jobs", spec);
   EXPECT_THAT(spec.data().train(), ElementsAre("", "s3://a/b", "~/a"));
   EXPECT_EQ(spec.output(), "");

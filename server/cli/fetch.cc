@@ -1,6 +1,5 @@
 #include "server/cli/fetch.h"
 
-#include <filesystem>
 #include <iostream>
 
 #include <absl/cleanup/cleanup.h>
@@ -9,6 +8,7 @@
 #include "common/process.h"
 #include "common/safetensors.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
 
 namespace muster {
@@ -25,32 +25,47 @@ std::string HeaderFor(const v1::GetParametersResponse& first) {
   return SafetensorsHeader(tensors, {{"format", "pt"}, {"step", absl::StrCat(first.step())}});
 }
 
-}  // namespace
-
-absl::Status Fetch(const Client& client, const std::string& job, const std::string& path,
-                   bool overwrite) {
-  const std::string target = std::filesystem::absolute(path).lexically_normal();
-  if (IsFolder(target)) return Refused(path, " is a folder; name a file");
-  if (Exists(target) && !overwrite) return Refused(path, " exists; replace it with --overwrite");
-  const std::string partial = target + ".partial-" + NewId().substr(0, 8);
-  const absl::Cleanup remove_partial = [&] { Remove(partial).IgnoreError(); };
-
+absl::Status Download(const Client& client, const std::string& job, Append append, int64_t& step) {
   v1::GetParametersRequest request;
   request.set_name(job);
   grpc::ClientContext context;
   const auto stub = v1::ParameterService::NewStub(client.channel());
   const auto stream = stub->GetParameters(&context, request);
-  int64_t step = 0;
   absl::Status written;
   for (v1::GetParametersResponse chunk; written.ok() && stream->Read(&chunk);) {
     step = chunk.step();
-    if (!chunk.parameters().empty()) written = WriteFile(partial, HeaderFor(chunk));
-    if (written.ok()) written = AppendToFile(partial, chunk.data());
+    if (!chunk.parameters().empty()) written = append(HeaderFor(chunk));
+    if (written.ok()) written = append(chunk.data());
   }
   if (!written.ok()) context.TryCancel();
   written.Update(client.Explain(stream->Finish()));
+  return written;
+}
+
+// The file takes its name only once it is whole, as an object does anyway.
+absl::Status WriteWhole(const std::string& path, absl::FunctionRef<absl::Status(Append)> produce) {
+  if (IsObjectAddress(path)) return StreamToFile(path, produce);
+  const std::string partial = path + ".partial-" + NewId().substr(0, 8);
+  const absl::Cleanup remove_partial = [&] { Remove(partial).IgnoreError(); };
+  MUSTER_RETURN_IF_ERROR(StreamToFile(partial, produce));
+  return Move(partial, path);
+}
+
+}  // namespace
+
+absl::Status Fetch(const Client& client, const std::string& job, const std::string& path,
+                   bool overwrite) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string target, AbsolutePath(path));
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(target));
+  if (facts.is_folder()) return Refused(path, " is a folder; name a file");
+  if (facts.exists() && !overwrite) return Refused(path, " exists; replace it with --overwrite");
+  int64_t step = 0;
+  absl::Status downloaded;
+  const absl::Status written = WriteWhole(
+      target, [&](Append append) { return downloaded = Download(client, job, append, step); });
+  // As the coordinator has worded it, without the file's name.
+  MUSTER_RETURN_IF_ERROR(downloaded);
   MUSTER_RETURN_IF_ERROR(written);
-  MUSTER_RETURN_IF_ERROR(Move(partial, target));
   std::cout << "wrote the weights of step " << step << " to " << path << "\n";
   return absl::OkStatus();
 }

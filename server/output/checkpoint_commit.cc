@@ -32,19 +32,29 @@ std::string PathOf(const std::string& output, const std::string& name) {
 }
 
 // Unset unless the checkpoint is committed, and training has gone on from it.
-std::optional<stored::v1::Counters> CountersOf(const std::string& folder) {
+absl::StatusOr<std::optional<stored::v1::Counters>> CountersOf(const std::string& folder) {
   const auto manifest = ReadManifest(folder);
-  if (!manifest.ok() || IsAbandoned(folder)) return std::nullopt;
+  const absl::StatusOr<bool> abandoned = manifest.ok() ? IsAbandoned(folder) : manifest.status();
+  if (IsStoreFailure(folder, abandoned.status())) return abandoned.status();
+  if (abandoned.value_or(true)) return std::nullopt;
   return manifest->counters();
+}
+
+absl::StatusOr<bool> IsCommitted(const std::string& folder) {
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts manifest, Examine(JoinPath(folder, layout::kManifest)));
+  return manifest.exists();
 }
 
 }  // namespace
 
-std::optional<BestCheckpoint> FindBestCheckpoint(const std::string& output) {
+absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(
+    const std::string& output, const v1::Checkpointing& settings) {
+  if (!settings.keep_best()) return std::nullopt;
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   // A checkpoint from just before a validation is known as the best only to later ones.
   std::map<int64_t, double> bests;
-  for (const std::string& name : ListCheckpoints(output).value_or(std::vector<std::string>())) {
-    const std::optional<stored::v1::Counters> counters = CountersOf(PathOf(output, name));
+  for (const std::string& name : names) {
+    MUSTER_ASSIGN_OR_RETURN(const auto counters, CountersOf(PathOf(output, name)));
     if (!counters || counters->step() == 0) continue;
     bests.emplace(counters->standing().best_step(), counters->standing().best_loss());
     if (const auto best = bests.find(counters->step()); best != bests.end()) {
@@ -67,14 +77,15 @@ absl::Status CommitCheckpoint(const std::string& output,
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
 
-  const auto best = settings.keep_best() ? FindBestCheckpoint(output) : std::nullopt;
+  MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, settings));
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   int kept = 0;
   for (const std::string& name : names) {
     // Later steps are still being written, and may not push out a whole checkpoint.
     if (name > written.folder() || !layout::IsCheckpointFolderOf(name, job_uid)) continue;
     if (kept < settings.keep()) {
-      if (CountersOf(PathOf(output, name))) ++kept;
+      MUSTER_ASSIGN_OR_RETURN(const auto counters, CountersOf(PathOf(output, name)));
+      if (counters) ++kept;
     } else if (!best || name != best->folder) {
       // What cannot be removed now is tried again at the next commit.
       RemoveCheckpoint(PathOf(output, name)).IgnoreError();
@@ -87,8 +98,11 @@ absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
   const std::string first_later = layout::CheckpointFolder(step + 1, "", /*seat=*/0);
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
+    if (name < first_later) continue;
     const std::string folder = PathOf(output, name);
-    if (name >= first_later && Exists(JoinPath(folder, layout::kManifest))) {
+    const absl::StatusOr<bool> committed = IsCommitted(folder);
+    if (IsStoreFailure(folder, committed.status())) return committed.status();
+    if (committed.value_or(false)) {
       MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, layout::kAbandoned), ""));
     }
   }
@@ -98,11 +112,9 @@ absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
 absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
-    const std::string folder = PathOf(output, name);
-    if (layout::IsCheckpointFolderOf(name, job_uid) &&
-        !Exists(JoinPath(folder, layout::kManifest))) {
-      MUSTER_RETURN_IF_ERROR(Remove(folder));
-    }
+    if (!layout::IsCheckpointFolderOf(name, job_uid)) continue;
+    MUSTER_ASSIGN_OR_RETURN(const bool committed, IsCommitted(PathOf(output, name)));
+    if (!committed) MUSTER_RETURN_IF_ERROR(Remove(PathOf(output, name)));
   }
   return absl::OkStatus();
 }

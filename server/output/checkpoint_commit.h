@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "muster/protocol/v1/session.pb.h"
 
@@ -17,8 +17,10 @@ struct BestCheckpoint {
   double loss;
 };
 
-// The one with the lowest validation loss, among those that were saved as the best so far.
-std::optional<BestCheckpoint> FindBestCheckpoint(const std::string& output);
+// The one with the lowest validation loss, among those that were saved as the best so far. Unset
+// without `keep_best`.
+absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(const std::string& output,
+                                                                 const v1::Checkpointing& settings);
 
 // Writes the manifest, and only then removes this job's checkpoints beyond the newest `keep`,
 // other than the best.

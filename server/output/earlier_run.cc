@@ -19,7 +19,9 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   std::ranges::remove_copy(layout::kResultFiles, std::back_inserter(results), layout::kModel);
   std::vector<std::string> paths;
   for (const std::string_view name : results) {
-    if (std::string path = JoinPath(spec.output(), name); Exists(path)) paths.push_back(path);
+    const std::string path = JoinPath(spec.output(), name);
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    if (facts.exists()) paths.push_back(path);
   }
   // A run that resumes in place keeps its checkpoints and adds to its logs.
   const std::string checkpoints = JoinPath(spec.output(), layout::kCheckpoints);
@@ -31,9 +33,10 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   }
 
   for (const std::string_view name : {layout::kMetrics, layout::kValidation}) {
-    std::string path = JoinPath(spec.output(), name);
-    const bool empty = ReadFile(path, /*max_bytes=*/0).ok();
-    if (Exists(path) && !empty) paths.push_back(path);
+    const std::string path = JoinPath(spec.output(), name);
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    const bool empty = facts.kind == FileFacts::kFile && facts.size == 0;
+    if (facts.exists() && !empty) paths.push_back(path);
   }
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(checkpoints));
   for (const std::string& name : names) {
@@ -45,7 +48,8 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
 }  // namespace
 
 absl::Status CheckOutput(const v1::JobSpec& spec) {
-  if (Exists(spec.output()) && !IsFolder(spec.output())) {
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, At("output", Examine(spec.output())));
+  if (facts.exists() && !facts.is_folder()) {
     return Refused("output: ", spec.output(), " is a file, not a folder");
   }
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> paths, At("output", Leftovers(spec)));

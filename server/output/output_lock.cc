@@ -24,6 +24,7 @@ std::mutex locks_mutex;
 std::map<std::string, int> locks;  // Descriptors by job uid.
 
 bool IsLocked(const std::string& folder) {
+  if (!IsFolder(folder)) return false;
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return false;
   const bool locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;

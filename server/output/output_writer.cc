@@ -8,8 +8,10 @@
 #include "common/output_layout.h"
 #include "common/proto_json.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
+#include "server/output/output_lease.h"
 #include "server/output/output_lock.h"
 
 namespace muster {
@@ -57,9 +59,7 @@ Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
   return line;
 }
 
-Json BestJson(const v1::JobSpec& spec) {
-  const std::optional<BestCheckpoint> best =
-      spec.checkpoint().keep_best() ? FindBestCheckpoint(spec.output()) : std::nullopt;
+Json BestJson(const std::optional<BestCheckpoint>& best) {
   if (!best) return {};
   return {{"step", best->step},
           {"loss", best->loss},
@@ -74,7 +74,7 @@ Json PhasesJson(const v1::PhaseSeconds& seconds) {
           {"update", seconds.update()}};
 }
 
-Json SummaryJson(const v1::Job& job) {
+Json SummaryJson(const v1::Job& job, const std::optional<BestCheckpoint>& best) {
   const v1::Progress& progress = job.progress();
   Json summary = {{"format_version", kSummaryVersion},
                   {"job", job.name()},
@@ -86,7 +86,7 @@ Json SummaryJson(const v1::Job& job) {
                   {"phase_seconds", PhasesJson(progress.phase_seconds())},
                   {"loss", progress.loss()},
                   {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
-                  {"best", BestJson(job.spec())}};
+                  {"best", BestJson(best)}};
   if (progress.has_usage()) {
     summary["rounds"] = progress.rounds();
     AddUsage(progress.usage(), summary);
@@ -98,6 +98,7 @@ Json SummaryJson(const v1::Job& job) {
 }  // namespace
 
 absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
+  if (IsObjectAddress(spec.output())) return At("output", TakeLease(spec.output(), job_uid));
   const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
   const bool is_new = !Exists(spec.output());
   absl::Status status = CreateFolders(is_new ? JoinPath(work, kMadeOutput) : work);
@@ -108,7 +109,8 @@ absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
 
 absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) {
   const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
-  const bool made_output = Exists(JoinPath(work, kMadeOutput));
+  const bool made_output = !IsObjectAddress(work) && Exists(JoinPath(work, kMadeOutput));
+  StopRenewingLease(job_uid);
   absl::Status status = Remove(work);
   status.Update(RemoveUnfinishedCheckpoints(spec.output(), job_uid));
   // Fails, as it should, unless the job has left nothing at all.
@@ -117,12 +119,19 @@ absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) 
   return status;
 }
 
-bool OwnsResult(const v1::Job& job) {
+absl::StatusOr<bool> OwnsResult(const v1::Job& job) {
   const auto text = ReadFile(JoinPath(job.spec().output(), layout::kSummary), kMaxSummaryBytes);
+  if (IsStoreFailure(job.spec().output(), text.status())) return text.status();
   return text.ok() && text->find(job.uid()) != std::string::npos;
 }
 
 absl::Status OutputWriter::Run(const OutputTask& task) {
+  // After a restart, nothing renews it yet.
+  if (IsObjectAddress(task.spec.output()) &&
+      !std::holds_alternative<OutputTask::Publish>(task.work) &&
+      !std::holds_alternative<OutputTask::Close>(task.work)) {
+    RenewLease(task.spec.output(), task.job_uid);
+  }
   return std::visit([&](const auto& work) { return Do(task, work); }, task.work);
 }
 
@@ -134,12 +143,19 @@ OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
       .first->second;
 }
 
+absl::Status OutputWriter::SettleLogs(const OutputTask& task) {
+  MUSTER_RETURN_IF_ERROR(LogsOf(task).metrics.Settle());
+  return LogsOf(task).validation.Settle();
+}
+
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& rewind) {
   if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
-  MUSTER_RETURN_IF_ERROR(AbandonLaterCheckpoints(task.spec.output(), rewind.step));
+  absl::Status status = AbandonLaterCheckpoints(task.spec.output(), rewind.step);
+  // Each log must hear of it, even if it can comply only later.
   Logs& logs = LogsOf(task);
-  MUSTER_RETURN_IF_ERROR(logs.metrics.Rewind(rewind.step));
-  MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(rewind.step));
+  status.Update(logs.metrics.Rewind(rewind.step));
+  status.Update(logs.validation.Rewind(rewind.step));
+  MUSTER_RETURN_IF_ERROR(status);
   // The file exists from the start, for those who follow it.
   return logs.metrics.Append({});
 }
@@ -164,22 +180,30 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& 
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {
   const std::string& output = task.spec.output();
+  MUSTER_RETURN_IF_ERROR(SettleLogs(task));
   for (const std::string_view name : layout::kResultFiles) {
     // A file that is not there was moved before a restart, or was not asked for.
     const std::string staged = JoinPath(JoinPath(output, publish.folder), name);
-    if (Exists(staged)) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(staged));
+    if (facts.exists()) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));
   }
   MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(output, layout::kModel)).status());
+  MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, task.spec.checkpoint()));
   MUSTER_RETURN_IF_ERROR(
-      WriteFile(JoinPath(output, layout::kSummary), SummaryJson(publish.job).dump(2) + "\n"));
+      WriteFile(JoinPath(output, layout::kSummary), SummaryJson(publish.job, best).dump(2) + "\n"));
+  // Once released, the output may be another job's.
+  logs_.erase(task.job_uid);
   // Whoever sees the job succeed should find the output tidy. Close tries again.
   ReleaseOutput(task.spec, task.job_uid).IgnoreError();
   return absl::OkStatus();
 }
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Close& /*close*/) {
+  const bool is_claimed = IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
+  absl::Status status = is_claimed ? SettleLogs(task) : absl::OkStatus();
   logs_.erase(task.job_uid);
-  return ReleaseOutput(task.spec, task.job_uid);
+  status.Update(ReleaseOutput(task.spec, task.job_uid));
+  return status;
 }
 
 }  // namespace muster

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "server/core/context.h"
 #include "server/output/step_log.h"
@@ -15,7 +15,7 @@ absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid);
 // Undoes that, and removes what the job has left unfinished.
 absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid);
 // Whether the final model in the job's output is this job's, and not a later run's.
-bool OwnsResult(const v1::Job& job);
+absl::StatusOr<bool> OwnsResult(const v1::Job& job);
 
 // Carries out the core's tasks. One caller at a time.
 class OutputWriter {
@@ -29,10 +29,11 @@ class OutputWriter {
   };
 
   Logs& LogsOf(const OutputTask& task);
+  absl::Status SettleLogs(const OutputTask& task);
   absl::Status Do(const OutputTask& task, const OutputTask::Rewind& rewind);
   absl::Status Do(const OutputTask& task, const OutputTask::Log& log);
   absl::Status Do(const OutputTask& task, const OutputTask::Handle& handle);
-  static absl::Status Do(const OutputTask& task, const OutputTask::Publish& publish);
+  absl::Status Do(const OutputTask& task, const OutputTask::Publish& publish);
   absl::Status Do(const OutputTask& task, const OutputTask::Close& close);
 
   std::map<std::string, Logs> logs_;  // By job uid.

@@ -1,7 +1,7 @@
 #include "server/output/step_log.h"
 
+#include <algorithm>
 #include <charconv>
-#include <filesystem>
 
 #include <absl/strings/strip.h>
 #include <arrow/buffer.h>
@@ -15,6 +15,10 @@ namespace muster {
 namespace {
 
 constexpr int64_t kNoStep = -1;
+constexpr int64_t kFirstWindowBytes = 64 << 10;
+constexpr int64_t kLargeWindowBytes = 16 << 20;
+// As many as a worker keeps while the coordinator is away.
+constexpr size_t kMaxUnwrittenLines = 500'000;
 
 // kNoStep for a line that is torn or not one of ours.
 int64_t StepOf(std::string_view line) {
@@ -25,13 +29,52 @@ int64_t StepOf(std::string_view line) {
   return step;
 }
 
+struct Cut {
+  int64_t size = 0;
+  int64_t last_step = kNoStep;
+};
+
+// Just after the last whole line that is not past `step`. Reads only the file's end.
+absl::StatusOr<Cut> FindCut(const std::string& path, int64_t size, int64_t step) {
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenFile(path));
+  for (int64_t window = kFirstWindowBytes; size > 0;) {
+    const int64_t offset = std::max<int64_t>(size - window, 0);
+    MUSTER_ASSIGN_OR_RETURN(const auto bytes,
+                            At(path, FromArrow(file->ReadAt(offset, size - offset))));
+    std::string_view kept(*bytes);
+    while (!kept.empty()) {
+      // With no line break before it, npos + 1 is the start of the window.
+      const size_t start = kept.substr(0, kept.size() - 1).rfind('\n') + 1;
+      if (start == 0 && offset > 0) break;
+      const int64_t last = StepOf(kept.substr(start));
+      if (last != kNoStep && last <= step) return Cut{offset + std::ssize(kept), last};
+      kept = kept.substr(0, start);
+    }
+    size = offset + std::ssize(kept);
+    window = std::max(2 * std::ssize(kept), std::min(2 * window, kLargeWindowBytes));
+  }
+  return Cut();
+}
+
 }  // namespace
 
 absl::Status StepLog::Append(std::span<const Line> lines) {
-  if (!last_step_) MUSTER_RETURN_IF_ERROR(Rewind(std::numeric_limits<int64_t>::max()));
+  for (const Line& line : lines) {
+    const int64_t last = unwritten_.empty() ? last_step_.value_or(kNoStep) : unwritten_.back().step;
+    if (line.step > last) unwritten_.push_back(line);
+  }
+  if (unwritten_.empty() && !lines.empty()) return absl::OkStatus();
+  const absl::Status status = WriteUnwritten();
+  unwritten_.resize(IsStoreFailure(path_, status) ? std::min(unwritten_.size(), kMaxUnwrittenLines)
+                                                  : 0);
+  return status;
+}
+
+absl::Status StepLog::WriteUnwritten() {
+  MUSTER_RETURN_IF_ERROR(Rewind(kNoCut));
   int64_t last = std::exchange(last_step_, std::nullopt).value_or(kNoStep);
   std::string text;
-  for (const Line& line : lines) {
+  for (const Line& line : unwritten_) {
     if (line.step <= last) continue;
     last = line.step;
     absl::StrAppend(&text, line.json, "\n");
@@ -42,28 +85,23 @@ absl::Status StepLog::Append(std::span<const Line> lines) {
 }
 
 absl::Status StepLog::Rewind(int64_t step) {
+  std::erase_if(unwritten_, [&](const Line& line) { return line.step > step; });
   if (last_step_ && *last_step_ <= step) return absl::OkStatus();
   last_step_.reset();
-  int64_t last = kNoStep;
-  if (Exists(path_)) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, MapFile(path_));
-    MUSTER_ASSIGN_OR_RETURN(const int64_t size, FromArrow(file->GetSize()));
-    MUSTER_ASSIGN_OR_RETURN(const auto bytes, FromArrow(file->ReadAt(0, size)));
-    std::string_view kept(*bytes);
-    while (!kept.empty()) {
-      // With no line break before it, npos + 1 is the start of the file.
-      const size_t start = kept.substr(0, kept.size() - 1).rfind('\n') + 1;
-      last = StepOf(kept.substr(start));
-      if (last != kNoStep && last <= step) break;
-      last = kNoStep;
-      kept = kept.substr(0, start);
-    }
-    std::error_code error;
-    std::filesystem::resize_file(path_, kept.size(), error);
-    if (error) return Refused(path_, ": ", error.message());
-  }
-  last_step_ = last;
+  owed_cut_ = std::min(owed_cut_, step);
+  MUSTER_RETURN_IF_ERROR(SettleFile(path_));
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path_));
+  MUSTER_ASSIGN_OR_RETURN(const Cut cut,
+                          facts.exists() ? FindCut(path_, facts.size, owed_cut_) : Cut());
+  if (cut.size < facts.size) MUSTER_RETURN_IF_ERROR(TruncateFile(path_, cut.size));
+  owed_cut_ = kNoCut;
+  last_step_ = cut.last_step;
   return absl::OkStatus();
+}
+
+absl::Status StepLog::Settle() {
+  if (!unwritten_.empty()) MUSTER_RETURN_IF_ERROR(Append({}));
+  return SettleFile(path_);
 }
 
 }  // namespace muster

@@ -55,9 +55,10 @@ absl::Status SendJobFiles(const v1::Job& job, DownloadRequest::Files files,
                           absl::FunctionRef<bool(const DownloadResponse&)> send) {
   const v1::Model::Exported& exported = job.spec().model().exported();
   std::string evaluation = exported.evaluation_path();
-  if (const std::string beside = EvaluationArchiveBeside(exported.path());
-      evaluation.empty() && !exported.path().empty() && Exists(beside)) {
-    evaluation = beside;
+  if (evaluation.empty() && !exported.path().empty()) {
+    const std::string beside = EvaluationArchiveBeside(exported.path());
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, At("model.exported", Examine(beside)));
+    if (facts.exists()) evaluation = beside;
   }
   Sources sources = {{std::string(kArchiveName), {"model.exported", exported.path()}},
                      {std::string(kEvaluationArchiveName), {"model.exported", evaluation}}};
@@ -84,7 +85,8 @@ absl::Status ReceiveJobFiles(const v1::Job& job, int64_t seat, const std::string
     return absl::AbortedError("that folder is not this seat's to write");
   }
   const std::string path = JoinPath(job.spec().output(), folder);
-  if (Exists(JoinPath(path, layout::kManifest))) return Refused(path, " is committed already");
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts manifest, Examine(JoinPath(path, layout::kManifest)));
+  if (manifest.exists()) return Refused(path, " is committed already");
   bool has_manifest = false;
   absl::Status status = ReceiveFiles(path, [&] {
     const FilePiece* piece = next();
@@ -92,8 +94,8 @@ absl::Status ReceiveJobFiles(const v1::Job& job, int64_t seat, const std::string
     return has_manifest ? nullptr : piece;
   });
   if (has_manifest) status = Invalid("only the coordinator writes a manifest");
-  // On a full disk, the pieces would keep it full.
-  if (!status.ok()) Remove(path).IgnoreError();
+  // On a full disk, the pieces would keep it full. After a broken call, the next may be writing.
+  if (!status.ok() && !absl::IsUnavailable(status)) Remove(path).IgnoreError();
   return status;
 }
 

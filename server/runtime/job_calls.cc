@@ -9,6 +9,8 @@
 #include "common/process.h"
 #include "common/spec/job_spec.h"
 #include "common/status.h"
+#include "common/storage/job_roots.h"
+#include "common/strategy_kind.h"
 #include "server/output/earlier_run.h"
 #include "server/output/output_writer.h"
 
@@ -35,7 +37,8 @@ absl::Status AwaitJob(Coordinator& coordinator, const std::string& name,
 
 absl::StatusOr<Weights> OpenStoredWeights(const v1::Job& job) {
   const bool final = job.state() == v1::Job::SUCCEEDED;
-  if (final && !OwnsResult(job)) {
+  MUSTER_ASSIGN_OR_RETURN(const bool is_there, final ? OwnsResult(job) : true);
+  if (!is_there) {
     return Refused("the model of job ", job.name(), " is no longer in ", job.spec().output());
   }
   if (!final && !job.has_checkpoint()) return Refused("job ", job.name(), " has saved no weights");
@@ -63,6 +66,9 @@ absl::StatusOr<v1::Job> CreateJob(Coordinator& coordinator, const v1::CreateJobR
   std::error_code ignored;
   ResolvePaths(std::filesystem::current_path(ignored), job.spec);
   MUSTER_ASSIGN_OR_RETURN(job.spec, ResolveSpec(std::move(job.spec)));
+  // What only workers open is for their roots to admit.
+  MUSTER_RETURN_IF_ERROR(AdmitOutput(job.spec));
+  if (FilesGoThroughCoordinator(job.spec)) MUSTER_RETURN_IF_ERROR(AdmitModel(job.spec.model()));
   TakePartitionsFromCheckpoint(job);
   MUSTER_ASSIGN_OR_RETURN(job.spec, ResolveSpec(std::move(job.spec)));
 

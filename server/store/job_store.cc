@@ -5,11 +5,13 @@
 
 #include "common/files.h"
 #include "common/status.h"
+#include "common/storage/roots.h"
 
 namespace muster {
 
 absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const std::string& folder,
                                                          const std::string& new_id) {
+  const RootGrant own_folder(folder, FileAccess::kWrite);
   MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
   const std::string path = JoinPath(folder, "muster.db");
   std::unique_ptr<JobStore> store(new JobStore());

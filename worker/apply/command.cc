@@ -9,10 +9,12 @@
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
+#include "common/files.h"
 #include "common/process.h"
 #include "common/spec/job_file.h"
 #include "common/spec/job_spec.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "worker/apply/apply.h"
 #include "worker/apply/output_file.h"
 #include "worker/device/catch_errors.h"
@@ -85,14 +87,16 @@ absl::Status ApplySettings(const std::vector<std::string>& settings, v1::JobSpec
 absl::Status CheckOutput(const Options& options) {
   const std::string& path = options.output;
   if (path.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const std::string absolute, AbsolutePath(path));
   if (!absl::EndsWithIgnoreCase(path, ".csv") && !absl::EndsWithIgnoreCase(path, ".safetensors")) {
     return Invalid(path, " must end in .csv or .safetensors");
   }
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(absolute));
+  if (!facts.exists()) return absl::OkStatus();
+  if (facts.kind != FileFacts::kFile) return Refused(path, " is not a file");
   std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return absl::OkStatus();
-  if (!std::filesystem::is_regular_file(path, ignored)) return Refused(path, " is not a file");
   for (const auto& input : {options.application.data_path, options.application.job.weights_path}) {
-    if (!std::filesystem::equivalent(path, input, ignored)) continue;
+    if (path != input && !std::filesystem::equivalent(path, input, ignored)) continue;
     return Refused(path, " is what the predictions are made from; name another file");
   }
   if (options.overwrite) return absl::OkStatus();
@@ -125,7 +129,7 @@ absl::Status Run(Options& options) {
   Application& application = options.application;
   MUSTER_ASSIGN_OR_RETURN(application.job, ReadSavedJob(options.folder, options.best));
   MUSTER_RETURN_IF_ERROR(At("--set", ApplySettings(options.settings, application.job.spec)));
-  application.data_path = std::filesystem::absolute(application.data_path);
+  MUSTER_ASSIGN_OR_RETURN(application.data_path, AbsolutePath(application.data_path));
   if (options.predicts) {
     MUSTER_RETURN_IF_ERROR(At("--output", CheckOutput(options)));
     return Predict(application, options.output);

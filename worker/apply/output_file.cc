@@ -1,12 +1,17 @@
 #include "worker/apply/output_file.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
+#include <vector>
 
+#include "common/files.h"
 #include "common/process.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 
 namespace muster {
 
@@ -18,12 +23,17 @@ OutputFile::~OutputFile() {
 
 absl::Status OutputFile::Open(const std::string& path) {
   path_ = path;
-  partial_ = path + ".partial-" + NewId().substr(0, 8);
+  const std::filesystem::path local = IsObjectAddress(path)
+                                          ? std::filesystem::temp_directory_path() / "muster"
+                                          : std::filesystem::path(path);
+  partial_ = local.string() + ".partial-" + NewId().substr(0, 8);
   HandleStopSignals([partial = partial_](int signal) {
     unlink(partial.c_str());
     std::_Exit(kSignalExitBase + signal);
   });
-  stream_ = std::fopen(partial_.c_str(), "wbx");
+  // Others may be able to look into $TMPDIR.
+  if (IsObjectAddress(path)) umask(S_IRWXG | S_IRWXO);
+  stream_ = std::fopen(partial_.c_str(), "w+bx");
   return Check(stream_ != nullptr);
 }
 
@@ -33,8 +43,22 @@ absl::Status OutputFile::Write(std::string_view bytes) {
 
 absl::Status OutputFile::Finish() {
   MUSTER_RETURN_IF_ERROR(Check(std::fflush(stream_) == 0));
+  if (IsObjectAddress(path_)) return Upload();
   return Check(partial_.empty() ||
                (fsync(fileno(stream_)) == 0 && std::rename(partial_.c_str(), path_.c_str()) == 0));
+}
+
+absl::Status OutputFile::Upload() const {
+  MUSTER_RETURN_IF_ERROR(Check(std::fseek(stream_, 0, SEEK_SET) == 0));
+  return StreamToFile(path_, [&](Append append) -> absl::Status {
+    std::vector<char> block(1 << 20);
+    while (std::feof(stream_) == 0) {
+      const size_t size = std::fread(block.data(), 1, block.size(), stream_);
+      MUSTER_RETURN_IF_ERROR(Check(std::ferror(stream_) == 0));
+      MUSTER_RETURN_IF_ERROR(append({block.data(), size}));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status OutputFile::Check(bool succeeded) const {

@@ -8,7 +8,7 @@
 
 namespace muster {
 
-// Standard output, or after Open a file that takes its name only once it is whole.
+// Standard output, or after Open a file or an object that takes its name only once it is whole.
 class OutputFile {
  public:
   OutputFile() = default;
@@ -22,6 +22,7 @@ class OutputFile {
   absl::Status Finish();
 
  private:
+  absl::Status Upload() const;
   absl::Status Check(bool succeeded) const;
 
   std::FILE* stream_ = stdout;

@@ -16,6 +16,7 @@
 #include "common/output_layout.h"
 #include "common/safetensors.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 
 namespace muster {
 namespace {
@@ -40,7 +41,8 @@ absl::Status Parse(const std::string& path, const std::string& json,
 // Returns the best checkpoint's folder within the output, or nothing.
 absl::StatusOr<std::string> ReadSummary(const std::string& output, v1::JobSpec& spec) {
   const std::string path = JoinPath(output, layout::kSummary);
-  if (!Exists(path)) return "";
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+  if (!facts.exists()) return "";
   MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxJsonBytes));
   try {
     auto summary = nlohmann::json::parse(text);
@@ -57,7 +59,7 @@ std::string NewestCheckpoint(const std::string& folder) {
   const auto names = ListFolder(folder).value_or(std::vector<std::string>());
   for (const std::string& name : names | std::views::reverse) {
     std::string path = JoinPath(folder, name);
-    if (ReadManifest(path).ok() && !IsAbandoned(path)) return path;
+    if (ReadManifest(path).ok() && !IsAbandoned(path).value_or(true)) return path;
   }
   return "";
 }
@@ -138,21 +140,29 @@ absl::Status UseSavedGraphs(const std::string& output, v1::Model::Exported& expo
   }
   exported.set_path(graph);
   const std::string evaluation = JoinPath(output, layout::kEvaluationGraph);
-  if (Exists(evaluation) || !exported.evaluation_path().empty()) {
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(evaluation));
+  if (facts.exists() || !exported.evaluation_path().empty()) {
     exported.set_evaluation_path(evaluation);
   }
   return absl::OkStatus();
 }
 
+// With its links followed.
+absl::StatusOr<std::string> FindFolder(const std::string& path) {
+  constexpr const char* kHint = "; name a job's `output` folder first, and then the data file";
+  MUSTER_ASSIGN_OR_RETURN(std::string folder, AbsolutePath(path));
+  std::error_code error;
+  if (!IsObjectAddress(folder)) folder = std::filesystem::canonical(folder, error);
+  if (error) return Invalid(path, ": ", error.message(), kHint);
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(folder));
+  if (facts.is_folder()) return folder;
+  return Invalid(path, facts.exists() ? ": is not a folder" : ": does not exist", kHint);
+}
+
 }  // namespace
 
 absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
-  std::error_code error;
-  const std::filesystem::path given = std::filesystem::canonical(path, error);
-  if (error || !IsFolder(given)) {
-    return Invalid(path, ": ", error ? error.message() : "is not a folder",
-                   "; name a job's `output` folder first, and then the data file");
-  }
+  MUSTER_ASSIGN_OR_RETURN(const std::filesystem::path given, FindFolder(path));
   bool is_checkpoint =
       layout::IsCheckpointFolder(given.filename().string()) || Exists(given / layout::kManifest);
   const bool is_inside = is_checkpoint && given.parent_path().filename() == layout::kCheckpoints;

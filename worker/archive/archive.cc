@@ -1,8 +1,12 @@
 #include "worker/archive/archive.h"
 
+#include <stdexcept>
+
 #include <ATen/ops/empty.h>
+#include <arrow/io/interfaces.h>
 #include <caffe2/serialize/inline_container.h>
 
+#include "common/arrow_status.h"
 #include "common/files.h"
 #include "common/status.h"
 #include "worker/archive/schema.h"
@@ -21,6 +25,42 @@ constexpr const char* kWeights = "data/weights/";
 constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
 constexpr const char* kConstants = "data/constants/";
 constexpr const char* kConstantIndex = "data/constants/model_constants_config.json";
+
+// The file is out of reach, which is no sign that it is damaged.
+struct ReadFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class FileReader final : public caffe2::serialize::ReadAdapterInterface {
+ public:
+  FileReader(std::shared_ptr<arrow::io::RandomAccessFile> file, int64_t size)
+      : file_(std::move(file)), size_(size) {}
+
+  size_t size() const override { return size_; }
+  size_t read(uint64_t position, void* out, size_t size, const char* /*what*/) const override {
+    if (position >= size_) return 0;
+    const auto count =
+        FromArrow(file_->ReadAt(static_cast<int64_t>(position),
+                                static_cast<int64_t>(std::min(size, size_ - position)), out));
+    if (!count.ok()) throw ReadFailure(std::string(count.status().message()));
+    return *count;
+  }
+
+ private:
+  std::shared_ptr<arrow::io::RandomAccessFile> file_;
+  size_t size_;
+};
+
+// FAILED_PRECONDITION after a ReadFailure.
+absl::Status CatchReadErrors(absl::FunctionRef<absl::Status()> read) {
+  return CatchErrors([&] {
+    try {
+      return read();
+    } catch (const ReadFailure& failure) {
+      return Refused(failure.what());
+    }
+  });
+}
 
 // How far into its record the tensor reaches; unset if its numbers are impossible.
 std::optional<int64_t> BytesSpanned(const StoredTensor& tensor) {
@@ -75,10 +115,12 @@ absl::Status ReadTensorIndex(std::string_view text, const std::string& folder,
 }
 
 absl::StatusOr<Archive> Archive::Open(const std::string& path) {
-  MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenFile(path));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t size, At(path, FromArrow(file->GetSize())));
   Archive archive;
-  const absl::Status status = CatchErrors([&] {
-    archive.zip_ = std::make_shared<caffe2::serialize::PyTorchStreamReader>(path);
+  const absl::Status status = CatchReadErrors([&] {
+    archive.zip_ = std::make_shared<caffe2::serialize::PyTorchStreamReader>(
+        std::make_shared<FileReader>(file, size));
     return archive.ReadIndex();
   });
   if (absl::IsInternal(status)) {
@@ -121,7 +163,7 @@ absl::Status Archive::ReadIndex() {
 
 absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
   at::Tensor values;
-  const absl::Status status = CatchErrors([&]() -> absl::Status {
+  const absl::Status status = CatchReadErrors([&]() -> absl::Status {
     if (tensor.bytes == 0) {
       values = at::empty(tensor.shape, tensor.type);
       return absl::OkStatus();
@@ -134,13 +176,14 @@ absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
     values = storage.as_strided(tensor.shape, tensor.strides, tensor.offset);
     return absl::OkStatus();
   });
+  if (absl::IsFailedPrecondition(status)) return status;
   if (!status.ok()) return Invalid(tensor.record, " is damaged: ", status.message());
   return values;
 }
 
 absl::StatusOr<std::string> Archive::WithoutWeights() const {
   std::string bytes;
-  MUSTER_RETURN_IF_ERROR(CatchErrors([&] {
+  MUSTER_RETURN_IF_ERROR(CatchReadErrors([&] {
     caffe2::serialize::PyTorchStreamWriter writer([&](const void* data, size_t size) {
       bytes.append(static_cast<const char*>(data), size);
       return size;

@@ -3,6 +3,8 @@
 #include "common/files.h"
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "common/storage/address.h"
+#include "common/storage/job_roots.h"
 
 namespace muster {
 namespace {
@@ -18,7 +20,8 @@ class SharedDepot final : public Depot {
   }
   absl::Status Deliver(const std::string& /*folder*/) override { return absl::OkStatus(); }
   bool Holds(const std::string& folder) const override {
-    return Exists(JoinPath(spec_.output(), folder));
+    const absl::StatusOr<FileFacts> facts = Examine(JoinPath(spec_.output(), folder));
+    return !facts.ok() || facts->exists();
   }
 
  private:
@@ -31,10 +34,15 @@ class SharedDepot final : public Depot {
 absl::StatusOr<std::unique_ptr<Depot>> OpenSharedDepot(const v1::JobSpec& spec,
                                                        const std::string& job_uid,
                                                        const std::string& worker) {
-  if (!IsFolder(JoinPath(spec.output(), layout::WorkFolder(job_uid)))) {
+  MUSTER_RETURN_IF_ERROR(AdmitOutput(spec));
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts work,
+                          At("output: worker " + worker,
+                             Examine(JoinPath(spec.output(), layout::WorkFolder(job_uid)))));
+  if (!work.is_folder()) {
     return Refused("output: worker ", worker,
                    " cannot see the folder that the coordinator made in ", spec.output(),
-                   "; they must share that disk");
+                   "; they must share that ",
+                   IsObjectAddress(spec.output()) ? "object store" : "disk");
   }
   return std::make_unique<SharedDepot>(spec, job_uid);
 }

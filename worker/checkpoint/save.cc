@@ -26,7 +26,10 @@ absl::Status SaveBytes(const std::string& folder, std::string_view name, const s
 absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
                        const std::string& folder, stored::v1::Manifest& manifest) {
   // A worker that thaws after its job has ended must not litter what may be another's output now.
-  if (!IsFolder(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid)))) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const FileFacts work,
+      Examine(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid))));
+  if (!work.is_folder()) {
     return Refused(workload.spec.output(), " no longer holds this job's work folder");
   }
   MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
@@ -40,9 +43,7 @@ absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
   return SaveBytes(folder, layout::kPreprocessing, ToJson(workload.data.preprocessing), manifest);
 }
 
-absl::Status SaveOrders(const Workload& workload, const Snapshot& snapshot,
-                        const std::string& path) {
-  MUSTER_RETURN_IF_ERROR(WriteFile(path, ""));
+absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, Append append) {
   const RowSchedule& schedule = workload.schedule;
   const stored::v1::Counters& counters = snapshot.counters;
   const auto order_of = [&](int partition, int64_t epoch) {
@@ -67,7 +68,7 @@ absl::Status SaveOrders(const Workload& workload, const Snapshot& snapshot,
                       absl::StrJoin(order_of(partition, epoch), ",", format_row), "]}\n");
     }
     if (lines.empty()) return absl::OkStatus();
-    MUSTER_RETURN_IF_ERROR(AppendToFile(path, lines));
+    MUSTER_RETURN_IF_ERROR(append(lines));
   }
 }
 
@@ -103,7 +104,8 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
     MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), bytes));
   }
   if (!workload.spec.record_order()) return absl::OkStatus();
-  return SaveOrders(workload, snapshot, JoinPath(folder, layout::kOrder));
+  return StreamToFile(JoinPath(folder, layout::kOrder),
+                      [&](Append append) { return WriteOrders(workload, snapshot, append); });
 }
 
 }  // namespace muster

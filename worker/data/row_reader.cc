@@ -8,8 +8,7 @@
 
 namespace muster {
 
-RowReader::RowReader(const std::string& path)
-    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+RowReader::RowReader(int descriptor) : descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
   // A job of very many files must leave descriptors for the connections.
   if (descriptor_ > sysconf(_SC_OPEN_MAX) / 2) close(std::exchange(descriptor_, -1));
 }

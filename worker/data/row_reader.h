@@ -1,7 +1,7 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <string>
 
 namespace muster {
 
@@ -9,7 +9,8 @@ namespace muster {
 // faster than a page fault whose pages must be given back. Several threads may use it at once.
 class RowReader {
  public:
-  explicit RowReader(const std::string& path);
+  // Keeps a duplicate of the descriptor.
+  explicit RowReader(int descriptor);
   RowReader(const RowReader&) = delete;
   RowReader& operator=(const RowReader&) = delete;
   ~RowReader();

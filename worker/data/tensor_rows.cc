@@ -124,7 +124,7 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   }
   MUSTER_ASSIGN_OR_RETURN(const auto mapping, file.Read(everything));
   parts_.push_back({.file = mapping,
-                    .reader = std::make_shared<RowReader>(file.path()),
+                    .reader = std::make_shared<RowReader>(file.descriptor()),
                     .bytes = mapping->data() + tensor.offset,
                     .type = type,
                     .first_row = rows_,

@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/status.h"
+#include "common/storage/roots.h"
 #include "common/text.h"
 
 namespace muster {
@@ -19,6 +20,10 @@ absl::StatusOr<JobData> LoadOwnRows(const Site& site, const v1::JobSpec& spec,
   const SiteFiles files{
       .train = site.files.at(held.name()),
       .validation = held.validation().empty() ? "" : site.files.at(held.validation())};
+  // Only here, so that no job can name them as ordinary data.
+  const RootGrant train(files.train, FileAccess::kRead);
+  const RootGrant validation(files.validation.empty() ? files.train : files.validation,
+                             FileAccess::kRead);
   absl::StatusOr<JobData> data = LoadSiteData(spec, needs, files, pooled);
   if (!data.ok()) {
     ABSL_LOG(WARNING) << "job " << spec.name() << ": " << Printable(data.status().message());

@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/status.h"
+#include "common/storage/job_roots.h"
 #include "common/strategy_kind.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
@@ -81,6 +82,8 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
                                                          const std::string& uid,
                                                          const Site& own_site) {
+  MUSTER_RETURN_IF_ERROR(AdmitModel(job_spec.model()));
+  MUSTER_RETURN_IF_ERROR(AdmitData(job_spec.data()));
   Model model;
   if (job_spec.model().has_exported()) {
     MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));

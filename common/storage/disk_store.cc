@@ -1,0 +1,125 @@
+#include "common/storage/disk_store.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include <arrow/filesystem/localfs.h>
+#include <arrow/io/file.h>
+
+#include "common/arrow_status.h"
+#include "common/status.h"
+
+namespace muster {
+namespace {
+
+absl::Status FromSystem(const std::string& path, const std::error_code& error) {
+  return error ? Refused(path, ": ", error.message()) : absl::OkStatus();
+}
+
+// Arrow's local streams leave what they wrote in the page cache.
+absl::Status Sync(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, path);
+  // EINVAL: this file system cannot sync this kind of file.
+  const int error = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
+  close(descriptor);
+  return absl::ErrnoToStatus(error, path);
+}
+
+absl::Status SyncParent(const std::string& path) {
+  return Sync(std::filesystem::absolute(path).parent_path());
+}
+
+absl::Status WriteAll(arrow::Result<std::shared_ptr<arrow::io::OutputStream>> opened,
+                      Store::Produce produce) {
+  MUSTER_ASSIGN_OR_RETURN(const auto stream, FromArrow(std::move(opened)));
+  MUSTER_RETURN_IF_ERROR(
+      produce([&](std::string_view piece) { return FromArrow(stream->Write(piece)); }));
+  return FromArrow(stream->Close());
+}
+
+class DiskStore final : public Store {
+ public:
+  absl::StatusOr<FileFacts> Examine(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const auto info, At(path, FromArrow(files_.GetFileInfo(path))));
+    return FactsOf(info);
+  }
+
+  // Arrow's listing follows links and omits those to nowhere, and so tells what is outside a root.
+  absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    std::filesystem::directory_iterator entry(path, error);
+    if (error) {
+      MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+      if (!facts.exists()) return names;
+    }
+    for (; !error && entry != std::default_sentinel; entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    MUSTER_RETURN_IF_ERROR(FromSystem(path, error));
+    return names;
+  }
+
+  absl::Status CreateFolders(const std::string& path) override {
+    MUSTER_RETURN_IF_ERROR(FromArrow(files_.CreateDir(path, /*recursive=*/true)));
+    return SyncParent(path);
+  }
+
+  absl::Status Remove(const std::string& path) override {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    return error == std::errc::not_a_directory ? absl::OkStatus() : FromSystem(path, error);
+  }
+
+  absl::Status Move(const std::string& from, const std::string& to) override {
+    MUSTER_RETURN_IF_ERROR(FromArrow(files_.Move(from, to)));
+    return SyncParent(to);
+  }
+
+  absl::StatusOr<File> Open(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    return FromArrow(files_.OpenInputFile(path));
+  }
+
+  absl::StatusOr<File> Map(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    return At(path, FromArrow(arrow::io::MemoryMappedFile::Open(path, arrow::io::FileMode::READ)));
+  }
+
+  absl::Status Write(const std::string& path, Produce produce) override {
+    MUSTER_RETURN_IF_ERROR(At(path, WriteAll(files_.OpenOutputStream(path), produce)));
+    MUSTER_RETURN_IF_ERROR(Sync(path));
+    return SyncParent(path);
+  }
+
+  absl::Status Append(const std::string& path, std::string_view content) override {
+    return At(path,
+              WriteAll(files_.OpenAppendStream(path), [&](Sink sink) { return sink(content); }));
+  }
+
+  absl::Status Settle(const std::string& /*path*/) override { return absl::OkStatus(); }
+
+  absl::Status Truncate(const std::string& path, int64_t size) override {
+    std::error_code error;
+    std::filesystem::resize_file(path, size, error);
+    return FromSystem(path, error);
+  }
+
+ private:
+  arrow::fs::LocalFileSystem files_;
+};
+
+}  // namespace
+
+Store& Disk() {
+  static auto* const disk = new DiskStore();
+  return *disk;
+}
+
+}  // namespace muster

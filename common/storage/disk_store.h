@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/storage/store.h"
+
+namespace muster {
+
+// Local and mounted file systems.
+Store& Disk();
+
+}  // namespace muster

@@ -1,0 +1,187 @@
+#include "common/storage/object_store.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+#include <set>
+
+#include <absl/debugging/leak_check.h>
+#include <arrow/filesystem/filesystem.h>
+#include <arrow/io/file.h>
+
+#include "common/arrow_status.h"
+#include "common/status.h"
+#include "common/storage/address.h"
+#include "common/storage/object_reader.h"
+#include "common/storage/s3_client.h"
+#include "common/storage/tail.h"
+
+namespace muster {
+namespace {
+
+// Arrow copies what it uploads in the background, and sets no limit to that.
+constexpr size_t kSliceBytes = 8 << 20;
+constexpr size_t kMaxBytesInFlight = 64 << 20;
+
+std::string KeyOf(const std::string& path) { return path.substr(kObjectScheme.size()); }
+
+template <typename Outcome>
+auto FromS3(Outcome outcome) {
+  return FromArrow(ExplainS3(std::move(outcome)));
+}
+
+absl::Status Upload(arrow::io::OutputStream& stream, Store::Produce produce) {
+  size_t in_flight = 0;
+  MUSTER_RETURN_IF_ERROR(produce([&](std::string_view bytes) -> absl::Status {
+    for (size_t start = 0; start < bytes.size(); start += kSliceBytes) {
+      const std::string_view slice = bytes.substr(start, kSliceBytes);
+      MUSTER_RETURN_IF_ERROR(FromS3(stream.Write(slice)));
+      in_flight += slice.size();
+      if (in_flight < kMaxBytesInFlight) continue;
+      in_flight = 0;
+      MUSTER_RETURN_IF_ERROR(FromS3(stream.Flush()));
+    }
+    return absl::OkStatus();
+  }));
+  return FromS3(stream.Close());
+}
+
+// A stream's destructor closes it, which would publish the part that it has got.
+void Abandon(std::shared_ptr<arrow::io::OutputStream> stream) {
+  std::ignore = stream->Flush();
+  if (!stream->Abort().ok()) absl::IgnoreLeak(new auto(std::move(stream)));
+}
+
+// The copy has no name, so its space is freed however the process ends.
+absl::StatusOr<Store::File> MapCopy(arrow::io::RandomAccessFile& object) {
+  std::error_code error;
+  const std::string folder = std::filesystem::temp_directory_path(error);
+  if (error) return Refused("cannot be copied to $TMPDIR: ", error.message());
+  const std::string place = absl::StrCat("cannot be copied to ", folder, " ($TMPDIR)");
+  std::string name = folder + "/muster-copy-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, place);
+  unlink(name.c_str());
+  MUSTER_ASSIGN_OR_RETURN(const auto copy,
+                          FromArrow(arrow::io::FileOutputStream::Open(descriptor)));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t size, FromArrow(object.GetSize()));
+  MUSTER_RETURN_IF_ERROR(CopyBytes(object, size, [&](std::string_view bytes) {
+    return At(place, FromArrow(copy->Write(bytes.data(), std::ssize(bytes))));
+  }));
+  return FromArrow(arrow::io::MemoryMappedFile::Open(absl::StrCat("/proc/self/fd/", descriptor),
+                                                     arrow::io::FileMode::READ));
+}
+
+class ObjectStore final : public Store {
+ public:
+  explicit ObjectStore(std::shared_ptr<arrow::fs::FileSystem> client)
+      : client_(std::move(client)) {}
+
+  absl::StatusOr<FileFacts> Examine(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const auto info, At(path, FromS3(client_->GetFileInfo(KeyOf(path)))));
+    const FileFacts facts = FactsOf(info);
+    if (!facts.exists()) MUSTER_RETURN_IF_ERROR(At(path, RequireBucket(path)));
+    return facts;
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
+    arrow::fs::FileSelector selector;
+    selector.base_dir = KeyOf(path);
+    selector.allow_not_found = true;
+    MUSTER_ASSIGN_OR_RETURN(const auto entries, At(path, FromS3(client_->GetFileInfo(selector))));
+    std::vector<std::string> names;
+    names.reserve(entries.size());
+    for (const auto& entry : entries) names.push_back(entry.base_name());
+    return names;
+  }
+
+  // Some servers drop the markers of empty folders, so nothing may depend on one.
+  absl::Status CreateFolders(const std::string& /*path*/) override { return absl::OkStatus(); }
+
+  absl::Status Remove(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    if (!facts.exists()) return absl::OkStatus();
+    if (facts.size >= kLeastBytesWithTail) MUSTER_RETURN_IF_ERROR(Remove(TailOf(path)));
+    return At(path, FromS3(facts.is_folder() ? client_->DeleteDir(KeyOf(path))
+                                             : client_->DeleteFile(KeyOf(path))));
+  }
+
+  // The server's own copy ends at 5 GiB, and may be silent for longer than a request may.
+  absl::Status Move(const std::string& from, const std::string& to) override {
+    MUSTER_ASSIGN_OR_RETURN(const File file, Open(from));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t size, FromArrow(file->GetSize()));
+    MUSTER_RETURN_IF_ERROR(Write(to, [&](Sink sink) { return CopyBytes(*file, size, sink); }));
+    return Remove(from);
+  }
+
+  absl::StatusOr<File> Open(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    arrow::fs::FileInfo info(KeyOf(path), arrow::fs::FileType::File);
+    info.set_size(facts.size);
+    MUSTER_ASSIGN_OR_RETURN(File object, At(path, FromS3(client_->OpenInputFile(info))));
+    return ReadAhead(std::move(object), facts.size);
+  }
+
+  absl::StatusOr<File> Map(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const File object, Open(path));
+    return At(path, MapCopy(*object));
+  }
+
+  absl::Status Write(const std::string& path, Produce produce) override {
+    MUSTER_ASSIGN_OR_RETURN(auto stream, At(path, FromS3(client_->OpenOutputStream(KeyOf(path)))));
+    const absl::Status status = Upload(*stream, produce);
+    if (!status.ok()) Abandon(std::move(stream));
+    return At(path, status);
+  }
+
+  absl::Status Append(const std::string& path, std::string_view content) override {
+    return AppendWithTail(*this, path, content);
+  }
+
+  absl::Status Settle(const std::string& path) override { return FoldTail(*this, path); }
+
+  absl::Status Truncate(const std::string& path, int64_t size) override {
+    MUSTER_RETURN_IF_ERROR(Settle(path));
+    MUSTER_ASSIGN_OR_RETURN(const File file, Open(path));
+    return Write(path, [&](Sink sink) { return CopyBytes(*file, size, sink); });
+  }
+
+ private:
+  // The answer for a key does not tell a missing bucket from a missing object.
+  absl::Status RequireBucket(const std::string& path) {
+    const std::string key = KeyOf(path);
+    const std::string bucket = key.substr(0, key.find('/'));
+    if (const std::scoped_lock lock(mutex_); buckets_.contains(bucket)) return absl::OkStatus();
+    // A policy may allow a prefix, and yet not this question.
+    const auto info = client_->GetFileInfo(bucket);
+    if (info.ok() && !info->IsDirectory()) {
+      return Refused("the bucket ", bucket, " does not exist; create it, or mend the address");
+    }
+    const std::scoped_lock lock(mutex_);
+    buckets_.insert(bucket);
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<arrow::fs::FileSystem> client_;
+  std::mutex mutex_;
+  std::set<std::string> buckets_;
+};
+
+absl::StatusOr<Store*> MakeObjectStore() {
+  MUSTER_ASSIGN_OR_RETURN(auto client, MakeS3Client());
+  return new ObjectStore(std::move(client));
+}
+
+}  // namespace
+
+absl::StatusOr<Store*> Objects() {
+  static const auto* const store = new auto(MakeObjectStore());
+  return *store;
+}
+
+}  // namespace muster

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <arrow/filesystem/type_fwd.h>
+#include <arrow/io/type_fwd.h>
+
+#include "common/storage/file_facts.h"
+
+namespace muster {
+
+// One kind of place for files. common/files.h has the contracts, and is the only way here.
+class Store {
+ public:
+  using File = std::shared_ptr<arrow::io::RandomAccessFile>;
+  using Sink = absl::FunctionRef<absl::Status(std::string_view)>;
+  using Produce = absl::FunctionRef<absl::Status(Sink)>;
+
+  virtual ~Store() = default;
+
+  virtual absl::StatusOr<FileFacts> Examine(const std::string& path) = 0;
+  // In any order.
+  virtual absl::StatusOr<std::vector<std::string>> List(const std::string& path) = 0;
+  virtual absl::Status CreateFolders(const std::string& path) = 0;
+  virtual absl::Status Remove(const std::string& path) = 0;
+  virtual absl::Status Move(const std::string& from, const std::string& to) = 0;
+  virtual absl::StatusOr<File> Open(const std::string& path) = 0;
+  virtual absl::StatusOr<File> Map(const std::string& path) = 0;
+  virtual absl::Status Write(const std::string& path, Produce produce) = 0;
+  virtual absl::Status Append(const std::string& path, std::string_view content) = 0;
+  virtual absl::Status Settle(const std::string& path) = 0;
+  virtual absl::Status Truncate(const std::string& path, int64_t size) = 0;
+};
+
+FileFacts FactsOf(const arrow::fs::FileInfo& info);
+absl::Status RequireFile(const std::string& path, const FileFacts& facts);
+// Hands `sink` the file's first `size` bytes, a few megabytes at a time.
+absl::Status CopyBytes(arrow::io::RandomAccessFile& file, int64_t size, Store::Sink sink);
+
+}  // namespace muster
