@@ -40,6 +40,16 @@ TEST(StepLog, RewindsToAnyStep) {
   EXPECT_EQ(Read(path), "");
 }
 
+TEST(StepLog, RewindsFarInALongFileWithALongLine) {
+  std::string kept = Text({1});
+  absl::StrAppend(&kept, R"({"step":2,"wide":")", std::string(300'000, 'x'), "\"}\n");
+  std::string whole = kept;
+  for (int64_t step = 3; step < 50'000; ++step) whole += Text({step});
+  const std::string path = ScratchFile("log", whole);
+  ASSERT_THAT(StepLog(path).Rewind(2), IsOk());
+  EXPECT_TRUE(Read(path) == kept);
+}
+
 TEST(StepLog, MendsAFileTornAtAnyByte) {
   const std::string whole = Text({9, 10, 11});
   for (size_t size = 0; size <= whole.size(); ++size) {
