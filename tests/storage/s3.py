@@ -16,7 +16,11 @@ from typing import Any
 from unittest import mock
 
 import pytest
-from pyarrow.fs import AwsDefaultS3RetryStrategy, FileSelector, S3FileSystem  # type: ignore[attr-defined]
+from pyarrow.fs import (  # type: ignore[attr-defined]
+    AwsDefaultS3RetryStrategy,
+    FileSelector,
+    S3FileSystem,
+)
 
 from tests.harness.cluster import Daemon, wait_for
 from tests.harness.jobs import Job

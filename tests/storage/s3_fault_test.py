@@ -76,8 +76,6 @@ def test_a_long_log_is_cut_back_and_outlives_the_coordinator(s3, tmp_path):
         (worker,) = cluster.start_workers("")
         cluster.submit(job)
         cluster.await_progress(job, 3000)
-        cluster.run("checkpoint", job.name)
-        saved = cluster.status(job)["checkpoint"]["step"]
         # Each pause flushes a few lines, too few to be merged into the file.
         while not has_tail():
             cluster.await_progress(job)
