@@ -69,10 +69,10 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
 
 void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status) {
   --tasks_in_hand_;
-  // Lines that cannot be written are given up: they are no reason to stop training.
+  // Lines that cannot be written are no reason to stop training.
   logged_step_ = std::max(logged_step_, log.metrics.back().step());
   if (status.ok()) return;
-  journal_->AddNotice(absl::StrCat("metrics are being lost: ", status.message()), logged_step_);
+  journal_->AddNotice(absl::StrCat("metrics cannot be written: ", status.message()), logged_step_);
 }
 
 void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& status,

@@ -8,7 +8,6 @@
 #include "common/process.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "server/output/output_writer.h"
 
 namespace muster {
 namespace {
@@ -31,8 +30,8 @@ Coordinator::Coordinator(std::unique_ptr<JobStore> store,
                          std::vector<stored::v1::JobRecord> records, Timeouts timeouts)
     : store_(std::move(store)),
       cluster_(store_->id(), timeouts, std::move(records), Now()),
-      clock_thread_([this] { RunClock(); }),
-      output_thread_([this] { RunOutputTasks(); }) {}
+      output_(std::bind_front(&Coordinator::OnOutputDone, this)),
+      clock_thread_([this] { RunClock(); }) {}
 
 Coordinator::~Coordinator() { Stop(); }
 
@@ -136,7 +135,7 @@ void Coordinator::Flush() {
     std::optional<protocol::v1::Plan> plan = cluster_.PlanFor(worker);
     if (link != links_.end() && plan) link->second->Send(*std::move(plan));
   }
-  for (OutputTask& task : effects.tasks) tasks_.push_back(std::move(task));
+  for (OutputTask& task : effects.tasks) output_.Add(std::move(task));
   for (const std::string& line : effects.log) ABSL_LOG(INFO) << line;
   if (!effects.changed_jobs.empty()) changed_.SignalAll();
 }
@@ -169,25 +168,10 @@ void Coordinator::RunClock() {
   }
 }
 
-void Coordinator::RunOutputTasks() {
-  OutputWriter writer;
-  const auto has_work = [this] {
-    mutex_.AssertReaderHeld();
-    return stopping_ || !tasks_.empty();
-  };
-  while (true) {
-    OutputTask task;
-    {
-      const absl::MutexLock lock(mutex_, absl::Condition(&has_work));
-      if (tasks_.empty()) return;
-      task = std::move(tasks_.front());
-      tasks_.pop_front();
-    }
-    const absl::Status status = writer.Run(task);
-    With([&](Cluster& cluster) {
-      cluster.OnOutputDone(task, {status.code(), Printable(status.message())});
-    });
-  }
+void Coordinator::OnOutputDone(const OutputTask& task, const absl::Status& status) {
+  With([&](Cluster& cluster) {
+    cluster.OnOutputDone(task, {status.code(), Printable(status.message())});
+  });
 }
 
 }  // namespace muster

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,6 +12,7 @@
 #include <absl/synchronization/mutex.h>
 
 #include "server/core/cluster.h"
+#include "server/output/output_queue.h"
 #include "server/runtime/rendezvous.h"
 #include "server/store/job_store.h"
 
@@ -28,7 +28,7 @@ class WorkerLink {
 };
 
 // Runs the core: owns its lock and its clock, stores each change before anyone hears of it, and
-// does the file work on a thread of its own so that a slow disk delays no heartbeat.
+// does the file work on other threads so that a slow disk delays no heartbeat.
 class Coordinator {
  public:
   // Whether the caller has stopped waiting.
@@ -81,7 +81,7 @@ class Coordinator {
   void Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Store(const std::set<std::string>& names) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunClock();
-  void RunOutputTasks();
+  void OnOutputDone(const OutputTask& task, const absl::Status& status);
 
   const absl::Time start_time_ = absl::Now();
   const std::chrono::steady_clock::time_point steady_start_ = std::chrono::steady_clock::now();
@@ -92,11 +92,10 @@ class Coordinator {
   Cluster cluster_ ABSL_GUARDED_BY(mutex_);
   Rendezvous rendezvous_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, WorkerLink*> links_ ABSL_GUARDED_BY(mutex_);
-  std::deque<OutputTask> tasks_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
+  OutputQueue output_;
   std::jthread clock_thread_;
-  std::jthread output_thread_;
 };
 
 }  // namespace muster

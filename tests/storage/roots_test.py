@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import torch
 
-from tests.harness import models, reference
+from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster
 from tests.harness.faults import messages
 from tests.harness.jobs import make_endless_job, make_job
+from tests.storage.two_graphs import two_graphs
 
 pytest_plugins = ["tests.storage.s3"]
 
@@ -162,8 +162,7 @@ def test_links_in_a_checkpoint_are_not_followed(tmp_path, job, fields):
 
 
 def test_the_evaluation_graph_beside_an_archive_is_within_the_roots_too(tmp_path, job):
-    torch.manual_seed(0)
-    exported = models.mlp(dropout=0.3).job(job.folder, output=job.spec["output"])
+    exported = two_graphs().job(job.folder, output=job.spec["output"])
     (link,) = job.folder.glob("*.eval.pt2")
     link.symlink_to(link.rename(tmp_path / "outside" / link.name))
     with pool(tmp_path, worker=roots(tmp_path)) as cluster:

@@ -9,14 +9,14 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 from safetensors.numpy import load
 
-from tests.harness import models, reference
+from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, Pool, muster
 from tests.harness.jobs import distance, make_endless_job, make_job, sharded
 from tests.storage.s3 import SECRET
+from tests.storage.two_graphs import two_graphs
 
 pytest_plugins = ["tests.storage.s3"]
 
@@ -124,8 +124,7 @@ def test_files_of_many_parts_and_data_beyond_the_resident_limit(pools, s3, tmp_p
     "fields", [{}, {"strategy": {"fedavg": {}}, "period": {"steps": 2}, "transport": "relay"}]
 )
 def test_an_exported_model_and_eval_of_its_output(pools, s3, tmp_path, fields):
-    torch.manual_seed(0)
-    job = models.mlp(dropout=0.3).job(tmp_path, **fields)
+    job = two_graphs().job(tmp_path, **fields)
     stored = assert_same_as_on_disk(pools, s3, job)
     result = muster("eval", stored.address, stored.spec["data"]["validation"][0], "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
 #include <thread>
 
 #include <CLI/CLI.hpp>
@@ -15,6 +14,7 @@
 #include "common/names.h"
 #include "common/process.h"
 #include "common/rpc.h"
+#include "common/storage/address.h"
 #include "common/text.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/coordinator_store.h"
@@ -37,7 +37,7 @@ absl::StatusOr<Site> SiteOf(const WorkerOptions& options) {
     if (equals == 0 || equals == std::string::npos || entry.ends_with('=')) {
       return Invalid(entry, " is not NAME=PATH");
     }
-    const std::string path = std::filesystem::absolute(entry.substr(equals + 1));
+    MUSTER_ASSIGN_OR_RETURN(const std::string path, AbsolutePath(entry.substr(equals + 1)));
     MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
     if (!site.files.emplace(Printable(entry.substr(0, equals)), path).second) {
       return Invalid(entry.substr(0, equals), " is given twice; a name stands for one file");

@@ -11,6 +11,7 @@
 #include "common/output_layout.h"
 #include "common/rpc.h"
 #include "common/status.h"
+#include "common/storage/roots.h"
 #include "muster/protocol/v1/parameter_relay.grpc.pb.h"
 
 namespace muster {
@@ -145,6 +146,7 @@ class RemoteDepot final : public Depot {
   protocol::v1::SeatKey seat_;
   v1::JobSpec spec_;
   std::string root_;
+  RootGrant grant_{root_, FileAccess::kWrite};
   std::function<void()> show_activity_;
 };
 
