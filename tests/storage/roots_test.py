@@ -25,7 +25,9 @@ def job(tmp_path):
     """Within the roots. data-2 is outside them, and holds the same files."""
     for name in ("data", "runs", "outside"):
         (tmp_path / name).mkdir()
-    made = make_job(tmp_path / "data", output=str(tmp_path / "runs/job"))
+    made = make_job(
+        tmp_path / "data", output=str(tmp_path / "runs/job"), ordering={"sequential": {}}
+    )
     shutil.copytree(tmp_path / "data", tmp_path / "data-2")
     return made
 

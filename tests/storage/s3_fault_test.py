@@ -25,6 +25,11 @@ def gateway(s3, monkeypatch):
         yield relay
 
 
+def ordered_job(*arguments, **fields):
+    """The reference then needs no order.jsonl."""
+    return make_job(*arguments, ordering={"sequential": {}}, **fields)
+
+
 def steps(job):
     return [line["step"] for line in job.lines()]
 
@@ -38,7 +43,7 @@ def await_notice(cluster, job, text):
 
 @pytest.mark.parametrize("strategy", [{"ddp": {}}, sharded(redundancy=0)], ids=["ddp", "sharded"])
 def test_a_worker_dies_in_the_middle_of_a_checkpoint(s3, tmp_path, strategy):
-    local = make_job(tmp_path, strategy=strategy, checkpoint={"every_steps": 5})
+    local = ordered_job(tmp_path, strategy=strategy, checkpoint={"every_steps": 5})
     job = s3.stage(local)
     with Cluster(tmp_path) as cluster:
         (worker,) = cluster.start_workers("checkpoint:10:kill")
@@ -55,7 +60,7 @@ def test_a_worker_dies_in_the_middle_of_a_checkpoint(s3, tmp_path, strategy):
 
 
 def test_one_of_two_workers_dies(s3, tmp_path):
-    local = make_job(tmp_path, workers={"min": 1, "max": 2})
+    local = ordered_job(tmp_path, workers={"min": 1, "max": 2})
     job = s3.stage(local)
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("", "exchange:9:kill")
@@ -103,7 +108,7 @@ def test_a_long_log_is_cut_back_and_outlives_the_coordinator(s3, tmp_path):
 
 
 def test_the_coordinator_dies_while_it_publishes(s3, gateway, tmp_path):
-    local = make_job(tmp_path)
+    local = ordered_job(tmp_path)
     job = s3.stage(local)
     gateway.holds = "PUT .*/out/stored/model.safetensors"
     with Cluster(tmp_path) as cluster:
@@ -141,7 +146,7 @@ def test_training_goes_on_through_an_outage_and_loses_no_line(s3, gateway, tmp_p
 
 def test_a_silent_store_holds_up_neither_heartbeats_nor_other_jobs(s3, gateway, tmp_path):
     job = s3.stage(make_endless_job(tmp_path, log_every=100, checkpoint={"every_steps": 0}))
-    local = make_job(tmp_path)
+    local = ordered_job(tmp_path)
     with Cluster(tmp_path, *QUICK) as cluster:
         cluster.start_workers("", "")
         cluster.submit(job)
@@ -158,7 +163,7 @@ def test_a_silent_store_holds_up_neither_heartbeats_nor_other_jobs(s3, gateway, 
 
 
 def test_an_absent_store_is_named_at_submission(s3, gateway, tmp_path):
-    job = s3.stage(make_job(tmp_path))
+    job = s3.stage(ordered_job(tmp_path))
     gateway.refuses = "."
     with Cluster(tmp_path) as cluster:
         result = cluster.run("submit", job.write(), check=False)
@@ -167,7 +172,7 @@ def test_an_absent_store_is_named_at_submission(s3, gateway, tmp_path):
 
 def test_a_request_that_fails_is_tried_again(s3, gateway, tmp_path, monkeypatch):
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
-    local = make_job(tmp_path)
+    local = ordered_job(tmp_path)
     job = s3.stage(local)
     gateway.refuses = "PUT .*generation.*model.safetensors"
     with Cluster(tmp_path) as cluster:
@@ -181,7 +186,7 @@ def test_a_request_that_fails_is_tried_again(s3, gateway, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("name", ["abandoned", "manifest.json", "optimizer.safetensors"])
 def test_a_checkpoint_out_of_reach_is_not_taken_for_damaged(s3, gateway, tmp_path, name):
-    job = s3.stage(make_job(tmp_path, checkpoint={"every_steps": 10}))
+    job = s3.stage(ordered_job(tmp_path, checkpoint={"every_steps": 10}))
     resumed = job.variant("resumed", resume_from=job.address, max_steps=25)
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("")
@@ -198,7 +203,7 @@ def test_a_checkpoint_out_of_reach_is_not_taken_for_damaged(s3, gateway, tmp_pat
 
 
 def test_an_upload_that_breaks_leaves_no_object(s3, gateway, tmp_path):
-    job = s3.stage(make_job(tmp_path, (1024, 3000, 3), rows=20, max_steps=1))
+    job = s3.stage(ordered_job(tmp_path, (1024, 3000, 3), rows=20, max_steps=1))
     gateway.refuses = "PUT .*/out/stored/model.safetensors.*partNumber=2"
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("")

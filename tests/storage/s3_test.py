@@ -15,7 +15,6 @@ from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, Pool, muster
 from tests.harness.jobs import distance, make_endless_job, make_job, sharded
-from tests.storage.s3 import SECRET
 from tests.storage.two_graphs import two_graphs
 
 pytest_plugins = ["tests.storage.s3"]
@@ -83,7 +82,8 @@ def test_a_job_and_its_resumption_equal_those_on_a_disk(pools, s3, tmp_path, fie
 
 
 def test_train_resumes_in_place_and_replaces_a_run_only_when_asked(s3, tmp_path):
-    job = s3.stage(make_job(tmp_path, checkpoint={"every_steps": 5}))
+    local = make_job(tmp_path, ordering={"sequential": {}}, checkpoint={"every_steps": 5})
+    job = s3.stage(local)
     # Characters that a request must escape.
     job.spec["output"] += "/a b+c%41=é"
     muster("train", job.write(), "--set", "max_steps=12")
@@ -91,7 +91,7 @@ def test_train_resumes_in_place_and_replaces_a_run_only_when_asked(s3, tmp_path)
     assert f"{job.address}/model.safetensors exists from an earlier run" in refused.stderr
 
     muster("train", job.write(), "--resume-from", job.address, "--overwrite")
-    assert_matches(job, reference.train(make_job(tmp_path)))
+    assert_matches(job, reference.train(local))
 
     s3.write(f"{job.address}/notes.txt", b"mine")
     muster("train", job.write(), "--set", "max_steps=3", "--overwrite")
@@ -212,7 +212,8 @@ def test_wrong_settings_are_explained_without_secrets(s3, tmp_path, setting, exp
     assert "output: worker w0: " in at_worker
     assert expected in at_coordinator
     assert expected in at_worker
-    assert not any(it in at_coordinator + at_worker + logs for it in (SECRET, "hunter2"))
+    for secret in (s3.environment["AWS_SECRET_ACCESS_KEY"], "hunter2"):
+        assert secret not in at_coordinator + at_worker + logs
 
 
 @pytest.mark.parametrize(
