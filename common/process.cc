@@ -9,10 +9,6 @@
 #include <thread>
 
 #include <absl/log/absl_check.h>
-#include <absl/log/globals.h>
-#include <absl/log/initialize.h>
-#include <absl/log/log_sink.h>
-#include <absl/log/log_sink_registry.h>
 #include <absl/random/random.h>
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
@@ -21,25 +17,6 @@
 #include "common/text.h"
 
 namespace muster {
-namespace {
-
-class LineSink : public absl::LogSink {
-  void Send(const absl::LogEntry& entry) override {
-    absl::FPrintF(stderr, "%s %-7s %s\n",
-                  absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone()),
-                  absl::LogSeverityName(entry.log_severity()), Printable(entry.text_message()));
-  }
-};
-
-}  // namespace
-
-void StartLogging(bool warnings_only) {
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
-  if (warnings_only) absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
-  static auto* const sink = new LineSink();
-  absl::AddLogSink(sink);
-}
 
 void HandleStopSignals(std::function<void(int signal)> handler) {
   std::signal(SIGPIPE, SIG_IGN);

@@ -13,9 +13,6 @@ inline constexpr const char* kVersion = "0.1.0";
 // A shell reports a process that a signal ended as this plus the signal.
 inline constexpr int kSignalExitBase = 128;
 
-// Sends the log to standard error, one timed line for each message.
-void StartLogging(bool warnings_only);
-
 // Calls `handler`, on a thread of its own, for each SIGINT, SIGTERM and SIGHUP. At most once.
 void HandleStopSignals(std::function<void(int signal)> handler);
 

@@ -8,6 +8,7 @@
 #include <absl/synchronization/notification.h>
 
 #include "common/flags.h"
+#include "common/logging/flags.h"
 #include "common/process.h"
 #include "common/rpc.h"
 #include "common/security/flags.h"
@@ -22,12 +23,15 @@ constexpr const char* kProgram = "muster-coordinator";
 int Main(int argc, char** argv) {
   CoordinatorOptions options{.listen = kDefaultCoordinator};
   StorageOptions storage;
-  bool quiet = false;
+  LogOptions log;
   CLI::App app("Queues training jobs, and decides which workers run them.", kProgram);
   app.set_version_flag("--version", kVersion);
   app.add_option("--listen", options.listen, "Where to serve gRPC; port 0 picks a free one")
       ->type_name("HOST:PORT")
       ->capture_default_str();
+  app.add_option("--http", options.http,
+                 "Where to serve the dashboard and /metrics; off by default")
+      ->type_name("HOST:PORT");
   app.add_option("--state-dir", options.state_dir, "Where jobs are kept across restarts")
       ->type_name("DIR")
       ->required();
@@ -40,7 +44,7 @@ int Main(int argc, char** argv) {
                      "Lines of ROLE:TOKEN, with the roles reader, operator, worker and worker/NAME",
                      "Demand of each client a certificate from this authority");
   AddStorageOptions(app, storage);
-  app.add_flag("--quiet", quiet, "Log only warnings and errors");
+  AddLogOptions(app, log);
   CLI11_PARSE(app, argc, argv);
   options.state_dir = std::filesystem::absolute(options.state_dir).lexically_normal();
 
@@ -48,7 +52,7 @@ int Main(int argc, char** argv) {
   HandleStopSignals([](int /*signal*/) {
     if (!stop.HasBeenNotified()) stop.Notify();
   });
-  StartLogging(quiet);
+  StartLogging(log);
   // Each worker and each live job holds a descriptor.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -58,8 +62,9 @@ int Main(int argc, char** argv) {
     return ExitStatus(kProgram, status);
   const auto server = CoordinatorServer::Start(options);
   if (!server.ok()) return ExitStatus(kProgram, server.status());
-  // Scripts read the port from this line.
+  // Scripts read the ports from these lines.
   std::printf("listening on %s\n", (*server)->address().c_str());
+  if (!options.http.empty()) std::printf("dashboard at %s\n", (*server)->http_url().c_str());
   std::fflush(stdout);
   stop.WaitForNotification();
   ABSL_LOG(INFO) << "stopping";

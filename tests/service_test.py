@@ -58,6 +58,7 @@ def test_a_job_from_creation_to_deletion(cluster, call, tmp_path):
         "model.safetensors",
         "preprocessing.json",
         "summary.json",
+        "tensorboard",
         "validation.jsonl",
     ]
 

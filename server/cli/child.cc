@@ -73,7 +73,7 @@ Child::~Child() {
   close(output_);
 }
 
-std::string Child::FirstLine() const {
+std::string Child::ReadLine() const {
   std::string line;
   for (char letter = 0; read(output_, &letter, 1) == 1 && letter != '\n';) line += letter;
   return line;

@@ -15,7 +15,7 @@ namespace muster {
 // group of its own, so Ctrl-C reaches only its parent.
 class Child {
  public:
-  // The program is one that is installed beside this one. Its standard output goes to FirstLine
+  // The program is one that is installed beside this one. Its standard output goes to ReadLine
   // if `read_output`, and otherwise nowhere.
   static absl::StatusOr<std::unique_ptr<Child>> Start(const std::string& program,
                                                       std::vector<std::string> arguments,
@@ -25,7 +25,7 @@ class Child {
   ~Child();
 
   // Empty if the process ends without one.
-  std::string FirstLine() const;
+  std::string ReadLine() const;
   // Its status as waitpid gives it, once it has ended.
   std::optional<int> Poll();
   // Asks it to end, and waits for a few seconds.

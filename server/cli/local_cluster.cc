@@ -23,11 +23,12 @@ std::string WorkerName(size_t index) { return absl::StrCat("worker-", index); }
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
-    std::vector<std::vector<std::string>> worker_flags) {
+    std::vector<std::vector<std::string>> worker_flags, const std::string& http) {
   std::string state_dir = std::filesystem::temp_directory_path() / "muster-XXXXXX";
   if (mkdtemp(state_dir.data()) == nullptr) return absl::ErrnoToStatus(errno, state_dir);
   std::unique_ptr<LocalCluster> cluster(new LocalCluster());
   cluster->state_dir_ = state_dir;
+  cluster->http_ = http;
   cluster->workers_.resize(worker_flags.size());
   cluster->worker_flags_ = std::move(worker_flags);
   MUSTER_RETURN_IF_ERROR(cluster->StartCoordinator());
@@ -46,13 +47,14 @@ LocalCluster::~LocalCluster() {
 }
 
 absl::Status LocalCluster::StartCoordinator() {
-  MUSTER_ASSIGN_OR_RETURN(coordinator_,
-                          Child::Start("muster-coordinator",
-                                       {"--listen", address_, "--state-dir", state_dir_, "--quiet"},
-                                       /*read_output=*/true));
-  const std::string line = coordinator_->FirstLine();
+  std::vector<std::string> flags = {"--listen", address_, "--state-dir", state_dir_, "--quiet"};
+  if (!http_.empty()) flags.push_back("--http=" + http_);
+  MUSTER_ASSIGN_OR_RETURN(coordinator_, Child::Start("muster-coordinator", std::move(flags),
+                                                     /*read_output=*/true));
+  const std::string line = coordinator_->ReadLine();
   if (line.empty()) return Refused("the coordinator could not start");
   address_ = absl::StripPrefix(line, "listening on ");
+  if (!http_.empty()) http_ = absl::StripPrefix(coordinator_->ReadLine(), "dashboard at http://");
   return absl::OkStatus();
 }
 

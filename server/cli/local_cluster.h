@@ -15,14 +15,16 @@ namespace muster {
 // thread alone.
 class LocalCluster {
  public:
-  // One worker for each list of flags.
+  // One worker for each list of flags. `http` is for the coordinator, and may be empty.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(
-      std::vector<std::vector<std::string>> worker_flags);
+      std::vector<std::vector<std::string>> worker_flags, const std::string& http);
   LocalCluster(const LocalCluster&) = delete;
   LocalCluster& operator=(const LocalCluster&) = delete;
   ~LocalCluster();
 
   const std::string& address() const { return address_; }
+  // HOST:PORT of the dashboard; empty if there is none.
+  const std::string& http() const { return http_; }
 
   // Restarts a dead coordinator, and dead workers as far as needed to have `min_workers`. Fails
   // if a process cannot start, or they keep dying.
@@ -36,6 +38,7 @@ class LocalCluster {
 
   std::string state_dir_;
   std::string address_ = "127.0.0.1:0";
+  std::string http_;
   std::vector<std::vector<std::string>> worker_flags_;
   std::unique_ptr<Child> coordinator_;
   std::vector<std::unique_ptr<Child>> workers_;

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "common/logging/logging.h"
 #include "common/process.h"
 #include "common/security/flags.h"
 #include "common/status.h"
@@ -41,6 +42,8 @@ CLI::App* AddTrain(CLI::App& app, TrainArguments& train) {
       ->type_name("LIST");
   command->add_option("--threads", train.threads, "For each CPU device")
       ->check(CLI::Range(1, 1024));
+  command->add_option("--http", train.http, "Where on loopback to serve the dashboard and /metrics")
+      ->type_name("HOST:PORT");
   return command;
 }
 
@@ -124,7 +127,7 @@ int Main(int argc, char** argv) {
     return 1;
   }
 
-  StartLogging(/*warnings_only=*/true);
+  StartLogging({.warnings_only = true});
   const CLI::App* chosen = app.get_subcommands().front();
   if (chosen->get_prefix_command()) {
     char** first = std::find(argv + 1, argv + argc, chosen->get_name());

@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
+#include "common/address.h"
 #include "common/job_state.h"
 #include "common/machine/limits.h"
 #include "common/process.h"
@@ -27,6 +28,14 @@ constexpr int kMaxLocalWorkers = 256;
 std::atomic<bool> interrupted = false;
 
 absl::Status Interrupted() { return absl::CancelledError("interrupted"); }
+
+absl::Status CheckHttp(const std::string& http) {
+  if (http.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const Address address, ParseAddress(http));
+  if (IsLoopback(address.host)) return absl::OkStatus();
+  return Invalid("muster train has no credentials, so it serves only on loopback, as in 127.0.0.1:",
+                 address.port, "; forward that port, or run muster-coordinator yourself");
+}
 
 // Returns how many workers to start.
 absl::StatusOr<int> FitWorkerRange(int asked, v1::WorkerRange& range) {
@@ -77,6 +86,7 @@ std::string ResumeCommand(const TrainArguments& arguments, const v1::Job& create
   add("--workers", arguments.workers > 0 ? absl::StrCat(arguments.workers) : "");
   add("--devices", arguments.devices);
   add("--threads", arguments.threads > 0 ? absl::StrCat(arguments.threads) : "");
+  add("--http", arguments.http);
   add("--output", arguments.job.output);
   for (const std::string& setting : arguments.job.settings) add("--set", setting);
   for (const std::string& setting : SteeredSettings(created.spec(), saved.spec()))
@@ -129,6 +139,7 @@ absl::Status Supervised(std::unique_ptr<LocalCluster>& cluster, int min_workers,
 }  // namespace
 
 absl::Status Train(const TrainArguments& arguments) {
+  MUSTER_RETURN_IF_ERROR(At("--http", CheckHttp(arguments.http)));
   v1::CreateJobRequest request;
   MUSTER_ASSIGN_OR_RETURN(*request.mutable_spec(), ReadJob(arguments.job));
   MUSTER_ASSIGN_OR_RETURN(
@@ -138,13 +149,17 @@ absl::Status Train(const TrainArguments& arguments) {
     if (interrupted.exchange(true)) std::_Exit(kSignalExitBase + signal);
   });
 
-  MUSTER_ASSIGN_OR_RETURN(auto cluster, LocalCluster::Start(WorkerFlags(arguments, count)));
+  MUSTER_ASSIGN_OR_RETURN(auto cluster,
+                          LocalCluster::Start(WorkerFlags(arguments, count), arguments.http));
   MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->address()));
   MUSTER_RETURN_IF_ERROR(AwaitWorkers(*cluster, client, count));
   MUSTER_ASSIGN_OR_RETURN(const v1::Job created, client.Call(&Client::Jobs::CreateJob, request));
   std::cout << "training " << created.name() << "; its coordinator is at " << cluster->address()
-            << "\n"
-            << std::flush;
+            << "\n";
+  if (!cluster->http().empty()) {
+    std::cout << "dashboard at http://" << cluster->http() << "/#" << created.name() << "\n";
+  }
+  std::cout << std::flush;
 
   const int min_workers = created.spec().workers().min();
   const absl::Status status =

@@ -14,6 +14,7 @@ struct TrainArguments {
   int workers = 0;
   std::string devices;
   int threads = 0;
+  std::string http;
 };
 
 // Runs one job on a coordinator and workers of its own. CANCELLED if a signal interrupted it.

@@ -93,7 +93,7 @@ absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
   worker.hello = hello;
   worker.connected = true;
   worker.session_start = worker.last_heard = context_.now;
-  context_.effects.log.push_back("worker " + hello.name() + " connected");
+  context_.effects.log.push_back({"worker " + hello.name() + " connected"});
   return absl::OkStatus();
 }
 
@@ -131,7 +131,7 @@ void Cluster::Drop(const std::string& name, const std::string& cause) {
     run->OnWorkerLost(name, cause);
     run->Advance();
   } else {
-    context_.effects.log.push_back("worker " + name + " left: " + cause);
+    context_.effects.log.push_back({"worker " + name + " left: " + cause});
   }
   if (workers_.at(name).connected) context_.effects.dropped_workers.emplace_back(name, cause);
   workers_.erase(name);

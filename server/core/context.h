@@ -10,6 +10,7 @@
 
 #include <absl/time/time.h>
 
+#include "common/logging/job_place.h"
 #include "muster/protocol/v1/session.pb.h"
 
 namespace muster {
@@ -49,6 +50,11 @@ struct OutputTask {
   std::variant<Rewind, Log, Handle, Publish, Close> work;
 };
 
+struct LogLine {
+  std::string message;
+  JobPlace job;
+};
+
 // To be carried out in the order of the fields, so that nothing is announced before it is stored.
 struct Effects {
   // Jobs to store, or to delete if they no longer exist.
@@ -57,7 +63,7 @@ struct Effects {
   std::vector<std::pair<std::string, std::string>> dropped_workers;
   std::set<std::string> workers_to_plan;
   std::vector<OutputTask> tasks;
-  std::vector<std::string> log;
+  std::vector<LogLine> log;
 };
 
 struct Context {

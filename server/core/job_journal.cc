@@ -40,7 +40,8 @@ void JobJournal::AddEventAt(int64_t step, v1::Event::Kind kind, const std::strin
   event.set_step(step);
   event.set_message(message);
   context_->effects.log.push_back(
-      absl::StrCat("job ", job().name(), ", step ", step, ": ", message));
+      {absl::StrCat("job ", job().name(), ", step ", step, ": ", message),
+       {job().name(), job().generation(), step}});
 }
 
 void JobJournal::Queue(decltype(OutputTask::work) work) {

@@ -98,6 +98,7 @@ void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& 
     journal_->AddNotice(absl::StrCat("a checkpoint failed: ", status.message()), step);
     return;
   }
+  ++checkpoints_;
   v1::Checkpoint& checkpoint = *journal_->Change().mutable_job()->mutable_checkpoint();
   checkpoint.set_step(step);
   checkpoint.set_path(

@@ -40,12 +40,15 @@ class JobOutput {
   bool caught_up() const { return !rewinding_ && tasks_in_hand_ == 0; }
 
   int64_t logged_step() const { return logged_step_; }
+  // How many have been committed.
+  int64_t checkpoints() const { return checkpoints_; }
 
  private:
   void ObserveProgress(const protocol::v1::Report& report);
 
   JobJournal* journal_;
   int64_t logged_step_ = 0;
+  int64_t checkpoints_ = 0;
   int tasks_in_hand_ = 0;
   bool rewinding_ = false;
   std::optional<int64_t> rewound_;

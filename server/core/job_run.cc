@@ -38,8 +38,12 @@ v1::Job JobRun::View(int64_t after_event) const {
   events.erase(events.begin(),
                std::ranges::upper_bound(events, after_event, {}, &v1::Event::number));
   for (const std::string& worker : roster_ | std::views::keys) view.add_workers(worker);
-  if (!HasEnded(view)) view.set_message(waiting_for_);
+  view.set_message(message());
   return view;
+}
+
+const std::string& JobRun::message() const {
+  return HasEnded(job()) ? job().message() : waiting_for_;
 }
 
 protocol::v1::Assignment JobRun::AssignmentFor(const Seat& seat) const {
@@ -136,6 +140,7 @@ void JobRun::Release(const std::string& worker) {
 void JobRun::OnWorkerLost(const std::string& worker, const std::string& cause) {
   const std::string loss = absl::StrCat("lost worker ", worker, ": ", cause);
   journal_.AddEvent(v1::Event::WORKER_LOST, loss);
+  ++workers_lost_;
   const Seat& seat = roster_.at(worker);
   if (job().spec().has_max_crashes() && MayHaveCrashed(seat)) CountCrash();
   if (seat.stored.member()) {
@@ -178,6 +183,7 @@ void JobRun::OnReport(const std::string& worker, const Report& report) {
     last_activity_ = context_->now;
   }
   output_.OnReport(report, seat);
+  seat.time_split.Observe(report);
   seat.report = report;
   seat.report.clear_metrics();
   seat.report.clear_notes();

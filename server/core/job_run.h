@@ -32,6 +32,11 @@ class JobRun {
   stored::v1::JobRecord RecordToStore() const;
   // What users see, with the events numbered above `after_event`.
   v1::Job View(int64_t after_event) const;
+  // What it waits for, or why it failed.
+  const std::string& message() const;
+  // Since the coordinator started.
+  int64_t workers_lost() const { return workers_lost_; }
+  int64_t checkpoints() const { return output_.checkpoints(); }
   protocol::v1::Assignment AssignmentFor(const Seat& seat) const;
 
   // How many more workers it needs to train, and how many more it could use.
@@ -150,6 +155,7 @@ class JobRun {
   // Generations in a row that broke, with all their workers alive, before doing a step.
   int fruitless_generations_ = 0;
   int64_t seats_at_last_crash_ = 0;
+  int64_t workers_lost_ = 0;
 };
 
 }  // namespace muster

@@ -7,6 +7,7 @@
 
 #include <absl/time/time.h>
 
+#include "common/metrics/time_split.h"
 #include "muster/protocol/v1/session.pb.h"
 
 namespace muster {
@@ -16,6 +17,7 @@ struct Seat {
   stored::v1::JobRecord::Seat stored;
   // Has no phase until the worker first reports from this seat.
   protocol::v1::Report report;
+  TimeSplit time_split;
   absl::Time since;
   // Beyond `workers.max`.
   bool surplus = false;

@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "server/tensorboard/event_log.h"
 
 namespace muster {
 namespace {
@@ -38,6 +39,8 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
     const bool empty = facts.kind == FileFacts::kFile && facts.size == 0;
     if (facts.exists() && !empty) paths.push_back(path);
   }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> events, EventFiles(spec.output()));
+  paths.insert(paths.end(), events.begin(), events.end());
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(checkpoints));
   for (const std::string& name : names) {
     if (layout::IsCheckpointFolder(name)) paths.push_back(JoinPath(checkpoints, name));

@@ -139,12 +139,14 @@ OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
   const std::string& output = task.spec.output();
   return logs_
       .try_emplace(task.job_uid, StepLog(JoinPath(output, layout::kMetrics)),
-                   StepLog(JoinPath(output, layout::kValidation)))
+                   StepLog(JoinPath(output, layout::kValidation)), EventLog(output, task.job_uid))
       .first->second;
 }
 
 absl::Status OutputWriter::SettleLogs(const OutputTask& task) {
   MUSTER_RETURN_IF_ERROR(LogsOf(task).metrics.Settle());
+  // The result does not depend on them.
+  LogsOf(task).events.Flush().IgnoreError();
   return LogsOf(task).validation.Settle();
 }
 
@@ -155,6 +157,7 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& 
   Logs& logs = LogsOf(task);
   status.Update(logs.metrics.Rewind(rewind.step));
   status.Update(logs.validation.Rewind(rewind.step));
+  status.Update(logs.events.Rewind(rewind.step));
   MUSTER_RETURN_IF_ERROR(status);
   // The file exists from the start, for those who follow it.
   return logs.metrics.Append({});
@@ -165,7 +168,9 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Log& log
   lines.reserve(log.metrics.size());
   for (const auto& metrics : log.metrics)
     lines.push_back({metrics.step(), MetricsJson(metrics).dump()});
-  return LogsOf(task).metrics.Append(lines);
+  absl::Status status = LogsOf(task).metrics.Append(lines);
+  status.Update(LogsOf(task).events.Append(log.metrics));
+  return status;
 }
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& handle) {
@@ -175,7 +180,9 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& 
   }
   if (!note.has_validation()) return absl::OkStatus();
   const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
-  return LogsOf(task).validation.Append({&line, 1});
+  absl::Status status = LogsOf(task).validation.Append({&line, 1});
+  status.Update(LogsOf(task).events.Append(note.validation()));
+  return status;
 }
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {

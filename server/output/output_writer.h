@@ -7,6 +7,7 @@
 
 #include "server/core/context.h"
 #include "server/output/step_log.h"
+#include "server/tensorboard/event_log.h"
 
 namespace muster {
 
@@ -26,6 +27,7 @@ class OutputWriter {
   struct Logs {
     StepLog metrics;
     StepLog validation;
+    EventLog events;
   };
 
   Logs& LogsOf(const OutputTask& task);

@@ -2,8 +2,10 @@
 
 #include <chrono>
 
+#include "common/http/http_server.h"
 #include "common/rpc.h"
 #include "common/status.h"
+#include "server/http/coordinator_routes.h"
 #include "server/rpc/services.h"
 #include "server/runtime/coordinator.h"
 
@@ -15,6 +17,7 @@ struct CoordinatorServer::Parts {
   std::vector<std::unique_ptr<grpc::Service>> services;
   Listener listener;
   Listener probes;
+  std::unique_ptr<HttpServer> http;
 };
 
 absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
@@ -26,6 +29,8 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
   MUSTER_ASSIGN_OR_RETURN(parts->coordinator,
                           Coordinator::Start(options.state_dir, options.timeouts));
   Coordinator* coordinator = parts->coordinator.get();
+  MUSTER_ASSIGN_OR_RETURN(parts->http,
+                          HttpServer::Start(options.http, *guard, CoordinatorRoutes(coordinator)));
   std::vector<grpc::Service*> services;
   const auto add = [&](std::unique_ptr<grpc::Service> service) {
     services.push_back(parts->services.emplace_back(std::move(service)).get());
@@ -50,5 +55,9 @@ CoordinatorServer::~CoordinatorServer() {
 }
 
 const std::string& CoordinatorServer::address() const { return parts_->listener.address; }
+
+std::string CoordinatorServer::http_url() const {
+  return parts_->http == nullptr ? "" : parts_->http->url();
+}
 
 }  // namespace muster

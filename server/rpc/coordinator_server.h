@@ -14,11 +14,12 @@ struct CoordinatorOptions {
   std::string listen;
   std::string state_dir;
   std::string health_listen;
+  std::string http;
   SecurityOptions security;
   Timeouts timeouts;
 };
 
-// A coordinator that serves gRPC until this object is gone.
+// A coordinator that serves gRPC, and HTTP if it is asked to, until this object is gone.
 class CoordinatorServer {
  public:
   static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(
@@ -28,6 +29,8 @@ class CoordinatorServer {
   ~CoordinatorServer();
 
   const std::string& address() const;
+  // Empty if it serves no HTTP.
+  std::string http_url() const;
 
  private:
   struct Parts;

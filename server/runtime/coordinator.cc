@@ -5,6 +5,7 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/logging/logging.h"
 #include "common/process.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -23,12 +24,13 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const std::strin
   MUSTER_ASSIGN_OR_RETURN(auto store, JobStore::Open(state_dir, NewId()));
   MUSTER_ASSIGN_OR_RETURN(auto records, At(state_dir, store->LoadAll()));
   return std::unique_ptr<Coordinator>(
-      new Coordinator(std::move(store), std::move(records), timeouts));
+      new Coordinator(state_dir, std::move(store), std::move(records), timeouts));
 }
 
-Coordinator::Coordinator(std::unique_ptr<JobStore> store,
+Coordinator::Coordinator(const std::string& state_dir, std::unique_ptr<JobStore> store,
                          std::vector<stored::v1::JobRecord> records, Timeouts timeouts)
-    : store_(std::move(store)),
+    : histories_(state_dir),
+      store_(std::move(store)),
       cluster_(store_->id(), timeouts, std::move(records), Now()),
       output_(std::bind_front(&Coordinator::OnOutputDone, this)),
       clock_thread_([this] { RunClock(); }) {}
@@ -136,7 +138,7 @@ void Coordinator::Flush() {
     if (link != links_.end() && plan) link->second->Send(*std::move(plan));
   }
   for (OutputTask& task : effects.tasks) output_.Add(std::move(task));
-  for (const std::string& line : effects.log) ABSL_LOG(INFO) << line;
+  for (const LogLine& line : effects.log) LogAbout(line.job, line.message);
   if (!effects.changed_jobs.empty()) changed_.SignalAll();
 }
 
@@ -148,6 +150,7 @@ void Coordinator::Store(const std::set<std::string>& names) {
       saved.push_back((*run)->RecordToStore());
     } else {
       deleted.push_back(name);
+      histories_.Forget(name);
     }
   }
   if (const absl::Status status = store_->Write(saved, deleted); !status.ok()) {
@@ -169,6 +172,7 @@ void Coordinator::RunClock() {
 }
 
 void Coordinator::OnOutputDone(const OutputTask& task, const absl::Status& status) {
+  histories_.Record(task);
   With([&](Cluster& cluster) {
     cluster.OnOutputDone(task, {status.code(), Printable(status.message())});
   });

@@ -12,6 +12,7 @@
 #include <absl/synchronization/mutex.h>
 
 #include "server/core/cluster.h"
+#include "server/http/histories.h"
 #include "server/output/output_queue.h"
 #include "server/runtime/rendezvous.h"
 #include "server/store/job_store.h"
@@ -69,9 +70,12 @@ class Coordinator {
                       const std::string& value);
   void GetKey(const Rendezvous::Scope& scope, const std::string& key, Rendezvous::Waiter waiter);
 
+  // It has a lock of its own.
+  Histories& histories() { return histories_; }
+
  private:
-  Coordinator(std::unique_ptr<JobStore> store, std::vector<stored::v1::JobRecord> records,
-              Timeouts timeouts);
+  Coordinator(const std::string& state_dir, std::unique_ptr<JobStore> store,
+              std::vector<stored::v1::JobRecord> records, Timeouts timeouts);
 
   // The time of the start plus a steady clock, so that setting the system's clock drops nobody.
   absl::Time Now() const;
@@ -85,6 +89,8 @@ class Coordinator {
 
   const absl::Time start_time_ = absl::Now();
   const std::chrono::steady_clock::time_point steady_start_ = std::chrono::steady_clock::now();
+
+  Histories histories_;
 
   absl::Mutex mutex_;
   absl::CondVar changed_;

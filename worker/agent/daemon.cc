@@ -11,6 +11,8 @@
 
 #include "common/address.h"
 #include "common/files.h"
+#include "common/http/http_server.h"
+#include "common/logging/logging.h"
 #include "common/names.h"
 #include "common/process.h"
 #include "common/rpc.h"
@@ -24,6 +26,7 @@
 #include "worker/agent/worker_options.h"
 #include "worker/device/select_backend.h"
 #include "worker/loop/serve_jobs.h"
+#include "worker/metrics/worker_routes.h"
 
 namespace muster {
 namespace {
@@ -90,10 +93,16 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   if (options.listen != "none") {
     MUSTER_ASSIGN_OR_RETURN(health, Listen(options.listen, guard, {}));
   }
+  Mailbox mailbox;
+  MUSTER_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(options.http, guard,
+                                                             WorkerRoutes(options.name, &mailbox)));
+  // From here on nothing returns, so the mailbox lasts.
+  LogAllAbout([&mailbox] { return mailbox.TakeGlance().job; });
   const protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
   ABSL_LOG(INFO) << "worker " << options.name << " has devices "
                  << absl::StrJoin(hello.devices(), ",") << " and is listening on "
                  << (health.address.empty() ? "no port" : health.address);
+  if (http != nullptr) ABSL_LOG(INFO) << "metrics at " << http->url() << "/metrics";
 
   const auto rendezvous = [&](const std::string& job_uid, int64_t generation,
                               GroupPlan& plan) -> absl::Status {
@@ -105,7 +114,6 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   const int64_t memory_bytes = backend->shares_memory()
                                    ? std::min(options.memory_bytes, backend->memory_bytes())
                                    : backend->memory_bytes();
-  Mailbox mailbox;
   const auto show_activity = [&mailbox] { mailbox.PostActivity(); };
   const WorkerSetup setup{
       .site = site,
@@ -139,7 +147,7 @@ int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
   CLI::App app("Trains the jobs that a coordinator gives it.", kProgram);
   AddWorkerOptions(app, options);
   CLI11_PARSE(app, argc, argv);
-  StartLogging(options.quiet);
+  StartLogging(options.log);
   return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));
 }
 

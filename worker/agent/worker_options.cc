@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/flags.h"
+#include "common/logging/flags.h"
 #include "common/process.h"
 #include "common/rpc.h"
 #include "common/security/flags.h"
@@ -47,6 +48,8 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
   app.add_option("--listen", options.listen, "Where to serve gRPC health, or none")
       ->type_name("HOST:PORT")
       ->capture_default_str();
+  app.add_option("--http", options.http, "Where to serve /metrics; off by default")
+      ->type_name("HOST:PORT");
   app.add_option("--peer-host", options.peer_host,
                  "The address at which other workers reach this one; by default the one that "
                  "routes to the coordinator")
@@ -63,7 +66,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
       ->type_name("FILE")
       ->group("Security");
   AddStorageOptions(app, options.storage);
-  app.add_flag("--quiet", options.quiet, "Log only warnings and errors");
+  AddLogOptions(app, options.log);
 }
 
 }  // namespace muster

@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 #include <absl/time/time.h>
 
+#include "common/logging/logging.h"
 #include "common/security/options.h"
 #include "common/storage_flags.h"
 
@@ -20,6 +21,7 @@ struct WorkerOptions {
   int threads = 0;
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   std::string listen = "127.0.0.1:0";
+  std::string http;
   std::string peer_host;
   std::vector<std::string> private_data;
   absl::Duration drain_timeout = absl::Seconds(25);
@@ -27,7 +29,7 @@ struct WorkerOptions {
   std::string reader_token_file;
   SecurityOptions security;
   StorageOptions storage;
-  bool quiet = false;
+  LogOptions log;
 };
 
 // Also fills in the defaults that depend on the machine.

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/files.h"
+#include "common/logging/logging.h"
 #include "common/process.h"
 #include "common/spec/job_file.h"
 #include "common/spec/job_spec.h"
@@ -149,7 +150,7 @@ int RunApplyCommand(int argc, char** argv) {
                absl::StrCat(kProgram, " ", argv[0]));
   AddOptions(app, options);
   CLI11_PARSE(app, argc, argv);
-  StartLogging(/*warnings_only=*/true);
+  StartLogging({.warnings_only = true});
   return ExitStatus(kProgram, CatchErrors([&] { return Run(options); }));
 }
 

@@ -38,6 +38,18 @@ void Mailbox::Apply() {
     metrics_.pop_front();
 }
 
+Mailbox::Glance Mailbox::TakeGlance() {
+  const absl::MutexLock lock(mutex_);
+  time_split_.Observe(report_);
+  const int64_t generation =
+      IsCurrentSeat() ? assignment_.generation_number() : report_.generation();
+  return {.job = {job_name_, generation, report_.counters().step()},
+          .phase = report_.phase(),
+          .time = time_split_.total(),
+          .in_contact = in_contact_,
+          .draining = draining_};
+}
+
 void Mailbox::Deliver(const Assignment* assignment) {
   const absl::MutexLock lock(mutex_);
   assignment_ = assignment == nullptr ? Assignment() : *assignment;
@@ -47,6 +59,7 @@ void Mailbox::Deliver(const Assignment* assignment) {
 Report Mailbox::NextReport(Cursor& cursor) {
   const absl::MutexLock lock(mutex_);
   news_ = false;
+  time_split_.Observe(report_);
   Report report = report_;
   report.set_sequence(++last_report_);
   report.set_draining(draining_);
@@ -100,6 +113,8 @@ void Mailbox::TakeSeat(const Assignment& assignment) {
   report_.set_job_uid(assignment.job_uid());
   report_.set_seat(assignment.seat());
   if (!assignment.job_uid().empty()) report_.set_phase(Report::LOADING);
+  job_name_ = assignment.spec().name();
+  time_split_ = {};
   notes_.clear();
   metrics_.clear();
   last_note_ = 0;

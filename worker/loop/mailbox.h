@@ -9,6 +9,8 @@
 #include <absl/functional/function_ref.h>
 #include <absl/synchronization/mutex.h>
 
+#include "common/logging/job_place.h"
+#include "common/metrics/time_split.h"
 #include "muster/protocol/v1/session.pb.h"
 
 namespace muster {
@@ -23,6 +25,17 @@ class Mailbox {
     int64_t note = 0;
     int64_t step = 0;
   };
+
+  struct Glance {
+    JobPlace job;
+    protocol::v1::Report::Phase phase;
+    TimeSplit::Span time;
+    bool in_contact;
+    bool draining;
+  };
+
+  // For metrics and the log.
+  Glance TakeGlance();
 
   // For the agent.
   // Replaces the assignment; null takes it away. Aborts a generation that it no longer names.
@@ -65,6 +78,8 @@ class Mailbox {
   mutable absl::Mutex mutex_;
   protocol::v1::Assignment assignment_ ABSL_GUARDED_BY(mutex_);
   protocol::v1::Report report_ ABSL_GUARDED_BY(mutex_);
+  std::string job_name_ ABSL_GUARDED_BY(mutex_);
+  TimeSplit time_split_ ABSL_GUARDED_BY(mutex_);
   std::deque<protocol::v1::Note> notes_ ABSL_GUARDED_BY(mutex_);
   std::deque<protocol::v1::StepMetrics> metrics_ ABSL_GUARDED_BY(mutex_);
   std::stop_source abort_ ABSL_GUARDED_BY(mutex_);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+namespace muster {
+
+struct Page {
+  std::string content_type;
+  std::string body;
+};
+
+using Query = std::map<std::string, std::string>;
+
+// By path. Several threads may call one at a time.
+using Routes = std::map<std::string, std::function<absl::StatusOr<Page>(const Query&)>>;
+
+}  // namespace muster

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/http/routes.h"
+#include "server/runtime/coordinator.h"
+
+namespace muster {
+
+// The metrics, the dashboard, and the JSON that it reads.
+Routes CoordinatorRoutes(Coordinator* coordinator);
+
+}  // namespace muster
