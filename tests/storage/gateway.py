@@ -6,9 +6,12 @@ import re
 import select
 import socket
 import socketserver
+import ssl
 import threading
 from contextlib import suppress
 from typing import Self
+
+from tests.harness.credentials import Credentials
 
 REQUEST = re.compile(rb"((?:GET|PUT|HEAD|POST|DELETE) \S+) HTTP/1\.1\r\n")
 
@@ -18,10 +21,14 @@ class Gateway(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, server_port: int) -> None:
+    def __init__(self, server_port: int, tls: Credentials | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Connection)
         self.server_port = server_port
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls.cert, tls.key)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
         self.refuses: str | None = None
         self.holds: str | None = None
         self.requests: list[str] = []

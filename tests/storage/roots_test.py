@@ -11,7 +11,7 @@ from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster
 from tests.harness.faults import messages
 from tests.harness.jobs import make_endless_job, make_job
-from tests.storage.two_graphs import two_graphs
+from tests.storage.two_graphs import two_graph_job
 
 pytest_plugins = ["tests.storage.s3"]
 
@@ -164,7 +164,7 @@ def test_links_in_a_checkpoint_are_not_followed(tmp_path, job, fields):
 
 
 def test_the_evaluation_graph_beside_an_archive_is_within_the_roots_too(tmp_path, job):
-    exported = two_graphs().job(job.folder, output=job.spec["output"])
+    exported = two_graph_job(job.folder, output=job.spec["output"])
     (link,) = job.folder.glob("*.eval.pt2")
     link.symlink_to(link.rename(tmp_path / "outside" / link.name))
     with pool(tmp_path, worker=roots(tmp_path)) as cluster:

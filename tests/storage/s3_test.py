@@ -14,8 +14,10 @@ from safetensors.numpy import load
 from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, Pool, muster
+from tests.harness.credentials import Credentials
 from tests.harness.jobs import distance, make_endless_job, make_job, sharded
-from tests.storage.two_graphs import two_graphs
+from tests.storage.gateway import Gateway
+from tests.storage.two_graphs import two_graph_job
 
 pytest_plugins = ["tests.storage.s3"]
 
@@ -124,8 +126,9 @@ def test_files_of_many_parts_and_data_beyond_the_resident_limit(pools, s3, tmp_p
     "fields", [{}, {"strategy": {"fedavg": {}}, "period": {"steps": 2}, "transport": "relay"}]
 )
 def test_an_exported_model_and_eval_of_its_output(pools, s3, tmp_path, fields):
-    job = two_graphs().job(tmp_path, **fields)
+    job = two_graph_job(tmp_path, **fields)
     stored = assert_same_as_on_disk(pools, s3, job)
+    assert "muster-graph.eval.pt2" in s3.names(stored.address)
     result = muster("eval", stored.address, stored.spec["data"]["validation"][0], "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(
         job.summary()["validation"]["loss"], abs=1e-6
@@ -162,6 +165,35 @@ def test_fetch_from_and_to_the_store(pools, s3, tmp_path):
     # One that fails leaves the object as it was.
     assert cluster.run("fetch", "nobody", target, "--overwrite", check=False).returncode == 1
     assert distance(load(s3.read(target)), job.weights()) == 0
+
+
+def test_a_site_keeps_its_private_data_in_the_store(s3, tmp_path):
+    local = make_job(tmp_path, strategy={"fedavg": {}}, period={"steps": 5})
+    stored = s3.stage(local)
+    with Cluster(tmp_path) as cluster:
+        for job in (local, stored):
+            site = f"site-{job.name}"
+            cluster.start_worker(
+                site, flags=["--private-data", f"a={job.spec['data']['train'][0]}"]
+            )
+            job.spec["data"] = {"private": {"name": "a", "sites": [site]}, "classes": 3}
+            cluster.run("submit", job.write(), "--wait")
+    assert contents(stored) == contents(local)
+
+
+def test_https_needs_a_certificate_from_a_known_authority(s3, tmp_path, monkeypatch):
+    local = make_job(tmp_path, (1024, 3000, 3), rows=20, max_steps=1)
+    job = s3.stage(local)
+    credentials = Credentials(tmp_path / "keys")
+    with Gateway(s3.port, credentials) as gateway:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", gateway.url)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        assert "certificate" in muster("train", job.write(), check=False).stderr
+        assert gateway.requests == []
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(credentials.ca))
+        muster("train", job.write())
+    muster("train", local.write())
+    assert contents(job) == contents(local)
 
 
 def test_a_second_coordinator_stays_out_of_a_live_output(pools, s3, tmp_path):
