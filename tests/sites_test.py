@@ -3,15 +3,17 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from muster import export
 from safetensors.torch import load_file, save_file
 
 from tests.harness import models
-from tests.harness.cluster import Cluster, muster, wait_for
+from tests.harness.cluster import PATIENCE, Cluster, muster, wait_for
 from tests.harness.jobs import TOLERANCE, Job, distance
 
 SITES = ["north", "south", "west"]
@@ -71,13 +73,15 @@ def run(cluster, job):
     return job
 
 
-def pooled(job, suffix="csv", **data):
-    """The same job on the same files, for workers that can read them all."""
+def run_pooled(cluster, job, suffix="csv", **data):
+    """The same job on the same files, on a worker that can read them all."""
+    cluster.start_worker("ordinary")
     twin = job.variant("pooled")
     del twin.spec["data"]["private"]
     files = [str(job.folder / f"{site}.{suffix}") for site in SITES]
     twin.spec["data"] |= {"train": files, "partition_by_file": True} | data
-    return twin
+    twin.spec.pop("workers", None)
+    return run(cluster, twin)
 
 
 def listening_ports(process):
@@ -98,7 +102,7 @@ def test_sites_get_the_result_of_pooled_files(tmp_path, rows):
             assert cluster.status(job)["state"] == "PENDING"
             start_site(cluster, site, flags=["--private-data", f"test={test}"])
         cluster.await_state(job)
-        twin = run(cluster, pooled(job, validation=tests))
+        twin = run_pooled(cluster, job, validation=tests)
         wait_for(lambda: not list(tmp_path.glob("tmp-*/*")), "the sites to clear their folders")
     assert distance(job.weights(), twin.weights()) < TOLERANCE
     assert job.summary()["validation"] == pytest.approx(twin.summary()["validation"], abs=TOLERANCE)
@@ -124,7 +128,7 @@ def test_the_coordinator_hands_out_an_exported_model_and_checkpoints(tmp_path):
         for site in SITES:
             start_site(cluster, site, suffix="safetensors")
         run(cluster, job)
-        twin = run(cluster, pooled(job, "safetensors"))
+        twin = run_pooled(cluster, job, "safetensors")
         resumed = job.variant("resumed", resume_from=str(job.checkpoints()[0]), transport="relay")
         assert run(cluster, resumed).lines()[0]["step"] == 5
     assert distance(job.weights(), twin.weights()) < TOLERANCE
@@ -139,12 +143,16 @@ class Moody(torch.nn.Linear):
 
 def test_an_evaluation_graph_travels_with_its_archive(tmp_path):
     job = models.Case(Moody(6, 3), models.floats(6)).job(tmp_path, strategy={"local_sgd": {}})
+    export(Moody(6, 3), torch.zeros(4, 6), tmp_path / "moody.pt2")
+    job.spec["model"]["exported"]["path"] = str(tmp_path / "moody.pt2")
     job.spec |= {"record_order": False, "workers": {"min": 2}}
     assert list(tmp_path.glob("*.eval.pt2"))
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("", "")
         relayed = run(cluster, job.variant("relayed", transport="relay"))
-        assert relayed.summary()["validation"] == pytest.approx(run(cluster, job).summary()["validation"])
+        assert relayed.summary()["validation"] == pytest.approx(
+            run(cluster, job).summary()["validation"]
+        )
 
 
 def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
@@ -194,9 +202,48 @@ def test_sites_wait_for_the_coordinator_and_come_back_to_a_checkpoint(tmp_path):
             start_site(cluster, site)
         cluster.await_state(job)
         assert any("loaded step" in it["message"] for it in cluster.events(job, "NOTICE"))
-        twin = run(cluster, pooled(job))
+        twin = run_pooled(cluster, job)
     assert distance(job.weights(), twin.weights()) < TOLERANCE
     assert [line["step"] for line in job.lines()] == list(range(1, 41))
+
+
+def test_sites_serve_their_job_before_any_other_and_no_ordinary_one(tmp_path):
+    job = site_job(tmp_path, max_rounds=10**9)
+    ordinary = job.variant("ordinary")
+    ordinary.spec["data"] = {"train": [str(tmp_path / "west.csv")], "label": "grade"}
+    with Cluster(tmp_path) as cluster:
+        cluster.submit(ordinary)
+        cluster.submit(job)
+        for site in SITES[:2]:
+            start_site(cluster, site)
+        cluster.await_job(job, lambda status: "2 of 3" in status["message"], "the wait")
+        assert cluster.status(job)["progress"]["total_steps"] == 0
+        cluster.run("update", job.name, "workers.min=2")
+        cluster.await_progress(job)
+        cluster.submit(job.variant("queued"))
+        start_site(cluster, "west")
+        cluster.await_job(job, lambda status: status["workers"] == SITES, "the third site")
+        assert cluster.status(ordinary)["state"] == "PENDING"
+
+
+def test_a_job_outlasts_an_empty_site_and_a_wrong_one_that_are_there_alone(tmp_path):
+    job = site_job(tmp_path, (40, 23, 0), max_rounds=10**9)
+    with Cluster(tmp_path) as cluster:
+        sites = [start_site(cluster, site) for site in SITES]
+        cluster.submit(job)
+        cluster.await_progress(job)
+        cluster.run("checkpoint", job.name)
+        for site in sites[:2]:
+            site.kill()
+        cluster.await_job(job, lambda it: "a site that has rows" in it["message"], "the wait")
+        sites[2].kill()
+        south = tmp_path / "south.csv"
+        south.write_text(south.read_text().replace("size,", "length,"))
+        wait_for(lambda: not cluster.pool(), "an empty pool")
+        start_site(cluster, "south")
+        cluster.await_job(job, lambda it: "cannot serve" in json.dumps(it["events"]), "a refusal")
+        start_site(cluster, "north")
+        assert cluster.await_progress(job)["workers"] == ["north"]
 
 
 def test_a_sites_faults_are_named_without_its_cells(tmp_path):
@@ -205,7 +252,7 @@ def test_a_sites_faults_are_named_without_its_cells(tmp_path):
     with Cluster(tmp_path) as cluster:
         cluster.submit(job)
         sites = [start_site(cluster, site) for site in SITES[:2]]
-        message = "one of north, south, west and --private-data rows=PATH"
+        message = "one of west and --private-data rows=PATH"
         cluster.await_job(job, lambda status: message in status["message"], "the wait")
         (tmp_path / "south.csv").write_text(good.replace("green", SECRET, 1))
         start_site(cluster, "west")
@@ -228,3 +275,17 @@ def test_a_worker_refuses_private_data_that_it_cannot_open(tmp_path, value, mess
         worker = cluster.start_worker("w", flags=["--private-data", value])
         assert worker.wait() != 0
         assert message in worker.log
+
+
+def test_the_example_learns_all_digits_and_leaves_nothing(tmp_path):
+    demo = subprocess.run(
+        ["examples/sites/demo.sh"],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=PATIENCE,
+        check=True,
+    )
+    # The largest site has half of the digits.
+    assert float(demo.stdout.rpartition("the sites held out: ")[2]) > 0.9
+    assert list(tmp_path.iterdir()) == []
