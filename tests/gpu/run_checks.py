@@ -31,7 +31,18 @@ ENVIRONMENT = {
     "NCCL_IB_DISABLE": "1",
     "NCCL_RAS_ENABLE": "0",
 }
-SCENARIOS = ("one-worker", "two-workers", "exported", "sharded", "killed-worker", "frozen-worker")
+# Each has a time limit in seconds. With GOOGLETEST_SECONDS twice, they stay under nine minutes.
+SCENARIOS = {
+    "one-worker": 50,
+    "two-workers": 50,
+    "exported": 65,
+    "sharded": 60,
+    "averaging": 50,
+    "ordering": 50,
+    "killed-worker": 50,
+    "frozen-worker": 60,
+}
+GOOGLETEST_SECONDS = 50
 SHOWN_ON_FAILURE = 6000
 
 
@@ -60,14 +71,16 @@ def googletest(name: str, program: str, pattern: str, may_skip: bool, scratch: P
         return "PASS" if passed else "SKIP" if may_skip else "FAIL", "; ".join(details)
 
     flags = [f"--gtest_filter={pattern}", f"--gtest_output=json:{report}"]
-    return Check(name, 65, [f"bin/{program}", *flags], judge)
+    return Check(name, GOOGLETEST_SECONDS, [f"bin/{program}", *flags], judge)
 
 
 def training(scenario: str, device: str, scratch: Path) -> Check:
     (scratch / scenario).mkdir()
     module = [sys.executable, "-m", "tests.gpu.training_checks"]
     command = [*module, scenario, device, str(scratch / scenario)]
-    return Check(scenario, 65, command, lambda output: ("PASS", output.splitlines()[-1]))
+    return Check(
+        scenario, SCENARIOS[scenario], command, lambda output: ("PASS", output.splitlines()[-1])
+    )
 
 
 def plan(rehearse: bool, scratch: Path) -> list[Check]:

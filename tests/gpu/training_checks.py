@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tests.harness import eager, models, reference
+from tests.harness import averaging, balancing, eager, models, reference
 from tests.harness.cluster import Cluster
 from tests.harness.jobs import ADAMW, TOLERANCE, Job, Weights, distance, make_job, sharded
 
@@ -54,9 +54,9 @@ def train(cluster: Cluster, optimizer: str, loss: str, fewest: int, most: int) -
     return job
 
 
-def compare(job: Job) -> float:
+def compare(job: Job, expected: reference.Outcome | None = None) -> float:
     """Returns the largest difference from PyTorch, and raises if that is too large."""
-    expected = reference.train(job)
+    expected = expected or reference.train(job)
     lines, summary = job.lines(), job.summary()
     expect([line["step"] for line in lines], list(range(1, job.spec["max_steps"] + 1)), "steps")
     expect(summary["examples"], expected.examples, "examples")
@@ -69,6 +69,12 @@ def compare(job: Job) -> float:
     if not all(difference < TOLERANCE for difference in differences.values()):
         raise AssertionError(f"{job.name} differs from PyTorch by {differences}")
     return max(differences.values())
+
+
+def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
+    difference = distance(job.weights(), expected)
+    expect(difference < tolerance, True, f"{job.name} differs by {difference}; within bounds")
+    return difference
 
 
 def undisturbed(cluster: Cluster, device: str, workers: int) -> list[float]:
@@ -125,11 +131,6 @@ def exported(cluster: Cluster, device: str) -> list[float]:
         (cluster.folder / name).mkdir()
         return case.job(cluster.folder / name, name=name, **fields)
 
-    def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
-        difference = distance(job.weights(), expected)
-        expect(difference < tolerance, True, f"{job.name} differs by {difference}; within bounds")
-        return difference
-
     differences = []
     clipped = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.5}
     cases = [models.convnet(), models.lstm(), models.transformer(), models.oddities()]
@@ -149,9 +150,50 @@ def exported(cluster: Cluster, device: str) -> list[float]:
     return differences
 
 
+def rounds(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "", "")
+    differences = []
+    for rule in averaging.RULES:
+        folder = cluster.folder / rule.replace("_", "-")
+        folder.mkdir()
+        job = averaging.make_averaging_job(folder, rule, name=folder.name, workers={"min": 2})
+        job.spec["period"] = {"per_partition": {"steps": [2, 4, 3]}, "warmup_steps": 2}
+        job.spec["checkpoint"] = {"every_steps": 10}
+        cluster.submit(job)
+        cluster.await_state(job)
+        expected = averaging.train(job)
+        differences.append(compare(job, expected))
+
+    # The last rule's states go from a checkpoint back onto the device.
+    resumed = job.variant("resumed", resume_from=str(job.checkpoints()[0]))
+    cluster.submit(resumed)
+    cluster.await_state(resumed)
+    return [*differences, check(resumed, expected.weights, TOLERANCE)]
+
+
+def balanced(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "", "")
+
+    def run(name: str, **settings: object) -> Job:
+        job = make_job(cluster.folder, name=name, workers={"min": 2})
+        job.spec |= balancing.ordering("cd_grab", **settings)
+        job.spec["data"]["partitions"] = 3
+        cluster.submit(job)
+        cluster.await_state(job)
+        balancing.assert_permutations(job)
+        return job
+
+    exact = run("exact")
+    balancing.replay(exact).assert_orders(exact)
+    # PyTorch has no sketch to compare with, but it can train on the orders that one gave.
+    return [compare(exact), compare(run("sketched", sketch_size=32))]
+
+
 SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
     "exported": exported,
     "sharded": shards,
+    "averaging": rounds,
+    "ordering": balanced,
     "one-worker": partial(undisturbed, workers=1),
     "two-workers": partial(undisturbed, workers=2),
     "killed-worker": partial(lose_a_worker, workers=2, action="kill"),
