@@ -16,6 +16,7 @@ namespace muster {
 namespace {
 
 constexpr int kMaxMessageBytes = 64 << 20;
+constexpr int kWindowBytes = 2 << 20;
 
 }  // namespace
 
@@ -48,6 +49,9 @@ absl::StatusOr<Listener> Listen(const std::string& address, bool insecure,
   // With port reuse, a second daemon would silently share the first one's port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Left to itself, gRPC widens a stream's window until it holds all that a relayed worker sends.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddListeningPort(ToString(parsed), grpc::InsecureServerCredentials(), &parsed.port);
   for (grpc::Service* service : services) builder.RegisterService(service);

@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import pytest
 
 from tests.harness import averaging
@@ -382,3 +383,24 @@ def test_a_relayed_job_waits_for_its_coordinator(cluster, tmp_path, rule):
     cluster.finish(job)
     assert cluster.events(job, "WORKER_LOST") == steps_loaded(cluster, job) == []
     assert_matches(job, averaging.train(job))
+
+
+def test_checkpoints_do_not_pile_up_while_the_coordinator_is_down(cluster, tmp_path):
+    job = endless_job(tmp_path, "local_sgd", workers={"min": 2}, checkpoint={"every_steps": 4})
+    writer, other = cluster.start_workers("", "forward:20:freeze,forward:420:freeze")
+    cluster.submit(job)
+    other.await_log("fault fired: forward:20")
+    cluster.coordinator.kill()
+    writer.await_log("waiting for the coordinator")
+    other.signal(signal.SIGCONT)
+    other.await_log("fault fired: forward:420")
+    # Four fell due before the outage, and a hundred in it.
+    assert len(list((job.output / "checkpoints").iterdir())) <= 4 + 2
+
+
+@pytest.mark.parametrize("rule", ["slowmo", "overlap"])
+def test_outer_momentum_survives_a_rate_too_small_to_divide_by(pool, tmp_path, rule):
+    job = make_averaging_job(tmp_path, rule, max_steps=60)
+    job.spec["optimizer"]["schedule"] = {"step": {"every_steps": 1}}
+    assert pool.run(job, "cpu").lines()[-1]["learning_rate"] < 1e-50
+    assert all(np.isfinite(it).all() for it in job.weights().values())

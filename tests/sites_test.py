@@ -226,6 +226,20 @@ def test_sites_serve_their_job_before_any_other_and_no_ordinary_one(tmp_path):
         assert cluster.status(ordinary)["state"] == "PENDING"
 
 
+def test_a_validation_that_a_site_misses_is_never_the_best(tmp_path):
+    job = site_job(tmp_path, workers={"min": 2}, checkpoint={"keep_best": True}, validate_every=1)
+    job.spec["data"]["validation_fraction"] = 0.2
+    with Cluster(tmp_path) as cluster:
+        for site in SITES[:2]:
+            start_site(cluster, site)
+        run(cluster, job)
+        start_site(cluster, SITES[2])
+        whole = run(cluster, job.variant("whole", workers={"min": 3}))
+    assert len(job.lines("validation.jsonl")) == 5
+    assert not job.summary().get("best")
+    assert whole.summary()["best"]
+
+
 def test_a_job_outlasts_an_empty_site_and_a_wrong_one_that_are_there_alone(tmp_path):
     job = site_job(tmp_path, (40, 23, 0), max_rounds=10**9)
     with Cluster(tmp_path) as cluster:
@@ -244,6 +258,21 @@ def test_a_job_outlasts_an_empty_site_and_a_wrong_one_that_are_there_alone(tmp_p
         cluster.await_job(job, lambda it: "cannot serve" in json.dumps(it["events"]), "a refusal")
         start_site(cluster, "north")
         assert cluster.await_progress(job)["workers"] == ["north"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.categorical=size", "needs its values in data.categories"),
+        ("loss=mse", "mse predicts a number"),
+        ("loss=binary_cross_entropy", "lists 3 classes for the label"),
+        ("data.classes=5", "is not the 3 of data.categories"),
+    ],
+)
+def test_a_fault_of_the_job_is_not_left_to_the_sites(tmp_path, setting, message):
+    with Cluster(tmp_path) as cluster:
+        refused = cluster.run("submit", site_job(tmp_path).write(), "--set", setting, check=False)
+    assert message in refused.stderr
 
 
 def test_a_sites_faults_are_named_without_its_cells(tmp_path):

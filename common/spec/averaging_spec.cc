@@ -110,6 +110,8 @@ void ResolvePeriod(int partitions, v1::Period& period, FieldChecks& checks) {
   checks.AtLeast("period.warmup_steps", period.warmup_steps(), 0);
   if (period.has_per_partition()) {
     const auto& steps = period.per_partition().steps();
+    checks.Require(!steps.empty(), "period.per_partition.steps",
+                   "is empty; give one for each partition");
     checks.Require(steps.size() == partitions, "period.per_partition.steps", "has ", steps.size(),
                    " entries, but the job has ", partitions, " partitions; give one for each");
     for (const int64_t each : steps) check_steps("period.per_partition.steps", each);

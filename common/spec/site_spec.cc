@@ -4,6 +4,7 @@
 #include <set>
 #include <string_view>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
 #include "common/names.h"
@@ -11,12 +12,31 @@
 namespace muster {
 namespace {
 
-void CheckDeclaredClasses(const v1::JobSpec& spec, FieldChecks& checks) {
+// -1 unless the column is declared.
+int DeclaredValues(const v1::Data& data, std::string_view column) {
+  const auto found = std::ranges::find_if(data.categories(), [&](const auto& declared) {
+    return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(declared.column()),
+                                  absl::StripAsciiWhitespace(column));
+  });
+  return found == data.categories().end() ? -1 : found->values_size();
+}
+
+// A site would find these faults too, but could name them only in its own log.
+void CheckDeclarations(const v1::JobSpec& spec, FieldChecks& checks) {
   const v1::Data& data = spec.data();
-  const bool named =
-      std::ranges::any_of(data.categories(), [&](const v1::Data::Categories& declared) {
-        return absl::EqualsIgnoreCase(declared.column(), data.label());
-      });
+  for (const std::string& column : data.categorical()) {
+    checks.Require(DeclaredValues(data, column) >= 0, "data.categorical", Quoted(column),
+                   " needs its values in data.categories, since a site may lack some of them");
+  }
+  const int classes = DeclaredValues(data, data.label());
+  const bool named = classes >= 0;
+  checks.Require(!named || spec.loss() != v1::MSE, "data.categories",
+                 "lists classes for the label, but mse predicts a number");
+  checks.Require(!named || spec.loss() != v1::BINARY_CROSS_ENTROPY || classes == 2,
+                 "data.categories", "lists ", classes,
+                 " classes for the label, but binary_cross_entropy takes 2");
+  checks.Require(!named || !data.has_classes() || data.classes() == classes, "data.classes",
+                 data.classes(), " is not the ", classes, " of data.categories; remove it");
   checks.Require(
       spec.loss() != v1::CROSS_ENTROPY || spec.model().has_exported() || data.has_classes() ||
           named,
@@ -50,7 +70,7 @@ void ResolveSites(v1::JobSpec& spec, FieldChecks& checks) {
   }
   checks.Require(!spec.record_order(), "record_order",
                  "cannot be used with private data, whose rows only their sites know");
-  CheckDeclaredClasses(spec, checks);
+  CheckDeclarations(spec, checks);
 
   const int sites = held.sites_size();
   if (!data.has_partitions()) data.set_partitions(sites);

@@ -130,6 +130,9 @@ absl::Status Supervised(std::unique_ptr<LocalCluster>& cluster, int min_workers,
 absl::Status Train(const TrainArguments& arguments) {
   v1::CreateJobRequest request;
   MUSTER_ASSIGN_OR_RETURN(*request.mutable_spec(), ReadJob(arguments.job));
+  if (request.spec().data().has_private_()) {
+    return Invalid("data.private: needs the sites' own workers, so use muster submit");
+  }
   MUSTER_ASSIGN_OR_RETURN(
       const int count,
       FitWorkerRange(arguments.workers, *request.mutable_spec()->mutable_workers()));

@@ -169,15 +169,17 @@ std::optional<protocol::v1::Plan> Cluster::PlanFor(const std::string& worker) {
 void Cluster::Schedule() {
   std::erase_if(live_jobs_, [](const JobRun* run) { return HasEnded(run->job()); });
   std::vector<Worker*> idle;
-  int pool_size = 0;
+  std::vector<Worker*> pool;
   for (Worker& worker : workers_ | std::views::values) {
     if (!worker.connected || worker.draining) continue;
-    ++pool_size;
+    pool.push_back(&worker);
     if (worker.free && JobOf(worker) == nullptr) idle.push_back(&worker);
   }
   for (JobRun* run : live_jobs_) {
     if (run->roster().empty()) continue;
-    Give(*run, run->WorkersNeeded(), idle);
+    // No other worker can stand in for a site that has come back.
+    const bool of_sites = run->job().spec().data().has_private_();
+    Give(*run, of_sites ? run->WorkersWanted() : run->WorkersNeeded(), idle);
     if (run->WorkersNeeded() > 0) ReclaimFor(*run);
   }
   // The job that is waiting for its turn.
@@ -196,12 +198,17 @@ void Cluster::Schedule() {
       // "cuda" comes after "cpu", and wins if it is enough.
       if (std::ssize(workers) >= std::min<int64_t>(needed, std::ssize(offer))) offer = workers;
     }
-    run->SetPlaceInQueue(static_cast<int>(offer.size()), first_in_line);
+    std::set<std::string> offered;
+    for (const Worker* worker : offer) offered.insert(worker->hello.name());
+    run->SetPlaceInQueue(std::move(offered), first_in_line);
+    const auto will_be_free = [&](const Worker* worker) {
+      return (!worker->free || JobOf(*worker) != nullptr) && run->Accepts(worker->hello);
+    };
     if (std::ssize(offer) >= needed) {
       Give(*run, needed, offer);
       std::erase_if(idle, [&](const Worker* worker) { return JobOf(*worker) != nullptr; });
     } else if (first_in_line.empty() &&
-               needed <= pool_size - std::ssize(idle) + std::ssize(offer)) {
+               needed <= std::ranges::count_if(pool, will_be_free) + std::ssize(offer)) {
       // Its turn will come, and smaller jobs must not starve it. One that the pool could never
       // hold blocks nobody.
       first_in_line = run->job().name();

@@ -181,8 +181,8 @@ std::string JobRun::AwaitWorkers() const {
     if (staying == 0 && !behind_.empty())
       return "waiting for workers: queued behind job " + behind_;
     const std::string& cause = record().recovery_cause();
-    return absl::StrCat("waiting for workers: ", staying > 0 ? staying : available_workers_, " of ",
-                        min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
+    return absl::StrCat("waiting for workers: ", staying > 0 ? staying : std::ssize(offered_),
+                        " of ", min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
   }
   int ready = 0;
   const Seat* loading = nullptr;
@@ -191,11 +191,13 @@ std::string JobRun::AwaitWorkers() const {
     ready += seat.ready() ? 1 : 0;
     if (!seat.ready() && (loading == nullptr || seat.since > loading->since)) loading = &seat;
   }
-  if (loading == nullptr) return "";
+  const bool no_rows = AwaitsSiteWithRows();
+  if (loading == nullptr) return no_rows ? "waiting for a site that has rows" + SitesWanted() : "";
   // A job starts with all the workers that it was given, so that a run can be repeated exactly.
   const bool first =
       job().generation() == 0 && context_->now - loading->since < context_->timeouts.stall;
-  return ready < min || first ? "worker " + loading->worker() + " is reading the data" : "";
+  return ready < min || first || no_rows ? "worker " + loading->worker() + " is reading the data"
+                                         : "";
 }
 
 void JobRun::ChooseRestorer() {

@@ -7,11 +7,18 @@
 
 #include "common/job_length.h"
 #include "common/output_layout.h"
+#include "common/strategy_kind.h"
 
 namespace muster {
 namespace {
 
 constexpr double kRateWindowSeconds = 1;
+
+// After a loss, an averaging job may validate another model, or other rows, at the same step.
+bool Supersedes(const v1::Validation& next, const v1::Validation& known) {
+  return next.step() > known.step() ||
+         (next.step() == known.step() && next.SerializeAsString() != known.SerializeAsString());
+}
 
 }  // namespace
 
@@ -27,8 +34,8 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
     if (note.has_notice()) journal_->AddNotice(note.notice().text(), note.notice().step());
     // Every worker reports each validation, and they may arrive out of turn.
     const v1::Job& job = journal_->job();
-    if (note.has_validation() && (note.validation().step() > job.validation().step() ||
-                                  job.validation().step() > job.step())) {
+    if (note.has_validation() &&
+        (Supersedes(note.validation(), job.validation()) || job.validation().step() > job.step())) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
     ++tasks_in_hand_;
@@ -43,7 +50,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   job.set_step(counters.step());
   v1::Progress& progress = *job.mutable_progress();
   const int64_t steps_per_epoch = std::max<int64_t>(report.steps_per_epoch(), 1);
-  progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
+  if (!Averages(job.spec())) progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
   progress.set_epoch(EpochOf(counters.step(), steps_per_epoch));
   if (counters.has_rounds()) {
     const stored::v1::Rounds& rounds = counters.rounds();

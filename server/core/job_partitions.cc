@@ -30,7 +30,8 @@ int JobRun::LeastWorkers() const {
 }
 
 bool JobRun::HasItsData(const protocol::v1::Hello& worker) const {
-  if (!job().spec().data().has_private_()) return true;
+  // An ordinary job could name a site's file, and would not find its own there.
+  if (!job().spec().data().has_private_()) return worker.private_data().empty();
   const v1::Data::Private& held = job().spec().data().private_();
   const auto holds = [&](const std::string& name) {
     return name.empty() || std::ranges::count(worker.private_data(), name) > 0;
@@ -45,12 +46,23 @@ std::string JobRun::SitesWanted() const {
   const v1::Data::Private& held = job().spec().data().private_();
   std::vector<std::string> away;
   for (const std::string& site : held.sites()) {
-    if (!roster_.contains(site) && std::ssize(away) <= kMaxNamed) away.push_back(site);
+    const bool there = roster_.empty() ? offered_.contains(site) : roster_.contains(site);
+    if (!there && std::ssize(away) <= kMaxNamed) away.push_back(site);
   }
   if (std::ssize(away) > kMaxNamed) away.back() = "...";
-  return absl::StrCat("; a site needs --name with one of ", absl::StrJoin(away, ", "),
+  return absl::StrCat("; an idle site needs --name with one of ", absl::StrJoin(away, ", "),
                       " and --private-data ", held.name(), "=PATH",
                       held.validation().empty() ? "" : " and " + held.validation() + "=PATH");
+}
+
+bool JobRun::AwaitsSiteWithRows() const {
+  const auto has_rows = [](const Seat& seat) {
+    return !seat.leaving() && seat.ready() && seat.report.steps_per_epoch() > 0;
+  };
+  const auto seats = roster_ | std::views::values;
+  const bool all_there = std::ranges::count_if(seats, &Seat::ready) == StayingSeats() &&
+                         StayingSeats() == job().spec().data().private_().sites_size();
+  return job().spec().data().has_private_() && !all_there && std::ranges::none_of(seats, has_rows);
 }
 
 void JobRun::DescribePartitions(stored::v1::Generation& generation) const {

@@ -21,7 +21,7 @@ JobRun::JobRun(stored::v1::JobRecord record, Context* context)
   for (const auto& seat : this->record().seats()) {
     roster_[seat.worker()] = {.stored = seat, .since = context_->now};
   }
-  if (BalancingOf(job().spec()) != nullptr) unbalanced_generation_ = job().generation();
+  if (BalancingOf(job().spec()) != nullptr) generation_before_restart_ = job().generation();
   ForgiveSilence();
 }
 
@@ -242,6 +242,11 @@ absl::Status JobRun::Update(const v1::JobSpec& values, const std::vector<std::st
     return Refused("workers.min: the ", sharded() ? "shards" : "partitions",
                    " fit the memory of worker ", worker, " only with ", least, " workers or more");
   }
+  const bool sets_min =
+      paths.empty() ? values.workers().has_min() : std::ranges::count(paths, "workers.min") > 0;
+  if (sets_min && update.spec.data().has_private_()) {
+    update.spec.mutable_data()->mutable_private_()->set_await_sites(false);
+  }
   *journal_.Change().mutable_job()->mutable_spec() = std::move(update.spec);
   for (const std::string& change : update.changes) journal_.Change().add_pending_updates(change);
   return absl::OkStatus();
@@ -270,11 +275,15 @@ void JobRun::RejectUnfitSeats() {
   const Seat* reference = ReferenceSeat(roster_);
   std::vector<std::pair<std::string, std::string>> unfit;
   for (const auto& [worker, seat] : roster_) {
-    if (seat.report.phase() == Report::FAILED) {
+    const bool failed = seat.report.phase() == Report::FAILED;
+    // A site that cannot load the job's checkpoint may be the only one whose columns differ.
+    const bool site_restores =
+        job().spec().data().has_private_() && seat.stored.id() == record().restorer();
+    if (failed && !site_restores) {
       End(v1::Job::FAILED, std::string(seat.report.error()));
       return;
     }
-    if (seat.report.phase() == Report::UNFIT) {
+    if (failed || seat.report.phase() == Report::UNFIT) {
       unfit.emplace_back(worker, seat.report.error());
     } else if (reference != nullptr && seat.loaded() && !seat.stored.member()) {
       const absl::Status same = CheckSameRun(seat.report.identity(), "worker " + worker,
@@ -332,7 +341,7 @@ void JobRun::UpdateOrders() {
   const Seat* holder = Holder();
   if (orders.train) {
     orders.stop = job().state() == v1::Job::PAUSED || !record().pending_updates().empty() ||
-                  orders.generation == unbalanced_generation_ ||
+                  orders.generation == generation_before_restart_ ||
                   std::ranges::any_of(roster_ | std::views::values, [&](const Seat& seat) {
                     // A newcomer is let in only once the members' data is known to match its own.
                     return seat.stored.member()

@@ -49,10 +49,10 @@ class JobRun {
   void Drain(const std::string& worker);
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
   void OnOutputDone(const OutputTask& task, const absl::Status& status);
-  // For a queued job's message: how many workers it could have now, and the job that must have
+  // For a queued job's message: the workers that it could have now, and the job that must have
   // them first, if any.
-  void SetPlaceInQueue(int available_workers, std::string behind) {
-    available_workers_ = available_workers;
+  void SetPlaceInQueue(std::set<std::string> offered, std::string behind) {
+    offered_ = std::move(offered);
     behind_ = std::move(behind);
   }
   // Saves the state and lets all workers go, so that an older job can have them.
@@ -127,6 +127,8 @@ class JobRun {
   void FixPartitions();
   int LeastWorkers() const;
   bool HasItsData(const protocol::v1::Hello& worker) const;
+  // Whether only empty sites are ready, and another may come.
+  bool AwaitsSiteWithRows() const;
   // The end of a message about missing workers.
   std::string SitesWanted() const;
   void DescribePartitions(stored::v1::Generation& generation) const;
@@ -138,11 +140,11 @@ class JobRun {
   Orders orders_;
   bool publishing_ = false;
   std::string waiting_for_;
-  int available_workers_ = 0;
+  std::set<std::string> offered_;
   std::string behind_;
   bool yielding_ = false;
-  // One that outlived a restart, and must regroup to give the order server its state back.
-  int64_t unbalanced_generation_ = 0;
+  // Under a balancing ordering, it must regroup to give the order server its state back.
+  int64_t generation_before_restart_ = 0;
   // Processes that cannot serve this job.
   std::set<uint64_t> barred_;
   absl::Time last_activity_;

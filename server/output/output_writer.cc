@@ -139,6 +139,7 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& 
   MUSTER_RETURN_IF_ERROR(AbandonLaterCheckpoints(task.spec.output(), rewind.step));
   Logs& logs = LogsOf(task);
   MUSTER_RETURN_IF_ERROR(logs.metrics.Rewind(rewind.step));
+  if (logs.last_validation.step > rewind.step) logs.last_validation = {};
   MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(rewind.step));
   // The file exists from the start, for those who follow it.
   return logs.metrics.Append({});
@@ -159,7 +160,12 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& 
   }
   if (!note.has_validation()) return absl::OkStatus();
   const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
-  return LogsOf(task).validation.Append({&line, 1});
+  Logs& logs = LogsOf(task);
+  if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
+    MUSTER_RETURN_IF_ERROR(logs.validation.Rewind(line.step - 1));
+  }
+  if (line.step >= logs.last_validation.step) logs.last_validation = line;
+  return logs.validation.Append({&line, 1});
 }
 
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {

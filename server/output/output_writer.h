@@ -26,6 +26,8 @@ class OutputWriter {
   struct Logs {
     StepLog metrics;
     StepLog validation;
+    // A later one of the same step replaces it.
+    StepLog::Line last_validation{};
   };
 
   Logs& LogsOf(const OutputTask& task);

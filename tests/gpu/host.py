@@ -16,7 +16,7 @@ class UnfitHostError(Exception):
 
 def link_wheel() -> str:
     """Puts the wheel where the programs look for it, and says which it is."""
-    for package in ("torch", "numpy", "safetensors", "pytest"):
+    for package in ("torch", "numpy", "safetensors"):
         if importlib.util.find_spec(package) is None:
             raise UnfitHostError(f"python3 has no {package}")
     import torch

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import pytest
+from numpy.testing import assert_allclose
 
 from tests.harness.jobs import TOLERANCE, Job, distance
 from tests.harness.reference import Outcome
@@ -12,6 +12,6 @@ def assert_matches(job: Job, expected: Outcome, tolerance: float = TOLERANCE) ->
     difference = distance(job.weights(), expected.weights)
     assert difference < tolerance, f"the weights differ by {difference}"
     losses = [line["loss"] for line in job.lines()]
-    assert losses == pytest.approx(expected.losses, abs=tolerance), f"{losses}, {expected.losses}"
+    assert_allclose(losses, expected.losses, rtol=0, atol=tolerance, equal_nan=False)
     loss = job.summary()["validation"]["loss"]
-    assert loss == pytest.approx(expected.validation_loss, abs=tolerance), f"validation: {loss}"
+    assert abs(loss - expected.validation_loss) <= tolerance, f"validation: {loss}"

@@ -1,5 +1,6 @@
 #include "worker/agent/order_client.h"
 
+#include <chrono>
 #include <deque>
 #include <thread>
 
@@ -20,6 +21,8 @@ constexpr int64_t kCallBytes = 1 << 20;
 constexpr int kCallChunks = 10'000;
 constexpr int64_t kMaxQueuedBytes = 16 << 20;
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
+// A server that takes no vectors for this long counts as out of reach.
+constexpr std::chrono::seconds kFeedTime(10);
 
 absl::Status Outcome(const grpc::Status& status) {
   if (status.ok()) return absl::OkStatus();
@@ -85,6 +88,8 @@ class OrderClient final : public OrderLink {
 
   absl::StatusOr<stored::v1::Scan> Collect(int index, int64_t steps) override {
     Flush();
+    if (const absl::MutexLock lock(mutex_); failing_)
+      return absl::AbortedError("the order server is out of reach");
     protocol::v1::CollectRequest request;
     *request.mutable_key() = KeyOf(index);
     request.set_steps(steps);
@@ -155,6 +160,7 @@ class OrderClient final : public OrderLink {
     request.set_generation(key_.generation());
     while (Gather(request)) {
       Call call(this);
+      call.context.set_deadline(std::chrono::system_clock::now() + kFeedTime);
       protocol::v1::FeedResponse reply;
       const bool arrived = stub_->Feed(&call.context, request, &reply).ok();
       const absl::MutexLock lock(mutex_);

@@ -49,11 +49,16 @@ class RoundLoop {
 
  private:
   const stored::v1::Counters& counters() const { return state_.shared.counters(); }
+  bool scores_own_rows() const {
+    return spec_.data().has_private_() && spec_.data().validation().empty();
+  }
 
   absl::StatusOr<Wishes> RunRound() {
     const auto wishes = [&](int64_t step) {
+      // Only the writer knows whether checkpoints pile up. With a period in seconds, it may learn a
+      // round late that another worker's steps have made one due.
       return Wishes{.stop = mailbox_.stop_wanted() || context_.abort.stop_requested(),
-                    .save = checkpointer_.IsDue(spec_, counters().step(), step)};
+                    .save = context_.rank == 0 && checkpointer_.IsDue(spec_, saved_step_, step)};
     };
     MUSTER_ASSIGN_OR_RETURN(RoundResult result, rounds_.Run(wishes));
     for (protocol::v1::StepMetrics& line : result.metrics) {
@@ -65,6 +70,7 @@ class RoundLoop {
   }
 
   absl::Status Save() {
+    saved_step_ = counters().step();
     const bool best = IsBestSoFar(spec_, counters());
     return WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
       return best ? checkpointer_.Write(snapshot, context_.generation)
@@ -76,7 +82,7 @@ class RoundLoop {
   Range RowsToScore() const {
     const Examples* examples = context_.workload.data.validation.get();
     const int64_t rows = examples == nullptr ? 0 : examples->rows();
-    if (spec_.data().has_private_() && spec_.data().validation().empty()) return {0, rows};
+    if (scores_own_rows()) return {0, rows};
     return Share(rows, context_.rank, context_.generation.members_size());
   }
 
@@ -110,7 +116,10 @@ class RoundLoop {
     if (validation.examples() == 0) return absl::OkStatus();
 
     stored::v1::Counters next = counters();
-    RecordValidation(spec_, validation.loss(), next);
+    // A loss over only some sites' rows cannot be compared with the others.
+    const bool sites_missing =
+        scores_own_rows() && context_.generation.members_size() < spec_.data().partitions();
+    if (!sites_missing) RecordValidation(spec_, validation.loss(), next);
     state_.shared.set_counters(next);
     PostValidation(spec_, validation, next.rounds().epoch(), next, mailbox_);
     return absl::OkStatus();
@@ -137,6 +146,7 @@ class RoundLoop {
   Mailbox& mailbox_;
   Checkpointer& checkpointer_;
   Rounds rounds_;
+  int64_t saved_step_ = counters().step();
 };
 
 }  // namespace

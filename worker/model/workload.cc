@@ -81,6 +81,9 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
                                                          const std::string& uid,
                                                          const Site& own_site) {
+  if (!own_site.files.empty() && !job_spec.data().has_private_()) {
+    return Refused("worker ", own_site.name, " has --private-data, and serves only jobs on that");
+  }
   Model model;
   if (job_spec.model().has_exported()) {
     MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));

@@ -29,20 +29,25 @@ SketchSlot SlotFor(int64_t height, int64_t width, int64_t size, Random random) {
 }
 
 std::string Summarize(const Graph& graph, const SketchPlan& plan, int64_t weights, bool exact) {
-  std::vector<std::string> names;
-  int64_t left_out = 0;
+  // The largest first, or a transformer's norms would hide a layer.
+  std::multimap<int64_t, std::string, std::greater<>> by_size;
   for (int index = 0; graph.IsTensor(index); ++index) {
     const GraphTensor& tensor = graph.tensors[index];
     if (tensor.role != TensorRole::kTrained || plan.slots.contains(index)) continue;
-    left_out += c10::multiply_integers(tensor.shape);
-    names.push_back(tensor.names.front());
+    by_size.emplace(c10::multiply_integers(tensor.shape), tensor.names.front());
+  }
+  std::vector<std::string> names;
+  int64_t left_out = 0;
+  for (const auto& [size, name] : by_size) {
+    left_out += size;
+    names.push_back(name);
   }
   std::string text = absl::StrCat("the ordering balances the gradients of ", weights, " weights ",
                                   exact ? "exactly" : absl::StrCat("in a sketch of ", plan.length));
   if (names.empty()) return text;
   const size_t shown = std::min(names.size(), kMaxNamesShown);
   return absl::StrCat(
-      text, ", and leaves out the ", left_out, " of ",
+      text, ", and leaves out the ", left_out, left_out == 1 ? " weight of " : " weights of ",
       absl::StrJoin(std::span(names).first(shown), ", "),
       shown < names.size() ? absl::StrCat(" and ", names.size() - shown, " more") : "");
 }

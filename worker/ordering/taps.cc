@@ -91,8 +91,8 @@ class TapFinder {
     const Node& node = *maker->second;
     if (const int source = RowWiseSource(node); source != kNoValue) {
       const bool same_rows = leading == 1 && Rank(source) == 2 && Rank(value) == 2 &&
-                             !graph_.IsTensor(source) && !shape.front().symbol.empty() &&
-                             graph_.values[source].shape.front().symbol == shape.front().symbol;
+                             !graph_.IsTensor(source) &&
+                             !graph_.values[source].shape.front().fixed();
       return same_rows ? RowsLast(source, leading) : std::nullopt;
     }
     // A reshape keeps the order of the elements, so it keeps the rows outermost, or innermost as
