@@ -15,6 +15,7 @@ namespace muster {
 namespace {
 
 constexpr int kMaxMessageBytes = 64 << 20;
+constexpr int kWindowBytes = 2 << 20;
 
 }  // namespace
 
@@ -39,6 +40,9 @@ absl::StatusOr<Listener> Listen(const std::string& address, const Guard& guard,
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   // Frees what a watcher holds, if its machine has vanished.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  // Left to itself, gRPC widens a stream's window until it holds all that a relayed worker sends.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddListeningPort(ToString(parsed), MakeServerCredentials(guard), &parsed.port);
   for (grpc::Service* service : services) builder.RegisterService(service);

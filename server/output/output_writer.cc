@@ -155,6 +155,7 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& 
   absl::Status status = AbandonLaterCheckpoints(task.spec.output(), rewind.step);
   // Each log must hear of it, even if it can comply only later.
   Logs& logs = LogsOf(task);
+  if (logs.last_validation.step > rewind.step) logs.last_validation = {};
   status.Update(logs.metrics.Rewind(rewind.step));
   status.Update(logs.validation.Rewind(rewind.step));
   status.Update(logs.events.Rewind(rewind.step));
@@ -180,8 +181,14 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& 
   }
   if (!note.has_validation()) return absl::OkStatus();
   const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
-  absl::Status status = LogsOf(task).validation.Append({&line, 1});
-  status.Update(LogsOf(task).events.Append(note.validation()));
+  Logs& logs = LogsOf(task);
+  absl::Status status;
+  if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
+    status = logs.validation.Rewind(line.step - 1);
+  }
+  if (line.step >= logs.last_validation.step) logs.last_validation = line;
+  status.Update(logs.validation.Append({&line, 1}));
+  status.Update(logs.events.Append(note.validation()));
   return status;
 }
 

@@ -28,6 +28,8 @@ class OutputWriter {
     StepLog metrics;
     StepLog validation;
     EventLog events;
+    // A later one of the same step replaces it.
+    StepLog::Line last_validation{};
   };
 
   Logs& LogsOf(const OutputTask& task);
