@@ -1,0 +1,78 @@
+"""The README's secure pool, from its credentials to the trained model."""
+
+import base64
+import json
+import ssl
+import urllib.error
+import urllib.request
+
+import pytest
+import torch
+from safetensors.torch import load, load_file
+from torch import nn
+
+from tests.harness.cluster import wait_for
+from tests.manual.pages import Shell, blocks, free_port, houses
+
+pytest_plugins = ["tests.storage.s3"]
+
+
+def page(folder, address, password):
+    context = ssl.create_default_context(cafile=folder / "tls.crt")
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
+    )
+    login = base64.b64encode(f"anyone:{password}".encode()).decode()
+    opener.addheaders = [("Authorization", f"Basic {login}")]
+    with opener.open(f"https://{address}", timeout=30) as reply:
+        return reply.read().decode()
+
+
+def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
+    credentials, coordinator, submit, steer = blocks("README.md", "sh", "Run it as a service")
+    bucket, http = s3.new_prefix(), free_port()
+    s3.write(f"{bucket}/houses.csv", houses().encode())
+    replace = {":7470": f":{free_port()}", ":7471": f":{http}", "s3://my-bucket": bucket}
+
+    with Shell(tmp_path, replace) as shell:
+
+        def status():
+            return json.loads(shell.run("muster status houses --json 2> /dev/null"))
+
+        def await_training(workers):
+            wait_for(lambda: len(status()["workers"]) == workers, f"{workers} workers")
+            step = status()["step"]
+            wait_for(lambda: status()["step"] > step + 10, "progress")
+
+        shell.run(credentials)
+        shell.run(f"{coordinator}coordinator=$!")
+        shell.run(f"{submit}worker=$!")
+        await_training(workers=2)
+        wait_for(lambda: status().get("checkpoint"), "a checkpoint")
+        assert status()["checkpoint"]["path"].startswith(f"{bucket}/runs/houses/checkpoints/")
+
+        password = (tmp_path / "reader.token").read_text().strip()
+        assert "<title>" in page(tmp_path, f"127.0.0.1:{http}/", password)
+        assert '"houses"' in page(tmp_path, f"127.0.0.1:{http}/metrics", password)
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            page(tmp_path, f"127.0.0.1:{http}/", "guess")
+
+        shell.run("kill -KILL $worker")
+        await_training(workers=1)
+        shell.run("kill -KILL $coordinator; wait $coordinator || true")
+        shell.run(coordinator)
+        await_training(workers=1)
+        assert "job houses succeeded" in shell.run(steer)
+        kinds = [event["kind"] for event in status()["events"]]
+        assert {"WORKER_LOST", "UPDATED"} <= set(kinds)
+
+    weights = load_file(tmp_path / "houses.safetensors")
+    torch.testing.assert_close(weights, load(s3.read(f"{bucket}/runs/houses/model.safetensors")))
+    model = nn.Sequential(
+        nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)
+    )
+    model.load_state_dict(weights)
+    rows = torch.tensor([list(map(float, it.split(","))) for it in houses().split()[1:]])
+    scaled = (rows - rows.mean(0)) / rows.std(0, correction=0)
+    # The labels' variance is 1.
+    assert nn.functional.mse_loss(model(scaled[:, :3]), scaled[:, 3:]) < 0.01
