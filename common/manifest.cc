@@ -80,6 +80,8 @@ absl::StatusOr<bool> IsAbandoned(const std::string& folder) {
 
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest) {
   for (const auto& file : manifest.files()) {
+    if (file.name().find('/') != std::string::npos)
+      return absl::DataLossError(folder + ": is corrupt: its manifest names a file elsewhere");
     MUSTER_RETURN_IF_ERROR(VerifyFile(JoinPath(folder, file.name()), file));
   }
   return absl::OkStatus();

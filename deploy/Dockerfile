@@ -4,7 +4,7 @@
 # A release brings all its libraries but glibc, those of CUDA too.
 ARG BASE=debian:12-slim
 
-FROM ${BASE} AS common
+FROM ${BASE} AS cpu
 RUN groupadd --gid 7470 muster \
     && useradd --uid 7470 --gid 7470 --no-create-home --shell /usr/sbin/nologin muster \
     && install -d -o muster -g muster /var/lib/muster
@@ -17,10 +17,8 @@ USER 7470:7470
 WORKDIR /tmp
 CMD ["muster", "--help"]
 
-FROM common AS cuda
+FROM cpu AS cuda
 # Fails for a CPU release.
 RUN test -e /opt/muster/lib/muster/libtorch_cuda.so
 # The container runtime mounts the host's driver, some runtimes in this folder.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
-
-FROM common AS cpu

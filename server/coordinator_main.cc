@@ -12,6 +12,7 @@
 #include "common/process.h"
 #include "common/rpc.h"
 #include "common/security/flags.h"
+#include "common/storage/address.h"
 #include "common/storage_flags.h"
 #include "server/rpc/coordinator_server.h"
 
@@ -46,6 +47,8 @@ int Main(int argc, char** argv) {
   AddStorageOptions(app, storage);
   AddLogOptions(app, log);
   CLI11_PARSE(app, argc, argv);
+  if (IsUrl(options.state_dir))
+    return ExitStatus(kProgram, absl::InvalidArgumentError("--state-dir: must be a local folder"));
   options.state_dir = std::filesystem::absolute(options.state_dir).lexically_normal();
 
   static absl::Notification stop;

@@ -6,7 +6,7 @@
 
 namespace muster {
 
-// Reads a file of credentials. Unlike a job's files it may be a pipe, and lie outside the roots.
+// Reads a file of credentials. Unlike a job's files it may lie outside the roots.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
 }  // namespace muster

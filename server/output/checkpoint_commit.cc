@@ -74,6 +74,8 @@ absl::Status CommitCheckpoint(const std::string& output,
     return Invalid(written.folder(), " is not the name of a checkpoint");
   }
   const std::string folder = PathOf(output, written.folder());
+  // An object store would take a manifest for files that are gone.
+  MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(folder, layout::kModel)).status());
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
 

@@ -19,15 +19,6 @@ const OutputTask::Log* AsLog(const OutputTask& task) {
   return std::get_if<OutputTask::Log>(&task.work);
 }
 
-OutputTask Merged(const std::vector<OutputTask>& tasks) {
-  OutputTask merged = tasks.front();
-  for (size_t index = 1; index < tasks.size(); ++index) {
-    std::ranges::copy(AsLog(tasks[index])->metrics,
-                      std::back_inserter(std::get<OutputTask::Log>(merged.work).metrics));
-  }
-  return merged;
-}
-
 }  // namespace
 
 OutputQueue::~OutputQueue() {
@@ -58,7 +49,8 @@ std::vector<OutputTask> OutputQueue::Take(Line& line) {
   const auto is_urgent = [&] {
     mutex_.AssertReaderHeld();
     return stopping_ || std::ranges::any_of(line.tasks, [&](const OutputTask& task) {
-             return AsLog(task) == nullptr || AsLog(task)->metrics.front().step() <= line.log_step;
+             const OutputTask::Log* log = AsLog(task);
+             return log == nullptr ? !OnlyLogs(task) : log->metrics.front().step() <= line.log_step;
            });
   };
   mutex_.Await(absl::Condition(&has_work));
@@ -67,13 +59,11 @@ std::vector<OutputTask> OutputQueue::Take(Line& line) {
   }
   std::vector<OutputTask> taken;
   while (!line.tasks.empty()) {
-    const OutputTask::Log* log = AsLog(line.tasks.front());
-    if (log == nullptr && !taken.empty()) break;
-    if (log != nullptr) {
-      line.log_time = absl::Now();
-      line.log_step = log->metrics.back().step();
-    }
-    const bool is_last = log == nullptr || !line.in_object_store;
+    const OutputTask& next = line.tasks.front();
+    if (!OnlyLogs(next) && !taken.empty()) break;
+    if (OnlyLogs(next)) line.log_time = absl::Now();
+    if (const OutputTask::Log* log = AsLog(next)) line.log_step = log->metrics.back().step();
+    const bool is_last = !OnlyLogs(next) || !line.in_object_store;
     taken.push_back(std::move(line.tasks.front()));
     line.tasks.pop_front();
     if (is_last) break;
@@ -88,7 +78,8 @@ void OutputQueue::Serve(const std::string& key, Line& line) {
     const std::vector<OutputTask> tasks = Take(line);
     if (tasks.empty()) break;
     mutex_.unlock();
-    const absl::Status status = writer.Run(Merged(tasks));
+    const absl::Status status =
+        tasks.size() == 1 ? writer.Run(tasks.front()) : writer.RunTogether(tasks);
     for (const OutputTask& task : tasks) done_(task, status);
     mutex_.lock();
     const bool closed = std::holds_alternative<OutputTask::Close>(tasks.back().work);

@@ -33,13 +33,13 @@ class OutputQueue {
   struct Line {
     bool in_object_store = false;
     std::deque<OutputTask> tasks;
-    // Of the last metrics that were taken.
+    // Of the last lines that were taken.
     absl::Time log_time = absl::InfinitePast();
     int64_t log_step = 0;
   };
 
   void Serve(const std::string& key, Line& line);
-  // One task, or several that log metrics. None if the line is to end.
+  // One task, or several that only log. None if the line is to end.
   std::vector<OutputTask> Take(Line& line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Done done_;

@@ -177,18 +177,56 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Log& log
 absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& handle) {
   const protocol::v1::Note& note = handle.note;
   if (note.has_checkpoint()) {
+    if (note.checkpoint().manifest().job_uid() != task.job_uid)
+      return Invalid("the checkpoint is another job's");
     return CommitCheckpoint(task.spec.output(), note.checkpoint(), task.spec.checkpoint());
   }
-  if (!note.has_validation()) return absl::OkStatus();
-  const StepLog::Line line{note.validation().step(), ValidationJson(note.validation()).dump()};
+  return note.has_validation() ? LogValidations(task, {&note.validation(), 1}) : absl::OkStatus();
+}
+
+absl::Status OutputWriter::LogValidations(const OutputTask& task,
+                                          std::span<const v1::Validation> validations) {
   Logs& logs = LogsOf(task);
   absl::Status status;
-  if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
-    status = logs.validation.Rewind(line.step - 1);
+  std::vector<StepLog::Line> lines;
+  for (const v1::Validation& validation : validations) {
+    const StepLog::Line line{validation.step(), ValidationJson(validation).dump()};
+    if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
+      std::erase_if(lines, [&](const StepLog::Line& other) { return other.step == line.step; });
+      status.Update(logs.validation.Rewind(line.step - 1));
+    }
+    if (line.step >= logs.last_validation.step) logs.last_validation = line;
+    lines.push_back(line);
   }
-  if (line.step >= logs.last_validation.step) logs.last_validation = line;
-  status.Update(logs.validation.Append({&line, 1}));
-  status.Update(logs.events.Append(note.validation()));
+  status.Update(logs.validation.Append(lines));
+  status.Update(logs.events.Append(validations));
+  return status;
+}
+
+bool OnlyLogs(const OutputTask& task) {
+  const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
+  return handle != nullptr ? !handle->note.has_checkpoint()
+                           : std::holds_alternative<OutputTask::Log>(task.work);
+}
+
+absl::Status OutputWriter::RunTogether(std::span<const OutputTask> tasks) {
+  OutputTask::Log all;
+  std::vector<v1::Validation> validations;
+  for (const OutputTask& task : tasks) {
+    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
+      all.metrics.insert(all.metrics.end(), log->metrics.begin(), log->metrics.end());
+    } else if (const auto& note = std::get<OutputTask::Handle>(task.work).note;
+               note.has_validation()) {
+      validations.push_back(note.validation());
+    }
+  }
+  OutputTask merged = tasks.front();
+  absl::Status status;
+  if (!all.metrics.empty()) {
+    merged.work = std::move(all);
+    status = Run(merged);
+  }
+  if (!validations.empty()) status.Update(LogValidations(merged, validations));
   return status;
 }
 

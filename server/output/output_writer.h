@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 
 #include <absl/status/statusor.h>
@@ -18,10 +19,15 @@ absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid);
 // Whether the final model in the job's output is this job's, and not a later run's.
 absl::StatusOr<bool> OwnsResult(const v1::Job& job);
 
+// Whether a task at most adds lines to the logs.
+bool OnlyLogs(const OutputTask& task);
+
 // Carries out the core's tasks. One caller at a time.
 class OutputWriter {
  public:
   absl::Status Run(const OutputTask& task);
+  // For tasks of one job that only log. Writes each file once.
+  absl::Status RunTogether(std::span<const OutputTask> tasks);
 
  private:
   struct Logs {
@@ -33,6 +39,7 @@ class OutputWriter {
   };
 
   Logs& LogsOf(const OutputTask& task);
+  absl::Status LogValidations(const OutputTask& task, std::span<const v1::Validation> validations);
   absl::Status SettleLogs(const OutputTask& task);
   absl::Status Do(const OutputTask& task, const OutputTask::Rewind& rewind);
   absl::Status Do(const OutputTask& task, const OutputTask::Log& log);

@@ -115,9 +115,11 @@ absl::Status EventLog::Append(std::span<const protocol::v1::StepMetrics> lines) 
   return Flush();
 }
 
-absl::Status EventLog::Append(const v1::Validation& validation) {
+absl::Status EventLog::Append(std::span<const v1::Validation> validations) {
   MUSTER_RETURN_IF_ERROR(Open());
-  if (validation.step() > end_->validation_step && unwritten_.size() <= kMaxUnwrittenBytes) {
+  for (const v1::Validation& validation : validations) {
+    if (validation.step() <= end_->validation_step || unwritten_.size() > kMaxUnwrittenBytes)
+      continue;
     end_->validation_step = validation.step();
     unwritten_ += ValidationRecord(validation);
   }

@@ -24,7 +24,7 @@ class EventLog {
 
   // Both pass over steps that the log has reached already.
   absl::Status Append(std::span<const protocol::v1::StepMetrics> lines);
-  absl::Status Append(const v1::Validation& validation);
+  absl::Status Append(std::span<const v1::Validation> validations);
   // Has TensorBoard forget the steps after `step`.
   absl::Status Rewind(int64_t step);
   absl::Status Flush();

@@ -48,7 +48,7 @@ def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
         shell.run(f"{coordinator}coordinator=$!")
         shell.run(f"{submit}worker=$!")
         await_training(workers=2)
-        wait_for(lambda: status().get("checkpoint"), "a checkpoint")
+        shell.run("muster checkpoint houses")
         assert status()["checkpoint"]["path"].startswith(f"{bucket}/runs/houses/checkpoints/")
 
         password = (tmp_path / "reader.token").read_text().strip()

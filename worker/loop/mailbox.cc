@@ -4,6 +4,7 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/storage/address.h"
 #include "common/text.h"
 
 namespace muster {
@@ -17,6 +18,8 @@ using protocol::v1::Report;
 constexpr size_t kMaxMetrics = 500'000;
 constexpr size_t kMaxNotes = 100'000;
 constexpr int kMaxUncommittedCheckpoints = 2;
+// A commit there takes more requests than writing the files does.
+constexpr int kMaxUncommittedObjectCheckpoints = 8;
 
 }  // namespace
 
@@ -114,6 +117,7 @@ void Mailbox::TakeSeat(const Assignment& assignment) {
   report_.set_seat(assignment.seat());
   if (!assignment.job_uid().empty()) report_.set_phase(Report::LOADING);
   job_name_ = assignment.spec().name();
+  in_object_store_ = IsObjectAddress(assignment.spec().output());
   time_split_ = {};
   notes_.clear();
   metrics_.clear();
@@ -143,8 +147,9 @@ std::stop_token Mailbox::BeginGeneration(int64_t number, bool first_worker) {
 
 bool Mailbox::CheckpointsPileUp() const {
   const absl::MutexLock lock(mutex_);
-  return !in_contact_ &&
-         std::ranges::count_if(notes_, &Note::has_checkpoint) >= kMaxUncommittedCheckpoints;
+  const auto uncommitted = std::ranges::count_if(notes_, &Note::has_checkpoint);
+  return in_contact_ ? in_object_store_ && uncommitted >= kMaxUncommittedObjectCheckpoints
+                     : uncommitted >= kMaxUncommittedCheckpoints;
 }
 
 void Mailbox::PostCounters(const stored::v1::Counters& counters) {

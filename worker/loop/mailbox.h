@@ -62,7 +62,7 @@ class Mailbox {
   // For the threads that train, or write checkpoints.
   bool stop_wanted() const { return stop_ || draining_; }
   int64_t checkpoint_request() const { return checkpoint_request_; }
-  // Whether more checkpoints would only pile up, with nobody to commit them or remove old ones.
+  // Whether more checkpoints would only pile up, with nobody to commit them in time.
   bool CheckpointsPileUp() const;
   void PostCounters(const stored::v1::Counters& counters);
   void PostActivity() { ++activity_; }
@@ -88,6 +88,7 @@ class Mailbox {
   int64_t last_note_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t last_report_ ABSL_GUARDED_BY(mutex_) = 0;
   bool first_worker_ ABSL_GUARDED_BY(mutex_) = false;
+  bool in_object_store_ ABSL_GUARDED_BY(mutex_) = false;
   bool news_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::atomic<bool> stop_ = false;
