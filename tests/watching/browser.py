@@ -44,12 +44,12 @@ class Browser:
         self._session: dict[str, str] = {}
         self._pipe, theirs = socket.socketpair()
         self._pipe.settimeout(PATIENCE)
-        command = [tool("chromium"), *FLAGS, f"--user-data-dir={folder}/profile", "about:blank"]
+        command = [str(tool("chromium")), *FLAGS, f"--user-data-dir={folder}/profile"]
         with theirs, (folder / "chromium.log").open("w") as log:
             self._process = subprocess.Popen(
                 # It reads descriptor 3 and writes 4.
                 ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 # Its own temporary folder holds a socket, whose path must be short.

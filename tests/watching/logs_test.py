@@ -43,7 +43,9 @@ def test_json_lines_say_job_generation_and_step(tmp_path):
         assert place_of(worker, "generation 2 starts") == ("job", 2, paused)
 
         odd = 'a", "level": "FORGED\\'
-        broken = job.variant("broken", data={"train": [f"{tmp_path}/{odd}.csv"]})
+        broken = job.variant(
+            "broken", data=job.spec["data"] | {"train": [f"{tmp_path}/{odd}.safetensors"]}
+        )
         cluster.submit(broken)
         cluster.await_state(broken, "FAILED")
         for daemon in (coordinator, worker):

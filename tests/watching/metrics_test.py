@@ -43,12 +43,13 @@ def paused(tmp_path_factory):
             folder,
             max_steps=10**9,
             log_every=1000,
+            validate_every=500,
             workers={"min": 1, "max": 2},
             checkpoint={"every_steps": 10**9},
         )
         cluster.submit(job)
         cluster.await_job(job, lambda status: len(status["workers"]) == 2, "both workers")
-        cluster.await_progress(job)
+        cluster.await_job(job, lambda status: "validation" in status, "a validation")
         doomed.kill()
         wait_for(lambda: cluster.events(job, "WORKER_LOST"), "the loss")
         site = coordinator_site(cluster)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 
 from tests.harness.cluster import Cluster, Daemon, muster, wait_for
-from tests.harness.jobs import make_endless_job, make_job
+from tests.harness.jobs import Job, make_endless_job, make_job
 from tests.harness.tools import tool
 from tests.watching.web import Site
 
@@ -93,3 +93,16 @@ def test_an_overwritten_run_leaves_no_events_behind(tmp_path):
         assert_shows(site, job)
         times = site.json("/data/plugin/scalars/scalars?run=job/tensorboard&tag=train/loss")
         assert [time for time, _, _ in times] == [line["time"] for line in job.lines()]
+
+
+def test_in_s3_each_event_file_is_one_whole_object(tmp_path, s3):
+    stored = s3.stage(make_endless_job(tmp_path, log_every=10))
+    with Cluster(tmp_path) as cluster:
+        cluster.start_worker("w0")
+        cluster.submit(stored)
+        wait_for(lambda: len(s3.names(f"{stored.address}/tensorboard")) > 1, "a second file")
+        cluster.finish(stored)
+    assert not [name for name in s3.names(f"{stored.address}/tensorboard") if ".tail" in name]
+    copy = Job(tmp_path, stored.spec | {"output": stored.output})
+    with tensorboard(tmp_path, fast=True) as site:
+        assert_shows(site, copy)

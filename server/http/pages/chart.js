@@ -113,7 +113,7 @@ export function chartCard({ title, aside, series, text, fromZero, steps, marks, 
   );
   return card(
     title,
-    near ? note(`${text(near.value)} at step ${format.count(near.step)}`) : aside,
+    [near && note(`${text(near.value)} at step ${format.count(near.step)}`), aside],
     html("div", { class: "chart" }, plot),
   );
 }
