@@ -96,7 +96,7 @@ def test_an_overwritten_run_leaves_no_events_behind(tmp_path):
 
 
 def test_in_s3_each_event_file_is_one_whole_object(tmp_path, s3):
-    stored = s3.stage(make_endless_job(tmp_path, log_every=10))
+    stored = s3.stage(make_endless_job(tmp_path, checkpoint={"every_steps": 10**9}))
     with Cluster(tmp_path) as cluster:
         cluster.start_worker("w0")
         cluster.submit(stored)
