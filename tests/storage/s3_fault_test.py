@@ -151,8 +151,8 @@ def test_a_silent_store_holds_up_neither_heartbeats_nor_other_jobs(s3, gateway, 
         cluster.start_workers("", "")
         cluster.submit(job)
         cluster.await_progress(job)
-        gateway.holds = "."
-        wait_for(lambda: any("metrics" in it for it in gateway.disturbed), "a held request")
+        gateway.holds = "metrics.jsonl"
+        wait_for(lambda: gateway.disturbed, "a held request")
         cluster.run("submit", local.write(), "--wait")
         assert not any("does not answer" in it for it in messages(cluster, job, "NOTICE"))
         # This takes several heartbeat time-outs.
