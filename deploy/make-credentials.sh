@@ -22,24 +22,26 @@ for host in "$@"; do
   esac
 done
 
+days=825
 umask 077
 mkdir -- "$folder"
 cd -- "$folder"
 
-certify() {
+request() {
   name=$1
   shift
   openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$name.key"
-  openssl req -x509 -config /dev/null -key "$name.key" -subj "/CN=muster-$name" -days 825 \
-    -addext subjectKeyIdentifier=hash -out "$name.crt" "$@"
+  openssl req -new -config /dev/null -key "$name.key" -subj "/CN=muster-$name" "$@"
 }
 
 sign() {
-  certify "$1" -CA ca.crt -CAkey ca.key -addext authorityKeyIdentifier=keyid \
-    -addext basicConstraints=critical,CA:FALSE -addext "subjectAltName=$2"
+  request "$1" -addext basicConstraints=critical,CA:FALSE -addext "subjectAltName=$2" |
+    openssl req -in /dev/stdin -config /dev/null -CA ca.crt -CAkey ca.key -days "$days" \
+      -copy_extensions copy -out "$1.crt"
 }
 
-certify ca -addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign
+request ca -x509 -days "$days" -out ca.crt \
+  -addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign
 sign coordinator "$names"
 # With a name of its own, no worker can pose as the coordinator.
 sign worker DNS:muster-worker
