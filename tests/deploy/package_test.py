@@ -3,15 +3,19 @@
 import json
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.harness.cluster import PATIENCE, Daemon
+from tests.harness.credentials import Credentials
 
 PROGRAMS = ("muster", "muster-coordinator", "muster-worker")
 GLIBC = re.compile(r"(ld-linux-x86-64|lib(c|dl|m|mvec|pthread|resolv|rt|util|nss_\w+))\.so\.\d")
@@ -85,11 +89,48 @@ def test_openssl_gets_the_bundled_files_unless_others_are_named(tree):
             demo.kill()
         return found["OPENSSL_CONF"], found["SSL_CERT_FILE"]
 
-    ssl = tree / "lib/muster/ssl"
-    assert "BEGIN CERTIFICATE" in (ssl / "cacert.pem").read_text()
+    own = tree / "lib/muster/ssl"
+    assert "BEGIN CERTIFICATE" in (own / "cacert.pem").read_text()
     scratch = {"TMPDIR": str(tree.parent)}
-    assert environment_of_coordinator(**scratch) == (f"{ssl}/openssl.cnf", f"{ssl}/cacert.pem")
+    assert environment_of_coordinator(**scratch) == (f"{own}/openssl.cnf", f"{own}/cacert.pem")
     assert environment_of_coordinator(**scratch, SSL_CERT_FILE="/own.pem")[1] == "/own.pem"
+
+
+class Denier(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_error(403)
+
+    do_GET = do_HEAD
+
+
+def test_s3_over_https_trusts_the_bundled_authorities_and_no_others(tree, tmp_path):
+    credentials = Credentials(tmp_path)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(credentials.cert, credentials.key)
+    with HTTPServer(("127.0.0.1", 0), Denier) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {
+            "AWS_ENDPOINT_URL": f"https://127.0.0.1:{server.server_port}",
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "1",
+        }
+
+        def complaint():
+            command = [tree / "bin/muster", "eval", "s3://bucket/run", "s3://bucket/rows.csv"]
+            return subprocess.run(command, env=env, capture_output=True, check=False).stderr
+
+        untrusted = complaint()
+        with (tree / "lib/muster/ssl/cacert.pem").open("a") as bundle:
+            bundle.write(credentials.ca.read_text())
+        trusted = complaint()
+        server.shutdown()
+    # That is curl's code for a certificate that it cannot verify.
+    assert b"curlCode: 60" in untrusted
+    assert b"denies access" in trusted
 
 
 def test_the_libraries_come_with_licences_and_the_data_with_its_credit(tree):

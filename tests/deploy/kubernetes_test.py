@@ -1,0 +1,222 @@
+"""The manifests and the manual's commands on a real control plane, with pods run as processes."""
+
+import json
+import re
+import shutil
+import ssl
+import subprocess
+from contextlib import closing
+from http.client import HTTPSConnection
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from tests.deploy.control_plane import ControlPlane, RefusedError
+from tests.deploy.kubelet import Kubelet, container_of, port_number
+from tests.harness.cluster import muster
+from tests.harness.credentials import OPENSSL
+from tests.harness.jobs import make_job
+from tests.manual.pages import blocks
+from tests.storage.s3 import BUCKET, StoredJob
+
+pytest_plugins = ["tests.storage.s3"]
+
+MAKE_SECRETS, APPLY = blocks("docs/kubernetes.md", "sh", "Deploying")
+(SCALE,) = blocks("docs/kubernetes.md", "sh", "Resizing")
+COORDINATOR = {"app.kubernetes.io/component": "coordinator"}
+WORKERS = {"app.kubernetes.io/component": "worker"}
+OVERLAYS = {"cpu": "muster", "gpu": "muster-cuda"}
+VERSION = muster("--version").stdout.strip()
+
+
+class Site:
+    """What a reader of the manual has."""
+
+    def __init__(self, plane, kubelet, s3):
+        self.plane, self.kubelet = plane, kubelet
+        self.credentials = plane.folder / "credentials"
+        shutil.copytree("deploy", plane.folder / "share/muster")
+        self.variables = s3.environment | {
+            "MUSTER": str(plane.folder),
+            "REGISTRY": "team",
+            "BUCKET": BUCKET,
+        }
+        plane.shell(MAKE_SECRETS, **self.variables)
+
+    def apply(self, overlay):
+        self.plane.shell(APPLY, **self.variables, OVERLAY=overlay)
+        self.image = f"team/{OVERLAYS[overlay]}:{VERSION}"
+        self.scale(1)
+
+    def scale(self, count):
+        self.plane.shell(SCALE, WORKERS=str(count))
+
+        def settled():
+            pods = self.kubelet.pods(WORKERS)
+            return (
+                [container_of(pod)["image"] for pod in pods] == [self.image] * count
+                and [it.ready for it in self.kubelet.running.values()] == [True] * (count + 1)
+                and {it["name"] for it in self.ask("workers")["workers"]}
+                == {pod["metadata"]["name"] for pod in pods}
+            )
+
+        self.kubelet.run_until(settled, f"{count} workers")
+
+    def run(self, *arguments, check=True):
+        address = self.kubelet.service_address("muster-coordinator", 7470)
+        flags = [f"--coordinator={address}", "--tls-ca=ca.crt", "--token-file=operator.token"]
+        return muster(*arguments, *flags, cwd=self.credentials, check=check)
+
+    def ask(self, *arguments):
+        return json.loads(self.run(*arguments, "--json").stdout)
+
+    def await_job(self, condition, what):
+        def check():
+            status = self.ask("status", "job")
+            assert status["state"] != "FAILED", status["message"]
+            return status if condition(status) else None
+
+        return self.kubelet.run_until(check, what)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, s3):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        plane.start()
+        with Kubelet(plane, tmp_path_factory.mktemp("node")) as kubelet:
+            yield Site(plane, kubelet, s3)
+
+
+@pytest.fixture(scope="module", params=OVERLAYS)
+def overlay(site, request):
+    site.apply(request.param)
+    return request.param
+
+
+def flag(pod, name):
+    (value,) = (it.split("=")[1] for it in container_of(pod)["args"] if it.startswith(f"{name}="))
+    return value
+
+
+def test_the_restricted_level_admits_these_pods_and_no_laxer_one(site, overlay):
+    for pod in site.kubelet.pods():
+        copy = {"metadata": {"name": "copy"}, "spec": pod["spec"]}
+        site.plane.call("POST", "pods?dryRun=All", copy)
+        # The baseline level would allow this.
+        del copy["spec"]["containers"][0]["securityContext"]["capabilities"]
+        with pytest.raises(RefusedError, match=r"violates PodSecurity .{2}restricted"):
+            site.plane.call("POST", "pods?dryRun=All", copy)
+
+
+def test_the_pods_have_their_resources_user_and_time_to_drain(site, overlay):
+    (coordinator,), (worker,) = site.kubelet.pods(COORDINATOR), site.kubelet.pods(WORKERS)
+    assert container_of(coordinator)["image"] == f"team/muster:{VERSION}"
+    for pod in (coordinator, worker):
+        assert {"cpu", "memory"} <= container_of(pod)["resources"]["requests"].keys()
+        user = "USER {runAsUser}:{runAsGroup}\n".format(**pod["spec"]["securityContext"])
+        assert user in Path("deploy/Dockerfile").read_text()
+    limits = container_of(worker)["resources"]["limits"]
+    assert limits.get("nvidia.com/gpu") == {"cpu": None, "gpu": "1"}[overlay]
+    drain = int(flag(worker, "--drain-timeout").removesuffix("s"))
+    assert drain < worker["spec"]["terminationGracePeriodSeconds"]
+
+
+def test_network_policies_select_pods_and_name_ports_that_exist(site, overlay):
+    policies = site.plane.call("GET", "networkpolicies", api="apis/networking.k8s.io/v1")["items"]
+    selected = {}
+    for policy in policies:
+        pods = site.kubelet.pods(policy["spec"]["podSelector"]["matchLabels"])
+        selected[policy["metadata"]["name"]] = len(pods)
+        for rule in policy["spec"]["ingress"] + policy["spec"].get("egress", []):
+            peers = [
+                site.kubelet.pods(peer["podSelector"]["matchLabels"])
+                for peer in rule.get("from", []) + rule.get("to", [])
+                if "podSelector" in peer
+            ]
+            assert all(peers)
+            names = [it["port"] for it in rule.get("ports", []) if isinstance(it["port"], str)]
+            listeners = pods if "from" in rule else [pod for group in peers for pod in group]
+            assert all(port_number(pod, name) for pod in listeners for name in names)
+    assert selected == {"muster": 2, "muster-coordinator": 1, "muster-worker": 1}
+
+
+def test_only_the_coordinators_certificate_has_the_name_that_workers_dial(site, overlay):
+    (worker,) = site.kubelet.pods(WORKERS)
+    host = flag(worker, "--coordinator").partition(":")[0]
+    for holder, valid in (("coordinator", True), ("worker", False)):
+        command = [OPENSSL, "verify", "-CAfile=ca.crt", f"-verify_hostname={host}", f"{holder}.crt"]
+        result = subprocess.run(command, cwd=site.credentials, capture_output=True, check=False)
+        assert (result.returncode == 0) == valid
+
+
+@pytest.mark.parametrize("selector", [COORDINATOR, WORKERS], ids=["coordinator", "worker"])
+def test_metrics_need_tls_and_a_token_and_logs_are_json(site, overlay, selector):
+    (pod,) = site.kubelet.pods(selector)
+    port = site.kubelet.port(pod, port_number(pod, "metrics"))
+    tls = ssl.create_default_context(cafile=site.credentials / "ca.crt")
+    tls.check_hostname = False
+    token = (site.credentials / "reader.token").read_text().strip()
+    for headers, status in (({}, 401), ({"Authorization": f"Bearer {token}"}, 200)):
+        with closing(HTTPSConnection("127.0.0.1", port, context=tls)) as link:
+            link.request("GET", "/metrics", headers=headers)
+            assert link.getresponse().status == status
+    log = site.kubelet.running[pod["metadata"]["name"]].daemon.log
+    assert [json.loads(line) for line in re.findall(r"^\{.*\n", log, re.MULTILINE)]
+    assert token not in log
+
+
+def test_the_disruption_budget_lets_one_worker_go_at_a_time(site):
+    site.apply("cpu")
+    site.scale(2)
+
+    def allowed():
+        budget = site.plane.call("GET", "poddisruptionbudgets/muster-worker", api="apis/policy/v1")
+        return budget["status"]["disruptionsAllowed"]
+
+    def evict(name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        site.plane.call("POST", f"pods/{name}/eviction", eviction)
+
+    site.kubelet.run_until(allowed, "the budget to allow an eviction")
+    first, second = (pod["metadata"]["name"] for pod in site.kubelet.pods(WORKERS))
+    evict(first)
+    with pytest.raises(RefusedError, match="disruption budget"):
+        evict(second)
+
+
+def test_scaling_resizes_a_running_job_and_loses_no_step(site, s3, tmp_path):
+    site.apply("cpu")
+    local = make_job(tmp_path, (64, 512, 3), rows=1600, max_steps=10**9, workers={"max": 4})
+    spec = local.spec | {"model": {"mlp": {"hidden": [512]}}, "output": f"s3://{BUCKET}/runs/job"}
+    spec["data"] = {"train": [s3.upload(tmp_path / "train.safetensors", f"s3://{BUCKET}/data")]}
+    job = StoredJob(tmp_path, spec, s3, "")
+    outside = site.run("submit", job.write(), "--output", f"s3://{BUCKET}/other", check=False)
+    assert "--output-root" in outside.stderr
+    site.run("submit", job.write())
+
+    def train_on(count):
+        site.scale(count)
+        start = site.await_job(lambda it: len(it["workers"]) == count, f"{count} members")["step"]
+        site.await_job(lambda it: it["step"] > start + 20, "progress")
+
+    for count in (1, 2, 1):
+        train_on(count)
+    site.scale(0)
+    waiting = site.await_job(lambda it: not it["workers"], "the last worker to leave")
+    assert waiting["checkpoint"]["step"] == waiting["step"]
+
+    site.plane.call("DELETE", "pods/muster-coordinator-0")
+    site.kubelet.run_until(lambda: "muster-coordinator-0" in site.kubelet.exit_codes, "its exit")
+    train_on(1)
+    site.run("update", "job", "max_steps=1")
+    ended = site.await_job(lambda it: it["state"] == "SUCCEEDED", "the end")
+
+    changes = [it for it in ended["events"] if re.match("WORKER_|RECOVERED", it["kind"])]
+    kinds = [it["kind"].removeprefix("WORKER_") for it in changes]
+    assert kinds == ["JOINED", "DRAINED", "DRAINED", "JOINED"]
+    assert changes[-1]["step"] == waiting["step"]
+    lines = job.lines()
+    assert [line["step"] for line in lines] == list(range(1, ended["step"] + 1))
+    assert [size for size, _ in groupby(line["workers"] for line in lines)] == [1, 2, 1]
+    assert set(site.kubelet.exit_codes.values()) == {0}
