@@ -20,8 +20,12 @@ from tests.manual.pages import free_port
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,disruption"
 
 
-class RefusedError(Exception):
+class ApiError(Exception):
     """The API server's answer to a request that failed."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
 
 
 class ControlPlane(ExitStack):
@@ -103,7 +107,7 @@ class ControlPlane(ExitStack):
         Path(self.env["KUBECONFIG"]).write_text(json.dumps(config))
 
     def _ready(self) -> bool:
-        with suppress(OSError, RefusedError):
+        with suppress(OSError, ApiError):
             return self._send("GET", "/readyz") == "ok"
         return False
 
@@ -116,7 +120,7 @@ class ControlPlane(ExitStack):
             response = link.getresponse()
             text = response.read().decode()
         if response.status >= 400:
-            raise RefusedError(text)
+            raise ApiError(response.status, text)
         return text
 
     def call(self, method: str, path: str, body: object = None, api: str = "api/v1") -> Any:

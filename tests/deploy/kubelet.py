@@ -15,10 +15,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from tests.deploy.control_plane import ControlPlane
+from tests.deploy.control_plane import ApiError, ControlPlane
 from tests.harness.cluster import BIN, Daemon, wait_for
 from tests.harness.grpcurl import HEALTH, RefusedError, grpcurl
 from tests.manual.pages import free_port
@@ -89,16 +90,25 @@ class Kubelet(ExitStack):
             if container:
                 self._stop(pod, container)
         elif container is None:
-            # Only a pod that has a node gets its grace period.
-            binding = {"metadata": {"name": name}, "target": {"name": "stand-in"}}
-            self.plane.call("POST", f"pods/{name}/binding", binding)
-            self.running[name] = Container(self._start(pod))
+            if self._bind(name):
+                self.running[name] = Container(self._start(pod))
         else:
             assert container.daemon.alive, container.daemon.log
             if not container.ready and self.passes_probes(pod):
                 status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
                 self.plane.call("PATCH", f"pods/{name}/status", {"status": status})
                 container.ready = True
+
+    def _bind(self, name: str) -> bool:
+        """Only a pod that has a node gets its grace period. False if it was deleted meanwhile."""
+        binding = {"metadata": {"name": name}, "target": {"name": "stand-in"}}
+        try:
+            self.plane.call("POST", f"pods/{name}/binding", binding)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+            return False
+        return True
 
     def _stop(self, pod: Object, container: Container) -> None:
         name = pod["metadata"]["name"]

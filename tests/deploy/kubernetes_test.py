@@ -12,15 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.control_plane import ControlPlane, RefusedError
+from tests.deploy.control_plane import ApiError, ControlPlane
 from tests.deploy.kubelet import Kubelet, container_of, port_number
 from tests.harness.cluster import muster
 from tests.harness.credentials import OPENSSL
 from tests.harness.jobs import make_job
 from tests.manual.pages import blocks
-from tests.storage.s3 import BUCKET, StoredJob
-
-pytest_plugins = ["tests.storage.s3"]
+from tests.storage.s3 import BUCKET, StoredJob, object_store
 
 MAKE_SECRETS, APPLY = blocks("docs/kubernetes.md", "sh", "Deploying")
 (SCALE,) = blocks("docs/kubernetes.md", "sh", "Resizing")
@@ -81,6 +79,12 @@ class Site:
 
 
 @pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with object_store(tmp_path_factory.mktemp("s3")) as store:
+        yield store
+
+
+@pytest.fixture(scope="module")
 def site(tmp_path_factory, s3):
     with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
         plane.start()
@@ -105,7 +109,7 @@ def test_the_restricted_level_admits_these_pods_and_no_laxer_one(site, overlay):
         site.plane.call("POST", "pods?dryRun=All", copy)
         # The baseline level would allow this.
         del copy["spec"]["containers"][0]["securityContext"]["capabilities"]
-        with pytest.raises(RefusedError, match=r"violates PodSecurity .{2}restricted"):
+        with pytest.raises(ApiError, match=r"violates PodSecurity .{2}restricted"):
             site.plane.call("POST", "pods?dryRun=All", copy)
 
 
@@ -181,12 +185,13 @@ def test_the_disruption_budget_lets_one_worker_go_at_a_time(site):
     site.kubelet.run_until(allowed, "the budget to allow an eviction")
     first, second = (pod["metadata"]["name"] for pod in site.kubelet.pods(WORKERS))
     evict(first)
-    with pytest.raises(RefusedError, match="disruption budget"):
+    with pytest.raises(ApiError, match="disruption budget"):
         evict(second)
 
 
 def test_scaling_resizes_a_running_job_and_loses_no_step(site, s3, tmp_path):
     site.apply("cpu")
+    site.kubelet.exit_codes.clear()
     local = make_job(tmp_path, (64, 512, 3), rows=1600, max_steps=10**9, workers={"max": 4})
     spec = local.spec | {"model": {"mlp": {"hidden": [512]}}, "output": f"s3://{BUCKET}/runs/job"}
     spec["data"] = {"train": [s3.upload(tmp_path / "train.safetensors", f"s3://{BUCKET}/data")]}
