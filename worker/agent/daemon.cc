@@ -1,6 +1,7 @@
 #include "worker/agent/daemon.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 
@@ -143,6 +144,8 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
 }  // namespace
 
 int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
+  // Until there is something to drain. A container's first process would otherwise ignore it.
+  std::signal(SIGTERM, [](int signal) { std::_Exit(kSignalExitBase + signal); });
   WorkerOptions options;
   CLI::App app("Trains the jobs that a coordinator gives it.", kProgram);
   AddWorkerOptions(app, options);

@@ -38,7 +38,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
                  "Such as cpu,cpu or cuda:0,cuda:1; by default every GPU, or else the cores")
       ->type_name("LIST");
   app.add_option("--threads", options.threads,
-                 "For each CPU device; by default they share the cores")
+                 "For each device's work on the CPU; by default they share the cores")
       ->check(CLI::Range(1, kMaxThreads));
   app.add_option("--memory", options.memory_bytes,
                  "What CPU devices may use for a job's state, such as 8GiB; by default all that "
