@@ -19,7 +19,7 @@ constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // Protocol Buffers' own limit.
 constexpr size_t kMaxScanBytes = std::numeric_limits<int32_t>::max();
 
-class OrderService final : public protocol::v1::OrderServer::Service {
+class OrderService final : public protocol::v1::OrderService::Service {
  public:
   OrderService(Coordinator* coordinator, const Guard* guard)
       : coordinator_(*coordinator),

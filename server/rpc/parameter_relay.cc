@@ -13,7 +13,7 @@ namespace {
 
 using protocol::v1::ExchangeRequest;
 using protocol::v1::ExchangeResponse;
-using protocol::v1::ParameterRelay;
+using protocol::v1::RelayService;
 
 // One member's part in an exchange. It has one piece in hand at a time, and costs no thread. At any
 // moment it either has one read or write pending, or is the exchange's waiter.
@@ -87,7 +87,7 @@ class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeRes
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-class Relay final : public ParameterRelay::WithCallbackMethod_Exchange<ParameterRelay::Service> {
+class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayService::Service> {
  public:
   Relay(Coordinator* coordinator, const Guard* guard)
       : coordinator_(*coordinator),

@@ -121,16 +121,16 @@ def test_a_site_cannot_use_the_seat_or_the_rank_of_another(sites, tmp_path):
 
     def seats_open_to(holder):
         seats = [{"job_uid": status["uid"], "seat": number} for number in (1, 2)]
-        return [outcome(holder, "ParameterRelay/Download", seat=it, files="START") for it in seats]
+        return [outcome(holder, "RelayService/Download", seat=it, files="START") for it in seats]
 
     north, south = seats_open_to("worker/north"), seats_open_to("worker/south")
     assert sorted(north) == ["OK", "PermissionDenied"]
     assert south == north[::-1]
     assert seats_open_to("worker") == ["PermissionDenied"] * 2
     theirs = {"job_uid": status["uid"], "seat": north.index("OK") + 1}
-    assert outcome("worker/south", "ParameterRelay/Upload", seat=theirs) == "PermissionDenied"
+    assert outcome("worker/south", "RelayService/Upload", seat=theirs) == "PermissionDenied"
     first_rank = where | {"rank": 0}
-    assert outcome("worker/south", "ParameterRelay/Exchange", call=first_rank) == "PermissionDenied"
+    assert outcome("worker/south", "RelayService/Exchange", call=first_rank) == "PermissionDenied"
     key = where | {"name": "some"}
     assert outcome("worker/south", "WorkerService/SetKey", key=key) == "OK"
     for outsider in ("worker", "worker/west"):

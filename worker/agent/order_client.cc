@@ -13,7 +13,7 @@ namespace muster {
 namespace {
 
 using protocol::v1::Chunk;
-using protocol::v1::OrderServer;
+using protocol::v1::OrderService;
 
 // A call costs more than a small model's step, so chunks gather for a while.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
@@ -31,7 +31,7 @@ absl::Status Outcome(const grpc::Status& status) {
 
 class OrderClient final : public OrderLink {
  public:
-  OrderClient(std::unique_ptr<OrderServer::Stub> stub, protocol::v1::LaneKey key,
+  OrderClient(std::unique_ptr<OrderService::Stub> stub, protocol::v1::LaneKey key,
               const std::stop_token& abort)
       : stub_(std::move(stub)), key_(std::move(key)), on_abort_(abort, [this] { Close(); }) {
     sender_ = std::jthread([this] { Send(); });
@@ -178,7 +178,7 @@ class OrderClient final : public OrderLink {
     }
   }
 
-  std::unique_ptr<OrderServer::Stub> stub_;
+  std::unique_ptr<OrderService::Stub> stub_;
   protocol::v1::LaneKey key_;
   std::stop_source stop_;
 
@@ -206,7 +206,7 @@ std::unique_ptr<OrderLink> MakeOrderClient(const std::shared_ptr<grpc::Channel>&
   protocol::v1::LaneKey key;
   key.set_job_uid(job_uid);
   key.set_generation(generation);
-  return std::make_unique<OrderClient>(OrderServer::NewStub(channel), std::move(key), abort);
+  return std::make_unique<OrderClient>(OrderService::NewStub(channel), std::move(key), abort);
 }
 
 }  // namespace muster

@@ -15,11 +15,11 @@ namespace {
 
 using protocol::v1::Call;
 using protocol::v1::ExchangeResponse;
-using protocol::v1::ParameterRelay;
+using protocol::v1::RelayService;
 
 class RelayTransport final : public Transport {
  public:
-  RelayTransport(std::unique_ptr<ParameterRelay::Stub> stub, Call scope, std::stop_token abort,
+  RelayTransport(std::unique_ptr<RelayService::Stub> stub, Call scope, std::stop_token abort,
                  std::function<void()> show_activity)
       : stub_(std::move(stub)),
         scope_(std::move(scope)),
@@ -129,7 +129,7 @@ class RelayTransport final : public Transport {
     return absl::AbortedError("the relay failed: " + status.error_message());
   }
 
-  std::unique_ptr<ParameterRelay::Stub> stub_;
+  std::unique_ptr<RelayService::Stub> stub_;
   Call scope_;
   std::stop_token abort_;
   std::function<void()> show_activity_;
@@ -147,7 +147,7 @@ std::unique_ptr<Transport> MakeRelayTransport(const std::shared_ptr<grpc::Channe
   scope.set_job_uid(job_uid);
   scope.set_generation(generation);
   scope.set_rank(plan.worker);
-  return std::make_unique<RelayTransport>(ParameterRelay::NewStub(channel), std::move(scope),
+  return std::make_unique<RelayTransport>(RelayService::NewStub(channel), std::move(scope),
                                           plan.abort, std::move(show_activity));
 }
 

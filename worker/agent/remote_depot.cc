@@ -19,7 +19,7 @@ namespace {
 
 using protocol::v1::DownloadRequest;
 using protocol::v1::DownloadResponse;
-using protocol::v1::ParameterRelay;
+using protocol::v1::RelayService;
 
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 
@@ -34,7 +34,7 @@ absl::Status UntilReached(absl::FunctionRef<absl::Status()> call) {
 
 class RemoteDepot final : public Depot {
  public:
-  RemoteDepot(std::unique_ptr<ParameterRelay::Stub> stub, const protocol::v1::Assignment& seat,
+  RemoteDepot(std::unique_ptr<RelayService::Stub> stub, const protocol::v1::Assignment& seat,
               std::string root, std::function<void()> show_activity)
       : stub_(std::move(stub)),
         spec_(seat.spec()),
@@ -142,7 +142,7 @@ class RemoteDepot final : public Depot {
     return status;
   }
 
-  std::unique_ptr<ParameterRelay::Stub> stub_;
+  std::unique_ptr<RelayService::Stub> stub_;
   protocol::v1::SeatKey seat_;
   v1::JobSpec spec_;
   std::string root_;
@@ -157,8 +157,8 @@ absl::StatusOr<std::unique_ptr<Depot>> OpenRemoteDepot(
     std::function<void()> show_activity) {
   std::string root = std::filesystem::temp_directory_path() / "muster-worker-XXXXXX";
   if (mkdtemp(root.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot create " + root);
-  auto depot = std::make_unique<RemoteDepot>(ParameterRelay::NewStub(channel), seat,
-                                             std::move(root), std::move(show_activity));
+  auto depot = std::make_unique<RemoteDepot>(RelayService::NewStub(channel), seat, std::move(root),
+                                             std::move(show_activity));
   MUSTER_RETURN_IF_ERROR(depot->Open());
   return depot;
 }
