@@ -55,7 +55,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Job {{ $labels.job_name }} has trained for an hour without a checkpoint.
+          summary: Job {{ $labels.job_name }} has trained for over an hour without a checkpoint.
 
       - alert: MusterStraggler
         expr: avg_over_time(muster_job_straggler[10m]) > 0.8

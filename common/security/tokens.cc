@@ -93,7 +93,7 @@ absl::StatusOr<TokenTable> TokenTable::Parse(std::string_view text) {
       return Invalid(line.place, ": an earlier line gives this token to another role or worker");
     }
   }
-  if (table.empty()) return Invalid("holds no token");
+  if (table.empty()) return Invalid("holds no token on a line of its own");
   return table;
 }
 

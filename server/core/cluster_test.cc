@@ -136,6 +136,37 @@ TEST_F(ClusterTest, ALiveWorkerKeepsItsName) {
   EXPECT_THAT(cluster.OnHello(twin), IsOk());
 }
 
+TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainOnlyIfTheStoreMayBeBack) {
+  for (const std::string path : {"s3://bucket/data", "/data"}) {
+    stored::v1::JobRecord record;
+    v1::Job& job = *record.mutable_job();
+    *job.mutable_spec() = Job("job", 1, 1).spec;
+    job.mutable_spec()->mutable_data()->set_train(0, path);
+    job.set_name("job");
+    job.set_uid("uid");
+    job.set_state(v1::Job::RUNNING);
+    job.set_generation(1);
+    Cluster restarted("id", kTimeouts, {record}, kStart);
+    const auto seats_after = [&](protocol::v1::Report report) {
+      report.set_sequence(++sequence);
+      restarted.OnReport("a", report);
+      restarted.Tick();
+      return std::ssize(Must(restarted.FindJob("job"))->roster());
+    };
+    protocol::v1::Report unfit;
+    unfit.set_job_uid("uid");
+    unfit.set_seat(1);
+    unfit.set_phase(protocol::v1::Report::UNFIT);
+
+    ASSERT_THAT(restarted.OnHello(Hello("a")), IsOk());
+    ASSERT_EQ(seats_after({}), 1);
+    ASSERT_EQ(seats_after(unfit), 0);
+    EXPECT_EQ(seats_after({}), 0);
+    restarted.SetTime(kStart + absl::Minutes(1));
+    EXPECT_EQ(seats_after({}), path == "/data" ? 0 : 1);
+  }
+}
+
 TEST_F(ClusterTest, TwoLiveJobsCannotShareAnOutput) {
   Create("first", 1, 1);
   NewJob second = Job("second", 1, 1);

@@ -10,11 +10,25 @@
 #include "common/job_state.h"
 #include "common/proto_time.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "server/core/spec_update.h"
 
 namespace muster {
 
 using protocol::v1::Report;
+
+namespace {
+
+// What a worker could not read from an object store, it may be able to read later.
+absl::Duration BarTime(const v1::JobSpec& spec) {
+  const bool reads_objects = std::ranges::any_of(spec.data().train(), IsObjectAddress) ||
+                             std::ranges::any_of(spec.data().validation(), IsObjectAddress) ||
+                             IsObjectAddress(spec.model().exported().path()) ||
+                             IsObjectAddress(spec.output());
+  return reads_objects ? absl::Minutes(1) : absl::InfiniteDuration();
+}
+
+}  // namespace
 
 JobRun::JobRun(stored::v1::JobRecord record, Context* context)
     : context_(context), journal_(std::move(record), context) {
@@ -81,7 +95,8 @@ int JobRun::WorkersWanted() const {
 }
 
 bool JobRun::Accepts(const protocol::v1::Hello& worker) const {
-  return !barred_.contains(worker.incarnation()) && HasItsData(worker) &&
+  const auto bar = barred_.find(worker.incarnation());
+  return (bar == barred_.end() || bar->second <= context_->now) && HasItsData(worker) &&
          (roster_.empty() ||
           DeviceKind(roster_.begin()->second.stored.devices(0)) == DeviceKind(worker.devices(0)));
 }
@@ -303,7 +318,7 @@ void JobRun::RejectUnfitSeats() {
       End(v1::Job::FAILED, reason);
       return;
     }
-    barred_.insert(roster_.at(worker).stored.incarnation());
+    barred_[roster_.at(worker).stored.incarnation()] = context_->now + BarTime(job().spec());
     OnWorkerLost(worker, "it cannot serve this job: " + reason);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -150,8 +151,8 @@ class JobRun {
   bool yielding_ = false;
   // Under a balancing ordering, it must regroup to give the order server its state back.
   int64_t generation_before_restart_ = 0;
-  // Processes that cannot serve this job.
-  std::set<uint64_t> barred_;
+  // Processes that cannot serve this job, and until when.
+  std::map<uint64_t, absl::Time> barred_;
   absl::Time last_activity_;
   absl::Time break_time_;
   // Generations in a row that broke, with all their workers alive, before doing a step.
