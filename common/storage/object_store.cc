@@ -30,8 +30,8 @@ constexpr size_t kMaxBytesInFlight = 64 << 20;
 std::string KeyOf(const std::string& path) { return path.substr(kObjectScheme.size()); }
 
 template <typename Outcome>
-auto FromS3(Outcome outcome) {
-  return FromArrow(ExplainS3(std::move(outcome)));
+auto FromS3(Outcome&& outcome) {
+  return FromArrow(ExplainS3(std::forward<Outcome>(outcome)));
 }
 
 absl::Status Upload(arrow::io::OutputStream& stream, Store::Produce produce) {

@@ -17,10 +17,10 @@ class RootsTest : public testing::Test {
  protected:
   void SetUp() override {
     for (const char* folder : {"/data", "/runs", "/outside"}) {
-      fs::create_directory(top_ + folder);
-      std::ofstream(top_ + folder + "/file") << "text";
+      fs::create_directory(top + folder);
+      std::ofstream(top + folder + "/file") << "text";
     }
-    ASSERT_THAT(KeepToRoots({"me", {top_ + "/data", "s3://bucket/in"}, {top_ + "/runs/"}}), IsOk());
+    ASSERT_THAT(KeepToRoots({"me", {top + "/data", "s3://bucket/in"}, {top + "/runs/"}}), IsOk());
   }
   void TearDown() override { ASSERT_THAT(KeepToRoots({}), IsOk()); }
 
@@ -28,18 +28,18 @@ class RootsTest : public testing::Test {
     EXPECT_THAT(status.message(), testing::EndsWith("--output-root of me"));
   }
 
-  const std::string top_ = ScratchFolder();
+  const std::string top = ScratchFolder();
 };
 
 TEST_F(RootsTest, EveryCallRefusesEveryWayOut) {
-  fs::create_symlink("../outside", top_ + "/runs/folder");
-  fs::create_symlink("../outside/new", top_ + "/runs/nowhere");
-  fs::create_symlink("missing/../folder/file", top_ + "/runs/roundabout");
-  fs::create_symlink("loop", top_ + "/runs/loop");
+  fs::create_symlink("../outside", top + "/runs/folder");
+  fs::create_symlink("../outside/new", top + "/runs/nowhere");
+  fs::create_symlink("missing/../folder/file", top + "/runs/roundabout");
+  fs::create_symlink("loop", top + "/runs/loop");
   for (const char* name : {"/outside/file", "/runs/../outside/file", "/runs/folder/file",
                            "/runs/folder/../outside/new", "/runs/nowhere", "/runs/roundabout",
                            "/runs/loop", "/runs-2", "/runs/.."}) {
-    const std::string path = top_ + name;
+    const std::string path = top + name;
     SCOPED_TRACE(path);
     EXPECT_FALSE(Exists(path));
     ExpectRefused(Examine(path).status());
@@ -52,34 +52,34 @@ TEST_F(RootsTest, EveryCallRefusesEveryWayOut) {
     ExpectRefused(SettleFile(path));
     ExpectRefused(TruncateFile(path, 0));
     ExpectRefused(Remove(path + "/file"));
-    ExpectRefused(Move(top_ + "/runs/file", path + "/file"));
-    ExpectRefused(Move(path + "/file", top_ + "/runs/moved"));
+    ExpectRefused(Move(top + "/runs/file", path + "/file"));
+    ExpectRefused(Move(path + "/file", top + "/runs/moved"));
   }
-  EXPECT_EQ(fs::file_size(top_ + "/outside/file"), 4);
-  EXPECT_FALSE(fs::exists(top_ + "/outside/new"));
-  EXPECT_THAT(Must(ListFolder(top_ + "/runs")),
+  EXPECT_EQ(fs::file_size(top + "/outside/file"), 4);
+  EXPECT_FALSE(fs::exists(top + "/outside/new"));
+  EXPECT_THAT(Must(ListFolder(top + "/runs")),
               ElementsAre("file", "folder", "loop", "nowhere", "roundabout"));
 }
 
 TEST_F(RootsTest, ADataRootIsOnlyRead) {
-  fs::create_symlink("../data/file", top_ + "/runs/link");
-  EXPECT_EQ(Must(ReadFile(top_ + "/runs/link", 4)), "text");
-  ExpectRefused(WriteFile(top_ + "/runs/link", "new"));
-  ExpectRefused(Remove(top_ + "/data/file"));
+  fs::create_symlink("../data/file", top + "/runs/link");
+  EXPECT_EQ(Must(ReadFile(top + "/runs/link", 4)), "text");
+  ExpectRefused(WriteFile(top + "/runs/link", "new"));
+  ExpectRefused(Remove(top + "/data/file"));
 }
 
 TEST_F(RootsTest, RemovingALinkLeavesItsTarget) {
-  fs::create_directory(top_ + "/runs/old");
-  fs::create_symlink(top_ + "/outside", top_ + "/runs/old/link");
-  fs::create_symlink(top_ + "/outside", top_ + "/runs/link");
-  ASSERT_THAT(Remove(top_ + "/runs/old"), IsOk());
-  ASSERT_THAT(Remove(top_ + "/runs/link"), IsOk());
-  EXPECT_THAT(Must(ListFolder(top_ + "/runs")), ElementsAre("file"));
-  EXPECT_TRUE(fs::exists(top_ + "/outside/file"));
+  fs::create_directory(top + "/runs/old");
+  fs::create_symlink(top + "/outside", top + "/runs/old/link");
+  fs::create_symlink(top + "/outside", top + "/runs/link");
+  ASSERT_THAT(Remove(top + "/runs/old"), IsOk());
+  ASSERT_THAT(Remove(top + "/runs/link"), IsOk());
+  EXPECT_THAT(Must(ListFolder(top + "/runs")), ElementsAre("file"));
+  EXPECT_TRUE(fs::exists(top + "/outside/file"));
 }
 
 TEST_F(RootsTest, AGrantLastsAsLongAsItLives) {
-  const std::string path = top_ + "/outside/file";
+  const std::string path = top + "/outside/file";
   {
     const RootGrant grant(path, FileAccess::kRead);
     EXPECT_TRUE(Exists(path));

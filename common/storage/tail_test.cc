@@ -67,7 +67,8 @@ class MemoryStore final : public Store {
 };
 
 std::string Piece(int index, size_t size) {
-  return std::string(size + index % 7, static_cast<char>('a' + index % 26));
+  std::string piece(size + index % 7, static_cast<char>('a' + index % 26));
+  return piece;
 }
 
 TEST(Tail, CostsLittleForEachByteOfALongFile) {

@@ -134,7 +134,7 @@ TEST_F(OrderServerTest, SignsAWorkedExample) {
 }
 
 TEST_F(OrderServerTest, NoCutOrderRepeatOrRestartChangesTheSigns) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   const auto below = [&](int64_t bound) { return static_cast<int>(random() % bound); };
   for (int trial = 0; trial < 300; ++trial) {
     Gradients gradients(1 + below(4));

@@ -67,7 +67,7 @@ absl::Status Exchange::Add(int64_t piece, std::string_view bytes) {
     std::ranges::copy(bytes, &copy_[first]);
   } else if (call_.kind() == Call::SUM_FLOATS) {
     std::vector<float> values(ValuesIn(piece));
-    wire::AddDecoded(call_.format(), bytes.data(), 1, values);
+    wire::AddDecoded(call_.format(), std::span(bytes).data(), 1, values);
     AddTo(values, &sum_[first]);
   } else {
     std::vector<double> values(ValuesIn(piece));
@@ -101,7 +101,7 @@ absl::Status Exchange::Read(int64_t piece, int rank,
     std::vector<float> values(&sum_[first], &sum_[first] + ValuesIn(piece));
     wire::Encode(call_.format(), values, bytes.data());
     if (wire::Rounds(call_.format()) && piece % std::ssize(joined_) == rank) {
-      wire::AddDecoded(call_.format(), bytes.data(), -1, values);
+      wire::AddDecoded(call_.format(), std::span(bytes).data(), -1, values);
       response.mutable_remainder()->resize(bytes.size());
       wire::Encode(call_.format(), values, response.mutable_remainder()->data());
     }

@@ -18,10 +18,10 @@ using Stub = v1::JobService::Stub;
 
 class Watcher {
  public:
-  explicit Watcher(Stub& stub) {
+  explicit Watcher(Stub& jobs) {
     v1::WatchJobRequest request;
     request.set_name("job");
-    stream_ = stub.WatchJob(&context_, request);
+    stream_ = jobs.WatchJob(&context_, request);
   }
 
   // Returns OK once the watch has begun.
@@ -48,7 +48,7 @@ class Limits : public testing::Test {
       arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1);
     }
     return v1::JobService::NewStub(grpc::CreateCustomChannel(
-        server_->address(), grpc::InsecureChannelCredentials(), arguments));
+        server->address(), grpc::InsecureChannelCredentials(), arguments));
   }
 
   grpc::StatusCode Create(const std::string& label) {
@@ -57,19 +57,19 @@ class Limits : public testing::Test {
     spec.set_name("job");
     spec.mutable_model()->mutable_linear();
     spec.set_loss(v1::MSE);
-    spec.mutable_data()->add_train(folder_ + "/rows.csv");
+    spec.mutable_data()->add_train(folder + "/rows.csv");
     spec.mutable_data()->set_label(label);
     spec.set_epochs(1);
-    spec.set_output(folder_ + "/output");
+    spec.set_output(folder + "/output");
     grpc::ClientContext context;
     v1::Job job;
-    return stub_->CreateJob(&context, request, &job).error_code();
+    return stub->CreateJob(&context, request, &job).error_code();
   }
 
-  std::string folder_ = ScratchFolder();
-  std::unique_ptr<CoordinatorServer> server_ =
-      Must(CoordinatorServer::Start({.listen = "127.0.0.1:0", .state_dir = folder_ + "/state"}));
-  std::unique_ptr<Stub> stub_ = Connect(/*narrow=*/false);
+  std::string folder = ScratchFolder();
+  std::unique_ptr<CoordinatorServer> server =
+      Must(CoordinatorServer::Start({.listen = "127.0.0.1:0", .state_dir = folder + "/state"}));
+  std::unique_ptr<Stub> stub = Connect(/*narrow=*/false);
 };
 
 TEST_F(Limits, WatchersThatNeverReadStallNobodyAndAreCounted) {
@@ -78,19 +78,19 @@ TEST_F(Limits, WatchersThatNeverReadStallNobodyAndAreCounted) {
   std::vector<std::unique_ptr<Watcher>> stuck(256);
   for (auto& watcher : stuck) watcher = std::make_unique<Watcher>(*narrow);
   for (auto& watcher : stuck) watcher->AwaitServer();
-  EXPECT_EQ(Watcher(*stub_).Begin(), grpc::RESOURCE_EXHAUSTED);
+  EXPECT_EQ(Watcher(*stub).Begin(), grpc::RESOURCE_EXHAUSTED);
 
   v1::CancelJobRequest request;
   request.set_name("job");
   grpc::ClientContext context;
   v1::Job job;
-  ASSERT_TRUE(stub_->CancelJob(&context, request, &job).ok());
+  ASSERT_TRUE(stub->CancelJob(&context, request, &job).ok());
   EXPECT_EQ(job.state(), v1::Job::CANCELLED);
-  EXPECT_EQ(Watcher(*stub_).Begin(), grpc::RESOURCE_EXHAUSTED);
+  EXPECT_EQ(Watcher(*stub).Begin(), grpc::RESOURCE_EXHAUSTED);
 
   stuck.front()->Leave();
   const absl::Time deadline = absl::Now() + absl::Seconds(30);
-  while (Watcher(*stub_).Begin() != grpc::OK) ASSERT_LT(absl::Now(), deadline);
+  while (Watcher(*stub).Begin() != grpc::OK) ASSERT_LT(absl::Now(), deadline);
 }
 
 TEST_F(Limits, AMessagePast64MiBIsRefused) {
