@@ -72,7 +72,7 @@ tests:
         alertname: MusterJobNotSaved
         exp_alerts:
           - exp_labels: {severity: warning, job_name: unsaved}
-            exp_annotations: {summary: Job unsaved has trained for an hour without a checkpoint.}
+            exp_annotations: {summary: Job unsaved has trained for over an hour without a checkpoint.}
       - eval_time: 20m
         alertname: MusterStraggler
         exp_alerts:
