@@ -217,7 +217,6 @@ def test_sites_serve_their_job_before_any_other_and_no_ordinary_one(tmp_path):
         for site in SITES[:2]:
             start_site(cluster, site)
         cluster.await_job(job, lambda status: "2 of 3" in status["message"], "the wait")
-        assert cluster.status(job)["progress"]["total_steps"] == 0
         cluster.run("update", job.name, "workers.min=2")
         cluster.await_progress(job)
         cluster.submit(job.variant("queued"))

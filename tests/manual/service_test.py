@@ -34,7 +34,7 @@ def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
     s3.write(f"{bucket}/houses.csv", houses().encode())
     replace = {":7470": f":{free_port()}", ":7471": f":{http}", "s3://my-bucket": bucket}
 
-    with Shell(tmp_path, replace) as shell:
+    with Shell(tmp_path, replace, {"MUSTER_COORDINATOR": f"127.0.0.1{replace[':7470']}"}) as shell:
 
         def status():
             return json.loads(shell.run("muster status houses --json 2> /dev/null"))
