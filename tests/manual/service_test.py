@@ -37,7 +37,8 @@ def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
     with Shell(tmp_path, replace, {"MUSTER_COORDINATOR": f"127.0.0.1{replace[':7470']}"}) as shell:
 
         def status():
-            return json.loads(shell.run("muster status houses --json 2> /dev/null"))
+            shell.run("muster status houses --json > status.json")
+            return json.loads((tmp_path / "status.json").read_text())
 
         def await_training(workers):
             wait_for(lambda: len(status()["workers"]) == workers, f"{workers} workers")
