@@ -1,13 +1,24 @@
 #include "worker/kernels/cuda_kernels.h"
 
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <deque>
 #include <limits>
+#include <memory>
+#include <numeric>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include <absl/log/absl_check.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "worker/kernels/merge_suite.h"
@@ -16,48 +27,92 @@
 namespace muster::kernels {
 namespace {
 
+using testing::Each;
+using testing::ElementsAre;
 using Limits = std::numeric_limits<float>;
 
 void Check(cudaError_t error) { ABSL_CHECK_EQ(error, cudaSuccess) << cudaGetErrorString(error); }
 
-// Starts as zeros. Every method waits for the device, so the kernels' stream needs no events.
-class DeviceFloats {
+enum class Start : uint8_t { kZeros, kUnwritten };
+
+// Every method waits for the device, so the kernels' stream needs no events.
+template <typename Item>
+class OnDevice {
  public:
-  explicit DeviceFloats(int64_t size) {
-    void* memory = nullptr;
-    Check(cudaMalloc(&memory, size * sizeof(float)));
-    Check(cudaMemset(memory, 0, size * sizeof(float)));
+  explicit OnDevice(int64_t size, Start start = Start::kZeros) : size_(size) {
+    Check(cudaMalloc(&data_, size * sizeof(Item)));
+    if (start == Start::kZeros) Check(cudaMemset(data_, 0, size * sizeof(Item)));
     Check(cudaDeviceSynchronize());
-    data_ = static_cast<float*>(memory);
   }
-  DeviceFloats(const DeviceFloats&) = delete;
-  DeviceFloats& operator=(const DeviceFloats&) = delete;
-  ~DeviceFloats() { cudaFree(data_); }
+  explicit OnDevice(const std::vector<Item>& items) : OnDevice(std::ssize(items)) {
+    Write(0, items);
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice() { cudaFree(data_); }
 
-  [[nodiscard]] float* data() const { return data_; }
+  [[nodiscard]] Item* data() const { return data_; }
 
-  void Write(int64_t index, std::span<const float> values) const {
-    Copy(data_ + index, values.data(), values.size_bytes());
+  void Write(int64_t index, std::span<const Item> items) const {
+    Copy(data_ + index, items.data(), items.size_bytes());
   }
-  void Read(int64_t index, std::span<float> values) const {
-    Copy(values.data(), data_ + index, values.size_bytes());
+  void Read(int64_t index, std::span<Item> items) const {
+    Copy(items.data(), data_ + index, items.size_bytes());
   }
-  void Set(int64_t index, float value) const { Write(index, {&value, 1}); }
-  [[nodiscard]] float Get(int64_t index) const {
-    float value = 0;
-    Read(index, {&value, 1});
-    return value;
+  void Set(int64_t index, Item item) const { Write(index, {&item, 1}); }
+  [[nodiscard]] Item Get(int64_t index) const {
+    Item item{};
+    Read(index, {&item, 1});
+    return item;
+  }
+  [[nodiscard]] std::vector<Item> From(int64_t index) const {
+    std::vector<Item> items(size_ - index);
+    Read(index, items);
+    return items;
   }
 
  private:
-  static void Copy(float* to, const float* from, size_t bytes) {
+  static void Copy(Item* to, const Item* from, size_t bytes) {
     Check(cudaDeviceSynchronize());
     Check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
     Check(cudaDeviceSynchronize());
   }
 
-  float* data_ = nullptr;
+  int64_t size_;
+  Item* data_ = nullptr;
 };
+
+using DeviceFloats = OnDevice<float>;
+
+// Host memory that kernels can reach.
+template <typename Item>
+auto Pinned(Item value) {
+  Item* item = nullptr;
+  Check(cudaMallocHost(&item, sizeof(Item)));
+  *item = value;
+  return std::unique_ptr<Item, decltype(&cudaFreeHost)>(item, cudaFreeHost);
+}
+
+// To the nearest, and from a tie to the even one.
+uint16_t ToBfloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+// Of a summed trailer. The defaults are those of an ordinary step.
+struct Step {
+  float count = 4;
+  float loss = 10;
+  float stop = 0;
+  float save = 0;
+  float non_finite = 0;
+  // Unset if the job does not clip.
+  std::optional<double> squares;
+  double clip_norm = 0;
+  // The right one is kProof.
+  std::optional<int64_t> proof;
+};
+constexpr int64_t kProof = (int64_t{1} << 50) + 3;
 
 // A buffer on the device, with its guards and misalignment, that is copied back at the end.
 class Mirror {
@@ -101,9 +156,10 @@ class CudaKernels : public testing::Test {
     if (stream != nullptr) Check(cudaStreamDestroy(stream));
   }
 
-  [[nodiscard]] UpdateKernel OnGpu() const {
-    return [this](const UpdateCoefficients& coefficients, UpdateState& state,
-                  GuardedBuffer& host_gradient) {
+  [[nodiscard]] UpdateKernel OnGpu(const Verdict* verdict = nullptr,
+                                   uint16_t* bfloat16 = nullptr) const {
+    return [=, this](const UpdateCoefficients& coefficients, UpdateState& state,
+                     GuardedBuffer& host_gradient) {
       const Mirror parameters(state.parameters);
       const Mirror first(state.first_moment);
       const Mirror second(state.second_moment);
@@ -113,7 +169,7 @@ class CudaKernels : public testing::Test {
                                      .second_moment = second.data(),
                                      .size = host_gradient.size()};
       Check(CudaFusedUpdate(coefficients, BuffersFor(coefficients.form, buffers), gradient.data(),
-                            stream));
+                            stream, verdict, bfloat16));
     };
   }
 
@@ -122,6 +178,50 @@ class CudaKernels : public testing::Test {
     flag.Set(0, before);
     Check(CudaFlagNonFinite(values, size, flag.data(), stream));
     return flag.Get(0);
+  }
+
+  std::vector<double> SquareSums(const float* values, int64_t size) const {
+    const OnDevice<double> sums(std::vector<double>(kSquareSums, Limits::quiet_NaN()));
+    Check(CudaSumOfSquares(values, size, sums.data(), stream));
+    return sums.From(0);
+  }
+
+  double SumOfSquares(const float* values, int64_t size) const {
+    const std::vector<double> sums = SquareSums(values, size);
+    return std::reduce(sums.begin(), sums.end());
+  }
+
+  Verdict Judge(const Step& step, const Verdict& previous = {}) const {
+    std::vector<float> slots(kTrailerSlots);
+    slots[kCount] = step.count;
+    slots[kLoss] = step.loss;
+    slots[kStop] = step.stop;
+    slots[kSave] = step.save;
+    slots[kNonFinite] = step.non_finite;
+    const DeviceFloats trailer(slots);
+    // Unequal shares that add up exactly, so that each must be read once.
+    std::vector<double> shares(kSquareSums);
+    for (int i = 0; i < kSquareSums; ++i) {
+      shares[i] = step.squares.value_or(0) * (2 * i + 1) / kSquareSums / kSquareSums;
+    }
+    const OnDevice<double> square_sums(shares);
+    const OnDevice<int64_t> proof(std::vector{step.proof.value_or(0)});
+    const OnDevice<Verdict> verdict(std::vector{previous});
+    const auto report = Pinned(Verdict{.loss = -1});
+    Check(CudaJudge({.trailer = trailer.data(),
+                     .square_sums = step.squares ? square_sums.data() : nullptr,
+                     .clip_norm = step.clip_norm,
+                     .proof = step.proof ? proof.data() : nullptr,
+                     .expected_proof = kProof},
+                    verdict.data(), report.get(), stream));
+    const auto fields = [](const Verdict& it) {
+      const auto bits = [](double value) { return std::bit_cast<uint64_t>(value); };
+      return std::tuple(it.held, it.halts, it.broken, it.stop, it.save, bits(it.scale),
+                        bits(it.loss), bits(it.norm));
+    };
+    const Verdict kept = verdict.Get(0);
+    EXPECT_EQ(fields(kept), fields(*report));
+    return kept;
   }
 
   cudaStream_t stream = nullptr;
@@ -149,6 +249,143 @@ TEST_F(CudaKernels, UpdateRefusesMissingMoments) {
   EXPECT_EQ(CudaFusedUpdate(CoefficientsFor({}, 1, 1), {.parameters = floats.data(), .size = 1},
                             floats.data() + 1, stream),
             cudaErrorInvalidValue);
+}
+
+TEST_F(CudaKernels, UpdateTakesItsScaleFromTheVerdict) {
+  const OnDevice<Verdict> verdict(1);
+  ExpectSameBits(
+      [&](UpdateCoefficients coefficients, UpdateState& state, GuardedBuffer& gradient) {
+        // A step that asks for a stop or a checkpoint still counts.
+        verdict.Set(0, {.halts = true, .scale = std::exchange(coefficients.gradient_scale, 99)});
+        OnGpu(verdict.data())(coefficients, state, gradient);
+      },
+      UpdateOnCpu);
+}
+
+TEST_F(CudaKernels, HeldUpdateChangesNothing) {
+  constexpr int64_t kSize = kAwkwardSizes.back();
+  const OnDevice<Verdict> held(std::vector{Verdict{.held = true, .scale = 1}});
+  const std::vector<uint16_t> before(kSize + 1, 7);
+  const OnDevice<uint16_t> bfloat16(before);
+  for (const UpdateCase& test : UpdateCases()) {
+    SCOPED_TRACE(test.name);
+    UpdateState state =
+        RunUpdates(OnGpu(held.data(), bfloat16.data() + 1), test, kSize, {1, 1, 1, 1});
+    const UpdateState untouched = RunUpdates([](auto&&...) {}, test, kSize, {});
+    EXPECT_EQ(state.parameters.values(), untouched.parameters.values());
+    EXPECT_EQ(state.first_moment.values(), untouched.first_moment.values());
+    EXPECT_EQ(state.second_moment.values(), untouched.second_moment.values());
+    EXPECT_EQ(bfloat16.From(0), before);
+  }
+}
+
+TEST_F(CudaKernels, UpdateWritesTheNewParametersAsBfloat16) {
+  const UpdateCase test = {.settings = {.learning_rate = 0.1}};
+  for (const int64_t size : kAwkwardSizes) {
+    // Of the floats, and of the copy.
+    for (const auto& [offset, shift] : {std::pair{0, 0}, {1, 1}, {3, 7}, {0, 1}, {0, 2}, {2, 0}}) {
+      std::vector<uint16_t> expected(size + 16, 7);
+      const OnDevice<uint16_t> bfloat16(expected);
+      const UpdateState state = RunUpdates(OnGpu(nullptr, bfloat16.data() + shift), test, size,
+                                           {offset, offset, offset, offset});
+      const std::vector<float> on_cpu = RunUpdates(UpdateOnCpu, test, size, {}).parameters.values();
+      ASSERT_EQ(state.parameters.values(), on_cpu);
+      std::ranges::transform(on_cpu, expected.begin() + shift, ToBfloat16);
+      ASSERT_EQ(bfloat16.From(0), expected) << size << " at " << offset << " and " << shift;
+    }
+  }
+}
+
+TEST_F(CudaKernels, Bfloat16TiesGoToTheEvenNumber) {
+  const DeviceFloats parameters({0x1.01p0F, 0x1.03p0F, -0x1.010002p0F, Limits::max(), 0x1.01p0F});
+  const DeviceFloats gradient(5);
+  const OnDevice<uint16_t> bfloat16(5);
+  Check(CudaFusedUpdate(CoefficientsFor({.rule = UpdateRule::kSgd}, 1, 1),
+                        {.parameters = parameters.data(), .size = 5}, gradient.data(), stream,
+                        nullptr, bfloat16.data()));
+  EXPECT_THAT(bfloat16.From(0), ElementsAre(0x3F80, 0x3F82, 0xBF81, 0x7F80, 0x3F80));
+}
+
+TEST_F(CudaKernels, SumsEachSquareOnceAndNoneOutside) {
+  std::vector<int64_t> sizes(kAwkwardSizes.begin(), kAwkwardSizes.end());
+  // Several turns of the grid.
+  sizes.push_back(5'500'007);
+  for (const int64_t size : sizes) {
+    for (const int offset : {0, 1, 2, 3}) {
+      // Small whole numbers, whose sum is exact.
+      std::vector<float> values(size + 8, Limits::infinity());
+      double expected = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        values[offset + i] = static_cast<float>(i % 7 - 9);
+        expected += values[offset + i] * values[offset + i];
+      }
+      ASSERT_EQ(SumOfSquares(DeviceFloats(values).data() + offset, size), expected)
+          << size << " at " << offset;
+    }
+  }
+}
+
+TEST_F(CudaKernels, SumOfSquaresIsAccurateAndAlwaysTheSame) {
+  const std::vector<float> values = RandomFloats(3'000'001, 1);
+  const double expected = std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
+                                                [](double value) { return value * value; });
+  const DeviceFloats floats(values);
+  // Each four squares are added as floats, but those errors of 1e-7 mostly cancel.
+  EXPECT_NEAR(SumOfSquares(floats.data(), std::ssize(values)) / expected, 1, 1e-8);
+  const std::vector<double> first = SquareSums(floats.data(), std::ssize(values));
+  for (int again = 0; again < 3; ++again) {
+    EXPECT_EQ(SquareSums(DeviceFloats(values).data(), std::ssize(values)), first);
+  }
+}
+
+TEST_F(CudaKernels, JudgePassesAnOrdinaryStep) {
+  for (const Step& step : {Step{}, Step{.proof = kProof}}) {
+    const Verdict verdict = Judge(step);
+    EXPECT_FALSE(verdict.held || verdict.halts || verdict.broken || verdict.stop || verdict.save);
+    EXPECT_EQ(verdict.scale, 0.25);
+    EXPECT_EQ(verdict.loss, 2.5);
+  }
+}
+
+TEST_F(CudaKernels, JudgeClipsTheMeanGradient) {
+  const Verdict clipped = Judge({.squares = 400, .clip_norm = 2});
+  EXPECT_FALSE(clipped.held);
+  EXPECT_EQ(clipped.norm, 5);
+  EXPECT_DOUBLE_EQ(clipped.scale, 0.25 * 2 / 5.000001);
+  EXPECT_EQ(Judge({.squares = 400, .clip_norm = 6}).scale, 0.25);
+  EXPECT_EQ(Judge({.squares = 0, .clip_norm = 6}).scale, 0.25);
+}
+
+TEST_F(CudaKernels, JudgeHoldsAnOddStepAndHalts) {
+  for (const Step& step : {Step{.non_finite = 2}, Step{.non_finite = Limits::quiet_NaN()},
+                           Step{.count = 0}, Step{.squares = Limits::infinity(), .clip_norm = 1},
+                           Step{.squares = Limits::quiet_NaN(), .clip_norm = 1},
+                           Step{.proof = kProof + (1LL << 32)}}) {
+    const Verdict verdict = Judge(step);
+    EXPECT_TRUE(verdict.held && verdict.halts);
+    EXPECT_EQ(verdict.broken, step.proof.has_value());
+  }
+}
+
+TEST_F(CudaKernels, JudgeAppliesAStopOrASaveAndHoldsAllThatFollows) {
+  for (const Step& step : {Step{.stop = 3}, Step{.save = 1}}) {
+    const Verdict verdict = Judge(step);
+    EXPECT_FALSE(verdict.held);
+    EXPECT_EQ(verdict.stop, step.stop > 0);
+    EXPECT_EQ(verdict.save, step.save > 0);
+    EXPECT_TRUE(Judge({}, verdict).held);
+    EXPECT_TRUE(Judge({}, Judge({}, verdict)).held);
+  }
+}
+
+TEST_F(CudaKernels, OffersTheTokenUnlessAborted) {
+  const auto aborted = Pinned(0);
+  const OnDevice<int64_t> offer(1);
+  Check(CudaOfferToken(kProof, aborted.get(), offer.data(), stream));
+  EXPECT_EQ(offer.Get(0), kProof);
+  *aborted = 1;
+  Check(CudaOfferToken(kProof, aborted.get(), offer.data(), stream));
+  EXPECT_EQ(offer.Get(0), 0);
 }
 
 TEST_F(CudaKernels, FlagsOneBadValueAnywhereButNoneOutside) {
@@ -193,11 +430,76 @@ TEST_F(CudaKernels, ReachesPastTwoToThe31Elements) {
     EXPECT_EQ(parameters.Get(kSize), 0);
   }
 
+  EXPECT_EQ(SumOfSquares(parameters.data(), kSize), 2 * 2 * std::ssize(probes));
   EXPECT_EQ(FlagAfter(parameters.data(), kSize), 0);
   for (const int64_t i : probes) {
     parameters.Set(i, Limits::infinity());
     EXPECT_EQ(FlagAfter(parameters.data(), kSize), 1) << i;
     parameters.Set(i, 0);
+  }
+}
+
+// For compute-sanitizer, which would see nothing behind guards or in memory that was cleared: each
+// buffer ends with its allocation, and outputs start unwritten.
+using BareBuffers = CudaKernels;
+
+TEST_F(BareBuffers, TakeAWholeStep) {
+  for (const int64_t size : {1, 7, 1031}) {
+    for (const int offset : {0, 1}) {
+      for (const auto& [rule, momentum, nesterov] : {std::tuple{UpdateRule::kSgd, 0.0, false},
+                                                     {UpdateRule::kSgd, 0.5, false},
+                                                     {UpdateRule::kSgd, 0.5, true},
+                                                     {UpdateRule::kAdam, 0.0, false}}) {
+        const int64_t end = offset + size;
+        const DeviceFloats parameters(end);
+        const DeviceFloats first(end);
+        const DeviceFloats second(end);
+        const DeviceFloats anchor(end);
+        const DeviceFloats gradient(std::vector<float>(end, 2));
+        const DeviceFloats trailer(kTrailerSlots);
+        const OnDevice<Verdict> verdict(1);
+        const OnDevice<double> sums(kSquareSums, Start::kUnwritten);
+        const OnDevice<int64_t> proof(1, Start::kUnwritten);
+        const OnDevice<uint16_t> bfloat16(end, Start::kUnwritten);
+        const auto aborted = Pinned(0);
+        const auto report = Pinned(Verdict{});
+        trailer.Set(kCount, 2);
+
+        Check(
+            CudaFlagNonFinite(gradient.data() + offset, size, trailer.data() + kNonFinite, stream));
+        Check(CudaOfferToken(kProof, aborted.get(), proof.data(), stream));
+        Check(CudaSumOfSquares(gradient.data() + offset, size, sums.data(), stream));
+        Check(CudaJudge({trailer.data(), sums.data(), 100, proof.data(), kProof}, verdict.data(),
+                        report.get(), stream));
+        const UpdateCoefficients coefficients = CoefficientsFor(
+            {.rule = rule, .learning_rate = 1, .momentum = momentum, .nesterov = nesterov}, 1, 1);
+        const UpdateBuffers buffers = {parameters.data() + offset, first.data() + offset,
+                                       second.data() + offset, size, anchor.data() + offset};
+        Check(CudaFusedUpdate(coefficients, BuffersFor(coefficients.form, buffers),
+                              gradient.data() + offset, stream, verdict.data(),
+                              bfloat16.data() + offset));
+
+        EXPECT_THAT(bfloat16.From(offset), Each(ToBfloat16(nesterov ? -1.5 : -1)));
+        EXPECT_DOUBLE_EQ(report->norm, std::sqrt(size));
+      }
+    }
+  }
+}
+
+TEST_F(BareBuffers, AreBlended) {
+  for (const int64_t size : {1, 7, 1031}) {
+    for (const int offset : {0, 1}) {
+      const DeviceFloats input(std::vector<float>(offset + size, 2));
+      const DeviceFloats sum(offset + size, Start::kUnwritten);
+      const DeviceFloats difference(offset + size, Start::kUnwritten);
+      Check(CudaFusedBlend({.inputs = {input.data() + offset, input.data()},
+                            .outputs = {sum.data() + offset, difference.data() + offset},
+                            .weights = {{3, 1}, {3, -1}},
+                            .input_count = 2},
+                           size, stream));
+      EXPECT_THAT(sum.From(offset), Each(8));
+      EXPECT_THAT(difference.From(offset), Each(4));
+    }
   }
 }
 
