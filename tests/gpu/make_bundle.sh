@@ -15,12 +15,12 @@ tools=$(muster_environment tests/gpu/environment.yml)
 MUSTER_CUDA_PREFIX=$(tests/gpu/wheel_prefix.sh)
 export MUSTER_CUDA_PREFIX PATH=$tools/bin:$PATH
 ./bazelw build --config=cuda "$@" //:programs //tests/harness:faulty_worker \
-  //worker/collective:collective_test //worker/kernels:cuda_kernels_test
+  //worker/collective:collective_test //worker/kernels:cuda_kernels_{test,benchmark}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 bundle=$scratch/$name
-mkdir -p "$bundle"/{bin,lib,tests/gpu,tests/harness} dist
+mkdir -p "$bundle"/{bin,lib} dist
 
 in_wheel() {
   local folder
@@ -45,18 +45,18 @@ bring() {
 
 search_path=\$ORIGIN/../lib$(printf ":\$ORIGIN/../wheel/%s" "${wheel_folders[@]}")
 for program in bin/muster{,-coordinator,-worker} tests/harness/faulty_worker \
-  worker/collective/collective_test worker/kernels/cuda_kernels_test; do
+  worker/collective/collective_test worker/kernels/cuda_kernels_{test,benchmark}; do
   bring "bazel-bin/$program" bin
   # RPATH, unlike RUNPATH, wins over whatever the host has in LD_LIBRARY_PATH.
   patchelf --force-rpath --set-rpath "$search_path" "$bundle/bin/${program##*/}"
 done
 
 cp tests/gpu/run "$bundle"
-cp tests/gpu/*.py "$bundle/tests/gpu"
-cp tests/harness/*.py "$bundle/tests/harness"
+cp --parents tests/{gpu,harness,benchmarks}/*.py examples/convnet/model.py "$bundle"
+(cd python && cp --parents muster/*.py "$bundle")
 ln -s ../../bin/faulty_worker "$bundle/tests/harness"
-# Without this, any package named "tests" on the host would be found first.
-touch "$bundle/tests/__init__.py"
+# Without these, any packages of the same names on the host would be found first.
+touch "$bundle"/{tests,examples}/__init__.py
 
 rm -f "dist/$name.tar.xz"
 tar -C "$scratch" --sort=name --owner=0 --group=0 -c "$name" | xz -T0 --x86 --lzma2 >"$scratch/archive"

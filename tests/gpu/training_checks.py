@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import signal
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file, save_file
 
+from tests.gpu import outcome
 from tests.harness import averaging, balancing, eager, models, reference
-from tests.harness.cluster import Cluster
-from tests.harness.jobs import ADAMW, TOLERANCE, Job, Weights, distance, make_job, sharded
+from tests.harness.cluster import Cluster, wait_for
+from tests.harness.jobs import (
+    ADAMW,
+    TOLERANCE,
+    Job,
+    Weights,
+    distance,
+    make_endless_job,
+    make_job,
+    sharded,
+)
 
 OPTIMIZERS = {
     "sgd": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
     "adamw": ADAMW,
 }
+CLIPPED = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.5}
 
 
 def expect(actual: object, expected: object, what: str) -> None:
@@ -27,19 +37,33 @@ def expect(actual: object, expected: object, what: str) -> None:
         raise AssertionError(f"{what}: {actual}, but expected {expected}")
 
 
-def start_workers(cluster: Cluster, device: str, *faults: str) -> None:
+def start_workers(cluster: Cluster, device: str, *faults: str, flags: Sequence[str] = ()) -> None:
     for index, script in enumerate(faults):
         # NCCL refuses two ranks on one card unless it takes them for different hosts.
-        cluster.start_worker(f"w{index}", device, script, ["env", f"NCCL_HOSTID=muster-{index}"])
+        launcher = ["env", f"NCCL_HOSTID=muster-{index}"]
+        if device == "cpu" and not flags:
+            # Any script, even of no faults, starts the worker that can queue steps as a GPU does.
+            launcher, script = ["env", "MUSTER_STEP_QUEUE=1"], script or ","
+        cluster.start_worker(f"w{index}", device, script, launcher, flags)
     for daemon in cluster.daemons[1:]:
         daemon.await_log("is listening on ")
     cluster.await_pool(len(faults))
     expect([worker["devices"] for worker in cluster.pool()], [[device]] * len(faults), "devices")
 
 
+def complete(cluster: Cluster, job: Job) -> Job:
+    cluster.submit(job)
+    cluster.await_state(job)
+    return job
+
+
+def new_folder(cluster: Cluster, name: str) -> Path:
+    (cluster.folder / name).mkdir()
+    return cluster.folder / name
+
+
 def train(cluster: Cluster, optimizer: str, loss: str, fewest: int, most: int) -> Job:
-    folder = cluster.folder / f"{optimizer}-{loss}"
-    folder.mkdir()
+    folder = new_folder(cluster, f"{optimizer}-{loss}")
     job = make_job(
         folder,
         loss=loss,
@@ -49,12 +73,12 @@ def train(cluster: Cluster, optimizer: str, loss: str, fewest: int, most: int) -
         checkpoint={"every_steps": 5},
         record_order=True,
     )
-    cluster.submit(job)
-    cluster.await_state(job)
-    return job
+    return complete(cluster, job)
 
 
-def compare(job: Job, expected: reference.Outcome | None = None) -> float:
+def compare(
+    job: Job, expected: reference.Outcome | None = None, tolerance: float = TOLERANCE
+) -> float:
     """Returns the largest difference from PyTorch, and raises if that is too large."""
     expected = expected or reference.train(job)
     lines, summary = job.lines(), job.summary()
@@ -66,15 +90,22 @@ def compare(job: Job, expected: reference.Outcome | None = None) -> float:
         "losses": float(np.abs(losses - expected.losses).max()),
         "validation loss": abs(summary["validation"]["loss"] - expected.validation_loss),
     }
-    if not all(difference < TOLERANCE for difference in differences.values()):
+    if expected.norms:
+        norms = np.array([line["gradient_norm"] for line in lines])
+        differences["norms"] = float(np.abs(norms / expected.norms - 1).max())
+    if not all(difference < tolerance for difference in differences.values()):
         raise AssertionError(f"{job.name} differs from PyTorch by {differences}")
     return max(differences.values())
 
 
-def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
-    difference = distance(job.weights(), expected)
-    expect(difference < tolerance, True, f"{job.name} differs by {difference}; within bounds")
+def within(tolerance: float, difference: float, what: str) -> float:
+    if not difference < tolerance:
+        raise AssertionError(f"{what}: off by {difference}, where {tolerance} is allowed")
     return difference
+
+
+def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
+    return within(tolerance, distance(job.weights(), expected), job.name)
 
 
 def undisturbed(cluster: Cluster, device: str, workers: int) -> list[float]:
@@ -100,20 +131,117 @@ def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> l
     return [compare(job)]
 
 
+def recordings(cluster: Cluster, device: str) -> int:
+    line = "recorded work" if device == "cpu" else "replaying a CUDA graph"
+    return sum(daemon.log.count(line) for daemon in cluster.daemons)
+
+
+def graphs(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "")
+
+    def replayed(job: Job) -> Job:
+        before = recordings(cluster, device)
+        complete(cluster, job)
+        expect(recordings(cluster, device) > before, True, f"{job.name} replayed a graph")
+        return job
+
+    fields: dict[str, Any] = {
+        "max_steps": 20,
+        "ordering": {"sequential": {}},
+        "validate_every": 9,
+        "checkpoint": {"every_steps": 5, "keep": 4},
+    }
+    # Adam's coefficients differ in every step, and SGD shows an error in the clipping.
+    mlp = make_job(new_folder(cluster, "mlp"), name="mlp", **fields)
+    mlp.spec["optimizer"]["clip_norm"] = 0.5
+    case = models.convnet(torch.nn.BatchNorm2d)
+    convnet = case.job(new_folder(cluster, "convnet"), name="convnet", optimizer=CLIPPED, **fields)
+    differences = []
+    for job, module, tolerance in (
+        (mlp, reference.load_module(mlp.spec["model"]["initial_weights"]), TOLERANCE),
+        (convnet, case.module, 1e-4),
+    ):
+        differences.append(compare(replayed(job), eager.train(job, module), tolerance))
+        # Neither may see the step that was queued behind its own.
+        nine, ten = (eager.train(job.variant(job.name, max_steps=n), module) for n in (9, 10))
+        validated = job.lines("validation.jsonl")[0]["loss"]
+        within(tolerance, abs(validated - nine.validation_loss), f"{job.name}'s validation")
+        saved = load_file(job.checkpoints()[1] / "model.safetensors")
+        within(tolerance, distance(saved, ten.weights), f"{job.name}'s checkpoint")
+
+    # A graph must not freeze what changes from step to step, such as the rate or dropout's masks.
+    schedule = ADAMW | {"schedule": {"warmup_steps": 8, "cosine": {}}}
+    dropout = models.mlp(0.3).job(new_folder(cluster, "dropout"), name="dropout", **fields)
+    pairs = [
+        replayed(mlp.variant("scheduled", optimizer=schedule, precision="bfloat16")),
+        complete(cluster, mlp.variant("passes", micro_batch_size=6)),
+        complete(cluster, dropout),
+    ]
+    with Cluster(new_folder(cluster, "plain")) as plain:
+        start_workers(plain, device, "", flags=["--no-cuda-graphs"])
+        for job in pairs:
+            check(job, complete(plain, job.variant(f"plain-{job.name}")).weights(), TOLERANCE)
+        expect(recordings(plain, device), 0, "graphs with --no-cuda-graphs")
+    return differences
+
+
+def skipped_steps(cluster: Cluster, device: str) -> list[float]:
+    start_workers(cluster, device, "", "")
+    job = make_job(cluster.folder, loss="mse", ordering={"sequential": {}})
+    rows = load_file(job.spec["data"]["train"][0])
+    # In two steps in a row, on either worker, and in the short batch.
+    rows["x"][[42, 49, 100]] = 1e30
+    save_file(rows, job.spec["data"]["train"][0])
+    expected = reference.train(job).weights
+    differences: list[float] = []
+    for workers in (1, 2):
+        # A limit that is never reached, so that the norm is taken and changes nothing.
+        for clipping in ({}, {"clip_norm": 1e6}):
+            name = f"skips-{len(differences)}"
+            run = job.variant(name, workers={"min": workers}, optimizer=ADAMW | clipping)
+            differences.append(check(complete(cluster, run), expected, TOLERANCE))
+            skipped = [line["step"] for line in run.lines() if line.get("skipped")]
+            expect(skipped, [3, 4, 7, 10, 11, 14, 17, 18], "skipped steps")
+            notice = cluster.events(run, "NOTICE")[0]["message"]
+            expect(notice.rpartition(", ")[2], "in rows 42", "the first notice's end")
+    return differences
+
+
+def kill_ahead(cluster: Cluster, device: str) -> list[float]:
+    """Kills a worker at no set place, while nothing makes the others wait for their queues."""
+    start_workers(cluster, device, "", "", "")
+    job = make_endless_job(
+        cluster.folder,
+        workers={"min": 1, "max": 3},
+        ordering={"sequential": {}},
+        checkpoint={"every_steps": 0},
+        log_every=1,
+    )
+    cluster.submit(job)
+    cluster.await_progress(job, 50)
+    cluster.daemons[1].kill()
+    wait_for(lambda: cluster.events(job, "RECOVERED"), "a recovery")
+    cluster.await_progress(job, 50)
+    cluster.finish(job)
+    lines, expected = job.lines(), reference.train(job)
+    expect((lines[0]["workers"], lines[-1]["workers"]), (3, 2), "workers at first and at last")
+    expect([line["step"] for line in lines], list(range(1, job.spec["max_steps"] + 1)), "steps")
+    # The weights would soon forget a wrong step, but the log does not.
+    off = float(np.abs(np.array([line["loss"] for line in lines]) - expected.losses).max())
+    return [max(within(TOLERANCE, off, "losses"), check(job, expected.weights, TOLERANCE))]
+
+
 def shards(cluster: Cluster, device: str) -> list[float]:
     start_workers(cluster, device, "", "", "scatter:15:kill")
     differences = []
     # Only the last gets as far as the fault.
     for stage, steps in ((1, 10), (2, 10), (3, 20)):
-        folder = cluster.folder / f"stage-{stage}"
-        folder.mkdir()
+        folder = new_folder(cluster, f"stage-{stage}")
         job = make_job(
             folder, (7, 33, 17, 9, 3), name=folder.name, max_steps=steps, record_order=True
         )
         job.spec |= {"strategy": sharded(stage), "workers": {"min": 2, "max": 3}}
-        cluster.submit(job)
-        cluster.await_state(job)
-        differences.append(compare(job))
+        differences.append(compare(complete(cluster, job)))
     expect(cluster.unfired_faults(), [], "faults that never fired")
     expect([it["step"] for it in cluster.events(job, "RECOVERED")], [14], "recoveries")
     return differences
@@ -123,29 +251,25 @@ def exported(cluster: Cluster, device: str) -> list[float]:
     start_workers(cluster, device, "", "")
 
     def run(job: Job, workers: int = 2) -> Job:
-        cluster.submit(job.variant(job.name, workers={"min": workers}))
-        cluster.await_state(job)
-        return job
+        return complete(cluster, job.variant(job.name, workers={"min": workers}))
 
     def prepare(name: str, case: models.Case, **fields: Any) -> Job:
-        (cluster.folder / name).mkdir()
-        return case.job(cluster.folder / name, name=name, **fields)
+        return case.job(new_folder(cluster, name), name=name, **fields)
 
     differences = []
-    clipped = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.5}
     cases = [models.convnet(), models.lstm(), models.transformer(), models.oddities()]
     # More than one bucket on a GPU.
     for index, case in enumerate([*cases, models.wide(5)]):
-        job = prepare(f"model-{index}", case, optimizer=clipped)
+        job = prepare(f"model-{index}", case, optimizer=CLIPPED)
         job.spec["model"]["recompute"] = index % 2 == 1
         differences.append(check(run(job), eager.train(job, case.module).weights))
     case = models.convnet(torch.nn.BatchNorm2d)
-    job = prepare("batch-norm", case, optimizer=clipped)
+    job = prepare("batch-norm", case, optimizer=CLIPPED)
     differences.append(check(run(job, 1), eager.train(job, case.module).weights))
     job = prepare("dropout", models.transformer(0.2), micro_batch_size=3)
     differences.append(check(run(job), run(job.variant("alone"), 1).weights()))
     case = models.mlp()
-    job = prepare("bfloat16", case, optimizer=clipped, precision="bfloat16", compression="bfloat16")
+    job = prepare("bfloat16", case, optimizer=CLIPPED, precision="bfloat16", compression="bfloat16")
     check(run(job), eager.train(job, case.module).weights, 2e-3)
     return differences
 
@@ -154,20 +278,16 @@ def rounds(cluster: Cluster, device: str) -> list[float]:
     start_workers(cluster, device, "", "")
     differences = []
     for rule in averaging.RULES:
-        folder = cluster.folder / rule.replace("_", "-")
-        folder.mkdir()
+        folder = new_folder(cluster, rule.replace("_", "-"))
         job = averaging.make_averaging_job(folder, rule, name=folder.name, workers={"min": 2})
         job.spec["period"] = {"per_partition": {"steps": [2, 4, 3]}, "warmup_steps": 2}
         job.spec["checkpoint"] = {"every_steps": 10}
-        cluster.submit(job)
-        cluster.await_state(job)
+        complete(cluster, job)
         expected = averaging.train(job)
         differences.append(compare(job, expected))
 
     # The last rule's states go from a checkpoint back onto the device.
-    resumed = job.variant("resumed", resume_from=str(job.checkpoints()[0]))
-    cluster.submit(resumed)
-    cluster.await_state(resumed)
+    resumed = complete(cluster, job.variant("resumed", resume_from=str(job.checkpoints()[0])))
     return [*differences, check(resumed, expected.weights, TOLERANCE)]
 
 
@@ -178,9 +298,7 @@ def balanced(cluster: Cluster, device: str) -> list[float]:
         job = make_job(cluster.folder, name=name, workers={"min": 2})
         job.spec |= balancing.ordering("cd_grab", **settings)
         job.spec["data"]["partitions"] = 3
-        cluster.submit(job)
-        cluster.await_state(job)
-        balancing.assert_permutations(job)
+        balancing.assert_permutations(complete(cluster, job))
         return job
 
     exact = run("exact")
@@ -190,6 +308,9 @@ def balanced(cluster: Cluster, device: str) -> list[float]:
 
 
 SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
+    "graphs": graphs,
+    "skipped-steps": skipped_steps,
+    "killed-ahead": kill_ahead,
     "exported": exported,
     "sharded": shards,
     "averaging": rounds,
@@ -202,13 +323,11 @@ SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
 }
 
 
-def main(scenario: str, device: str, folder: str) -> None:
-    # An exception makes the cluster print its logs.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("out of time"))
-    with Cluster(Path(folder)) as cluster:
+def main(scenario: str, device: str, folder: Path) -> None:
+    with Cluster(folder) as cluster:
         differences = SCENARIOS[scenario](cluster, device)
-    print(f"{len(differences)} jobs on {device} within {max(differences):.1e} of PyTorch")
+    outcome.show(f"{len(differences)} jobs on {device} within {max(differences):.1e} of PyTorch")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    outcome.run_check(main)
