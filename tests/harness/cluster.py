@@ -141,8 +141,10 @@ class Cluster:
         launcher: Sequence[str] = (),
         flags: Sequence[str] = (),
     ) -> Daemon:
-        """`faults` is a script for faulty_worker.cc."""
-        program = FAULTY_WORKER if faults else BIN / "muster-worker"
+        """`faults` is a script for faulty_worker.cc. The device "queued" is a CPU that takes the
+        steps of a GPU."""
+        queued = devices == "queued"
+        program = FAULTY_WORKER if faults or queued else BIN / "muster-worker"
         flags = [
             *flags,
             *(self.credentials.worker_flags(name) if self.credentials else ()),
@@ -151,11 +153,13 @@ class Cluster:
             "--name",
             name,
             "--devices",
-            devices,
+            "cpu" if queued else devices,
             "--threads",
             "1",
         ]
         settings = {"MUSTER_FAULTS": faults, "MUSTER_MEETING": str(self.folder / "meeting")}
+        if queued:
+            settings["MUSTER_STEP_QUEUE"] = "1"
         worker = self._start(name, [*launcher, program, *flags], settings)
         self.faults += [(worker, fault) for fault in faults.split(",") if fault]
         return worker

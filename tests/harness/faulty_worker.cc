@@ -1,5 +1,6 @@
 // muster-worker with scripted faults. MUSTER_FAULTS is a list of PHASE:STEP:ACTION, each of which
-// fires once and says so on standard error. A step of "any" matches the first.
+// fires once and says so on standard error. A step of "any" matches the first. With
+// MUSTER_STEP_QUEUE set, its one CPU device queues steps as a GPU does.
 #include <unistd.h>
 
 #include <csignal>
@@ -17,6 +18,7 @@
 #include <absl/time/clock.h>
 
 #include "common/process.h"
+#include "tests/harness/queueing_backend.h"
 #include "worker/agent/daemon.h"
 
 namespace muster {
@@ -81,7 +83,10 @@ void Strike(Phase phase, int64_t step) {
   }
 }
 
-int Main(int argc, char** argv) { return RunWorkerDaemon(argc, argv, Strike); }
+int Main(int argc, char** argv) {
+  const bool queues = std::getenv("MUSTER_STEP_QUEUE") != nullptr;
+  return RunWorkerDaemon(argc, argv, Strike, queues ? WithStepQueue : BackendHook());
+}
 
 }  // namespace
 }  // namespace muster

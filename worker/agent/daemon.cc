@@ -76,7 +76,8 @@ void DrainOnSignal(Agent& agent, absl::Duration timeout) {
 }
 
 // Returns only if the worker cannot start.
-absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
+absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
+                   const BackendHook& backend_hook) {
   MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
   MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
                           At("--coordinator", ParseAddress(options.coordinator)));
@@ -86,7 +87,9 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator, credentials));
   // A connection of its own, so that no heartbeat queues behind a model or its gradients.
   MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator, credentials));
-  MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
+  MUSTER_ASSIGN_OR_RETURN(auto backend,
+                          SelectBackend(options.devices, options.threads, !options.no_cuda_graphs));
+  if (backend_hook) backend = backend_hook(std::move(backend));
   MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
   MUSTER_RETURN_IF_ERROR(UseStorage(options.storage));
   MUSTER_ASSIGN_OR_RETURN(const Listener probes, ListenForProbes(options.health_listen));
@@ -143,7 +146,7 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
 
 }  // namespace
 
-int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
+int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook, const BackendHook& backend_hook) {
   // Until there is something to drain. A container's first process would otherwise ignore it.
   std::signal(SIGTERM, [](int signal) { std::_Exit(kSignalExitBase + signal); });
   WorkerOptions options;
@@ -151,7 +154,7 @@ int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
   AddWorkerOptions(app, options);
   CLI11_PARSE(app, argc, argv);
   StartLogging(options.log);
-  return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));
+  return ExitStatus(kProgram, Serve(options, std::move(fault_hook), backend_hook));
 }
 
 }  // namespace muster

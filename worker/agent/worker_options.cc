@@ -40,6 +40,8 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
   app.add_option("--threads", options.threads,
                  "For each device's work on the CPU; by default they share the cores")
       ->check(CLI::Range(1, kMaxThreads));
+  app.add_flag("--no-cuda-graphs", options.no_cuda_graphs,
+               "Launch every kernel by itself, even where a GPU waits for the launches");
   app.add_option("--memory", options.memory_bytes,
                  "What CPU devices may use for a job's state, such as 8GiB; by default all that "
                  "the container or the machine has")

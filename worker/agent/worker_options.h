@@ -19,6 +19,7 @@ struct WorkerOptions {
   std::string name;
   std::string devices;
   int threads = 0;
+  bool no_cuda_graphs = false;
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   std::string listen = "127.0.0.1:0";
   std::string http;

@@ -8,25 +8,33 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
+#include <deque>
 #include <future>
 #include <mutex>
 #include <optional>
 #include <random>
 #include <thread>
 
-#include <ATen/ops/full.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <absl/log/absl_log.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "common/status.h"
 #include "worker/collective/abandonable.h"
 #include "worker/collective/barrier.h"
+#include "worker/kernels/cuda_kernels.h"
 
 namespace muster {
 namespace {
 
 constexpr const char* kIdKey = "nccl-id";
+constexpr std::chrono::milliseconds kWatchInterval(2);
+// No sum of tokens is negative.
+constexpr int64_t kNoProof = -1;
 
 absl::Status FromNccl(ncclResult_t result) {
   if (result == ncclSuccess) return absl::OkStatus();
@@ -70,73 +78,77 @@ ncclRedOp_t OpOf(ReduceOp op) {
   return ncclMax;
 }
 
-class NcclCollective final : public Collective {
+class NcclCollective final : public Collective, public QueuedSums {
  public:
-  NcclCollective(const GroupPlan& plan, int index, int gpu, std::atomic<bool>* left,
+  NcclCollective(const GroupPlan& plan, int index, int gpu, std::atomic<bool>* ended,
                  Barrier* barrier)
       : rank_(plan.FirstRankOf(plan.worker) + index),
         size_(plan.size()),
-        gpu_(gpu),
+        device_(at::kCUDA, static_cast<c10::DeviceIndex>(gpu)),
         abort_(plan.abort),
-        left_(*left),
+        ended_(*ended),
         barrier_(*barrier) {}
 
   // Blocks until every rank has called it.
   absl::Status Connect(const ncclUniqueId& id) {
-    MUSTER_RETURN_IF_ERROR(FromCuda(cudaSetDevice(gpu_)));
-    ncclComm_t connected = nullptr;
-    MUSTER_RETURN_IF_ERROR(FromNccl(ncclCommInitRank(&connected, size_, id, rank_)));
-    comm_ = connected;
+    MUSTER_RETURN_IF_ERROR(FromCuda(cudaSetDevice(device_.index())));
+    proof_ = at::empty({1}, at::TensorOptions(device_).dtype(at::kLong));
+    aborted_ = at::zeros({1}, at::TensorOptions(at::kInt).pinned_memory(true));
     std::seed_seq seed(std::begin(id.internal), std::end(id.internal));
     tokens_.emplace(seed);
+    MUSTER_RETURN_IF_ERROR(FromNccl(ncclCommInitRank(&comm_, size_, id, rank_)));
+    watcher_ = std::jthread([this] { Watch(); });
     return absl::OkStatus();
-  }
-
-  // Also ends a kernel that waits for a peer. It may wait for the other ranks of this process.
-  void Close() {
-    if (comm_ != nullptr && cudaSetDevice(gpu_) == cudaSuccess) ncclCommAbort(comm_);
-    comm_ = nullptr;
   }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
   absl::Status Broadcast(const at::Tensor& values, int root) override {
-    return Complete(ncclBroadcast(values.data_ptr(), values.data_ptr(), values.nbytes(), ncclUint8,
-                                  root, comm_, stream()));
+    return Complete([&] {
+      return ncclBroadcast(values.data_ptr(), values.data_ptr(), values.nbytes(), ncclUint8, root,
+                           comm_, stream());
+    });
   }
 
   absl::Status Reduce(const at::Tensor& values, ReduceOp op, int root) override {
-    return Complete(ncclReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                               OpOf(op), root, comm_, stream()));
+    return Complete([&] {
+      return ncclReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
+                        OpOf(op), root, comm_, stream());
+    });
   }
 
   absl::Status AllReduce(const at::Tensor& values, ReduceOp op) override {
-    return Complete(ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(),
-                                  TypeOf(values), OpOf(op), comm_, stream()));
+    return Complete([&] { return StartAllReduce(values, op); });
   }
 
   absl::Status AllGather(const at::Tensor& own, const at::Tensor& all) override {
-    return Complete(
-        ncclAllGather(own.data_ptr(), all.data_ptr(), own.numel(), TypeOf(own), comm_, stream()));
+    return Complete([&] {
+      return ncclAllGather(own.data_ptr(), all.data_ptr(), own.numel(), TypeOf(own), comm_,
+                           stream());
+    });
   }
 
   absl::Status ReduceScatter(const at::Tensor& all, const at::Tensor& own, ReduceOp op) override {
-    return Complete(ncclReduceScatter(all.data_ptr(), own.data_ptr(), own.numel(), TypeOf(own),
-                                      OpOf(op), comm_, stream()));
+    return Complete([&] {
+      return ncclReduceScatter(all.data_ptr(), own.data_ptr(), own.numel(), TypeOf(own), OpOf(op),
+                               comm_, stream());
+    });
   }
 
   absl::Status Exchange(std::span<const Transfer> sends,
                         std::span<const Transfer> receives) override {
-    // An error within a group comes out at its end.
-    ncclGroupStart();
-    for (const auto& [peer, values] : sends) {
-      ncclSend(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
-    }
-    for (const auto& [peer, values] : receives) {
-      ncclRecv(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
-    }
-    return Complete(ncclGroupEnd());
+    return Complete([&] {
+      // An error within a group comes out at its end.
+      ncclGroupStart();
+      for (const auto& [peer, values] : sends) {
+        ncclSend(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+      }
+      for (const auto& [peer, values] : receives) {
+        ncclRecv(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+      }
+      return ncclGroupEnd();
+    });
   }
 
   absl::StatusOr<std::vector<at::Tensor>> SumInParts(const at::Tensor& values) override {
@@ -147,61 +159,89 @@ class NcclCollective final : public Collective {
   absl::Status MeetLocalDevices() override { return barrier_.Wait(); }
 
   void Leave() override {
-    left_ = true;
+    ended_ = true;
     barrier_.Leave();
   }
 
- private:
-  cudaStream_t stream() const {
-    return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(gpu_)).stream();
+  void QueueSum(const at::Tensor& values) override {
+    Queue([&] { return StartAllReduce(values, ReduceOp::kSum); });
   }
 
   // An aborted kernel stops waiting but still signals its neighbours, whose calls can then end
-  // with wrong numbers and no error. So each rank whose call ended adds a fresh token to a sum,
-  // which comes out right only if no rank aborted.
-  absl::Status Complete(ncclResult_t enqueued) {
-    MUSTER_RETURN_IF_ERROR(Await(enqueued));
-    if (size_ == 1 || !tokens_) return absl::OkStatus();
+  // with wrong numbers and no error. So each rank that has not aborted by then adds a fresh token
+  // to a sum.
+  int64_t QueueProof(const at::Tensor& proof) override {
     const auto token = static_cast<int64_t>((*tokens_)());
-    const at::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu_));
-    const at::Tensor sum = at::full({1}, token, at::TensorOptions(device).dtype(at::kLong));
-    MUSTER_RETURN_IF_ERROR(Await(
-        ncclAllReduce(sum.data_ptr(), sum.data_ptr(), 1, ncclInt64, ncclSum, comm_, stream())));
-    if (sum.item<int64_t>() == token * size_) return absl::OkStatus();
-    Close();
-    return GroupAborted();
+    C10_CUDA_CHECK(kernels::CudaOfferToken(token, aborted_.const_data_ptr<int>(),
+                                           proof.mutable_data_ptr<int64_t>(), stream()));
+    return Queue([&] { return StartAllReduce(proof, ReduceOp::kSum); }) ? token * size_ : kNoProof;
   }
 
-  // Only this thread aborts the communicator, so it never takes its own abort for a success.
-  absl::Status Await(ncclResult_t enqueued) {
-    absl::Status status = FromNccl(enqueued);
-    while (status.ok()) {
-      const cudaError_t progress = cudaStreamQuery(stream());
-      ncclResult_t background = ncclSuccess;
-      status.Update(FromNccl(ncclCommGetAsyncError(comm_, &background)));
-      status.Update(FromNccl(background));
-      if (progress != cudaErrorNotReady) {
-        status.Update(FromCuda(progress));
-        break;
-      }
-      // "Not ready" must not be left behind for LibTorch to find.
-      std::ignore = cudaGetLastError();
-      if (abort_.stop_requested() || left_) status.Update(GroupAborted());
-      std::this_thread::yield();
-    }
-    if (!status.ok()) Close();
-    return status;
+  absl::Status Fail() override {
+    const std::scoped_lock lock(mutex_);
+    failure_.Update(GroupAborted());
+    return failure_;
+  }
+
+ private:
+  using Call = absl::FunctionRef<ncclResult_t()>;
+
+  cudaStream_t stream() const { return c10::cuda::getCurrentCUDAStream(device_.index()).stream(); }
+
+  ncclResult_t StartAllReduce(const at::Tensor& values, ReduceOp op) {
+    return ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
+                         OpOf(op), comm_, stream());
+  }
+
+  // False for this and every later call once the group has failed.
+  bool Queue(Call call) {
+    const std::scoped_lock lock(mutex_);
+    if (failure_.ok()) failure_ = FromNccl(call());
+    return failure_.ok();
+  }
+
+  absl::Status Complete(Call call) {
+    Queue(call);
+    const int64_t expected = QueueProof(proof_);
+    return proof_.item<int64_t>() == expected ? absl::OkStatus() : Fail();
+  }
+
+  bool IsSound() {
+    const std::scoped_lock lock(mutex_);
+    ncclResult_t background = ncclSuccess;
+    failure_.Update(FromNccl(ncclCommGetAsyncError(comm_, &background)));
+    failure_.Update(FromNccl(background));
+    if (abort_.stop_requested() || ended_) failure_.Update(GroupAborted());
+    return failure_.ok();
+  }
+
+  // The device's own thread cannot do this: behind a kernel that waits for a lost peer, any CUDA
+  // call may block.
+  void Watch() {
+    std::ignore = cudaSetDevice(device_.index());
+    while (IsSound()) std::this_thread::sleep_for(kWatchInterval);
+    // The abort may wait for those of this process's other ranks.
+    ended_ = true;
+    std::atomic_ref(*aborted_.mutable_data_ptr<int>()).store(1);
+    ncclCommAbort(comm_);
   }
 
   int rank_;
   int size_;
-  int gpu_;
+  at::Device device_;
   std::stop_token abort_;
-  std::atomic<bool>& left_;
+  std::atomic<bool>& ended_;
   Barrier& barrier_;
-  ncclComm_t comm_ = nullptr;
   // The same sequence on every rank. Sums of 48-bit numbers do not overflow.
   std::optional<std::ranlux48_base> tokens_;
+  at::Tensor proof_;
+  at::Tensor aborted_;
+  std::mutex mutex_;
+  // Once this is set, only the watcher touches the communicator.
+  absl::Status failure_;
+  ncclComm_t comm_ = nullptr;
+  // Last, so that it ends while the rest still exists.
+  std::jthread watcher_;
 };
 
 class NcclGroup final : public Group {
@@ -209,16 +249,11 @@ class NcclGroup final : public Group {
   NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus)
       : barrier_(static_cast<int>(gpus.size())) {
     for (const int gpu : gpus)
-      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &left_, &barrier_);
+      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &ended_, &barrier_);
   }
   NcclGroup(const NcclGroup&) = delete;
   NcclGroup& operator=(const NcclGroup&) = delete;
-
-  ~NcclGroup() override {
-    std::vector<std::jthread> closing;
-    closing.reserve(devices_.size());
-    for (NcclCollective& device : devices_) closing.emplace_back([&device] { device.Close(); });
-  }
+  ~NcclGroup() override { ended_ = true; }
 
   absl::Status Connect(const ncclUniqueId& id) {
     std::vector<std::future<absl::Status>> connecting;
@@ -235,8 +270,8 @@ class NcclGroup final : public Group {
 
  private:
   Barrier barrier_;
-  std::atomic<bool> left_ = false;
-  std::vector<NcclCollective> devices_;
+  std::atomic<bool> ended_ = false;
+  std::deque<NcclCollective> devices_;
 };
 
 // Empty if `host` is not the numeric address of an interface.

@@ -8,6 +8,18 @@
 
 namespace muster {
 
+// What the devices of an NCCL group can do besides. The Queue calls put their work on the current
+// stream and do not wait for it. It always ends, since a failed group is aborted by another thread.
+class QueuedSums {
+ public:
+  virtual ~QueuedSums() = default;
+  virtual void QueueSum(const at::Tensor& values) = 0;
+  // Returns what `proof`, one int64, will be only if every rank has completed all its calls so far.
+  virtual int64_t QueueProof(const at::Tensor& proof) = 0;
+  // For a wrong proof. Ends the group, and returns the cause.
+  virtual absl::Status Fail() = 0;
+};
+
 // One NCCL rank for each of `gpus`. Calls run on the device's current stream, and return when
 // they are complete.
 absl::StatusOr<std::unique_ptr<Group>> ConnectNcclGroup(const GroupPlan& plan,

@@ -11,6 +11,7 @@
 
 #include "worker/collective/collective.h"
 #include "worker/collective/group_plan.h"
+#include "worker/device/step_queue.h"
 #include "worker/kernels/blend.h"
 #include "worker/kernels/update_rule.h"
 
@@ -36,6 +37,12 @@ class Backend {
   virtual std::function<absl::Status()> AfterQueuedWork(
       std::function<absl::Status()> work) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const = 0;
+  // For the thread of device `index`, whose end of a group `collective` is. Null if the host is the
+  // device, and so cannot run ahead of it.
+  virtual std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/,
+                                                   Collective& /*collective*/) const {
+    return nullptr;
+  }
 
   // The pointers are to the calling thread's device, and the work may still be queued on return.
   // `gradients` are the parts from Collective::SumInParts.
@@ -53,7 +60,8 @@ std::unique_ptr<Backend> MakeCpuBackend(int devices, int threads_per_device);
 
 // These fail, or find no GPU, in a build without CUDA.
 int CountGpus();
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>& gpus);
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>& gpus,
+                                                         bool cuda_graphs = true);
 
 // `buffers` from element `offset` on, with `size` elements.
 inline kernels::UpdateBuffers SliceBuffers(const kernels::UpdateBuffers& buffers, int64_t offset,

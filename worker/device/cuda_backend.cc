@@ -4,6 +4,9 @@
 #include <limits>
 
 #include <absl/log/absl_check.h>
+#include <c10/core/AutogradState.h>
+#include <c10/core/Event.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
@@ -11,6 +14,7 @@
 #include "common/status.h"
 #include "worker/collective/nccl_group.h"
 #include "worker/device/backend.h"
+#include "worker/device/cuda_step_queue.h"
 #include "worker/kernels/cuda_kernels.h"
 
 namespace muster {
@@ -20,9 +24,15 @@ constexpr int64_t kBucketFloats = 8 << 20;
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const std::vector<int>& gpus, int64_t memory_bytes)
+  CudaBackend(const std::vector<int>& gpus, int64_t memory_bytes, bool cuda_graphs)
       : gpus_(gpus), memory_bytes_(memory_bytes) {
-    for (const int gpu : gpus) devices_.emplace_back(at::kCUDA, static_cast<c10::DeviceIndex>(gpu));
+    for (const int gpu : gpus) {
+      const auto index = static_cast<c10::DeviceIndex>(gpu);
+      devices_.emplace_back(at::kCUDA, index);
+      streams_.push_back({c10::cuda::getStreamFromPool(/*isHighPriority=*/true, index)});
+      if (cuda_graphs)
+        streams_.back().capture = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index);
+    }
   }
 
   const std::vector<at::Device>& devices() const override { return devices_; }
@@ -32,27 +42,33 @@ class CudaBackend final : public Backend {
 
   void EnterDevice(int index) const override {
     c10::cuda::set_device(devices_[index].index(), /*force=*/true);
+    // Otherwise each layer's backward pass is handed to a thread of autograd's, and waited for.
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   }
 
   std::function<absl::Status()> AfterQueuedWork(std::function<absl::Status()> work) const override {
-    cudaEvent_t created = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&created, cudaEventDisableTiming));
-    const std::shared_ptr<CUevent_st> queued(created, cudaEventDestroy);
-    C10_CUDA_CHECK(cudaEventRecord(created, c10::cuda::getCurrentCUDAStream()));
-    return [queued, work = std::move(work)] {
-      thread_local const c10::cuda::CUDAStream kOwnStream =
-          c10::cuda::getStreamFromPool(/*isHighPriority=*/true);
-      c10::cuda::setCurrentCUDAStream(kOwnStream);
-      C10_CUDA_CHECK(cudaStreamWaitEvent(kOwnStream, queued.get()));
+    const c10::cuda::CUDAStream own = c10::cuda::getCurrentCUDAStream();
+    const auto queued = std::make_shared<c10::Event>(at::kCUDA);
+    queued->record(own);
+    const auto index = std::ranges::find(devices_, own.device()) - devices_.begin();
+    return [queued, beside = streams_.at(index).communication, work = std::move(work)] {
+      c10::cuda::setCurrentCUDAStream(beside);
+      queued->block(beside);
       absl::Status status = work();
       // So that the device's own stream may use the results as soon as this returns.
-      if (status.ok()) kOwnStream.synchronize();
+      beside.synchronize();
       return status;
     };
   }
 
   absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const override {
+    // NCCL cannot use what LibTorch has cached, and nothing reuses the memory of old CUDA graphs.
+    c10::cuda::CUDACachingAllocator::emptyCache();
     return ConnectNcclGroup(plan, gpus_);
+  }
+
+  std::unique_ptr<StepQueue> MakeStepQueue(int index, Collective& collective) const override {
+    return MakeCudaStepQueue(streams_[index], &dynamic_cast<QueuedSums&>(collective));
   }
 
   void Update(const kernels::UpdateCoefficients& coefficients,
@@ -81,6 +97,7 @@ class CudaBackend final : public Backend {
  private:
   std::vector<int> gpus_;
   std::vector<at::Device> devices_;
+  std::vector<SideStreams> streams_;
   int64_t memory_bytes_;
 };
 
@@ -100,7 +117,8 @@ int CountGpus() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>& gpus) {
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>& gpus,
+                                                         bool cuda_graphs) {
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   for (const int gpu : gpus) {
     cudaDeviceProp properties{};
@@ -109,7 +127,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>&
     }
     memory_bytes = std::min(memory_bytes, static_cast<int64_t>(properties.totalGlobalMem));
   }
-  return std::make_unique<CudaBackend>(gpus, memory_bytes);
+  return std::make_unique<CudaBackend>(gpus, memory_bytes, cuda_graphs);
 }
 
 }  // namespace muster

@@ -58,7 +58,8 @@ absl::StatusOr<Devices> ParseDevices(const std::string& list) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> SelectBackend(const std::string& devices, int threads) {
+absl::StatusOr<std::unique_ptr<Backend>> SelectBackend(const std::string& devices, int threads,
+                                                       bool cuda_graphs) {
   MUSTER_ASSIGN_OR_RETURN(const Devices chosen, devices.empty()
                                                     ? DefaultDevices(threads)
                                                     : At("--devices", ParseDevices(devices)));
@@ -67,7 +68,7 @@ absl::StatusOr<std::unique_ptr<Backend>> SelectBackend(const std::string& device
   if (chosen.gpus.empty()) return MakeCpuBackend(chosen.cpus, threads);
   // For the work on the host. LibTorch's own default ignores a container's limit.
   at::set_num_threads(threads);
-  return At("--devices", MakeCudaBackend(chosen.gpus));
+  return At("--devices", MakeCudaBackend(chosen.gpus, cuda_graphs));
 }
 
 }  // namespace muster

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <initializer_list>
+
+#include <cub/block/block_reduce.cuh>
+#include <cuda_bf16.h>
 
 #include "worker/kernels/cuda_kernels.h"
 
@@ -25,10 +27,10 @@ __device__ __forceinline__ float Sqrt(float value) { return __fsqrt_rn(value); }
 #include "worker/kernels/update_formula.inc"
 #undef MUSTER_FORMULA_INLINE
 
-// Floats that move in one access.
-template <int kCount>
-struct alignas(kCount * sizeof(float)) Pack {
-  float values[kCount];
+// Numbers that move in one access.
+template <int kCount, typename Number = float>
+struct alignas(kCount * sizeof(Number)) Pack {
+  Number values[kCount];
 };
 
 template <int kCount>
@@ -36,9 +38,9 @@ __device__ __forceinline__ Pack<kCount> Load(const float* address) {
   return *reinterpret_cast<const Pack<kCount>*>(address);
 }
 
-template <int kCount>
-__device__ __forceinline__ void Store(Pack<kCount> pack, float* address) {
-  *reinterpret_cast<Pack<kCount>*>(address) = pack;
+template <int kCount, typename Number>
+__device__ __forceinline__ void Store(Pack<kCount, Number> pack, Number* address) {
+  *reinterpret_cast<Pack<kCount, Number>*>(address) = pack;
 }
 
 // A buffer as `head` single floats, then `packs` aligned wide packs, then single floats again.
@@ -54,33 +56,39 @@ struct Layout {
   }
 };
 
-int64_t FloatsBeforeAlignment(const float* address) {
-  const uintptr_t position = reinterpret_cast<uintptr_t>(address) / sizeof(float);
+template <typename Number>
+int64_t CountBeforeAlignment(const Number* address) {
+  const uintptr_t position = reinterpret_cast<uintptr_t>(address) / sizeof(Number);
   return static_cast<int64_t>((kWideFloats - position % kWideFloats) % kWideFloats);
 }
 
 // Packs need all buffers to be misaligned alike, as equal slices of separate allocations are.
-Layout LayoutOf(int64_t size, const float* buffer, std::initializer_list<const float*> others) {
-  const int64_t head = FloatsBeforeAlignment(buffer);
-  const bool alike = std::ranges::all_of(others, [&](const float* other) {
-    return other == nullptr || FloatsBeforeAlignment(other) == head;
-  });
+template <typename... Numbers>
+Layout LayoutOf(int64_t size, const float* buffer, const Numbers*... others) {
+  const int64_t head = CountBeforeAlignment(buffer);
+  const bool alike = ((others == nullptr || CountBeforeAlignment(others) == head) && ...);
   if (!alike || size < head) return {.size = size, .head = size, .packs = 0};
   return {.size = size, .head = head, .packs = (size - head) / kWideFloats};
 }
 
 // Unlike <<<>>> and cudaGetLastError, this neither reports nor clears another call's error.
 template <typename... Parameters, typename... Arguments>
+cudaError_t LaunchBlocks(int64_t blocks, void (*kernel)(Parameters...), cudaStream_t stream,
+                         const Arguments&... arguments) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = static_cast<unsigned>(blocks);
+  config.blockDim = kThreadsPerBlock;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <typename... Parameters, typename... Arguments>
 cudaError_t Launch(void (*kernel)(Layout, Parameters...), cudaStream_t stream, const Layout& layout,
                    const Arguments&... arguments) {
   if (layout.size == 0) return cudaSuccess;
   const int64_t threads = std::max(layout.packs, layout.singles());
-  cudaLaunchConfig_t config = {};
-  config.gridDim = static_cast<unsigned>(
-      std::min(kMaxBlocks, (threads + kThreadsPerBlock - 1) / kThreadsPerBlock));
-  config.blockDim = kThreadsPerBlock;
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config, kernel, layout, arguments...);
+  return LaunchBlocks(std::min(kMaxBlocks, (threads + kThreadsPerBlock - 1) / kThreadsPerBlock),
+                      kernel, stream, layout, arguments...);
 }
 
 __device__ __forceinline__ int64_t ThreadNumber() {
@@ -94,7 +102,7 @@ __device__ __forceinline__ int64_t ThreadCount() {
 template <UpdateForm kForm, int kCount>
 __device__ __forceinline__ void UpdateAt(const UpdateCoefficients& coefficients,
                                          const UpdateBuffers& buffers, const float* gradients,
-                                         int64_t index) {
+                                         uint16_t* bfloat16, int64_t index) {
   const Pack<kCount> gradient = Load<kCount>(gradients + index);
   Pack<kCount> parameter = Load<kCount>(buffers.parameters + index);
   Pack<kCount> first = {};
@@ -117,16 +125,27 @@ __device__ __forceinline__ void UpdateAt(const UpdateCoefficients& coefficients,
   Store(parameter, buffers.parameters + index);
   if constexpr (kUsesFirstMoment<kForm>) Store(first, buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) Store(second, buffers.second_moment + index);
+  if (bfloat16 == nullptr) return;
+  Pack<kCount, uint16_t> rounded;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    rounded.values[i] = __bfloat16_as_ushort(__float2bfloat16_rn(parameter.values[i]));
+  }
+  Store(rounded, bfloat16 + index);
 }
 
 template <UpdateForm kForm>
 __global__ void UpdateKernel(Layout layout, UpdateCoefficients coefficients, UpdateBuffers buffers,
-                             const float* gradient) {
+                             const float* gradient, const Verdict* verdict, uint16_t* bfloat16) {
+  if (verdict != nullptr) {
+    if (verdict->held) return;
+    coefficients.gradient_scale = static_cast<float>(verdict->scale);
+  }
   for (int64_t i = ThreadNumber(); i < layout.packs; i += ThreadCount()) {
-    UpdateAt<kForm, kWideFloats>(coefficients, buffers, gradient, layout.PackIndex(i));
+    UpdateAt<kForm, kWideFloats>(coefficients, buffers, gradient, bfloat16, layout.PackIndex(i));
   }
   for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
-    UpdateAt<kForm, 1>(coefficients, buffers, gradient, layout.SingleIndex(i));
+    UpdateAt<kForm, 1>(coefficients, buffers, gradient, bfloat16, layout.SingleIndex(i));
   }
 }
 
@@ -171,16 +190,59 @@ __global__ void FlagNonFiniteKernel(Layout layout, const float* values, float* f
   if (!finite) *flag = 1;
 }
 
+// For the block's first thread. The order of the additions is fixed.
+__device__ double BlockSum(double value) {
+  using Reduction = cub::BlockReduce<double, kThreadsPerBlock>;
+  __shared__ Reduction::TempStorage scratch;
+  return Reduction(scratch).Sum(value);
+}
+
+__global__ void SumOfSquaresKernel(Layout layout, const float* values, double* sums) {
+  double sum = 0;
+#pragma unroll 4
+  for (int64_t i = ThreadNumber(); i < layout.packs; i += ThreadCount()) {
+    const Pack<kWideFloats> pack = Load<kWideFloats>(values + layout.PackIndex(i));
+    float squares = 0;
+    for (const float value : pack.values) squares += value * value;
+    sum += squares;
+  }
+  for (int64_t i = ThreadNumber(); i < layout.singles(); i += ThreadCount()) {
+    const float value = values[layout.SingleIndex(i)];
+    sum += value * value;
+  }
+  sum = BlockSum(sum);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+
+__global__ void JudgeKernel(Evidence evidence, Verdict* verdict, Verdict* report) {
+  double squares = 0;
+  if (evidence.square_sums != nullptr) {
+    for (int i = threadIdx.x; i < kSquareSums; i += kThreadsPerBlock) {
+      squares += evidence.square_sums[i];
+    }
+    squares = BlockSum(squares);
+  }
+  if (threadIdx.x != 0) return;
+  const bool broken = evidence.proof != nullptr && *evidence.proof != evidence.expected_proof;
+  const Verdict decided = Decide(*verdict, broken, evidence.trailer, squares, evidence.clip_norm);
+  *verdict = decided;
+  *report = decided;
+}
+
+__global__ void OfferTokenKernel(int64_t token, const volatile int* aborted, int64_t* offer) {
+  if (threadIdx.x == 0) *offer = *aborted != 0 ? 0 : token;
+}
+
 }  // namespace
 
 cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
-                            const float* gradient, cudaStream_t stream) {
+                            const float* gradient, cudaStream_t stream, const Verdict* verdict,
+                            uint16_t* bfloat16) {
   if (!HasBuffersFor(coefficients.form, buffers)) return cudaErrorInvalidValue;
-  const Layout layout =
-      LayoutOf(buffers.size, buffers.parameters,
-               {gradient, buffers.first_moment, buffers.second_moment, buffers.anchor});
+  const Layout layout = LayoutOf(buffers.size, buffers.parameters, gradient, buffers.first_moment,
+                                 buffers.second_moment, buffers.anchor, bfloat16);
   const auto launch = [&](auto kernel) {
-    return Launch(kernel, stream, layout, coefficients, buffers, gradient);
+    return Launch(kernel, stream, layout, coefficients, buffers, gradient, verdict, bfloat16);
   };
   switch (coefficients.form) {
     case UpdateForm::kPlain:
@@ -195,16 +257,30 @@ cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const Update
   return cudaErrorInvalidValue;
 }
 
+cudaError_t CudaSumOfSquares(const float* values, int64_t size, double* sums, cudaStream_t stream) {
+  return LaunchBlocks(kSquareSums, SumOfSquaresKernel, stream, LayoutOf(size, values), values,
+                      sums);
+}
+
+cudaError_t CudaJudge(const Evidence& evidence, Verdict* verdict, Verdict* report,
+                      cudaStream_t stream) {
+  return LaunchBlocks(1, JudgeKernel, stream, evidence, verdict, report);
+}
+
+cudaError_t CudaOfferToken(int64_t token, const int* aborted, int64_t* offer, cudaStream_t stream) {
+  return LaunchBlocks(1, OfferTokenKernel, stream, token, aborted, offer);
+}
+
 cudaError_t CudaFusedBlend(const Blend& blend, int64_t size, cudaStream_t stream) {
   static_assert(Blend::kMaxInputs == 5);
   const auto& in = blend.inputs;
   const Layout layout =
-      LayoutOf(size, blend.outputs[0], {blend.outputs[1], in[0], in[1], in[2], in[3], in[4]});
+      LayoutOf(size, blend.outputs[0], blend.outputs[1], in[0], in[1], in[2], in[3], in[4]);
   return Launch(BlendKernel, stream, layout, blend);
 }
 
 cudaError_t CudaFlagNonFinite(const float* values, int64_t size, float* flag, cudaStream_t stream) {
-  return Launch(FlagNonFiniteKernel, stream, LayoutOf(size, values, {}), values, flag);
+  return Launch(FlagNonFiniteKernel, stream, LayoutOf(size, values), values, flag);
 }
 
 }  // namespace muster::kernels

@@ -37,8 +37,8 @@ class StepLoop {
   absl::StatusOr<bool> Run() {
     MUSTER_RETURN_IF_ERROR(OpenOrders(device_, counters_.step()));
     for (StepResult last{};;) {
-      if (ValidationIsDue()) MUSTER_RETURN_IF_ERROR(RunValidation());
-      const bool finished = IsFinished(spec_, counters_, steps_per_epoch_);
+      if (ValidatesAfter(counters_.step())) MUSTER_RETURN_IF_ERROR(RunValidation());
+      const bool finished = IsLast(counters_.step());
       const bool saves = last.save || IsBestSoFar(spec_, counters_);
       if (finished || saves || last.stop) MUSTER_RETURN_IF_ERROR(AwaitScan());
       // The last step's checkpoint is written with the result.
@@ -70,17 +70,25 @@ class StepLoop {
     return absl::OkStatus();
   }
 
+  // For the step that follows `ahead` more, none of them skipped.
+  StepRequest Request(int64_t ahead) const {
+    const int64_t done = counters_.step() + ahead;
+    return {.step = done + 1,
+            .update_number = counters_.updates() + ahead + 1,
+            .learning_rate = LearningRate(shared_.generation, done, steps_per_epoch_),
+            .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested(),
+            .save = first_in_group() && shared_.checkpointer.IsDue(spec_, done, done + 1)};
+  }
+
   absl::StatusOr<StepResult> Step() {
     const Clock::time_point start = Clock::now();
     MUSTER_RETURN_IF_ERROR(AwaitOrders(device_, counters_.step()));
-    const StepRequest request{
-        .step = counters_.step() + 1,
-        .update_number = counters_.updates() + 1,
-        .learning_rate = LearningRate(shared_.generation, counters_.step(), steps_per_epoch_),
-        .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested(),
-        .save = first_in_group() &&
-                shared_.checkpointer.IsDue(spec_, counters_.step(), counters_.step() + 1)};
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, strategy_->Step(request));
+    const StepRequest request = Request(/*ahead=*/0);
+    const auto next = [&]() -> std::optional<StepRequest> {
+      if (IsLast(request.step) || ValidatesAfter(request.step)) return std::nullopt;
+      return Request(/*ahead=*/1);
+    };
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, strategy_->Step(request, next));
 
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));
@@ -135,11 +143,14 @@ class StepLoop {
     });
   }
 
-  bool ValidationIsDue() const {
-    const int64_t step = counters_.step();
+  bool IsLast(int64_t step) const {
+    return step >= TotalSteps(spec_, steps_per_epoch_) || StopsEarly(spec_, counters_);
+  }
+
+  bool ValidatesAfter(int64_t step) const {
     const int64_t every = spec_.has_validate_every() ? spec_.validate_every() : steps_per_epoch_;
     return device_.workload.data.validation != nullptr && step > 0 &&
-           (step % every == 0 || IsFinished(spec_, counters_, steps_per_epoch_));
+           (step % every == 0 || IsLast(step));
   }
 
   absl::Status RunValidation() {

@@ -1,30 +1,27 @@
 #include "worker/model/batch.h"
 
-#include <ATen/ops/empty.h>
-
 namespace muster {
 
 Batch::Batch(const Examples* examples, at::Device device) : examples_(examples) {
   for (const Field& field : examples->fields()) {
-    on_host_.push_back(at::empty({0}, field.integer ? at::kLong : at::kFloat));
-    on_device_.push_back(on_host_.back().to(device));
+    tensors_.push_back(
+        uploads_.emplace_back(device, field.integer ? at::kLong : at::kFloat).tensor());
   }
 }
 
 void Batch::Gather(std::span<const int64_t> rows) {
-  for (size_t index = 0; index < on_host_.size(); ++index) {
+  for (size_t index = 0; index < uploads_.size(); ++index) {
     const std::vector<int64_t>& row_shape = examples_->fields()[index].shape;
     c10::DimVector shape = {std::ssize(rows)};
     shape.append(row_shape.begin(), row_shape.end());
-    examples_->Gather(index, rows, on_host_[index].resize_(shape).data_ptr());
+    examples_->Gather(index, rows, uploads_[index].Begin(shape));
+    uploads_[index].Send();
   }
 }
 
 std::span<const at::Tensor> Batch::Deliver() {
-  for (size_t index = 0; index < on_host_.size() && !on_device_[index].is_cpu(); ++index) {
-    on_device_[index].resize_(on_host_[index].sizes()).copy_(on_host_[index]);
-  }
-  return on_device_;
+  for (Upload& upload : uploads_) upload.Deliver();
+  return tensors_;
 }
 
 }  // namespace muster

@@ -7,6 +7,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "worker/data/examples.h"
+#include "worker/model/upload.h"
 
 namespace muster {
 
@@ -15,21 +16,20 @@ class Batch {
  public:
   Batch(const Examples* examples, at::Device device);
 
-  // Reads the rows into the host's memory, which a GPU does not wait for.
+  // Reads the rows, and starts them on their way to the device.
   void Gather(std::span<const int64_t> rows);
-  // Brings them to the device, and returns one tensor for each field.
+  // Returns one tensor for each field. A second call for the same rows queues nothing.
   std::span<const at::Tensor> Deliver();
 
-  int64_t rows() const { return on_host_.front().size(0); }
-  // Both only if the last field is a built-in loss's.
-  const at::Tensor& labels() const { return on_device_.back(); }
-  const at::Tensor& host_labels() const { return on_host_.back(); }
+  // Both of the rows that were delivered.
+  int64_t rows() const { return tensors_.front().size(0); }
+  // Only if the last field is a built-in loss's.
+  const at::Tensor& labels() const { return tensors_.back(); }
 
  private:
   const Examples* examples_;
-  // On a CPU device, both hold the same tensors.
-  std::vector<at::Tensor> on_host_;
-  std::vector<at::Tensor> on_device_;
+  std::vector<Upload> uploads_;
+  std::vector<at::Tensor> tensors_;
 };
 
 }  // namespace muster

@@ -1,6 +1,7 @@
 #include "worker/model/loss.h"
 
 #include <algorithm>
+#include <limits>
 
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/_log_softmax.h>
@@ -40,25 +41,39 @@ int64_t ClassDimension(const at::Tensor& logits, const at::Tensor& labels) {
   return 1;
 }
 
+// Starts the gradient, and returns the sum. `ignored` marks labels, and is undefined for none.
+at::Tensor SumCrossEntropy(Value& output, const at::Tensor& labels, const at::Tensor& ignored) {
+  const at::Tensor logits = InFloat(output);
+  const int64_t classes = ClassDimension(logits, labels);
+  const at::Tensor places = (ignored.defined() ? labels.clamp_min(0) : labels).unsqueeze(classes);
+
+  at::Tensor& gradient = output.StartGradient();
+  at::_log_softmax_out(gradient, logits, classes, /*half_to_float=*/false);
+  const at::Tensor chosen = gradient.gather(classes, places);
+  gradient.exp_().scatter_(classes, places, -1, "add");
+  if (ignored.defined()) {
+    chosen.masked_fill_(ignored.unsqueeze(classes), 0);
+    gradient.masked_fill_(ignored.unsqueeze(classes), 0);
+  }
+  return chosen.sum().neg_();
+}
+
 class CrossEntropy final : public Loss {
   LossSum Sum(Outputs outputs, const Batch& batch) const override {
-    const at::Tensor logits = InFloat(*outputs[0]);
-    const int64_t classes = ClassDimension(logits, batch.labels());
-    const std::span on_host(batch.host_labels().const_data_ptr<int64_t>(), batch.labels().numel());
-    const int64_t ignored = std::ranges::count(on_host, kIgnoredLabel);
-    const at::Tensor labels = batch.labels().unsqueeze(classes);
-    const at::Tensor places = ignored > 0 ? labels.clamp_min(0) : labels;
+    const at::Tensor& labels = batch.labels();
+    const at::Tensor on_host = labels.cpu();
+    const int64_t ignored = std::ranges::count(
+        std::span(on_host.const_data_ptr<int64_t>(), on_host.numel()), kIgnoredLabel);
+    return {
+        SumCrossEntropy(*outputs[0], labels, ignored > 0 ? labels.eq(kIgnoredLabel) : at::Tensor()),
+        static_cast<double>(labels.numel() - ignored)};
+  }
 
-    at::Tensor& gradient = outputs[0]->StartGradient();
-    at::_log_softmax_out(gradient, logits, classes, /*half_to_float=*/false);
-    const at::Tensor chosen = gradient.gather(classes, places);
-    gradient.exp_().scatter_(classes, places, -1, "add");
-    if (ignored > 0) {
-      const at::Tensor mask = labels.eq(kIgnoredLabel);
-      chosen.masked_fill_(mask, 0);
-      gradient.masked_fill_(mask, 0);
-    }
-    return {chosen.sum().neg_(), static_cast<double>(std::ssize(on_host) - ignored)};
+  void AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
+                   const at::Tensor& count) const override {
+    const at::Tensor ignored = batch.labels().eq(kIgnoredLabel);
+    sum.add_(SumCrossEntropy(*outputs[0], batch.labels(), ignored));
+    count.add_(ignored.logical_not().sum(at::kFloat));
   }
 
   bool has_accuracy() const override { return true; }
@@ -100,7 +115,7 @@ class BinaryCrossEntropy final : public Loss {
 class ModelsOwn final : public Loss {
   LossSum Sum(Outputs outputs, const Batch& batch) const override {
     const at::Tensor mean = InFloat(*outputs[0]);
-    const double count = outputs.size() > 1 ? CountIn(outputs[1]->data, batch) : Rows(batch);
+    const double count = CountIn(outputs, batch);
     TORCH_CHECK(count >= 0, "its second output, ", count, ", is not a count");
     // A mean over nothing is NaN, and must reach neither the sum nor the gradient.
     if (count == 0) return {mean.new_zeros({}), 0};
@@ -108,14 +123,37 @@ class ModelsOwn final : public Loss {
     return {mean.mul(count), count};
   }
 
+  void AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
+                   const at::Tensor& count) const override {
+    if (!CountsInTensor(outputs)) return Loss::AddOnDevice(outputs, batch, sum, count);
+    const at::Tensor counted = InFloat(*outputs[1]);
+    outputs[0]->StartGradient().copy_(counted);
+    sum.add_(InFloat(*outputs[0])
+                 .mul(counted)
+                 .masked_fill_(counted.le(0), std::numeric_limits<float>::quiet_NaN()));
+    count.add_(counted);
+  }
+
   // A second output with dimensions is something else, such as the logits.
-  static double CountIn(const c10::IValue& output, const Batch& batch) {
-    if (output.isScalar()) return output.toScalar().toDouble();
-    return output.toTensor().dim() == 0 ? output.toTensor().item<double>() : Rows(batch);
+  static bool CountsInTensor(Outputs outputs) {
+    return outputs.size() > 1 && outputs[1]->data.isTensor() && outputs[1]->tensor().dim() == 0;
+  }
+
+  static double CountIn(Outputs outputs, const Batch& batch) {
+    if (CountsInTensor(outputs)) return outputs[1]->tensor().item<double>();
+    const bool is_number = outputs.size() > 1 && outputs[1]->data.isScalar();
+    return is_number ? outputs[1]->data.toScalar().toDouble() : Rows(batch);
   }
 };
 
 }  // namespace
+
+void Loss::AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
+                       const at::Tensor& count) const {
+  const LossSum of_pass = Sum(outputs, batch);
+  sum.add_(of_pass.sum);
+  count.add_(of_pass.count);
+}
 
 std::unique_ptr<Loss> MakeLoss(v1::Loss kind) {
   if (kind == v1::CROSS_ENTROPY) return std::make_unique<CrossEntropy>();

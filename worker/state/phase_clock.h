@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -31,6 +32,14 @@ class PhaseClock {
     const Clock::time_point start = std::exchange(since_, Clock::now());
     seconds_[phase_] += std::chrono::duration<double>(since_ - start).count();
     return std::exchange(phase_, phase);
+  }
+
+  // For time that a device spent otherwise than its host.
+  void Reassign(Phase from, Phase to, double seconds) {
+    Switch(phase_);
+    seconds = std::min(seconds, seconds_[from]);
+    seconds_[from] -= seconds;
+    seconds_[to] += seconds;
   }
 
   // Adds what has gathered since the last call.

@@ -2,11 +2,31 @@
 
 #include <memory>
 
+#include "worker/strategy/feeder.h"
+#include "worker/strategy/gradient_sum.h"
 #include "worker/strategy/strategy.h"
 
 namespace muster {
 
-// Every device has the whole model, and gets the sum of all gradients.
-std::unique_ptr<Strategy> MakeDdp(const DeviceContext& context);
+// Every device has the whole model, and all apply the same summed gradient.
+class Ddp : public Strategy {
+ public:
+  // The model computes with `tensors`: the state's, or copies of them.
+  Ddp(const DeviceContext& context, const TensorsByName& tensors);
+
+  absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override;
+  std::unique_ptr<Evaluator> MakeEvaluator() override;
+
+ protected:
+  DeviceContext context_;
+  const FlatLayout& layout_;
+  Feeder feeder_;
+  GradientSum sum_;
+  Executor executor_;
+
+ private:
+  std::vector<at::Tensor> Gradients(std::span<const at::Tensor> parts, Range range) const;
+  void Apply(const Change& change, std::span<const at::Tensor> parts);
+};
 
 }  // namespace muster

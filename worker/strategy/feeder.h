@@ -20,6 +20,8 @@ class Feeder {
   // A strategy calls it for the next step while it waits for an exchange, which does nothing if
   // that step's order is not known yet.
   void Prepare(int64_t step);
+  // Lets a step be run once more.
+  void Forget() { step_ = 0; }
 
   int passes() const { return static_cast<int>(passes_.size()); }
   // Of any device.
@@ -34,6 +36,10 @@ class Feeder {
   uint64_t RandomKey(int pass) const;
 
   std::span<const int64_t> own_rows() const;
+  // False for an epoch's short last step.
+  bool step_is_full() const {
+    return std::ssize(rows_) == context_->workload.schedule.CountRows(0);
+  }
   // Of the step's rows.
   double share() const {
     return static_cast<double>(own_rows().size()) / static_cast<double>(rows_.size());

@@ -34,13 +34,26 @@ at::Tensor GradientSum::GradientIn(const at::Tensor& part, Range range) const {
   return Slice(part, {trailer_size_ + range.begin, trailer_size_ + range.end});
 }
 
+at::Tensor GradientSum::CloseBucket(int layer) {
+  if (layer == 0) trailer_.CheckFinite(Slice(message_, {trailer_size_, rest_.end}));
+  if (buckets_[layer].size() == 0) return {};
+  const at::Tensor bucket = Slice(message_, buckets_[layer]);
+  trailer_.CheckFinite(bucket);
+  return bucket;
+}
+
 void GradientSum::OnLayerFinished(int layer) {
-  if (buckets_[layer].size() > 0) {
-    const at::Tensor bucket = Slice(message_, buckets_[layer]);
-    trailer_.CheckFinite(bucket);
+  if (const at::Tensor bucket = CloseBucket(layer); bucket.defined()) {
     courier_.Post([this, bucket] { return SumBucket(bucket); });
   }
-  if (layer == 0) trailer_.CheckFinite(Slice(message_, {trailer_size_, rest_.end}));
+}
+
+void GradientSum::QueueLayer(int layer, StepQueue& queue) {
+  if (const at::Tensor bucket = CloseBucket(layer); bucket.defined()) queue.Sum(bucket, compress_);
+}
+
+void GradientSum::QueueRest(StepQueue& queue) {
+  if (!context_->all_in_memory()) queue.Sum(Slice(message_, rest_), /*as_bfloat16=*/false);
 }
 
 absl::Status GradientSum::SumBucket(const at::Tensor& bucket) {

@@ -32,7 +32,13 @@ class GradientSum {
   // through the AllReduce that clipping needs. Calls `meanwhile` before it waits.
   absl::StatusOr<std::vector<at::Tensor>> Finish(absl::FunctionRef<void()> meanwhile);
 
+  // Instead of those two, for a device whose host does not wait. The sum ends up in place.
+  void QueueLayer(int layer, StepQueue& queue);
+  void QueueRest(StepQueue& queue);
+
  private:
+  // Checks what the layer completes, and returns its bucket, which is undefined if it has none.
+  at::Tensor CloseBucket(int layer);
   absl::Status SumBucket(const at::Tensor& bucket);
 
   const DeviceContext* context_;

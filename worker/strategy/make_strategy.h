@@ -2,13 +2,10 @@
 
 #include <memory>
 
-#include "worker/strategy/ddp.h"
-#include "worker/strategy/sharded.h"
+#include "worker/strategy/strategy.h"
 
 namespace muster {
 
-inline std::unique_ptr<Strategy> MakeStrategy(const DeviceContext& context) {
-  return context.workload.spec.strategy().has_sharded() ? MakeSharded(context) : MakeDdp(context);
-}
+std::unique_ptr<Strategy> MakeStrategy(const DeviceContext& context);
 
 }  // namespace muster

@@ -51,11 +51,11 @@ class Sharded final : public Strategy {
                   feeder_.TrainingOptions()),
         courier_(&context.backend, context.index) {}
 
-  absl::StatusOr<StepResult> Step(const StepRequest& request) override {
+  absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest /*next*/) override {
     context_.Enter(Phase::kForward, request.step);
     const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
     feeder_.Prepare(request.step);
-    trailer_.Begin(request);
+    trailer_.Begin();
     executor_.BeginStep();
     for (int pass = 0; pass < feeder_.most_passes(); ++pass) {
       MUSTER_RETURN_IF_ERROR(Forward(pass, request.step));
@@ -63,6 +63,7 @@ class Sharded final : public Strategy {
       if (HasRows(pass)) feeder_.EndPass();
     }
     trailer_.End(executor_.buffers(), feeder_.share());
+    trailer_.Raise(request);
 
     context_.Enter(Phase::kExchange, request.step);
     context_.clock.Switch(PhaseClock::kCommunication);

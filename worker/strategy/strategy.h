@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "worker/strategy/device_context.h"
@@ -36,12 +37,18 @@ struct StepResult {
   bool save;
 };
 
+// The request for the step after this one, if it follows at once whenever this one is neither
+// skipped nor raises a flag.
+using NextRequest = absl::FunctionRef<std::optional<StepRequest>()>;
+
 // How one device turns rows into a change of the training state.
 class Strategy {
  public:
   virtual ~Strategy() = default;
   // Computes, exchanges, and only then mutates: after an error the state is as it was.
-  virtual absl::StatusOr<StepResult> Step(const StepRequest& request) = 0;
+  // If it gets a request from `next`, that step may be under way on return, with that request's
+  // flags.
+  virtual absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) = 0;
   // For use between two steps.
   virtual std::unique_ptr<Evaluator> MakeEvaluator() = 0;
 };

@@ -8,12 +8,12 @@
 
 #include "worker/collective/combine.h"
 #include "worker/device/catch_errors.h"
+#include "worker/kernels/verdict.h"
 
 namespace muster {
 namespace {
 
-// Floats count exactly up to the largest batch_size.
-enum Slot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kSlots };
+using enum kernels::TrailerSlot;
 
 using Buffers = std::span<const Executor::Buffer>;
 
@@ -39,13 +39,13 @@ class Cursor {
 
  private:
   at::Tensor values_;
-  int64_t end_ = kSlots;
+  int64_t end_ = kTrailerSlots;
 };
 
 }  // namespace
 
 int64_t Trailer::SizeFor(const Graph& graph) {
-  int64_t size = kSlots;
+  int64_t size = kTrailerSlots;
   for (const GraphTensor& tensor : graph.tensors) {
     if (tensor.role != TensorRole::kBuffer) continue;
     size += c10::multiply_integers(tensor.shape) * (at::isFloatingType(tensor.type) ? 2 : 1);
@@ -56,28 +56,27 @@ int64_t Trailer::SizeFor(const Graph& graph) {
 Trailer::Trailer(const DeviceContext* context, at::Tensor values)
     : context_(context),
       values_(std::move(values)),
-      slots_(Slice(values_, {0, kSlots})),
+      slots_(Slice(values_, {0, kTrailerSlots})),
       loss_(values_[kLoss]),
+      count_(values_[kCount]),
       non_finite_(values_[kNonFinite]),
       own_non_finite_(non_finite_.clone()),
-      on_host_(at::zeros({kSlots}, at::kFloat)) {}
+      on_host_(at::zeros({kTrailerSlots}, at::kFloat)) {}
 
-void Trailer::Begin(const StepRequest& request) {
-  count_ = 0;
-  const std::span<float> slots(on_host_.mutable_data_ptr<float>(), kSlots);
-  std::ranges::fill(slots, 0);
-  slots[kStop] = request.stop ? 1 : 0;
-  slots[kSave] = request.save ? 1 : 0;
-  slots_.copy_(on_host_);
-}
+void Trailer::Begin() { slots_.zero_(); }
 
 void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch) {
   BlameModel([] { return "the loss"; },
              [&] {
                const LossSum loss = context_->workload.loss->Sum(outputs, batch);
                loss_.add_(loss.sum);
-               count_ += loss.count;
+               count_.add_(loss.count);
              });
+}
+
+void Trailer::AddLossOnDevice(std::span<Value* const> outputs, const Batch& batch) {
+  BlameModel([] { return "the loss"; },
+             [&] { context_->workload.loss->AddOnDevice(outputs, batch, loss_, count_); });
 }
 
 void Trailer::CheckFinite(const at::Tensor& gradient) {
@@ -86,7 +85,6 @@ void Trailer::CheckFinite(const at::Tensor& gradient) {
 }
 
 void Trailer::End(std::span<const Executor::Buffer> buffers, double share) {
-  Slice(values_, {kCount, kCount + 1}).fill_(count_);
   CheckFinite(slots_);
   Cursor cursor(values_);
   if (const at::Tensor working = Joined(buffers, &Executor::Buffer::working); working.defined()) {
@@ -106,11 +104,16 @@ void Trailer::End(std::span<const Executor::Buffer> buffers, double share) {
   own_non_finite_.copy_(non_finite_);
 }
 
+void Trailer::Raise(const StepRequest& request) {
+  if (request.stop) values_[kStop].fill_(1);
+  if (request.save) values_[kSave].fill_(1);
+}
+
 Trailer::Totals Trailer::Read(std::span<const at::Tensor> parts) const {
-  std::array<double, kSlots> sum{};
+  std::array<double, kTrailerSlots> sum{};
   for (const at::Tensor& part : parts) {
-    const auto* slots = on_host_.copy_(Slice(part, {0, kSlots})).const_data_ptr<float>();
-    for (size_t slot = 0; slot < kSlots; ++slot) sum[slot] += slots[slot];
+    const auto* slots = on_host_.copy_(Slice(part, {0, kTrailerSlots})).const_data_ptr<float>();
+    for (size_t slot = 0; slot < kTrailerSlots; ++slot) sum[slot] += slots[slot];
   }
   return {.loss = sum[kLoss] / sum[kCount],
           .count = sum[kCount],

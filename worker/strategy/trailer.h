@@ -27,16 +27,21 @@ class Trailer {
   // `values` is a view of that size.
   Trailer(const DeviceContext* context, at::Tensor values);
 
-  void Begin(const StepRequest& request);
+  void Begin();
   // Also starts the backward pass, with the gradient of the first output.
   void AddLoss(std::span<Value* const> outputs, const Batch& batch);
+  // The same, in the manner of Loss::AddOnDevice.
+  void AddLossOnDevice(std::span<Value* const> outputs, const Batch& batch);
   void CheckFinite(const at::Tensor& gradient);
-  // Completes it. `share` is this device's part of the step's rows.
+  // `share` is this device's part of the step's rows.
   void End(std::span<const Executor::Buffer> buffers, double share);
+  // Completes it.
+  void Raise(const StepRequest& request);
 
+  const at::Tensor& values() const { return values_; }
   // Each of `parts` starts with a trailer, and their sum is that over all devices.
   Totals Read(std::span<const at::Tensor> parts) const;
-  // Whether this device raised the flag.
+  // Whether this device's gradient was not finite.
   bool at_fault() const { return own_non_finite_.item<float>() > 0; }
   // Floating buffers become the devices' mean, weighted by rows. The others, such as counters,
   // follow the first device's.
@@ -48,11 +53,11 @@ class Trailer {
   at::Tensor values_;
   at::Tensor slots_;
   at::Tensor loss_;
+  at::Tensor count_;
   at::Tensor non_finite_;
   // The exchange may overwrite the flag in `values_`.
   at::Tensor own_non_finite_;
   at::Tensor on_host_;
-  double count_ = 0;
 };
 
 }  // namespace muster

@@ -6,18 +6,16 @@
 #include <ATen/ops/full.h>
 
 #include "common/status.h"
+#include "worker/kernels/verdict.h"
 
 namespace muster {
 namespace {
-
-// As in torch.nn.utils.clip_grad_norm_.
-constexpr double kClipEpsilon = 1e-6;
 
 // `squares` is that of the summed gradient. Returns the norm of the mean.
 double Clip(const v1::Optimizer& optimizer, double squares, Change& change) {
   const double norm = std::sqrt(squares) * change.scale;
   change.skipped = !std::isfinite(norm);
-  change.scale *= std::min(1.0, optimizer.clip_norm() / (norm + kClipEpsilon));
+  change.scale *= kernels::ClipFactor(norm, optimizer.clip_norm());
   return norm;
 }
 
@@ -47,22 +45,28 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
   return result;
 }
 
-void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
-            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
-  std::vector<const float*> starts(gradients.size());
+void ForEachGroup(const Workload& workload, const Change& change, Range range,
+                  absl::FunctionRef<void(Range, const kernels::UpdateCoefficients&)> update) {
   for (const GroupRange& group : workload.groups) {
     const Range common = Overlap(range, group.range);
     if (common.size() == 0) continue;
+    kernels::OptimizerSettings settings = group.settings;
+    settings.learning_rate *= change.learning_rate;
+    settings.proximal = change.proximal;
+    update(common, kernels::CoefficientsFor(settings, change.update_number, change.scale));
+  }
+}
+
+void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
+            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
+  std::vector<const float*> starts(gradients.size());
+  ForEachGroup(workload, change, range, [&](Range common, const auto& coefficients) {
     const int64_t offset = common.begin - range.begin;
     std::ranges::transform(gradients, starts.begin(), [&](const at::Tensor& gradient) {
       return gradient.const_data_ptr<float>() + offset;
     });
-    kernels::OptimizerSettings settings = group.settings;
-    settings.learning_rate *= change.learning_rate;
-    settings.proximal = change.proximal;
-    backend.Update(kernels::CoefficientsFor(settings, change.update_number, change.scale),
-                   SliceBuffers(buffers, offset, common.size()), starts);
-  }
+    backend.Update(coefficients, SliceBuffers(buffers, offset, common.size()), starts);
+  });
 }
 
 void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,

@@ -14,6 +14,10 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
                                  const Trailer& trailer, std::span<const at::Tensor> parts,
                                  absl::FunctionRef<double()> own_squares);
 
+// For each group that overlaps `range` of the layout: the overlap, and the coefficients for it.
+void ForEachGroup(const Workload& workload, const Change& change, Range range,
+                  absl::FunctionRef<void(Range, const kernels::UpdateCoefficients&)> update);
+
 // Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
 // sum is the gradient, start where the range does.
 void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include <ATen/core/Tensor.h>
+#include <absl/status/statusor.h>
+
+#include "worker/kernels/update_rule.h"
+#include "worker/kernels/verdict.h"
+
+namespace muster {
+
+// Lets a device exchange, judge and apply whole steps while its host goes on to the next. For the
+// device's own thread. Only Await and the destructor wait. A step is its sums, Judge, its updates
+// and EndStep.
+class StepQueue {
+ public:
+  // The most steps that may be begun and not yet awaited.
+  static constexpr int kDepth = 2;
+
+  struct Outcome {
+    kernels::Verdict verdict;
+    // The device had finished before the host asked.
+    bool was_ready = false;
+    // For how long the device had nothing to do but wait for the sums.
+    double exchange_seconds = 0;
+  };
+
+  virtual ~StepQueue() = default;
+
+  // Over all devices and in place, after all that is queued and beside what is queued later.
+  virtual void Sum(const at::Tensor& values, bool as_bfloat16) = 0;
+  // Once the sums are there. A `clip_norm` of 0 does not clip.
+  virtual void Judge(const at::Tensor& trailer, const at::Tensor& gradient, double clip_norm) = 0;
+  // The latest verdict's `held`, as a bool on the device.
+  virtual const at::Tensor& held() const = 0;
+  // Does nothing if the step is held. `bfloat16` is null, or gets the new parameters.
+  virtual void Update(const kernels::UpdateCoefficients& coefficients,
+                      const kernels::UpdateBuffers& buffers, const float* gradient,
+                      uint16_t* bfloat16) = 0;
+  virtual void EndStep() = 0;
+
+  // For the oldest step. After an error, neither it nor a later one has changed anything.
+  virtual absl::StatusOr<Outcome> Await() = 0;
+  // Ends a halt.
+  virtual void Resume() = 0;
+
+  // Returns a call that queues what `work` would, on the same memory, at the cost of one launch.
+  // Nothing runs meanwhile. Null if that cannot be done, as when `work` reads a number back.
+  virtual std::function<void()> Record(std::function<void()> work) = 0;
+};
+
+}  // namespace muster

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "worker/executor/executor.h"
+#include "worker/strategy/feeder.h"
+#include "worker/strategy/trailer.h"
+
+namespace muster {
+
+struct Backpropagation {
+  const FlatLayout& layout;
+  Feeder& feeder;
+  Trailer& trailer;
+  // Whether the host must not wait for the device.
+  bool queued = false;
+
+  // All passes of the step that the feeder has prepared, for a device with the whole model. Fills
+  // the trailer but for its flags. `on_layer` is called for each layer from the last, once the
+  // gradients of the parameters that it is first to use are whole.
+  void Run(Executor& executor, absl::FunctionRef<void(int layer)> on_layer) const;
+};
+
+}  // namespace muster

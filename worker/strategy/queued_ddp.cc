@@ -1,0 +1,147 @@
+#include "worker/strategy/queued_ddp.h"
+
+#include "common/status.h"
+#include "worker/device/catch_errors.h"
+#include "worker/strategy/ddp.h"
+#include "worker/strategy/rounded_weights.h"
+#include "worker/strategy/step_recording.h"
+#include "worker/strategy/update.h"
+
+namespace muster {
+namespace {
+
+class QueuedDdp final : public Ddp {
+ public:
+  QueuedDdp(const DeviceContext& context, RoundedWeights weights, std::unique_ptr<StepQueue> queue)
+      : Ddp(context, weights.tensors()),
+        weights_(std::move(weights)),
+        gradient_(sum_.gradient()),
+        passes_{layout_, feeder_, sum_.trailer(), /*queued=*/true},
+        recording_(queue.get(), passes_, &weights_.tensors(), gradient_),
+        queue_(std::move(queue)) {}
+
+  absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override {
+    MUSTER_RETURN_IF_ERROR(failure_);
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+    if (!std::exchange(ahead_, false)) Queue(request);
+    if (const std::optional<StepRequest> following = next()) {
+      // This step may be applied by now, so the next one's failure must wait for its turn.
+      failure_ = CatchErrors([&] {
+        Queue(*following);
+        ahead_ = true;
+        return absl::OkStatus();
+      });
+    }
+    MUSTER_ASSIGN_OR_RETURN(const kernels::Verdict verdict, Await());
+    if (verdict.halts) DropNextStep();
+    if (!verdict.held) return ResultOf(request, verdict);
+
+    MUSTER_RETURN_IF_ERROR(failure_);
+    const absl::StatusOr<StepResult> result = Ddp::Step(request, next);
+    weights_.Refresh();
+    return result;
+  }
+
+ private:
+  const v1::Optimizer& optimizer() const { return context_.workload.spec.optimizer(); }
+
+  static Change ChangeFor(const StepRequest& request, double scale) {
+    return {.update_number = request.update_number,
+            .learning_rate = request.learning_rate,
+            .scale = scale};
+  }
+
+  void Queue(const StepRequest& request) {
+    context_.Enter(Phase::kForward, request.step);
+    feeder_.Prepare(request.step);
+    const auto send = [&](int layer) { sum_.QueueLayer(layer, *queue_); };
+    if (recording_.ReplayPasses()) {
+      for (int layer = executor_.layers() - 1; layer >= 0; --layer) send(layer);
+    } else {
+      passes_.Run(executor_, send);
+    }
+    sum_.trailer().Raise(request);
+
+    context_.Enter(Phase::kExchange, request.step);
+    sum_.QueueRest(*queue_);
+
+    context_.Enter(Phase::kUpdate, request.step);
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kUpdate);
+    queue_->Judge(sum_.trailer().values(), gradient_, optimizer().clip_norm());
+    QueueUpdate(request);
+  }
+
+  // An error ends the process, whose state would be of no known step.
+  // NOLINTNEXTLINE(bugprone-exception-escape)
+  void QueueUpdate(const StepRequest& request) noexcept {
+    // The scale comes from the verdict.
+    ForEachGroup(context_.workload, ChangeFor(request, /*scale=*/0), {0, layout_.size()},
+                 [&](Range range, const kernels::UpdateCoefficients& coefficients) {
+                   queue_->Update(coefficients,
+                                  SliceBuffers(context_.state.Buffers(), range.begin, range.size()),
+                                  gradient_.const_data_ptr<float>() + range.begin,
+                                  weights_.At(range.begin));
+                 });
+    if (!executor_.buffers().empty()) QueueBufferChanges();
+    queue_->EndStep();
+  }
+
+  // These are several launches for each buffer, so they too are worth recording.
+  void QueueBufferChanges() {
+    const auto apply = [this] {
+      // A trailer of zeros changes no buffer.
+      const at::Tensor& trailer = sum_.trailer().values().masked_fill_(queue_->held(), 0);
+      sum_.trailer().ApplyBufferChanges(executor_.buffers(), {&trailer, 1});
+    };
+    if (recording_.in_use() && !change_buffers_) {
+      change_buffers_ = queue_->Record(apply);
+      if (!change_buffers_) change_buffers_ = apply;
+    }
+    change_buffers_ ? change_buffers_() : apply();
+  }
+
+  absl::StatusOr<kernels::Verdict> Await() {
+    MUSTER_ASSIGN_OR_RETURN(const StepQueue::Outcome outcome, queue_->Await());
+    recording_.Observe(outcome);
+    context_.clock.Reassign(PhaseClock::kForwardBackward, PhaseClock::kCommunication,
+                            outcome.exchange_seconds);
+    return outcome.verdict;
+  }
+
+  void DropNextStep() {
+    if (std::exchange(ahead_, false)) failure_ = queue_->Await().status();
+    feeder_.Forget();
+    queue_->Resume();
+  }
+
+  StepResult ResultOf(const StepRequest& request, const kernels::Verdict& verdict) const {
+    // With no flag raised, the caller comes back for the failure at once.
+    StepResult result{.loss = verdict.loss,
+                      .change = ChangeFor(request, verdict.scale),
+                      .stop = verdict.stop && failure_.ok(),
+                      .save = verdict.save && failure_.ok()};
+    if (optimizer().has_clip_norm()) result.gradient_norm = verdict.norm;
+    return result;
+  }
+
+  RoundedWeights weights_;
+  at::Tensor gradient_;
+  Backpropagation passes_;
+  StepRecording recording_;
+  std::function<void()> change_buffers_;
+  // The step after the last one returned is in the queue.
+  bool ahead_ = false;
+  // That step's, if it has failed already.
+  absl::Status failure_;
+  // Last, so that it waits for the device while all that the steps use still exists.
+  std::unique_ptr<StepQueue> queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Strategy> MakeQueuedDdp(const DeviceContext& context,
+                                        std::unique_ptr<StepQueue> queue) {
+  return std::make_unique<QueuedDdp>(context, RoundedWeights(context), std::move(queue));
+}
+
+}  // namespace muster

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "worker/strategy/backpropagation.h"
+
+namespace muster {
+
+// Records a step's passes once the device is seen to wait for its host, and from then on replays
+// them for steps of that shape.
+class StepRecording {
+ public:
+  // `tensors` and `gradient` are those that the steps compute with. All must outlive this.
+  StepRecording(StepQueue* queue, Backpropagation passes, const TensorsByName* tensors,
+                at::Tensor gradient);
+
+  void Observe(const StepQueue::Outcome& outcome);
+  // Queues what Backpropagation::Run would for the prepared step, or returns false.
+  bool ReplayPasses();
+  // Whether it has been worth recording.
+  bool in_use() const { return replay_ != nullptr; }
+
+ private:
+  // All that a recording takes for granted.
+  struct Shape {
+    bool operator==(const Shape&) const = default;
+
+    std::vector<const void*> inputs;
+    size_t rows = 0;
+    double share = 0;
+  };
+
+  void Record();
+
+  StepQueue* queue_;
+  Backpropagation passes_;
+  const TensorsByName* tensors_;
+  at::Tensor gradient_;
+  bool may_record_;
+  int idle_steps_ = 0;
+  Shape shape_;
+  // Its own, so that steps of other shapes never move its memory.
+  std::optional<Executor> executor_;
+  std::function<void()> replay_;
+};
+
+}  // namespace muster
