@@ -38,13 +38,12 @@ def expect(actual: object, expected: object, what: str) -> None:
 
 
 def start_workers(cluster: Cluster, device: str, *faults: str, flags: Sequence[str] = ()) -> None:
+    # A rehearsal takes a GPU's path as far as a CPU can. Its stand-in ignores the flags.
+    started = "queued" if device == "cpu" and not flags else device
     for index, script in enumerate(faults):
         # NCCL refuses two ranks on one card unless it takes them for different hosts.
         launcher = ["env", f"NCCL_HOSTID=muster-{index}"]
-        if device == "cpu" and not flags:
-            # Any script, even of no faults, starts the worker that can queue steps as a GPU does.
-            launcher, script = ["env", "MUSTER_STEP_QUEUE=1"], script or ","
-        cluster.start_worker(f"w{index}", device, script, launcher, flags)
+        cluster.start_worker(f"w{index}", started, script, launcher, flags)
     for daemon in cluster.daemons[1:]:
         daemon.await_log("is listening on ")
     cluster.await_pool(len(faults))
