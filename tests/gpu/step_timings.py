@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import muster
 import torch
@@ -46,13 +47,15 @@ def gpt2(folder: Path, tiny: bool) -> tuple[Job, nn.Module]:
     from tests.harness import hugging_face
 
     layers, width, length, vocabulary = (2, 24, 32, 101) if tiny else (12, 768, 1024, 50257)
-    module = hugging_face.gpt2(
+    module: Any = hugging_face.gpt2(
         num_hidden_layers=layers,
         hidden_size=width,
         num_attention_heads=12,
         n_positions=length,
         vocab_size=vocabulary,
     ).module
+    # Its default comes with a warning, at which torch.compile would break its graph.
+    module.loss_type = "ForCausalLM"
     # By Zipf's law, so that there is something to learn.
     ids = (vocabulary ** torch.rand(512, length)).long() - 1
     muster.pack(folder / "train.safetensors", input_ids=ids, labels=ids.clone())
