@@ -10,9 +10,11 @@ import pytest
 
 from tests.harness import averaging
 from tests.harness.averaging import RULES, assert_matches, make_averaging_job
-from tests.harness.cluster import Cluster, Pool, wait_for
-from tests.harness.faults import QUICK, messages, together
+from tests.harness.cluster import wait_for
+from tests.harness.faults import await_workers, messages, steps_loaded, together
 from tests.harness.jobs import TOLERANCE, Job, distance
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 every_variant = pytest.mark.parametrize("rule", RULES)
 # For tests that start processes of their own: of each rule, the variant with the most state.
@@ -23,25 +25,8 @@ every_rule = pytest.mark.parametrize(
 SIZES = (41, 14, 27, 9, 33, 20)
 
 
-@pytest.fixture(scope="module")
-def pool(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path, *QUICK) as cluster:
-        yield cluster
-
-
 def steps_of(cluster, job, kind):
     return [event["step"] for event in cluster.events(job, kind)]
-
-
-def steps_loaded(cluster, job):
-    notices = messages(cluster, job, "NOTICE")
-    return [int(text.split()[2]) for text in notices if text.startswith("loaded step")]
 
 
 def assert_resumes(pool, whole, checkpoint, setup, tolerance=TOLERANCE):
@@ -259,11 +244,6 @@ def test_in_a_period_of_seconds_the_faster_worker_takes_more_steps(cluster, tmp_
     assert steps[0] > steps[1] == 1
     counted = job.variant(job.name, period={"per_partition": {"steps": steps}})
     assert_matches(job, averaging.train(counted))
-
-
-def await_workers(cluster, job, count):
-    cluster.await_progress(job)
-    wait_for(lambda: [it["workers"] for it in job.lines()[-1:]] == [count], f"{count} workers")
 
 
 @pytest.mark.parametrize("rule", ["bmuf_nesterov", "elastic", "overlap", "streaming"])

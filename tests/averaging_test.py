@@ -13,8 +13,9 @@ from torch import nn
 
 from tests.harness import averaging, eager, models, reference
 from tests.harness.averaging import MOMENTUM, RULES, assert_matches, make_averaging_job
-from tests.harness.cluster import Pool
 from tests.harness.jobs import ADAMW, OPTIMIZERS, TOLERANCE, distance, make_job
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 ONE, TWO, THREE = "cpu", "cpu cpu", "cpu cpu cpu"
 UNEQUAL = {"per_partition": {"steps": [2, 4, 3]}}
@@ -24,12 +25,6 @@ some_rules = pytest.mark.parametrize(
     "rule", ["diloco", "fednova_mu", "elastic", "overlap", "cocod", "streaming"]
 )
 every_transport = pytest.mark.parametrize("transport", ["direct", "relay"])
-
-
-@pytest.fixture(scope="module")
-def pool(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
 
 
 def check(pool, job, setup=TWO):

@@ -21,10 +21,11 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def run(cluster, job, check=True):
-    result = cluster.run("submit", job.write(), "--wait", check=check)
-    cluster.run("delete", job.name, check=False)
-    return result
+def run(cluster, job):
+    """Returns what it said."""
+    said = cluster.run("submit", job.write(), "--wait").stdout
+    cluster.run("delete", job.name)
+    return said
 
 
 @pytest.fixture
@@ -87,14 +88,13 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(cluster, whole, damage):
     newest = whole.checkpoints()[-1]
     DAMAGE[damage](newest)
     job = resumed(whole, whole.output / "checkpoints")
-    said = run(cluster, job).stdout
+    said = run(cluster, job)
     assert f"passed over a checkpoint: {newest}" in said
     assert "loaded step 16" in said
     assert distance(job.weights(), whole.weights()) == 0
 
-    refusal = run(cluster, resumed(whole, newest, output="named"), check=False)
-    assert refusal.returncode == 1
-    assert f"resume_from: {newest}" in refusal.stderr
+    refusal = cluster.refusal(resumed(whole, newest, output="named"), "--wait")
+    assert f"resume_from: {newest}" in refusal
 
 
 @pytest.mark.parametrize(
@@ -110,34 +110,32 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(cluster, whole, damage):
     ],
 )
 def test_another_run_is_refused_by_name(cluster, whole, changes, complaint):
-    assert complaint in run(cluster, resumed(whole, whole.output, **changes), check=False).stderr
+    assert complaint in cluster.refusal(resumed(whole, whole.output, **changes), "--wait")
 
 
 def test_changed_data_is_refused(cluster, whole, tmp_path):
     write_rows(tmp_path / "train.safetensors", 101, 7, 3, "cross_entropy", seed=9)
-    assert "the data differs" in run(cluster, resumed(whole, whole.output), check=False).stderr
+    assert "the data differs" in cluster.refusal(resumed(whole, whole.output), "--wait")
 
 
 def test_a_later_format_is_refused_and_not_passed_over(cluster, whole):
     manifest = whole.checkpoints()[-1] / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
-    assert "needs a later release" in run(cluster, resumed(whole, whole.output), check=False).stderr
+    assert "needs a later release" in cluster.refusal(resumed(whole, whole.output), "--wait")
 
 
 def test_going_back_in_place_abandons_the_later_checkpoints(cluster, whole):
     in_place = {"output": whole.name, "overwrite": True}
     run(cluster, resumed(whole, whole.checkpoints()[0], max_steps=14, **in_place))
-    assert "loaded step 14" in run(cluster, resumed(whole, whole.output, **in_place)).stdout
+    assert "loaded step 14" in run(cluster, resumed(whole, whole.output, **in_place))
     assert [line["step"] for line in whole.lines()] == list(range(1, 21))
 
 
 def test_the_job_files_rate_wins(cluster, whole):
     job = resumed(whole, whole.output, max_steps=22)
     job.spec["optimizer"]["learning_rate"] = 0
-    assert (
-        "the learning rate changes from the checkpoint's 0.01 to the job's 0"
-        in run(cluster, job).stdout
-    )
+    said = run(cluster, job)
+    assert "the learning rate changes from the checkpoint's 0.01 to the job's 0" in said
     assert distance(job.weights(), whole.weights()) == 0
 
 

@@ -1,6 +1,5 @@
 """Archives and data that cannot work, and what their owner is told."""
 
-import json
 import zipfile
 
 import pytest
@@ -9,27 +8,26 @@ from safetensors.torch import save_file
 from torch import nn
 
 from tests.harness import models
-from tests.harness.cluster import Cluster, Pool, wait_for
+from tests.harness.cluster import Cluster, wait_for
 from tests.harness.models import Case, Net
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 PROGRAM = "models/model.json"
 
 
-@pytest.fixture(scope="module")
-def refusal(tmp_path_factory):
+@pytest.fixture
+def refusal(pool):
     """Runs a job that must fail, on a worker that must outlive it, and returns the message."""
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
 
-        def run(job, trains=False):
-            cluster = pool.cluster("cpu")
-            result = cluster.run("submit", job.write(), "--wait", check=False)
-            cluster.run("delete", job.name, check=False)
-            assert result.returncode != 0
-            assert len(cluster.pool()) == 1
-            assert (job.output / "metrics.jsonl").exists() == trains
-            return result.stderr
+    def run(job, trains=False):
+        cluster = pool.cluster("cpu")
+        message = cluster.refusal(job, "--wait")
+        assert len(cluster.pool()) == 1
+        assert (job.output / "metrics.jsonl").exists() == trains
+        return message
 
-        yield run
+    return run
 
 
 @pytest.fixture
@@ -169,4 +167,4 @@ def test_losses_with_progress_between_them_are_no_crashes(job):
         cluster.submit(job)
         cluster.await_state(job)
         assert cluster.unfired_faults() == []
-    assert json.loads((job.output / "summary.json").read_text())["steps"] == 10
+    assert job.summary()["steps"] == 10

@@ -13,9 +13,11 @@ from torch import nn
 
 from tests.harness import eager, hugging_face, models
 from tests.harness.checks import assert_matches
-from tests.harness.cluster import Cluster, Pool
+from tests.harness.cluster import Cluster
 from tests.harness.jobs import ADAMW, distance
 from tests.harness.models import Case, Net
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 # Ten steps move the weights by about 0.1.
 TOLERANCE = 1e-4
@@ -37,68 +39,61 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def pools(tmp_path_factory):
-    """By their workers' devices. Each serves test after test."""
-    with Pool(tmp_path_factory.mktemp("pools")) as pool:
-        yield pool
-
-
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("make", CASES)
-def test_two_workers_match_pytorch(pools, tmp_path, make):
+def test_two_workers_match_pytorch(pool, tmp_path, make):
     case = make()
     job = case.job(tmp_path)
     expected = eager.train(job, case.module)
     start = {name: values.numpy() for name, values in case.module.state_dict().items()}
     assert distance(start, expected.weights) > 300 * TOLERANCE
-    assert_matches(pools.run(job, "cpu cpu"), expected, TOLERANCE)
+    assert_matches(pool.run(job, "cpu cpu"), expected, TOLERANCE)
 
     lean = job.variant("lean", micro_batch_size=3)
     lean.spec["model"]["recompute"] = True
-    assert_matches(pools.run(lean, "cpu,cpu"), expected, TOLERANCE)
+    assert_matches(pool.run(lean, "cpu,cpu"), expected, TOLERANCE)
     load(case.module, lean.output)
 
 
-def test_frozen_and_unused_parameters_have_no_optimizer_state(pools, tmp_path):
-    job = pools.run(models.oddities().job(tmp_path), "cpu")
+def test_frozen_and_unused_parameters_have_no_optimizer_state(pool, tmp_path):
+    job = pool.run(models.oddities().job(tmp_path), "cpu")
     moments = load_file(job.checkpoints()[-1] / "optimizer.safetensors")
     trained = {"first.weight", "first.bias", "second.weight", "second.bias", "column"}
     assert {name.rsplit(".", 1)[0] for name in moments} == trained
 
 
-def test_what_checkpoints_know_a_model_by_stays_the_same(pools, tmp_path):
+def test_what_checkpoints_know_a_model_by_stays_the_same(pool, tmp_path):
     """Another description would keep users from resuming."""
-    (checkpoint,) = pools.run(models.mlp().job(tmp_path), "cpu").checkpoints()
+    (checkpoint,) = pool.run(models.mlp().job(tmp_path), "cpu").checkpoints()
     identity = json.loads((checkpoint / "manifest.json").read_text())["identity"]
     assert (
         identity["model"] == "exported graph 7e1008d9 of 320 trained parameters with cross_entropy"
     )
 
 
-def test_batch_norm_on_one_device(pools, tmp_path):
+def test_batch_norm_on_one_device(pool, tmp_path):
     case = models.convnet(nn.BatchNorm2d)
     job = case.job(tmp_path)
     expected = eager.train(job, case.module)
-    assert_matches(pools.run(job, "cpu"), expected, TOLERANCE)
+    assert_matches(pool.run(job, "cpu"), expected, TOLERANCE)
     again = job.variant("recomputed")
     again.spec["model"]["recompute"] = True
-    assert_matches(pools.run(again, "cpu"), expected, TOLERANCE)
+    assert_matches(pool.run(again, "cpu"), expected, TOLERANCE)
 
 
 @pytest.mark.parametrize("setup", ["cpu cpu", "cpu,cpu"])
-def test_batch_norm_across_devices(pools, tmp_path, setup):
+def test_batch_norm_across_devices(pool, tmp_path, setup):
     """Each device normalizes its own rows. The statistics are the mean by rows, and count steps."""
     case = Case(
         Net(lambda net, x: net.out(net.norm(x)), norm=nn.BatchNorm1d(7), out=nn.Linear(7, 3)),
         models.floats(7),
     )
     optimizer = {"learning_rate": 0.1, "sgd": {}}
-    job = pools.run(
+    job = pool.run(
         case.job(tmp_path, rows=8, batch_size=5, max_steps=2, optimizer=optimizer), setup
     )
 
@@ -121,7 +116,7 @@ def test_batch_norm_across_devices(pools, tmp_path, setup):
 
 
 @pytest.mark.parametrize("start", [1e9, math.inf])
-def test_buffers_keep_extreme_and_unchanged_values(pools, tmp_path, start):
+def test_buffers_keep_extreme_and_unchanged_values(pool, tmp_path, start):
     def forward(net, x):
         with torch.no_grad():
             net.seen[:7] = torch.minimum(net.seen[:7], x.amin(0))
@@ -131,23 +126,21 @@ def test_buffers_keep_extreme_and_unchanged_values(pools, tmp_path, start):
     net.register_buffer("seen", torch.tensor([start] * 8 + [0.1]))
     job = Case(net, models.floats(7)).job(tmp_path, batch_size=7)
     expected = eager.train(job, net).weights["seen"].tolist()
-    assert pools.run(job, "cpu").weights()["seen"].tolist() == expected
-    assert (
-        pools.run(job.variant("spread"), "cpu,cpu").weights()["seen"][7:].tolist() == expected[7:]
-    )
+    assert pool.run(job, "cpu").weights()["seen"].tolist() == expected
+    assert pool.run(job.variant("spread"), "cpu,cpu").weights()["seen"][7:].tolist() == expected[7:]
 
 
-def test_spectral_norm_and_a_sparse_embedding(pools, tmp_path):
+def test_spectral_norm_and_a_sparse_embedding(pool, tmp_path):
     out = nn.utils.parametrizations.spectral_norm(nn.Linear(4, models.VOCABULARY))
     table = nn.Embedding(models.VOCABULARY, 4, sparse=True)
     net = Net(lambda net, x: net.out(net.table(x)), table=table, out=out)
     job = Case(net, models.tokens).job(tmp_path)
     table.sparse = False
-    assert distance(pools.run(job, "cpu").weights(), eager.train(job, net).weights) < TOLERANCE
+    assert distance(pool.run(job, "cpu").weights(), eager.train(job, net).weights) < TOLERANCE
 
 
 @pytest.mark.parametrize("cubic", [0.044715, 0.05])
-def test_the_shortcuts_and_what_only_resembles_them(pools, tmp_path, cubic):
+def test_the_shortcuts_and_what_only_resembles_them(pool, tmp_path, cubic):
     def forward(net, x):
         h = net.table(x) * 2
         h = 0.5 * h * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (h + cubic * torch.pow(h, 3.0))))
@@ -159,10 +152,10 @@ def test_the_shortcuts_and_what_only_resembles_them(pools, tmp_path, cubic):
     case = Case(net, lambda rows: {"x": torch.randint(37, (rows, 9))}, "model")
     # One pass takes all of the validation rows.
     job = case.job(tmp_path, batch_size=13)
-    assert_matches(pools.run(job, "cpu"), eager.train(job, net))
+    assert_matches(pool.run(job, "cpu"), eager.train(job, net))
 
 
-def test_a_second_output_that_depends_on_the_weights_is_no_count(pools, tmp_path):
+def test_a_second_output_that_depends_on_the_weights_is_no_count(pool, tmp_path):
     def forward(net, x):
         return (output := net.out(x)).square().mean(), (output > 0).float().mean()
 
@@ -170,23 +163,23 @@ def test_a_second_output_that_depends_on_the_weights_is_no_count(pools, tmp_path
         Net(forward, out=nn.Linear(7, 3)), lambda rows: {"x": torch.randn(rows, 7)}, "model"
     )
     job = case.job(tmp_path, micro_batch_size=3)
-    assert_matches(pools.run(job, "cpu"), eager.train(job, case.module))
+    assert_matches(pool.run(job, "cpu"), eager.train(job, case.module))
 
 
-def test_a_mask_of_the_least_float32_works_in_bfloat16(pools, tmp_path):
+def test_a_mask_of_the_least_float32_works_in_bfloat16(pool, tmp_path):
     def forward(net, x):
         output = net.out(x)
         return output.masked_fill(x[:, :3] > 9, torch.finfo(output.dtype).min)
 
     net = Net(forward, out=nn.Linear(7, 3))
     job = Case(net, models.floats(7)).job(tmp_path, rows=48, precision="bfloat16")
-    assert_matches(pools.run(job, "cpu"), eager.train(job, net))
+    assert_matches(pool.run(job, "cpu"), eager.train(job, net))
 
 
-def test_a_resumed_job_has_a_best_checkpoint_of_its_own(pools, tmp_path):
+def test_a_resumed_job_has_a_best_checkpoint_of_its_own(pool, tmp_path):
     job = models.mlp().job(tmp_path, max_steps=60, validate_every=5, checkpoint={"keep_best": True})
-    assert pools.run(job, "cpu").summary()["best"]["step"] < 60
-    longer = pools.run(job.variant("longer", max_steps=70, resume_from=str(job.output)), "cpu")
+    assert pool.run(job, "cpu").summary()["best"]["step"] < 60
+    longer = pool.run(job.variant("longer", max_steps=70, resume_from=str(job.output)), "cpu")
     best = min(longer.lines("validation.jsonl"), key=lambda line: line["loss"])
     assert longer.summary()["best"]["step"] == best["step"]
 
@@ -206,17 +199,17 @@ def noisy():
 @pytest.mark.parametrize(
     "make", [lambda: models.lstm(0.3), lambda: models.transformer(0.3), noisy], ids=range(3)
 )
-def test_randomness_follows_the_seed_and_not_the_devices(pools, tmp_path, make):
-    job = pools.run(make().job(tmp_path, micro_batch_size=3), "cpu")
+def test_randomness_follows_the_seed_and_not_the_devices(pool, tmp_path, make):
+    job = pool.run(make().job(tmp_path, micro_batch_size=3), "cpu")
     recomputed = job.variant("recomputed")
     recomputed.spec["model"]["recompute"] = True
     for other, setup in ((job.variant("spread"), "cpu cpu"), (recomputed, "cpu,cpu")):
-        assert distance(pools.run(other, setup).weights(), job.weights()) < TOLERANCE
-    reseeded = pools.run(job.variant("reseeded", seed=1), "cpu")
+        assert distance(pool.run(other, setup).weights(), job.weights()) < TOLERANCE
+    reseeded = pool.run(job.variant("reseeded", seed=1), "cpu")
     assert distance(reseeded.weights(), job.weights()) > 100 * TOLERANCE
 
 
-def test_dropout_differs_by_step_and_pass_and_is_off_in_validation(pools, tmp_path):
+def test_dropout_differs_by_step_and_pass_and_is_off_in_validation(pool, tmp_path):
     """With inputs of one and this loss, a weight's change counts the passes that kept it."""
     net = Net(lambda net, x: net.out(net.drop(x)).mean(), drop=nn.Dropout(0.25))
     net.out = nn.Linear(4000, 1, bias=False)
@@ -224,22 +217,22 @@ def test_dropout_differs_by_step_and_pass_and_is_off_in_validation(pools, tmp_pa
     case = Case(net, lambda rows: {"x": torch.ones(rows, 4000)}, "model")
     optimizer = {"learning_rate": 1.5, "sgd": {}}
     job = case.job(tmp_path, batch_size=2, micro_batch_size=1, max_steps=2, optimizer=optimizer)
-    kept = -torch.from_numpy(pools.run(job, "cpu,cpu").weights()["out.weight"])[0]
+    kept = -torch.from_numpy(pool.run(job, "cpu,cpu").weights()["out.weight"])[0]
     binomial = [math.comb(4, count) * 0.75**count * 0.25 ** (4 - count) for count in range(5)]
     assert (kept.round().long().bincount() / 4000).tolist() == pytest.approx(binomial, abs=0.03)
     assert job.summary()["validation"]["loss"] == pytest.approx(-kept.sum().item(), rel=1e-5)
 
 
-def test_a_branch_on_the_mode_uses_the_second_graph(pools, tmp_path):
+def test_a_branch_on_the_mode_uses_the_second_graph(pool, tmp_path):
     net = Net(lambda net, x: net.out(x) * (1 if net.training else 3), out=nn.Linear(7, 3))
     job = Case(net, models.floats(7)).job(tmp_path)
     export(net, torch.ones(2, 7), tmp_path / "model.pt2")
-    assert_matches(pools.run(job, "cpu cpu"), eager.train(job, net))
+    assert_matches(pool.run(job, "cpu cpu"), eager.train(job, net))
 
 
-def test_a_killed_worker_leaves_gpt2_with_dropout_unchanged(pools, tmp_path):
+def test_a_killed_worker_leaves_gpt2_with_dropout_unchanged(pool, tmp_path):
     job = hugging_face.gpt2(dropout=0.1).job(tmp_path, micro_batch_size=2)
-    calm = pools.run(job.variant("calm"), "cpu cpu")
+    calm = pool.run(job.variant("calm"), "cpu cpu")
     job.spec["workers"] = {"min": 1, "max": 3}
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("exchange:4:kill", "", "update:7:kill")
@@ -250,7 +243,7 @@ def test_a_killed_worker_leaves_gpt2_with_dropout_unchanged(pools, tmp_path):
     assert distance(job.weights(), calm.weights()) < TOLERANCE / 10
 
 
-def test_buffers_survive_a_failure_and_a_resume(pools, tmp_path):
+def test_buffers_survive_a_failure_and_a_resume(pool, tmp_path):
     def forward(net, x):
         net.calls.add_(1)
         return net.out(net.norm(x)) * net.calls.sqrt()
@@ -266,11 +259,11 @@ def test_buffers_survive_a_failure_and_a_resume(pools, tmp_path):
         cluster.await_state(first)
         assert cluster.unfired_faults() == []
     job.spec["resume_from"] = str(first.output)
-    assert distance(pools.run(job, "cpu").weights(), expected.weights) < TOLERANCE
+    assert distance(pool.run(job, "cpu").weights(), expected.weights) < TOLERANCE
 
 
 @pytest.mark.parametrize("loss", ["model", "cross_entropy"])
-def test_a_token_stream(pools, tmp_path, loss):
+def test_a_token_stream(pool, tmp_path, loss):
     case = hugging_face.gpt2()
     job = case.job(tmp_path, loss=loss)
     ids = torch.randint(models.VOCABULARY, (2, 8))
@@ -283,7 +276,7 @@ def test_a_token_stream(pools, tmp_path, loss):
     streamed = job.variant("streamed")
     path = [str(tmp_path / "tokens.safetensors")]
     streamed.spec["data"] = {"train": path, "validation": path, "sequence_length": 6}
-    pools.run(streamed, "cpu cpu")
+    pool.run(streamed, "cpu cpu")
 
     inputs = nn.functional.pad(stream, (0, 2)).view(-1, 6)
     labels = nn.functional.pad(stream.where(mask, -100), (0, 3), value=-100)
@@ -303,7 +296,7 @@ def test_a_token_stream(pools, tmp_path, loss):
 
 @pytest.mark.parametrize("make", [models.mlp, models.wide])
 @pytest.mark.parametrize("setup", ["cpu", "cpu,cpu", "cpu cpu", "cpu,cpu cpu cpu"])
-def test_clipping_and_groups(pools, tmp_path, make, setup):
+def test_clipping_and_groups(pool, tmp_path, make, setup):
     case = make()
     groups = [
         {"match": ["*.bias", "layers.1.*"], "weight_decay": 0},
@@ -316,7 +309,7 @@ def test_clipping_and_groups(pools, tmp_path, make, setup):
     optimizer["clip_norm"] = sorted(eager.train(job, case.module).norms)[4]
     expected = eager.train(job, case.module)
     assert min(expected.norms) < optimizer["clip_norm"] < max(expected.norms)
-    assert_matches(pools.run(job, setup), expected)
+    assert_matches(pool.run(job, setup), expected)
     assert [line["gradient_norm"] for line in job.lines()] == pytest.approx(expected.norms, 1e-4)
 
 
@@ -336,33 +329,33 @@ SCHEDULES = {
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_schedules(pools, tmp_path, name):
+def test_schedules(pool, tmp_path, name):
     schedule, scheduler = SCHEDULES[name]
     case = models.mlp()
     job = case.job(tmp_path, optimizer=ADAMW | {"schedule": {"warmup_steps": 3} | schedule})
-    assert_matches(pools.run(job, "cpu"), eager.train(job, case.module, scheduler))
+    assert_matches(pool.run(job, "cpu"), eager.train(job, case.module, scheduler))
 
 
-def test_bfloat16_is_autocast(pools, tmp_path):
+def test_bfloat16_is_autocast(pool, tmp_path):
     case = models.mlp()
     # Muster divides by the rows after the backward pass, which rounds alike for a power of two.
     job = case.job(
         tmp_path, rows=48, precision="bfloat16", optimizer={"learning_rate": 0.1, "sgd": {}}
     )
     expected = eager.train(job, case.module)
-    assert_matches(pools.run(job, "cpu"), expected)
+    assert_matches(pool.run(job, "cpu"), expected)
     exact = eager.train(job.variant("exact", precision="float32"), case.module)
     assert distance(exact.weights, expected.weights) > 2e-4
 
 
 @pytest.mark.parametrize("setup", ["cpu cpu", "cpu,cpu cpu cpu"])
-def test_bfloat16_traffic_rounds_the_gradient_and_nothing_else(pools, tmp_path, setup):
+def test_bfloat16_traffic_rounds_the_gradient_and_nothing_else(pool, tmp_path, setup):
     case = models.wide()
     optimizer = {"learning_rate": 1, "sgd": {}}
     job = case.job(tmp_path, compression="bfloat16", max_steps=1, optimizer=optimizer)
     expected = eager.train(job, case.module)
     start = {name: values.numpy() for name, values in case.module.state_dict().items()}
-    error = distance(pools.run(job, setup).weights(), expected.weights)
+    error = distance(pool.run(job, setup).weights(), expected.weights)
     assert 2**-12 < error / distance(start, expected.weights) < 2**-6
     assert job.lines()[0]["loss"] == pytest.approx(expected.losses[0], abs=1e-6)
 

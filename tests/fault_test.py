@@ -5,15 +5,17 @@ import signal
 import pytest
 
 from tests.harness import reference
-from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages, together
+from tests.harness.cluster import wait_for
+from tests.harness.faults import (
+    assert_undisturbed,
+    elastic_job,
+    messages,
+    steps_loaded,
+    together,
+)
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job
 
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path, *QUICK) as cluster:
-        yield cluster
+pytest_plugins = ["tests.harness.fixtures"]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_a_scripted_fault_changes_nothing(cluster, tmp_path, faults, survivors):
     )
     assert len(cluster.events(job, "WORKER_LOST")) == losses
     # No survivor went back to a file, and no half-written checkpoint is left.
-    assert not any("loaded step" in message for message in messages(cluster, job, "NOTICE"))
+    assert steps_loaded(cluster, job) == []
     assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
 
 

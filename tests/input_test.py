@@ -186,8 +186,8 @@ def test_the_daemons_outlive_every_mistake(table_job):
         for mistake in MISTAKES:
             job = table_job.variant("houses")
             parts = mistake(job)
-            assert_refused(cluster.run("submit", job.write(), "--wait", check=False), parts)
-            cluster.run("delete", job.name, check=False)
+            message = cluster.refusal(job, "--wait")
+            assert [part for part in parts if part not in message] == [], message
             write_table(job.folder / "houses.csv", table_rows())
         cluster.run("submit", table_job.write(), "--wait")
         assert all(daemon.alive for daemon in cluster.daemons)

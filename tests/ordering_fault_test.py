@@ -15,25 +15,14 @@ from tests.harness.balancing import (
     replay,
     replay_rounds,
 )
-from tests.harness.cluster import Cluster, Pool, wait_for
-from tests.harness.faults import QUICK, messages, together
+from tests.harness.faults import await_workers, steps_loaded, together
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job, sharded
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 ONE, THREE = "cpu", "cpu cpu cpu"
 DDP, FEDAVG = {"ddp": {}}, {"fedavg": {}}
 every_kind = pytest.mark.parametrize("kind", KINDS)
-
-
-@pytest.fixture(scope="module")
-def pool(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path, *QUICK) as cluster:
-        yield cluster
 
 
 def balanced_job(folder, kind, **fields):
@@ -151,9 +140,7 @@ def test_joins_and_departures_change_no_order(pool, tmp_path, kind, strategy):
     cluster.await_progress(job)
     for count in (3, 2):
         cluster.run("update", job.name, f"workers.max={count}")
-        wait_for(
-            lambda count=count: [it["workers"] for it in job.lines()[-1:]] == [count], "regrouping"
-        )
+        await_workers(cluster, job, count)
     cluster.finish(job, 150)
     assert_as_if_left_alone(pool, cluster, job, ONE)
 
@@ -170,11 +157,6 @@ def after_meeting(step, fault):
     """The last worker's fault waits until all have left the collectives before that step."""
     meeting = f"forward:{step}:meet3"
     return meeting, meeting, f"{meeting},{fault}"
-
-
-def steps_loaded(cluster, job):
-    notices = messages(cluster, job, "NOTICE")
-    return [int(text.split()[2]) for text in notices if text.startswith("loaded step")]
 
 
 def assert_balanced_but_for(expected, steps):

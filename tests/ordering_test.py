@@ -21,19 +21,14 @@ from tests.harness.balancing import (
     scan,
 )
 from tests.harness.checks import assert_matches
-from tests.harness.cluster import Pool
 from tests.harness.jobs import OPTIMIZERS, TOLERANCE, distance, make_job, sharded, write_rows
 from tests.harness.models import VOCABULARY, Case, Net
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 ONE, THREE, TWO_DEVICES = "cpu", "cpu cpu cpu", "cpu,cpu"
 every_kind = pytest.mark.parametrize("kind", KINDS)
 private_sums = pytest.mark.parametrize("kind", ["pair_balance", "grab"])
-
-
-@pytest.fixture(scope="module")
-def pool(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
 
 
 @pytest.fixture(autouse=True)
@@ -50,9 +45,7 @@ def balanced_job(folder, kind, partitions=3, **fields):
 
 def run_for_notice(pool, job, setup=ONE):
     """Returns what the job said about its ordering."""
-    job.spec["workers"] = {"min": len(setup.split())}
-    said = pool.cluster(setup).run("submit", job.write(), "--wait").stdout
-    pool.cluster(setup).run("delete", job.name)
+    said = pool.submit(job, setup)
     (line,) = (line for line in said.splitlines() if "the ordering balances" in line)
     return line.partition("the ordering balances the gradients of ")[2]
 

@@ -5,18 +5,20 @@ import torch
 from torch import nn
 
 from tests.harness import eager, models, reference
-from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, assert_undisturbed, elastic_job, messages, together
+from tests.harness.faults import (
+    assert_undisturbed,
+    await_workers,
+    elastic_job,
+    messages,
+    steps_loaded,
+    together,
+)
 from tests.harness.jobs import ADAMW, TOLERANCE, distance, make_endless_job, sharded
+
+pytest_plugins = ["tests.harness.fixtures"]
 
 WIDTHS = (7, 33, 17, 9, 3)
 every_stage = pytest.mark.parametrize("stage", [1, 2, 3])
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path, *QUICK) as cluster:
-        yield cluster
 
 
 def run(cluster, strategy, faults, every_steps=5):
@@ -28,11 +30,6 @@ def run(cluster, strategy, faults, every_steps=5):
     assert_undisturbed(cluster, job)
     assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
     return job
-
-
-def steps_loaded(cluster, job):
-    notices = messages(cluster, job, "NOTICE")
-    return [int(text.split()[2]) for text in notices if text.startswith("loaded step")]
 
 
 ONE_LOSS = {
@@ -139,11 +136,6 @@ def endless_job(folder, strategy, **workers):
     job = make_endless_job(folder, strategy=strategy, workers=workers, ordering={"sequential": {}})
     job.spec["checkpoint"] = {"every_steps": 0}
     return job
-
-
-def await_workers(cluster, job, count):
-    cluster.await_progress(job)
-    wait_for(lambda: [it["workers"] for it in job.lines()[-1:]] == [count], f"{count} workers")
 
 
 @every_stage

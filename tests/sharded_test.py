@@ -8,7 +8,7 @@ from torch import nn
 
 from tests.harness import eager, hugging_face, models, reference
 from tests.harness.checks import assert_matches
-from tests.harness.cluster import Cluster, Pool, muster
+from tests.harness.cluster import Cluster, muster
 from tests.harness.jobs import (
     ADAMW,
     OPTIMIZERS,
@@ -19,17 +19,13 @@ from tests.harness.jobs import (
     sharded,
 )
 
+pytest_plugins = ["tests.harness.fixtures"]
+
 STAGES = [1, 2, 3]
 # No layer divides evenly, and the last is too small to reach every shard.
 WIDTHS = (7, 131, 11, 2)
 WORKERS = ["cpu", "cpu cpu", "cpu cpu cpu", "cpu cpu cpu cpu"]
 UNEVEN = "cpu,cpu cpu cpu,cpu,cpu"
-
-
-@pytest.fixture(scope="module")
-def pools(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pools")) as pool:
-        yield pool
 
 
 @pytest.fixture(scope="module")
@@ -43,29 +39,29 @@ def gpt2(tmp_path_factory):
 @pytest.mark.parametrize("setup", [*WORKERS, "cpu,cpu", UNEVEN])
 @pytest.mark.parametrize("redundancy", [0, 1])
 @pytest.mark.parametrize("stage", STAGES)
-def test_the_mlp(pools, tmp_path, stage, redundancy, setup):
+def test_the_mlp(pool, tmp_path, stage, redundancy, setup):
     # An epoch's last step has one row, and some devices have fewer passes than others.
     job = make_job(tmp_path, WIDTHS, 97, "mse", record_order=True, micro_batch_size=5)
     job.spec["strategy"] = sharded(stage, redundancy)
-    assert_matches(pools.run(job, setup), reference.train(job))
+    assert_matches(pool.run(job, setup), reference.train(job))
 
 
 @pytest.mark.parametrize("setup", WORKERS)
 @pytest.mark.parametrize("stage", STAGES)
-def test_gpt2(pools, gpt2, stage, setup):
+def test_gpt2(pool, gpt2, stage, setup):
     job = gpt2[0].variant(f"stage-{stage}-on-{len(setup.split())}", strategy=sharded(stage))
-    assert_matches(pools.run(job, setup), gpt2[1], 1e-4)
+    assert_matches(pool.run(job, setup), gpt2[1], 1e-4)
     assert [line["gradient_norm"] for line in job.lines()] == pytest.approx(gpt2[1].norms, 1e-4)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_optimizers(pools, tmp_path, optimizer):
+def test_optimizers(pool, tmp_path, optimizer):
     job = make_job(tmp_path, optimizer=OPTIMIZERS[optimizer], strategy=sharded(), record_order=True)
-    assert_matches(pools.run(job, "cpu cpu cpu"), reference.train(job))
+    assert_matches(pool.run(job, "cpu cpu cpu"), reference.train(job))
 
 
 @pytest.mark.parametrize("make", [models.lstm, models.oddities, models.convnet, models.tabular])
-def test_exported_models_with_groups_and_accumulation(pools, tmp_path, make):
+def test_exported_models_with_groups_and_accumulation(pool, tmp_path, make):
     torch.manual_seed(0)
     case = make()
     groups = [{"match": ["*bias*"], "weight_decay": 0.5, "learning_rate_factor": 2}]
@@ -74,7 +70,7 @@ def test_exported_models_with_groups_and_accumulation(pools, tmp_path, make):
     for stage in STAGES:
         staged = job.variant(f"stage-{stage}", strategy=sharded(stage))
         staged.spec["model"]["recompute"] = stage == 3
-        assert_matches(pools.run(staged, "cpu cpu cpu"), expected, 1e-4)
+        assert_matches(pool.run(staged, "cpu cpu cpu"), expected, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -87,42 +83,42 @@ def test_exported_models_with_groups_and_accumulation(pools, tmp_path, make):
     ],
     ids=["batch_norm", "dropout", "precision", "compression"],
 )
-def test_what_depends_on_the_devices_is_as_under_ddp(pools, tmp_path, make, fields):
+def test_what_depends_on_the_devices_is_as_under_ddp(pool, tmp_path, make, fields):
     torch.manual_seed(0)
     job = make().job(tmp_path, **fields)
-    expected = pools.run(job, "cpu cpu").weights()
+    expected = pool.run(job, "cpu cpu").weights()
     for stage in STAGES:
         staged = job.variant(f"stage-{stage}", strategy=sharded(stage))
-        assert distance(pools.run(staged, "cpu cpu").weights(), expected) < TOLERANCE
+        assert distance(pool.run(staged, "cpu cpu").weights(), expected) < TOLERANCE
 
 
-def test_an_evaluation_graph_with_other_layers(pools, tmp_path):
+def test_an_evaluation_graph_with_other_layers(pool, tmp_path):
     def forward(net, x):
         return net.out(x) + (net.extra(x) if net.training else net.last(net.out(x)))
 
     net = models.Net(forward, extra=nn.Linear(7, 3), out=nn.Linear(7, 3), last=nn.Linear(3, 3))
     job = models.Case(net, models.floats(7)).job(tmp_path, strategy=sharded())
     export(net, torch.ones(2, 7), tmp_path / "model.pt2")
-    assert_matches(pools.run(job, "cpu cpu"), eager.train(job, net))
+    assert_matches(pool.run(job, "cpu cpu"), eager.train(job, net))
 
 
-def test_the_seed_gives_the_weights_of_ddp(pools, tmp_path):
+def test_the_seed_gives_the_weights_of_ddp(pool, tmp_path):
     job = make_job(tmp_path, WIDTHS, optimizer={"learning_rate": 0}, max_steps=1)
     del job.spec["model"]["initial_weights"]
-    staged = pools.run(job.variant("staged", strategy=sharded()), "cpu cpu cpu")
-    assert distance(pools.run(job, "cpu").weights(), staged.weights()) == 0
+    staged = pool.run(job.variant("staged", strategy=sharded()), "cpu cpu cpu")
+    assert distance(pool.run(job, "cpu").weights(), staged.weights()) == 0
 
 
-def test_a_step_that_is_not_finite_is_skipped(pools, tmp_path):
+def test_a_step_that_is_not_finite_is_skipped(pool, tmp_path):
     job = make_job(tmp_path, loss="mse", strategy=sharded(), ordering={"sequential": {}})
     data = load_file(tmp_path / "train.safetensors")
     data["y"][20] = 3e38
     save_file(data, tmp_path / "train.safetensors")
-    assert distance(pools.run(job, "cpu cpu").weights(), reference.train(job).weights) < TOLERANCE
+    assert distance(pool.run(job, "cpu cpu").weights(), reference.train(job).weights) < TOLERANCE
     assert job.summary()["skipped_steps"] == 3
 
 
-def test_checkpoints_pass_between_all_strategies_and_sizes(pools, tmp_path):
+def test_checkpoints_pass_between_all_strategies_and_sizes(pool, tmp_path):
     job = make_job(tmp_path, WIDTHS, loss="mse", ordering={"sequential": {}})
     legs = [
         ({"ddp": {}}, "cpu cpu"),
@@ -134,7 +130,7 @@ def test_checkpoints_pass_between_all_strategies_and_sizes(pools, tmp_path):
     resume = {}
     for index, (strategy, setup) in enumerate(legs):
         leg = job.variant(f"leg-{index}", strategy=strategy, max_steps=4 * index + 4, **resume)
-        resume = {"resume_from": str(pools.run(leg, setup).output)}
+        resume = {"resume_from": str(pool.run(leg, setup).output)}
         assert [line["step"] for line in leg.lines()] == [4 * index + it for it in (1, 2, 3, 4)]
     assert distance(leg.weights(), reference.train(job).weights) < TOLERANCE
 

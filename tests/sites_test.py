@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.harness import models
 from tests.harness.cluster import PATIENCE, Cluster, muster, wait_for
+from tests.harness.faults import steps_loaded
 from tests.harness.jobs import TOLERANCE, Job, distance
 
 SITES = ["north", "south", "west"]
@@ -201,7 +202,7 @@ def test_sites_wait_for_the_coordinator_and_come_back_to_a_checkpoint(tmp_path):
         for site in SITES:
             start_site(cluster, site)
         cluster.await_state(job)
-        assert any("loaded step" in it["message"] for it in cluster.events(job, "NOTICE"))
+        assert steps_loaded(cluster, job)
         twin = run_pooled(cluster, job)
     assert distance(job.weights(), twin.weights()) < TOLERANCE
     assert [line["step"] for line in job.lines()] == list(range(1, 41))

@@ -84,26 +84,23 @@ def test_a_limit_that_is_already_passed_ends_the_job(cluster, job):
     assert cluster.await_state(job)["step"] == cluster.events(job, "UPDATED")[0]["step"]
 
 
-@pytest.mark.parametrize(
-    ("setting", "complaint"),
-    [
-        (
-            "batch_size=8",
-            "batch_size: cannot be changed in a job; these can: optimizer.learning_rate",
-        ),
-        ("optimizer.learning_rate=-1", "optimizer.learning_rate"),
-        ("max_steps=null", "the job would have no limit"),
-        ("workers.max=1", "workers.max"),
-        ("optimizer.learning_rte=1", "learning_rate"),
-    ],
-)
-def test_a_wrong_update_changes_nothing(cluster, job, setting, complaint):
+WRONG_UPDATES = {
+    "batch_size=8": "batch_size: cannot be changed in a job; these can: optimizer.learning_rate",
+    "optimizer.learning_rate=-1": "optimizer.learning_rate",
+    "max_steps=null": "the job would have no limit",
+    "workers.max=1": "workers.max",
+    "optimizer.learning_rte=1": "learning_rate",
+}
+
+
+def test_a_wrong_update_changes_nothing(cluster, job):
     before = cluster.status(job)
-    refusal = cluster.run("update", job.name, setting, check=False)
-    assert refusal.returncode == 1
-    assert complaint in refusal.stderr
-    after = cluster.status(job)
-    assert (after["spec"], after["generation"]) == (before["spec"], 1)
+    for setting, complaint in WRONG_UPDATES.items():
+        refusal = cluster.run("update", job.name, setting, check=False)
+        assert refusal.returncode == 1, setting
+        assert complaint in refusal.stderr
+        after = cluster.status(job)
+        assert (after["spec"], after["generation"]) == (before["spec"], 1), setting
 
 
 def test_fetch_gives_the_weights_of_one_step(cluster, job, tmp_path):

@@ -5,8 +5,6 @@ import re
 import shutil
 import ssl
 import subprocess
-from contextlib import closing
-from http.client import HTTPSConnection
 from itertools import groupby
 from pathlib import Path
 
@@ -18,7 +16,10 @@ from tests.harness.cluster import muster
 from tests.harness.credentials import OPENSSL
 from tests.harness.jobs import make_job
 from tests.manual.pages import blocks
-from tests.storage.s3 import BUCKET, StoredJob, object_store
+from tests.storage.s3 import BUCKET, StoredJob
+from tests.watching import web
+
+pytest_plugins = ["tests.storage.s3"]
 
 MAKE_SECRETS, APPLY = blocks("docs/kubernetes.md", "sh", "Deploying")
 (SCALE,) = blocks("docs/kubernetes.md", "sh", "Resizing")
@@ -76,12 +77,6 @@ class Site:
             return status if condition(status) else None
 
         return self.kubelet.run_until(check, what)
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with object_store(tmp_path_factory.mktemp("s3")) as store:
-        yield store
 
 
 @pytest.fixture(scope="module")
@@ -161,10 +156,9 @@ def test_metrics_need_tls_and_a_token_and_logs_are_json(site, overlay, selector)
     tls = ssl.create_default_context(cafile=site.credentials / "ca.crt")
     tls.check_hostname = False
     token = (site.credentials / "reader.token").read_text().strip()
-    for headers, status in (({}, 401), ({"Authorization": f"Bearer {token}"}, 200)):
-        with closing(HTTPSConnection("127.0.0.1", port, context=tls)) as link:
-            link.request("GET", "/metrics", headers=headers)
-            assert link.getresponse().status == status
+    metrics = web.Site(f"https://127.0.0.1:{port}", tls)
+    assert metrics.ask("/metrics").status == 401
+    assert metrics.ask("/metrics", **web.bearer(token)).status == 200
     log = site.kubelet.running[pod["metadata"]["name"]].daemon.log
     assert [json.loads(line) for line in re.findall(r"^\{.*\n", log, re.MULTILINE)]
     assert token not in log

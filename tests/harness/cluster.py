@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import signal
@@ -165,6 +166,9 @@ class Cluster:
         workers = [
             self.start_worker(f"w{index}", faults=script) for index, script in enumerate(faults)
         ]
+        # Reading a log costs nothing, while each look at the pool starts a process.
+        for worker in workers:
+            worker.await_log("connected to the coordinator")
         self.await_pool(len(workers))
         return workers
 
@@ -188,6 +192,15 @@ class Cluster:
 
     def submit(self, job: Job) -> None:
         self.run("submit", job.write())
+
+    def refusal(self, job: Job, *flags: object) -> str:
+        """Submits a job that must be refused or, with `--wait`, fail. Frees its name again."""
+        result = self.run("submit", job.write(), *flags, check=False)
+        if result.returncode != 1:
+            raise RuntimeError(f"exited with {result.returncode}:\n{result.stdout}{result.stderr}")
+        if "--wait" in flags:
+            self.run("delete", job.name, check=False)
+        return result.stderr
 
     def status(self, job: Job) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self.run("status", job.name, "--json").stdout)
@@ -216,6 +229,8 @@ class Cluster:
         return self.await_job(job, lambda status: status["step"] >= target, f"step {target}")
 
     def await_state(self, job: Job, state: str = "SUCCEEDED") -> dict[str, Any]:
+        """Waits for the job to end, which must be in this state."""
+        self.run("watch", job.name, check=False)
         return self.await_job(job, lambda status: status["state"] == state, state)
 
     def finish(self, job: Job, more_steps: int = 30) -> dict[str, Any]:
@@ -234,6 +249,7 @@ class Pool(ExitStack):
         super().__init__()
         self.folder = folder
         self.clusters: dict[str, Cluster] = {}
+        self.numbers = itertools.count()
 
     def cluster(self, setup: str) -> Cluster:
         if setup not in self.clusters:
@@ -244,11 +260,13 @@ class Pool(ExitStack):
                 self.clusters[setup].start_worker(f"w{index}", devices)
         return self.clusters[setup]
 
-    def run(self, job: Job, setup: str) -> Job:
-        """Runs the job to its end on all workers of that cluster."""
+    def submit(self, job: Job, setup: str) -> str:
+        """Runs the job to its end on all workers of that cluster, and returns what it said."""
         job.spec["workers"] = {"min": len(setup.split())}
-        try:
-            self.cluster(setup).run("submit", job.write(), "--wait")
-        finally:
-            self.cluster(setup).run("delete", job.name, check=False)
+        # A name of its own saves a process that deletes the job.
+        name = f"name={job.name}-{next(self.numbers)}"
+        return self.cluster(setup).run("submit", job.write(), "--set", name, "--wait").stdout
+
+    def run(self, job: Job, setup: str) -> Job:
+        self.submit(job, setup)
         return job

@@ -8,7 +8,7 @@ from typing import Any
 
 from tests.harness import reference
 from tests.harness.checks import assert_matches
-from tests.harness.cluster import Cluster
+from tests.harness.cluster import Cluster, wait_for
 from tests.harness.jobs import Job, make_job
 
 QUICK = ("--heartbeat-timeout", "2s", "--stall-timeout", "4s")
@@ -41,3 +41,15 @@ def assert_undisturbed(cluster: Cluster, job: Job) -> None:
 
 def messages(cluster: Cluster, job: Job, kind: str) -> list[str]:
     return [event["message"] for event in cluster.events(job, kind)]
+
+
+def steps_loaded(cluster: Cluster, job: Job) -> list[int]:
+    """Of each checkpoint that the job has read."""
+    notices = messages(cluster, job, "NOTICE")
+    return [int(text.split()[2]) for text in notices if text.startswith("loaded step")]
+
+
+def await_workers(cluster: Cluster, job: Job, count: int) -> None:
+    """Until that many have done the newest logged step."""
+    cluster.await_progress(job)
+    wait_for(lambda: [it["workers"] for it in job.lines()[-1:]] == [count], f"{count} workers")

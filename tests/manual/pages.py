@@ -1,11 +1,10 @@
-"""The manual's code blocks, and a shell that runs them as a reader would."""
+"""The manual's tables and code blocks, and a shell that runs the blocks as a reader would."""
 
 from __future__ import annotations
 
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -17,24 +16,28 @@ import numpy as np
 from tests.harness.cluster import BIN, wait_for
 
 
-def blocks(page: str, language: str, heading: str = "") -> list[str]:
-    """Of the whole page, or of the section with this heading."""
+def section(page: str, heading: str = "") -> str:
+    """The text under this heading, or the whole page."""
     text = Path(page).read_text()
-    if heading:
-        text = text.split(f"\n## {heading}\n")[1].partition("\n## ")[0]
-    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    return text.split(f"\n## {heading}\n")[1].partition("\n## ")[0] if heading else text
 
 
-def free_port() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
+def blocks(page: str, language: str, heading: str = "") -> list[str]:
+    pattern = rf"^```{language}\n(.*?)^```$"
+    return re.findall(pattern, section(page, heading), re.MULTILINE | re.DOTALL)
+
+
+def rows(page: str, heading: str) -> list[list[str]]:
+    """The cells of the section's first table, without its header."""
+    table = section(page, heading).partition("---|\n")[2].partition("\n\n")[0]
+    return [line.strip("| ").split(" | ") for line in table.splitlines()]
 
 
 def houses() -> str:
     """The table that the manual trains on, with three features."""
     features = np.random.default_rng(0).uniform(1, 10, (500, 3))
-    rows = (",".join(f"{it:.3f}" for it in (*row, row @ (20, 5, -3))) for row in features)
-    return "\n".join(["area,rooms,age,price", *rows, ""])
+    lines = (",".join(f"{it:.3f}" for it in (*row, row @ (20, 5, -3))) for row in features)
+    return "\n".join(["area,rooms,age,price", *lines, ""])
 
 
 class Shell:

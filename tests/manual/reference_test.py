@@ -1,9 +1,13 @@
-"""The manual against the protos and itself."""
+"""The manual against the protos, the programs' help and itself."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.harness.cluster import BIN, muster
+from tests.manual.pages import rows
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 # jobs.md hands the settings of these strategies and orderings to their pages.
@@ -34,8 +38,7 @@ def paths(message="JobSpec", prefix="", known=None):
 
 
 def test_the_job_reference_lists_the_fields_that_exist():
-    table = Path("docs/jobs.md").read_text().split("## Fields")[1].partition("\n## ")[0]
-    first_cells = re.findall(r"^\|([^|]*)\|", table, re.MULTILINE)
+    first_cells = [row[0] for row in rows("docs/jobs.md", "Fields")]
     listed = set(re.findall(r"`([\w.]+)`", " ".join(first_cells)))
     fields = set(paths())
     assert listed - fields == set()
@@ -44,6 +47,18 @@ def test_the_job_reference_lists_the_fields_that_exist():
     text = " ".join(Path(page).read_text() for page in REFERENCE)
     named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))))
     assert sorted(it for it in fields if it.split(".")[-1] not in named) == []
+
+
+def test_the_manual_names_every_command_and_flag():
+    commands = re.findall(r"^  (\w+)  ", muster("--help").stdout, re.MULTILINE)
+    helps = [muster(command, "--help").stdout for command in commands]
+    for daemon in ("muster-coordinator", "muster-worker"):
+        helps.append(subprocess.check_output([BIN / daemon, "--help"], text=True))
+    flag = r"--[a-z][a-z-]+"
+    text = " ".join(page.read_text() for page in PAGES)
+    assert set(re.findall(flag, " ".join(helps))) - set(re.findall(flag, text)) == set()
+    assert "train" in commands
+    assert [it for it in commands if not re.search(rf"(`|muster ){it}\b", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)

@@ -1,40 +1,27 @@
 """The README's secure pool, from its credentials to the trained model."""
 
-import base64
 import json
 import ssl
-import urllib.error
-import urllib.request
 
-import pytest
 import torch
 from safetensors.torch import load, load_file
 from torch import nn
 
 from tests.harness.cluster import wait_for
-from tests.manual.pages import Shell, blocks, free_port, houses
+from tests.harness.ports import free_ports
+from tests.manual.pages import Shell, blocks, houses
+from tests.watching.web import Site, basic
 
 pytest_plugins = ["tests.storage.s3"]
 
 
-def page(folder, address, password):
-    context = ssl.create_default_context(cafile=folder / "tls.crt")
-    opener = urllib.request.build_opener(
-        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-    )
-    login = base64.b64encode(f"anyone:{password}".encode()).decode()
-    opener.addheaders = [("Authorization", f"Basic {login}")]
-    with opener.open(f"https://{address}", timeout=30) as reply:
-        return reply.read().decode()
-
-
 def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
     credentials, coordinator, submit, steer = blocks("README.md", "sh", "Run it as a service")
-    bucket, http = s3.new_prefix(), free_port()
+    bucket, (grpc, http) = s3.new_prefix(), free_ports(2)
     s3.write(f"{bucket}/houses.csv", houses().encode())
-    replace = {":7470": f":{free_port()}", ":7471": f":{http}", "s3://my-bucket": bucket}
+    replace = {":7470": f":{grpc}", ":7471": f":{http}", "s3://my-bucket": bucket}
 
-    with Shell(tmp_path, replace, {"MUSTER_COORDINATOR": f"127.0.0.1{replace[':7470']}"}) as shell:
+    with Shell(tmp_path, replace, {"MUSTER_COORDINATOR": f"127.0.0.1:{grpc}"}) as shell:
 
         def status():
             shell.run("muster status houses --json > status.json")
@@ -52,11 +39,12 @@ def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
         shell.run("muster checkpoint houses")
         assert status()["checkpoint"]["path"].startswith(f"{bucket}/runs/houses/checkpoints/")
 
-        password = (tmp_path / "reader.token").read_text().strip()
-        assert "<title>" in page(tmp_path, f"127.0.0.1:{http}/", password)
-        assert '"houses"' in page(tmp_path, f"127.0.0.1:{http}/metrics", password)
-        with pytest.raises(urllib.error.HTTPError, match="401"):
-            page(tmp_path, f"127.0.0.1:{http}/", "guess")
+        tls = ssl.create_default_context(cafile=tmp_path / "tls.crt")
+        site = Site(f"https://127.0.0.1:{http}", tls)
+        login = basic("anyone", (tmp_path / "reader.token").read_text().strip())
+        assert "<title>" in site.ask("/", **login).text
+        assert '"houses"' in site.ask("/metrics", **login).text
+        assert site.ask("/", **basic("anyone", "guess")).status == 401
 
         shell.run("kill -KILL $worker")
         await_training(workers=1)

@@ -43,13 +43,6 @@ def pool(folder, coordinator=(), worker=()):
         yield cluster
 
 
-def refusal(cluster, job, *flags):
-    result = cluster.run("submit", job.write(), *flags, check=False)
-    cluster.run("delete", job.name, check=False)
-    assert result.returncode == 1, result.stdout
-    return result.stderr
-
-
 def test_a_job_within_the_roots_trains_and_resumes(tmp_path, job):
     (tmp_path / "alias").symlink_to(tmp_path)
     (tmp_path / "data/link.safetensors").symlink_to("../data/train.safetensors")
@@ -88,7 +81,7 @@ def test_a_worker_refuses_each_input_alike_whether_or_not_it_exists(tmp_path, jo
                 "model.exported.path": {"model": {"exported": {"path": path}}},
                 "resume_from": {"resume_from": path},
             }.items():
-                message = refusal(cluster, job.variant("bad", **changes), "--wait")
+                message = cluster.refusal(job.variant("bad", **changes), "--wait")
                 assert message.endswith(f"{field}: {shown}: {NOT_READ} muster-worker\n")
 
 
@@ -97,7 +90,7 @@ def test_an_output_must_be_below_an_output_root(tmp_path, job):
     outputs = [f"{tmp_path}/{it}" for it in ("outside/a", "data/a", "runs-2", "runs/link/a")]
     with pool(tmp_path, worker=roots(tmp_path)) as cluster:
         for output in outputs:
-            message = refusal(cluster, job.variant("bad", output=output), "--wait")
+            message = cluster.refusal(job.variant("bad", output=output), "--wait")
             assert f"output: {output}: {NOT_WRITTEN} muster-worker" in message
 
 
@@ -114,13 +107,13 @@ def test_the_coordinator_refuses_at_submission(tmp_path, job):
                 f"model.initial_weights: {weights}: {NOT_READ}",
             ),
         ]:
-            assert f"{expected} muster-coordinator" in refusal(
-                cluster, job.variant("bad", **changes)
+            assert f"{expected} muster-coordinator" in cluster.refusal(
+                job.variant("bad", **changes)
             )
         job.output.mkdir()
         for name in ("metrics.jsonl", "summary.json", "checkpoints"):
             (job.output / name).symlink_to(outside / name)
-            assert f"output: {job.output}/{name}: {NOT_WRITTEN}" in refusal(cluster, job)
+            assert f"output: {job.output}/{name}: {NOT_WRITTEN}" in cluster.refusal(job)
             (job.output / name).unlink()
         # It does not open the data, so that is for the workers to refuse.
         cluster.submit(job.variant("far", data={"train": [f"{outside}/rows.csv"]}))
@@ -157,9 +150,9 @@ def test_links_in_a_checkpoint_are_not_followed(tmp_path, job, fields):
         moved = link.rename(tmp_path / "outside/model.safetensors")
         link.symlink_to(moved)
         resumed = job.variant("resumed", resume_from=str(checkpoint), output=f"{job.output}-2")
-        with_target = refusal(cluster, resumed, "--wait")
+        with_target = cluster.refusal(resumed, "--wait")
         moved.unlink()
-        assert refusal(cluster, resumed, "--wait") == with_target
+        assert cluster.refusal(resumed, "--wait") == with_target
     assert f"resume_from: {link}: {NOT_READ}" in with_target
 
 
@@ -168,7 +161,7 @@ def test_the_evaluation_graph_beside_an_archive_is_within_the_roots_too(tmp_path
     (link,) = job.folder.glob("*.eval.pt2")
     link.symlink_to(link.rename(tmp_path / "outside" / link.name))
     with pool(tmp_path, worker=roots(tmp_path)) as cluster:
-        assert f"{link}: {NOT_READ}" in refusal(cluster, exported, "--wait")
+        assert f"{link}: {NOT_READ}" in cluster.refusal(exported, "--wait")
 
 
 def test_private_data_needs_no_root(tmp_path, job):
@@ -195,5 +188,5 @@ def test_prefixes_in_s3_as_roots(s3, tmp_path, job):
             ({"output": f"{prefix}/out/../a"}, 'no part that is empty, "." or ".."'),
             ({"output": f"{prefix}/out/..\\a"}, "may have no \\"),
         ]:
-            assert expected in refusal(cluster, stored.variant("bad", **changes), "--wait")
+            assert expected in cluster.refusal(stored.variant("bad", **changes), "--wait")
     assert_matches(stored, reference.train(job))

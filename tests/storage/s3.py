@@ -6,10 +6,9 @@ import copy
 import json
 import os
 import shutil
-import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from pyarrow.fs import (  # type: ignore[attr-defined]
 
 from tests.harness.cluster import Daemon, wait_for
 from tests.harness.jobs import Job
+from tests.harness.ports import free_ports
 from tests.harness.tools import tool
 
 BUCKET = "muster"
@@ -35,12 +35,6 @@ PORTS = [
     for service in ("master", "volume", "filer", "s3")
     for kind in ("", ".grpc")
 ]
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in held]
 
 
 def key_of(address: str) -> str:

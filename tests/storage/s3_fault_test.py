@@ -7,7 +7,7 @@ import pytest
 from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, messages
+from tests.harness.faults import QUICK, messages, steps_loaded
 from tests.harness.jobs import distance, make_endless_job, make_job, sharded
 from tests.storage.gateway import Gateway
 
@@ -54,7 +54,7 @@ def test_a_worker_dies_in_the_middle_of_a_checkpoint(s3, tmp_path, strategy):
         assert not any(it.endswith("manifest.json") for it in torn)
         cluster.start_worker("spare")
         cluster.await_state(job)
-        assert not any("loaded step 10" in it for it in messages(cluster, job, "NOTICE"))
+        assert 10 not in steps_loaded(cluster, job)
     assert_matches(job, reference.train(local))
     assert not set(torn) & set(s3.names(job.address))
 

@@ -23,8 +23,9 @@ pytest_plugins = ["tests.storage.s3"]
 
 
 @pytest.fixture(scope="module")
-def pools(s3, tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pools")) as pool:
+def pool(s3, tmp_path_factory):
+    """Its daemons start after the server, whose settings they inherit."""
+    with Pool(tmp_path_factory.mktemp("pool")) as pool:
         yield pool
 
 
@@ -45,20 +46,13 @@ def losses(job):
     return [(line["step"], line["loss"]) for line in job.lines()]
 
 
-def assert_same_as_on_disk(pools, s3, job, setup="cpu cpu"):
-    stored = pools.run(s3.stage(job), setup)
-    pools.run(job, setup)
+def assert_same_as_on_disk(pool, s3, job, setup="cpu cpu"):
+    stored = pool.run(s3.stage(job), setup)
+    pool.run(job, setup)
     assert contents(stored) == contents(job)
     assert losses(stored) == losses(job)
     assert stored.summary()["validation"] == job.summary()["validation"]
     return stored
-
-
-def refusal(cluster, job, *flags):
-    result = cluster.run("submit", job.write(), *flags, check=False)
-    cluster.run("delete", job.name, check=False)
-    assert result.returncode == 1
-    return result.stderr
 
 
 @pytest.mark.parametrize(
@@ -71,14 +65,14 @@ def refusal(cluster, job, *flags):
     ],
     ids=["ddp", "sharded", "averaging", "relay"],
 )
-def test_a_job_and_its_resumption_equal_those_on_a_disk(pools, s3, tmp_path, fields):
+def test_a_job_and_its_resumption_equal_those_on_a_disk(pool, s3, tmp_path, fields):
     job = make_job(tmp_path, checkpoint={"every_steps": 5, "keep": 3}, **fields)
-    stored = assert_same_as_on_disk(pools, s3, job)
+    stored = assert_same_as_on_disk(pool, s3, job)
     names = [it.name for it in stored.checkpoints()]
     assert [int(name.split("-")[1]) for name in names] == [10, 15, 20]
 
     resumed = stored.variant("resumed", resume_from=f"{stored.address}/checkpoints/{names[0]}/")
-    pools.run(resumed, "cpu cpu")
+    pool.run(resumed, "cpu cpu")
     assert losses(resumed) == [it for it in losses(job) if it[0] > 10]
     assert distance(resumed.weights(), job.weights()) == 0
 
@@ -103,7 +97,7 @@ def test_train_resumes_in_place_and_replaces_a_run_only_when_asked(s3, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.parquet"])
-def test_tables(pools, s3, tmp_path, name):
+def test_tables(pool, s3, tmp_path, name):
     # Enough rows for several blocks of reading ahead.
     values = np.random.default_rng(0).standard_normal((30_000, 3))
     text = "a,b,y\n" + "".join(f"{a},{b},{y}\n" for a, b, y in values)
@@ -112,22 +106,22 @@ def test_tables(pools, s3, tmp_path, name):
     pq.write_table(pa.table(dict(zip("aby", values.T, strict=True))), tmp_path / "rows.parquet")
     job = make_job(tmp_path, (2, 1), loss="mse")
     job.spec["data"] = {"train": [name], "label": "y", "standardize": True}
-    assert_same_as_on_disk(pools, s3, job, "cpu")
+    assert_same_as_on_disk(pool, s3, job, "cpu")
 
 
-def test_files_of_many_parts_and_data_beyond_the_resident_limit(pools, s3, tmp_path):
+def test_files_of_many_parts_and_data_beyond_the_resident_limit(pool, s3, tmp_path):
     job = make_job(tmp_path, (1024, 3000, 3), rows=17_000, max_steps=3)
     assert (tmp_path / "train.safetensors").stat().st_size > 64 << 20
-    stored = assert_same_as_on_disk(pools, s3, job, "cpu")
+    stored = assert_same_as_on_disk(pool, s3, job, "cpu")
     assert len(s3.read(f"{stored.address}/model.safetensors")) > 10 << 20
 
 
 @pytest.mark.parametrize(
     "fields", [{}, {"strategy": {"fedavg": {}}, "period": {"steps": 2}, "transport": "relay"}]
 )
-def test_an_exported_model_and_eval_of_its_output(pools, s3, tmp_path, fields):
+def test_an_exported_model_and_eval_of_its_output(pool, s3, tmp_path, fields):
     job = two_graph_job(tmp_path, **fields)
-    stored = assert_same_as_on_disk(pools, s3, job)
+    stored = assert_same_as_on_disk(pool, s3, job)
     assert "muster-graph.eval.pt2" in s3.names(stored.address)
     result = muster("eval", stored.address, stored.spec["data"]["validation"][0], "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(
@@ -135,9 +129,9 @@ def test_an_exported_model_and_eval_of_its_output(pools, s3, tmp_path, fields):
     )
 
 
-def test_eval_and_predict(pools, s3, tmp_path):
+def test_eval_and_predict(pool, s3, tmp_path):
     job = make_job(tmp_path, checkpoint={"keep_best": True})
-    stored = assert_same_as_on_disk(pools, s3, job, "cpu")
+    stored = assert_same_as_on_disk(pool, s3, job, "cpu")
     there, here = (it.spec["data"]["validation"][0] for it in (stored, job))
     assert (
         muster("eval", f"{stored.address}/", there, "--best").stdout
@@ -152,8 +146,8 @@ def test_eval_and_predict(pools, s3, tmp_path):
     assert (missing.returncode, "nothing: does not exist" in missing.stderr) == (1, True)
 
 
-def test_fetch_from_and_to_the_store(pools, s3, tmp_path):
-    cluster = pools.cluster("cpu")
+def test_fetch_from_and_to_the_store(pool, s3, tmp_path):
+    cluster = pool.cluster("cpu")
     job = s3.stage(make_endless_job(tmp_path, checkpoint={"every_steps": 0}), "fetched")
     target = f"{job.prefix}/weights.safetensors"
     cluster.submit(job)
@@ -196,21 +190,21 @@ def test_https_needs_a_certificate_from_a_known_authority(s3, tmp_path, monkeypa
     assert contents(job) == contents(local)
 
 
-def test_a_second_coordinator_stays_out_of_a_live_output(pools, s3, tmp_path):
-    first = pools.cluster("cpu")
+def test_a_second_coordinator_stays_out_of_a_live_output(pool, s3, tmp_path):
+    first = pool.cluster("cpu")
     job = s3.stage(make_job(tmp_path, workers={"min": 9}), "waiting")
     rival = job.variant("rival", output=job.address + "/")
     first.submit(job)
-    assert "job waiting is using" in refusal(first, rival)
+    assert "job waiting is using" in first.refusal(rival)
     with Cluster(tmp_path) as second:
-        assert f"another job is using {job.address}" in refusal(second, rival)
+        assert f"another job is using {job.address}" in second.refusal(rival)
         assert len(s3.names(job.address)) == 1
         first.run("cancel", job.name)
         second.submit(rival)
 
 
-def test_a_missing_bucket_or_object_is_named(pools, s3, tmp_path):
-    cluster = pools.cluster("cpu")
+def test_a_missing_bucket_or_object_is_named(pool, s3, tmp_path):
+    cluster = pool.cluster("cpu")
     job = s3.stage(make_job(tmp_path))
     nowhere, absent = "s3://nowhere/a.safetensors", f"{job.prefix}/absent.safetensors"
     for changes, expected in [
@@ -220,7 +214,7 @@ def test_a_missing_bucket_or_object_is_named(pools, s3, tmp_path):
         ({"resume_from": absent}, f"resume_from: {absent} does not exist"),
         ({"output": job.spec["data"]["train"][0]}, "is a file, not a folder"),
     ]:
-        assert expected in refusal(cluster, job.variant("bad", **changes), "--wait")
+        assert expected in cluster.refusal(job.variant("bad", **changes), "--wait")
 
 
 @pytest.mark.parametrize(
@@ -238,7 +232,7 @@ def test_wrong_settings_are_explained_without_secrets(s3, tmp_path, setting, exp
     at_coordinator = muster("train", job.write(), check=False, launcher=launcher).stderr
     with Cluster(tmp_path) as cluster:
         cluster.start_worker("w0", launcher=launcher)
-        at_worker = refusal(cluster, job, "--wait")
+        at_worker = cluster.refusal(job, "--wait")
         logs = "".join(daemon.log for daemon in cluster.daemons)
     assert f"output: {job.address}: " in at_coordinator
     assert "output: worker w0: " in at_worker
@@ -252,9 +246,9 @@ def test_wrong_settings_are_explained_without_secrets(s3, tmp_path, setting, exp
     "address",
     ["s3://me:hunter2@muster/a.csv", "s3://me:hun/hunter2@muster", "s3://muster/a.csv?key=hunter2"],
 )
-def test_an_address_with_a_secret_is_refused_and_not_repeated(pools, s3, tmp_path, address):
-    cluster = pools.cluster("cpu")
-    job = pools.run(make_job(tmp_path), "cpu")
+def test_an_address_with_a_secret_is_refused_and_not_repeated(pool, s3, tmp_path, address):
+    cluster = pool.cluster("cpu")
+    job = pool.run(make_job(tmp_path), "cpu")
     rows = job.spec["data"]["validation"][0]
     coordinator = ["--coordinator", cluster.address]
     for command in [

@@ -1,6 +1,5 @@
 """Who may read from --http, and what a careless client can cost."""
 
-import base64
 import socket
 import ssl
 from contextlib import ExitStack
@@ -11,15 +10,7 @@ import pytest
 from tests.harness.cluster import BIN, PATIENCE, Cluster, Daemon, muster, wait_for
 from tests.harness.credentials import Credentials
 from tests.harness.jobs import make_endless_job, make_job
-from tests.watching.web import HTTP, Site, coordinator_site, worker_site
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def basic(user, password):
-    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+from tests.watching.web import HTTP, Site, basic, bearer, coordinator_site, worker_site
 
 
 def routes(site, token):

@@ -62,5 +62,7 @@ def test_text_lines_end_with_the_same(tmp_path):
         assert (
             f"step {step}: paused [job=job generation=1 step={step}]\n" in cluster.coordinator.log
         )
-        assert f"with 1 workers [job=job generation=2 step={step}]\n" in worker.log
+        assert worker.await_log("generation 2 starts").endswith(
+            f" [job=job generation=2 step={step}]"
+        )
         assert "worker w0 connected\n" in cluster.coordinator.log
