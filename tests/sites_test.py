@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from tests.harness import models
 from tests.harness.cluster import PATIENCE, Cluster, muster, wait_for
 from tests.harness.faults import steps_loaded
 from tests.harness.jobs import TOLERANCE, Job, distance
+from tests.harness.ports import listening_ports
 
 SITES = ["north", "south", "west"]
 SECRET = "Zebulon"
@@ -83,13 +83,6 @@ def run_pooled(cluster, job, suffix="csv", **data):
     twin.spec["data"] |= {"train": files, "partition_by_file": True} | data
     twin.spec.pop("workers", None)
     return run(cluster, twin)
-
-
-def listening_ports(process):
-    sockets = {os.readlink(it) for it in Path(f"/proc/{process.pid}/fd").iterdir()}
-    tables = "".join(Path(f"/proc/net/{name}").read_text() for name in ("tcp", "tcp6"))
-    rows = [line.split() for line in tables.splitlines()]
-    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 
 
 @pytest.mark.parametrize("rows", [(40, 23, 61), (40, 0, 61)])
@@ -169,8 +162,8 @@ def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
         cluster.await_progress(job)
         await_partitions([0, 1, 2])
         assert cluster.status(job)["workers"] == SITES
-        assert [listening_ports(site.process) for site in sites] == [[]] * 3
-        assert listening_ports(cluster.coordinator.process)
+        assert [listening_ports(site) for site in sites] == [set()] * 3
+        assert listening_ports(cluster.coordinator)
         sites[0].kill()
         await_partitions([1, 2])
         sites[1].signal(signal.SIGTERM)

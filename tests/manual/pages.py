@@ -16,18 +16,18 @@ import numpy as np
 from tests.harness.cluster import BIN, wait_for
 
 
-def section(page: str, heading: str = "") -> str:
+def section(page: Path | str, heading: str = "") -> str:
     """The text under this heading, or the whole page."""
     text = Path(page).read_text()
     return text.split(f"\n## {heading}\n")[1].partition("\n## ")[0] if heading else text
 
 
-def blocks(page: str, language: str, heading: str = "") -> list[str]:
+def blocks(page: Path | str, language: str, heading: str = "") -> list[str]:
     pattern = rf"^```{language}\n(.*?)^```$"
     return re.findall(pattern, section(page, heading), re.MULTILINE | re.DOTALL)
 
 
-def rows(page: str, heading: str) -> list[list[str]]:
+def rows(page: Path | str, heading: str) -> list[list[str]]:
     """The cells of the section's first table, without its header."""
     table = section(page, heading).partition("---|\n")[2].partition("\n\n")[0]
     return [line.strip("| ").split(" | ") for line in table.splitlines()]

@@ -1,6 +1,8 @@
-"""The manual's commands, run as they stand."""
+"""The manual's commands and job files, run as they stand."""
 
 import json
+import re
+from pathlib import Path
 
 from safetensors.torch import load_file
 from torch import nn
@@ -47,3 +49,28 @@ def test_the_grpc_recipes(tmp_path):
         assert worker.wait() == 0
         wait_for(lambda: not cluster.pool(), "an empty pool")
         assert json.loads(cluster.run("list", "--json").stdout)["jobs"] == []
+
+
+def test_every_job_file_and_excerpt_is_accepted(tmp_path):
+    excerpts = [
+        block
+        for page in sorted(Path("docs").glob("*.md"))
+        for block in blocks(page, "yaml")
+        if "scrape_configs" not in block
+    ]
+    examples = [path.read_text() for path in Path("examples").glob("*/*.yaml")]
+    assert excerpts
+    assert examples
+    required = {
+        "model": "model={exported: {path: model.pt2}}",
+        "loss": "loss=cross_entropy",
+        "train|private": "data.train=train.csv",
+    }
+    file = tmp_path / "job.yaml"
+    with Cluster(tmp_path) as cluster:
+        for text in excerpts + examples:
+            file.write_text(text)
+            missing = [it for key, it in required.items() if not re.search(rf"\b({key}):", text)]
+            flags = [f"--set={it}" for it in missing] + [f"--output={tmp_path}/run"]
+            result = cluster.run("submit", file, "--validate-only", *flags, check=False)
+            assert result.returncode == 0, f"{text}\n{result.stderr}"

@@ -1,4 +1,7 @@
-"""A real S3 server on loopback, and jobs whose files are in it."""
+"""A real S3 server on loopback, and jobs whose files are in it.
+
+Tests also import this plugin, which pytest warns of without the word PYTEST_DONT_REWRITE.
+"""
 
 from __future__ import annotations
 

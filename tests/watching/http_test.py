@@ -10,6 +10,7 @@ import pytest
 from tests.harness.cluster import BIN, PATIENCE, Cluster, Daemon, muster, wait_for
 from tests.harness.credentials import Credentials
 from tests.harness.jobs import make_endless_job, make_job
+from tests.harness.ports import listening_ports
 from tests.watching.web import HTTP, Site, basic, bearer, coordinator_site, worker_site
 
 
@@ -112,9 +113,7 @@ def test_an_unfit_address_is_refused(tmp_path, open_site, program):
 
 def test_it_is_off_by_default(tmp_path):
     with Cluster(tmp_path) as cluster:
-        sockets = psutil.Process(cluster.coordinator.process.pid).net_connections()
-        ports = {it.laddr.port for it in sockets if it.status == psutil.CONN_LISTEN}
-        assert ports == {int(cluster.address.split(":")[1])}
+        assert listening_ports(cluster.coordinator) == {int(cluster.address.split(":")[1])}
 
 
 def test_without_tokens_only_loopback_names_are_answered(open_site):

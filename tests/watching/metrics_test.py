@@ -6,12 +6,12 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from tests.harness.cluster import Cluster, Daemon, wait_for
 from tests.harness.credentials import Credentials
 from tests.harness.jobs import make_endless_job, make_job
+from tests.harness.ports import listening_ports
 from tests.harness.tools import tool
 from tests.watching.web import HTTP, Site, coordinator_site, worker_site
 
@@ -167,7 +167,8 @@ def test_prometheus_scrapes_with_tls_and_a_token(tmp_path):
         ]
         cluster.daemons.append(server := Daemon(command, tmp_path / "prometheus.log"))
         server.await_log("Server is ready")
-        site = Site(f"http://127.0.0.1:{server_port(server)}")
+        (port,) = listening_ports(server)
+        site = Site(f"http://127.0.0.1:{port}")
         query = '/api/v1/query?query=muster_job_state{state="pending"}'
         [found] = wait_for(lambda: site.json(query)["data"]["result"], "a scrape")
         assert found["value"][1] == "1"
@@ -175,8 +176,3 @@ def test_prometheus_scrapes_with_tls_and_a_token(tmp_path):
             "muster-coordinator",
             "job",
         )
-
-
-def server_port(daemon):
-    sockets = psutil.Process(daemon.process.pid).net_connections()
-    return next(it.laddr.port for it in sockets if it.status == psutil.CONN_LISTEN)
