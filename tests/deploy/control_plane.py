@@ -14,7 +14,7 @@ from typing import Any
 
 from tests.harness.cluster import PATIENCE, Daemon, wait_for
 from tests.harness.credentials import Credentials
-from tests.harness.ports import free_ports
+from tests.harness.ports import free_port
 from tests.harness.tools import tool
 
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,disruption"
@@ -35,7 +35,7 @@ class ControlPlane(ExitStack):
         self.credentials = Credentials(folder / "api-server")
         self.tls = ssl.create_default_context(cafile=self.credentials.ca)
         self.token = secrets.token_hex(16)
-        (self.port,) = free_ports(1)
+        self.port = free_port()
         # With these, kubectl can reach no other cluster.
         self.env = {
             "HOME": str(folder),
@@ -63,7 +63,7 @@ class ControlPlane(ExitStack):
         return daemon
 
     def _start_etcd(self) -> str:
-        clients, peers = (f"http://127.0.0.1:{port}" for port in free_ports(2))
+        clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self._start(
             "etcd",
             f"--data-dir={self.folder}/etcd",

@@ -22,7 +22,7 @@ from typing import Any
 from tests.deploy.control_plane import ApiError, ControlPlane
 from tests.harness.cluster import BIN, Daemon, wait_for
 from tests.harness.grpcurl import HEALTH, RefusedError, grpcurl
-from tests.harness.ports import free_ports
+from tests.harness.ports import free_port
 
 PROBE_FLAGS = ("-plaintext", "-connect-timeout=1")
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
@@ -55,7 +55,7 @@ class Kubelet(ExitStack):
         self.running: dict[str, Container] = {}
         # Of the pods that were deleted, by name.
         self.exit_codes: dict[str, int] = {}
-        self._ports: dict[tuple[str, int], int] = defaultdict(lambda: free_ports(1)[0])
+        self._ports: dict[tuple[str, int], int] = defaultdict(free_port)
 
     def pods(self, selector: dict[str, str] | None = None) -> list[Object]:
         query = ",".join(f"{key}={value}" for key, value in (selector or {}).items())

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import socket
-from contextlib import ExitStack
 
 import psutil
 
 from tests.harness.cluster import Daemon
 
+_reservations: list[socket.socket] = []
 
-def free_ports(count: int) -> list[int]:
-    """All differ, since each is held until the last is found."""
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in held]
+
+def free_port() -> int:
+    """It stays bound, so the kernel gives it to nobody else before, or between, a server's starts.
+
+    A server can still listen on it with SO_REUSEADDR, which gRPC, Go and Muster's HTTP all set.
+    """
+    _reservations.append(held := socket.socket())
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return int(held.getsockname()[1])
 
 
 def listening_ports(daemon: Daemon) -> set[int]:

@@ -8,7 +8,7 @@ from safetensors.torch import load, load_file
 from torch import nn
 
 from tests.harness.cluster import wait_for
-from tests.harness.ports import free_ports
+from tests.harness.ports import free_port
 from tests.manual.pages import Shell, blocks, houses
 from tests.watching.web import Site, basic
 
@@ -17,7 +17,7 @@ pytest_plugins = ["tests.storage.s3"]
 
 def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
     credentials, coordinator, submit, steer = blocks("README.md", "sh", "Run it as a service")
-    bucket, (grpc, http) = s3.new_prefix(), free_ports(2)
+    bucket, grpc, http = s3.new_prefix(), free_port(), free_port()
     s3.write(f"{bucket}/houses.csv", houses().encode())
     replace = {":7470": f":{grpc}", ":7471": f":{http}", "s3://my-bucket": bucket}
 

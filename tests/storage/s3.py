@@ -26,7 +26,7 @@ from pyarrow.fs import (  # type: ignore[attr-defined]
 
 from tests.harness.cluster import Daemon, wait_for
 from tests.harness.jobs import Job
-from tests.harness.ports import free_ports
+from tests.harness.ports import free_port
 from tests.harness.tools import tool
 
 BUCKET = "muster"
@@ -54,7 +54,7 @@ class ObjectStore:
         (folder / "users.json").write_text(
             json.dumps({"identities": [user | {"actions": actions}]})
         )
-        self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+        self.ports = {flag: free_port() for flag in PORTS}
         self.port = self.ports["-s3.port"]
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
