@@ -23,7 +23,7 @@ constexpr const char* kProgram = "muster-coordinator";
 
 int Main(int argc, char** argv) {
   CoordinatorOptions options{.listen = kDefaultCoordinator};
-  StorageOptions storage;
+  Roots roots;
   LogOptions log;
   CLI::App app("Queues training jobs, and decides which workers run them.", kProgram);
   app.set_version_flag("--version", kVersion);
@@ -44,7 +44,7 @@ int Main(int argc, char** argv) {
   AddSecurityOptions(app, options.security,
                      "Lines of ROLE:TOKEN, with the roles reader, operator, worker and worker/NAME",
                      "Demand of each client a certificate from this authority");
-  AddStorageOptions(app, storage);
+  AddStorageOptions(app, roots);
   AddLogOptions(app, log);
   CLI11_PARSE(app, argc, argv);
   if (IsUrl(options.state_dir))
@@ -61,7 +61,7 @@ int Main(int argc, char** argv) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  if (const absl::Status status = UseStorage(storage); !status.ok())
+  if (const absl::Status status = KeepToRoots(roots); !status.ok())
     return ExitStatus(kProgram, status);
   const auto server = CoordinatorServer::Start(options);
   if (!server.ok()) return ExitStatus(kProgram, server.status());

@@ -26,28 +26,6 @@ constexpr const char* kContentPolicy =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
-using TlsContext = std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)>;
-
-// Null without a certificate.
-absl::StatusOr<TlsContext> MakeTlsContext(const TlsFiles& files) {
-  if (files.cert.empty()) return TlsContext(nullptr, SSL_CTX_free);
-  TlsContext owner(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
-  SSL_CTX* context = owner.get();
-  // OpenSSL resumes no session with a client's certificate unless the context has a name.
-  constexpr unsigned char kName = 'm';
-  if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) != 1 ||
-      SSL_CTX_set_session_id_context(context, &kName, 1) != 1 ||
-      SSL_CTX_use_certificate_chain_file(context, files.cert.c_str()) != 1 ||
-      SSL_CTX_use_PrivateKey_file(context, files.key.c_str(), SSL_FILETYPE_PEM) != 1 ||
-      (!files.ca.empty() && SSL_CTX_load_verify_file(context, files.ca.c_str()) != 1)) {
-    return Invalid("--http: cannot use the files of --tls-cert, --tls-key and --tls-ca");
-  }
-  if (!files.ca.empty()) {
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  }
-  return owner;
-}
-
 // A socket from which one request can be read. With TLS, the first read makes the handshake.
 class RequestStream final : public httplib::Stream {
  public:
@@ -135,10 +113,10 @@ void Respond(absl::StatusOr<Page> page, httplib::Response& response) {
 // keep one of its few threads for ever. Hence the connections and the stream are ours.
 class GuardedServer final : public HttpServer, private httplib::Server {
  public:
-  GuardedServer(Address address, const Guard& guard, TlsContext tls, Routes routes)
+  GuardedServer(Address address, const Guard& guard, Routes routes)
       : address_(std::move(address)),
         guard_(guard),
-        tls_(std::move(tls)),
+        tls_(ServerContextOf(guard.tls())),
         routes_(std::move(routes)) {
     new_task_queue = [this] { return new InlineQueue(&connections_); };
     set_idle_interval(kSweepInterval);
@@ -219,9 +197,7 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
   if (address.empty()) return nullptr;
   MUSTER_RETURN_IF_ERROR(guard.CheckListener("--http", address));
   MUSTER_ASSIGN_OR_RETURN(Address parsed, ParseAddress(address));
-  MUSTER_ASSIGN_OR_RETURN(TlsContext tls, MakeTlsContext(guard.tls_files()));
-  auto server =
-      std::make_unique<GuardedServer>(std::move(parsed), guard, std::move(tls), std::move(routes));
+  auto server = std::make_unique<GuardedServer>(std::move(parsed), guard, std::move(routes));
   MUSTER_RETURN_IF_ERROR(server->Listen());
   return server;
 }

@@ -7,7 +7,6 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/client_interceptor.h>
 
-#include "common/security/guard.h"
 #include "common/status.h"
 
 namespace muster {
@@ -46,31 +45,22 @@ class TokenSenders final : public hooks::ClientInterceptorFactoryInterface {
 
 }  // namespace
 
-absl::StatusOr<ClientCredentials> ClientCredentials::Read(const SecurityOptions& options) {
-  if (!options.tls.cert.empty() && options.tls.ca.empty()) {
-    return Invalid("--tls-cert needs --tls-ca, the authority of the coordinator's certificate");
-  }
-  ClientCredentials credentials;
-  credentials.insecure_ = options.insecure;
-  MUSTER_ASSIGN_OR_RETURN(credentials.tls_, ReadTls(options.tls));
-  MUSTER_ASSIGN_OR_RETURN(credentials.token_, At("--token-file", ReadToken(options.token_file)));
-  return credentials;
-}
-
 absl::StatusOr<std::shared_ptr<grpc::Channel>> ClientCredentials::MakeChannel(
     const Address& address, const grpc::ChannelArguments& arguments) const {
   std::vector<std::unique_ptr<hooks::ClientInterceptorFactoryInterface>> interceptors;
-  if (!token_.empty()) {
-    if (!uses_tls() && !insecure_ && !IsLoopback(address.host)) {
+  const auto& [token, tls, insecure] = secrets_;
+  if (!token.empty()) {
+    if (!uses_tls() && !insecure && !IsLoopback(address.host)) {
       return Refused("the token would travel to ", ToString(address),
                      " in the clear; pass --tls-ca or, on a network that you trust, --insecure");
     }
-    interceptors.push_back(std::make_unique<TokenSenders>(token_));
+    interceptors.push_back(std::make_unique<TokenSenders>(token));
   }
-  const auto transport = uses_tls() ? grpc::SslCredentials({.pem_root_certs = tls_.ca,
-                                                            .pem_private_key = tls_.key,
-                                                            .pem_cert_chain = tls_.cert})
-                                    : grpc::InsecureChannelCredentials();
+  const auto transport =
+      uses_tls()
+          ? grpc::SslCredentials(
+                {.pem_root_certs = tls.ca, .pem_private_key = tls.key, .pem_cert_chain = tls.cert})
+          : grpc::InsecureChannelCredentials();
   return hooks::CreateCustomChannelWithInterceptors(ToString(address), transport, arguments,
                                                     std::move(interceptors));
 }

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <utility>
 
 #include <absl/status/statusor.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/support/channel_arguments.h>
 
 #include "common/address.h"
-#include "common/security/options.h"
-#include "common/security/tls.h"
+#include "common/security/client_secrets.h"
 
 namespace muster {
 
@@ -18,17 +17,15 @@ class ClientCredentials {
  public:
   // Neither TLS nor a token.
   ClientCredentials() = default;
-  static absl::StatusOr<ClientCredentials> Read(const SecurityOptions& options);
+  explicit ClientCredentials(ClientSecrets secrets) : secrets_(std::move(secrets)) {}
 
-  bool uses_tls() const { return !tls_.ca.empty(); }
+  bool uses_tls() const { return !secrets_.tls.ca.empty(); }
   // Refuses to send a token beyond loopback in the clear, unless that was allowed.
   absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(
       const Address& address, const grpc::ChannelArguments& arguments) const;
 
  private:
-  TlsPem tls_;
-  std::string token_;
-  bool insecure_ = false;
+  ClientSecrets secrets_;
 };
 
 }  // namespace muster

@@ -28,7 +28,7 @@ absl::StatusOr<TokenTable> ReadTable(const std::string& path) {
 
 Guard Guard::Open() {
   Guard guard;
-  guard.options_.insecure = true;
+  guard.insecure_ = true;
   return guard;
 }
 
@@ -37,34 +37,31 @@ absl::StatusOr<Guard> Guard::ForCoordinator(const SecurityOptions& options) {
     return Invalid("--tls-ca checks clients' certificates, and needs --tls-cert and --tls-key");
   }
   Guard guard;
-  guard.options_ = options;
+  guard.insecure_ = options.insecure;
   MUSTER_ASSIGN_OR_RETURN(guard.tls_, ReadTls(options.tls));
   MUSTER_ASSIGN_OR_RETURN(guard.tokens_, At("--token-file", ReadTable(options.token_file)));
   return guard;
 }
 
-absl::StatusOr<Guard> Guard::ForWorker(const SecurityOptions& options,
+absl::StatusOr<Guard> Guard::ForWorker(const ClientSecrets& own,
                                        const std::string& reader_token_file) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string readers,
+                          At("--reader-token-file", ReadToken(reader_token_file)));
   Guard guard;
-  guard.options_ = options;
-  MUSTER_ASSIGN_OR_RETURN(guard.tls_, ReadTls(options.tls));
-  for (const auto& [flag, path] : {std::pair{"--token-file", options.token_file},
-                                   {"--reader-token-file", reader_token_file}}) {
-    MUSTER_ASSIGN_OR_RETURN(const std::string token, At(flag, ReadToken(path)));
+  guard.insecure_ = own.insecure;
+  guard.tls_ = own.tls;
+  for (const std::string& token : {own.token, readers}) {
     if (!token.empty()) guard.tokens_.Add(token, {Role::kReader});
   }
   // The authority is there to check the coordinator. It checks callers only for want of tokens.
-  if (guard.has_tokens()) {
-    guard.options_.tls.ca.clear();
-    guard.tls_.ca.clear();
-  }
+  if (guard.has_tokens()) guard.tls_.ca.clear();
   return guard;
 }
 
 absl::Status Guard::CheckListener(std::string_view flag, const std::string& address) const {
   MUSTER_ASSIGN_OR_RETURN(const Address parsed, At(flag, ParseAddress(address)));
   const bool secure = !tls_.cert.empty() && (has_tokens() || !tls_.ca.empty());
-  if (secure || options_.insecure || IsLoopback(parsed.host)) return absl::OkStatus();
+  if (secure || insecure_ || IsLoopback(parsed.host)) return absl::OkStatus();
   return Refused(flag, ": ", address,
                  " can be reached from other machines, so it needs --tls-cert and --tls-key, and "
                  "--token-file or --tls-ca; on a network that you trust, pass --insecure instead");
@@ -103,12 +100,6 @@ std::string_view BearerToken(std::string_view authorization) {
   constexpr std::string_view kScheme = "Bearer ";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return "";
   return absl::StripAsciiWhitespace(authorization.substr(kScheme.size()));
-}
-
-absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  if (path.empty()) return "";
-  MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(path));
-  return At(path, ParseToken(text));
 }
 
 }  // namespace muster

@@ -6,6 +6,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/security/client_secrets.h"
 #include "common/security/options.h"
 #include "common/security/tls.h"
 #include "common/security/tokens.h"
@@ -22,11 +23,10 @@ class Guard {
   static Guard Open();
   static absl::StatusOr<Guard> ForCoordinator(const SecurityOptions& options);
   // Lets in the worker's own token as a reader's, and that of `reader_token_file` if it is given.
-  static absl::StatusOr<Guard> ForWorker(const SecurityOptions& options,
+  static absl::StatusOr<Guard> ForWorker(const ClientSecrets& own,
                                          const std::string& reader_token_file);
 
   // Listeners use TLS if there is a certificate, and demand one of clients if there is also a `ca`.
-  const TlsFiles& tls_files() const { return options_.tls; }
   const TlsPem& tls() const { return tls_; }
   bool has_tokens() const { return !tokens_.empty(); }
 
@@ -40,15 +40,12 @@ class Guard {
   std::string_view WorkerOf(std::string_view token) const;
 
  private:
-  SecurityOptions options_;
   TlsPem tls_;
   TokenTable tokens_;
+  bool insecure_ = false;
 };
 
 // The token in the value of an Authorization header; empty unless its scheme is Bearer.
 std::string_view BearerToken(std::string_view authorization);
-
-// The token in a client's file; empty if `path` is.
-absl::StatusOr<std::string> ReadToken(const std::string& path);
 
 }  // namespace muster

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include <absl/status/statusor.h>
+#include <openssl/types.h>
 
 #include "common/security/options.h"
 
@@ -15,7 +17,13 @@ struct TlsPem {
   std::string ca;
 };
 
-// Names the flag whose file is unfit, where gRPC would only fail to connect.
+// Reads each file once. Names the flag whose file is unfit, where gRPC would only fail to connect.
 absl::StatusOr<TlsPem> ReadTls(const TlsFiles& files);
+
+using TlsContext = std::shared_ptr<SSL_CTX>;
+
+// For a listener, from what ReadTls has returned. Null without a certificate. With an authority, it
+// demands a certificate of each client.
+TlsContext ServerContextOf(const TlsPem& pem);
 
 }  // namespace muster

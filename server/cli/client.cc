@@ -22,7 +22,8 @@ std::string WhyUnreachable(Client::Jobs& jobs) {
 
 absl::StatusOr<Client> Client::Connect(const std::string& address,
                                        const SecurityOptions& security) {
-  MUSTER_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials::Read(security));
+  MUSTER_ASSIGN_OR_RETURN(const ClientSecrets secrets, ReadClientSecrets(security));
+  const ClientCredentials credentials(secrets);
   Client client;
   client.address_ = address;
   MUSTER_ASSIGN_OR_RETURN(client.channel_, At("--coordinator", Dial(address, credentials)));

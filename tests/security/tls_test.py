@@ -73,6 +73,8 @@ def test_probes_reach_health_and_nothing_else(ours, tmp_path):
         ("--tls-cert {ours.cert} --tls-key {theirs.key}", "does not hold the key of"),
         ("--tls-cert {ours.key} --tls-key {ours.cert}", "holds no usable certificate"),
         ("--tls-cert {ours.cert} --tls-key {ours.key} --tls-ca {ours.table}", "no certificate"),
+        ("--tls-cert {ours.cert} --tls-key {ours.key} --tls-ca /dev/null", "no certificate"),
+        ("--tls-cert /dev/null --tls-key /dev/null", "holds no usable certificate"),
         ("--token-file {ours.folder}/missing", "No such file"),
         ("--token-file {ours.folder}", "Is a directory"),
         ("--token-file {ours.folder}/reader.token", "line 1: is not ROLE:TOKEN"),

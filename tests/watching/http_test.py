@@ -78,6 +78,27 @@ def test_a_worker_takes_its_own_token_and_a_readers(tmp_path):
             assert site.ask("/metrics", **bearer(tokens[holder])).status == status
 
 
+def test_both_daemons_read_each_credential_once(tmp_path):
+    credentials = Credentials(tmp_path / "keys", mutual=True)
+    # Each file becomes a pipe, which has nothing for a second reader.
+    piped = """for flag; do
+      case $flag in --tls-*=* | --token-file=*)
+        exec {pipe}< <(cat "${flag#*=}"); flag=${flag%%=*}=/dev/fd/$pipe
+      esac
+      command+=("$flag")
+    done
+    exec "${command[@]}" """
+    launcher = ["bash", "-c", piped, "bash"]
+    tls = ssl.create_default_context(cafile=credentials.ca)
+    tls.load_cert_chain(credentials.cert, credentials.key)
+    with Cluster(tmp_path, *HTTP, credentials=credentials, launcher=launcher) as cluster:
+        worker = cluster.start_worker("w0", launcher=launcher, flags=HTTP)
+        sites = {"reader": coordinator_site(cluster, tls), "worker": worker_site(worker, tls)}
+        cluster.await_pool(1)
+        for holder, site in sites.items():
+            assert site.ask("/metrics", **bearer(credentials.tokens[holder])).status == 200
+
+
 def test_mutual_tls_needs_a_certificate_from_the_authority(tmp_path):
     credentials = Credentials(tmp_path / "keys", mutual=True)
     with Cluster(tmp_path, *HTTP, credentials=credentials) as cluster:

@@ -80,15 +80,15 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
   MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
                           At("--coordinator", ParseAddress(options.coordinator)));
-  MUSTER_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials::Read(options.security));
-  MUSTER_ASSIGN_OR_RETURN(const Guard guard,
-                          Guard::ForWorker(options.security, options.reader_token_file));
+  MUSTER_ASSIGN_OR_RETURN(const ClientSecrets secrets, ReadClientSecrets(options.security));
+  const ClientCredentials credentials(secrets);
+  MUSTER_ASSIGN_OR_RETURN(const Guard guard, Guard::ForWorker(secrets, options.reader_token_file));
   MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator, credentials));
   // A connection of its own, so that no heartbeat queues behind a model or its gradients.
   MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator, credentials));
   MUSTER_ASSIGN_OR_RETURN(const auto backend, SelectBackend(options.devices, options.threads));
   MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
-  MUSTER_RETURN_IF_ERROR(UseStorage(options.storage));
+  MUSTER_RETURN_IF_ERROR(KeepToRoots(options.roots));
   MUSTER_ASSIGN_OR_RETURN(const Listener probes, ListenForProbes(options.health_listen));
   Listener health;
   if (options.listen != "none") {

@@ -65,7 +65,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
                  "Holds a token that may read this worker's metrics, as its own may")
       ->type_name("FILE")
       ->group("Security");
-  AddStorageOptions(app, options.storage);
+  AddStorageOptions(app, options.roots);
   AddLogOptions(app, options.log);
 }
 

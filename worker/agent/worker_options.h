@@ -28,7 +28,7 @@ struct WorkerOptions {
   std::string health_listen;
   std::string reader_token_file;
   SecurityOptions security;
-  StorageOptions storage;
+  Roots roots;
   LogOptions log;
 };
 
