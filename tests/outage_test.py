@@ -120,6 +120,19 @@ def test_no_acknowledged_request_is_lost(cluster, tmp_path):
     assert job.lines()[-1]["learning_rate"] == 0.005
 
 
+def test_a_queued_job_keeps_its_output_across_a_restart(cluster, tmp_path):
+    job = make_job(tmp_path)
+    cluster.submit(job)
+    cluster.coordinator.kill()
+    cluster.start_coordinator()
+    rival = job.variant("rival", output=str(job.output))
+    (tmp_path / "other").mkdir()
+    with Cluster(tmp_path / "other") as other:
+        assert "another job is using" in other.run("submit", rival.write(), check=False).stderr
+        cluster.run("cancel", job.name)
+        other.submit(rival)
+
+
 def test_a_state_folder_of_format_version_1_still_opens(cluster, tmp_path):
     shutil.copytree("tests/stored/v1/state", tmp_path / "v1")
     cluster.coordinator.kill()

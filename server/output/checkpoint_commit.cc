@@ -45,12 +45,9 @@ absl::StatusOr<bool> IsCommitted(const std::string& folder) {
   return manifest.exists();
 }
 
-}  // namespace
-
-absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(
-    const std::string& output, const v1::Checkpointing& settings) {
-  if (!settings.keep_best()) return std::nullopt;
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
+// `names` are those of ListCheckpoints.
+absl::StatusOr<std::optional<BestCheckpoint>> BestAmong(const std::string& output,
+                                                        const std::vector<std::string>& names) {
   // A checkpoint from just before a validation is known as the best only to later ones.
   std::map<int64_t, double> bests;
   for (const std::string& name : names) {
@@ -62,6 +59,15 @@ absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(
+    const std::string& output, const v1::Checkpointing& settings) {
+  if (!settings.keep_best()) return std::nullopt;
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
+  return BestAmong(output, names);
 }
 
 absl::Status CommitCheckpoint(const std::string& output,
@@ -79,8 +85,9 @@ absl::Status CommitCheckpoint(const std::string& output,
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
 
-  MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, settings));
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
+  MUSTER_ASSIGN_OR_RETURN(const auto best,
+                          settings.keep_best() ? BestAmong(output, names) : std::nullopt);
   int kept = 0;
   for (const std::string& name : names) {
     // Later steps are still being written, and may not push out a whole checkpoint.

@@ -78,8 +78,7 @@ void OutputQueue::Serve(const std::string& key, Line& line) {
     const std::vector<OutputTask> tasks = Take(line);
     if (tasks.empty()) break;
     mutex_.unlock();
-    const absl::Status status =
-        tasks.size() == 1 ? writer.Run(tasks.front()) : writer.RunTogether(tasks);
+    const absl::Status status = writer.Run(tasks);
     for (const OutputTask& task : tasks) done_(task, status);
     mutex_.lock();
     const bool closed = std::holds_alternative<OutputTask::Close>(tasks.back().work);

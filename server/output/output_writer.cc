@@ -1,123 +1,27 @@
 #include "server/output/output_writer.h"
 
-#include <unistd.h>
-
-#include <nlohmann/json.hpp>
+#include <vector>
 
 #include "common/files.h"
 #include "common/output_layout.h"
-#include "common/proto_json.h"
 #include "common/status.h"
-#include "common/storage/address.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
-#include "server/output/output_lease.h"
-#include "server/output/output_lock.h"
+#include "server/output/output_claim.h"
+#include "server/output/output_json.h"
 
 namespace muster {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// In the work folder: the output did not exist before this job.
-constexpr std::string_view kMadeOutput = "made-output";
-constexpr int kSummaryVersion = 1;
 constexpr int64_t kMaxSummaryBytes = 16 << 20;
 
-Json ValidationJson(const v1::Validation& validation) {
-  Json line = {{"step", validation.step()},
-               {"epoch", validation.epoch()},
-               {"loss", validation.loss()},
-               {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
-               {"examples", validation.examples()}};
-  if (validation.has_perplexity()) line["perplexity"] = validation.perplexity();
-  return line;
-}
-
-void AddUsage(const v1::Usage& usage, Json& line) {
-  line["bytes_sent"] = usage.bytes_sent();
-  line["compute_seconds"] = usage.compute_seconds();
-  line["communicate_seconds"] = usage.communicate_seconds();
-  line["wait_seconds"] = usage.wait_seconds();
-}
-
-Json MetricsJson(const protocol::v1::StepMetrics& metrics) {
-  Json line = {{"step", metrics.step()},
-               {"epoch", metrics.epoch()},
-               {"time", metrics.time()},
-               {"loss", metrics.loss()},
-               {"learning_rate", metrics.learning_rate()},
-               {"workers", metrics.workers()}};
-  if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
-  if (metrics.has_order_sum_norm()) line["order_sum_norm"] = metrics.order_sum_norm();
-  if (metrics.skipped()) line["skipped"] = true;
-  if (metrics.has_usage()) {
-    line["round"] = metrics.round();
-    AddUsage(metrics.usage(), line);
-  }
-  for (const int partition : metrics.partitions()) line["partitions"].push_back(partition);
-  return line;
-}
-
-Json BestJson(const std::optional<BestCheckpoint>& best) {
-  if (!best) return {};
-  return {{"step", best->step},
-          {"loss", best->loss},
-          {"checkpoint", JoinPath(layout::kCheckpoints, best->folder)}};
-}
-
-Json PhasesJson(const v1::PhaseSeconds& seconds) {
-  return {{"data", seconds.data()},
-          {"forward_backward", seconds.forward_backward()},
-          {"communication", seconds.communication()},
-          {"ordering", seconds.ordering()},
-          {"update", seconds.update()}};
-}
-
-Json SummaryJson(const v1::Job& job, const std::optional<BestCheckpoint>& best) {
-  const v1::Progress& progress = job.progress();
-  Json summary = {{"format_version", kSummaryVersion},
-                  {"job", job.name()},
-                  {"job_uid", job.uid()},
-                  {"steps", job.step()},
-                  {"skipped_steps", progress.skipped_steps()},
-                  {"examples", progress.examples()},
-                  {"train_seconds", progress.train_seconds()},
-                  {"phase_seconds", PhasesJson(progress.phase_seconds())},
-                  {"loss", progress.loss()},
-                  {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
-                  {"best", BestJson(best)}};
-  if (progress.has_usage()) {
-    summary["rounds"] = progress.rounds();
-    AddUsage(progress.usage(), summary);
-  }
-  summary["spec"] = Json::parse(ToJson(job.spec()));
-  return summary;
+absl::Status Commit(const OutputTask& task, const protocol::v1::WrittenCheckpoint& written) {
+  if (written.manifest().job_uid() != task.job_uid)
+    return Invalid("the checkpoint is another job's");
+  return CommitCheckpoint(task.spec.output(), written, task.spec.checkpoint());
 }
 
 }  // namespace
-
-absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid) {
-  if (IsObjectAddress(spec.output())) return At("output", TakeLease(spec.output(), job_uid));
-  const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
-  const bool is_new = !Exists(spec.output());
-  absl::Status status = CreateFolders(is_new ? JoinPath(work, kMadeOutput) : work);
-  if (status.ok()) status = LockOutput(spec.output(), job_uid);
-  if (!status.ok()) ReleaseOutput(spec, job_uid).IgnoreError();
-  return At("output", status);
-}
-
-absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid) {
-  const std::string work = JoinPath(spec.output(), layout::WorkFolder(job_uid));
-  const bool made_output = !IsObjectAddress(work) && Exists(JoinPath(work, kMadeOutput));
-  StopRenewingLease(job_uid);
-  absl::Status status = Remove(work);
-  status.Update(RemoveUnfinishedCheckpoints(spec.output(), job_uid));
-  // Fails, as it should, unless the job has left nothing at all.
-  if (made_output) rmdir(spec.output().c_str());
-  UnlockOutput(job_uid);
-  return status;
-}
 
 absl::StatusOr<bool> OwnsResult(const v1::Job& job) {
   const auto text = ReadFile(JoinPath(job.spec().output(), layout::kSummary), kMaxSummaryBytes);
@@ -125,14 +29,22 @@ absl::StatusOr<bool> OwnsResult(const v1::Job& job) {
   return text.ok() && text->find(job.uid()) != std::string::npos;
 }
 
-absl::Status OutputWriter::Run(const OutputTask& task) {
-  // After a restart, nothing renews it yet.
-  if (IsObjectAddress(task.spec.output()) &&
-      !std::holds_alternative<OutputTask::Publish>(task.work) &&
-      !std::holds_alternative<OutputTask::Close>(task.work)) {
-    RenewLease(task.spec.output(), task.job_uid);
-  }
-  return std::visit([&](const auto& work) { return Do(task, work); }, task.work);
+bool OnlyLogs(const OutputTask& task) {
+  const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
+  return handle != nullptr ? !handle->note.has_checkpoint()
+                           : std::holds_alternative<OutputTask::Log>(task.work);
+}
+
+absl::Status OutputWriter::Run(std::span<const OutputTask> tasks) {
+  const OutputTask& task = tasks.front();
+  if (OnlyLogs(task)) return Log(tasks);
+  if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work))
+    return Commit(task, handle->note.checkpoint());
+  if (const auto* rewind = std::get_if<OutputTask::Rewind>(&task.work))
+    return Rewind(task, *rewind);
+  if (const auto* publish = std::get_if<OutputTask::Publish>(&task.work))
+    return Publish(task, *publish);
+  return Close(task);
 }
 
 OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
@@ -150,7 +62,7 @@ absl::Status OutputWriter::SettleLogs(const OutputTask& task) {
   return LogsOf(task).validation.Settle();
 }
 
-absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& rewind) {
+absl::Status OutputWriter::Rewind(const OutputTask& task, const OutputTask::Rewind& rewind) {
   if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
   absl::Status status = AbandonLaterCheckpoints(task.spec.output(), rewind.step);
   // Each log must hear of it, even if it can comply only later.
@@ -164,24 +76,31 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Rewind& 
   return logs.metrics.Append({});
 }
 
-absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Log& log) {
-  std::vector<StepLog::Line> lines;
-  lines.reserve(log.metrics.size());
-  for (const auto& metrics : log.metrics)
-    lines.push_back({metrics.step(), MetricsJson(metrics).dump()});
-  absl::Status status = LogsOf(task).metrics.Append(lines);
-  status.Update(LogsOf(task).events.Append(log.metrics));
+absl::Status OutputWriter::Log(std::span<const OutputTask> tasks) {
+  std::vector<protocol::v1::StepMetrics> metrics;
+  std::vector<v1::Validation> validations;
+  for (const OutputTask& task : tasks) {
+    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
+      metrics.insert(metrics.end(), log->metrics.begin(), log->metrics.end());
+    } else if (const auto& note = std::get<OutputTask::Handle>(task.work).note;
+               note.has_validation()) {
+      validations.push_back(note.validation());
+    }
+  }
+  absl::Status status;
+  if (!metrics.empty()) status.Update(LogMetrics(tasks.front(), metrics));
+  if (!validations.empty()) status.Update(LogValidations(tasks.front(), validations));
   return status;
 }
 
-absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Handle& handle) {
-  const protocol::v1::Note& note = handle.note;
-  if (note.has_checkpoint()) {
-    if (note.checkpoint().manifest().job_uid() != task.job_uid)
-      return Invalid("the checkpoint is another job's");
-    return CommitCheckpoint(task.spec.output(), note.checkpoint(), task.spec.checkpoint());
-  }
-  return note.has_validation() ? LogValidations(task, {&note.validation(), 1}) : absl::OkStatus();
+absl::Status OutputWriter::LogMetrics(const OutputTask& task,
+                                      std::span<const protocol::v1::StepMetrics> metrics) {
+  std::vector<StepLog::Line> lines;
+  lines.reserve(metrics.size());
+  for (const protocol::v1::StepMetrics& step : metrics) lines.push_back(MetricsLine(step));
+  absl::Status status = LogsOf(task).metrics.Append(lines);
+  status.Update(LogsOf(task).events.Append(metrics));
+  return status;
 }
 
 absl::Status OutputWriter::LogValidations(const OutputTask& task,
@@ -190,7 +109,7 @@ absl::Status OutputWriter::LogValidations(const OutputTask& task,
   absl::Status status;
   std::vector<StepLog::Line> lines;
   for (const v1::Validation& validation : validations) {
-    const StepLog::Line line{validation.step(), ValidationJson(validation).dump()};
+    const StepLog::Line line = ValidationLine(validation);
     if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
       std::erase_if(lines, [&](const StepLog::Line& other) { return other.step == line.step; });
       status.Update(logs.validation.Rewind(line.step - 1));
@@ -203,34 +122,7 @@ absl::Status OutputWriter::LogValidations(const OutputTask& task,
   return status;
 }
 
-bool OnlyLogs(const OutputTask& task) {
-  const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
-  return handle != nullptr ? !handle->note.has_checkpoint()
-                           : std::holds_alternative<OutputTask::Log>(task.work);
-}
-
-absl::Status OutputWriter::RunTogether(std::span<const OutputTask> tasks) {
-  OutputTask::Log all;
-  std::vector<v1::Validation> validations;
-  for (const OutputTask& task : tasks) {
-    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
-      all.metrics.insert(all.metrics.end(), log->metrics.begin(), log->metrics.end());
-    } else if (const auto& note = std::get<OutputTask::Handle>(task.work).note;
-               note.has_validation()) {
-      validations.push_back(note.validation());
-    }
-  }
-  OutputTask merged = tasks.front();
-  absl::Status status;
-  if (!all.metrics.empty()) {
-    merged.work = std::move(all);
-    status = Run(merged);
-  }
-  if (!validations.empty()) status.Update(LogValidations(merged, validations));
-  return status;
-}
-
-absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish& publish) {
+absl::Status OutputWriter::Publish(const OutputTask& task, const OutputTask::Publish& publish) {
   const std::string& output = task.spec.output();
   MUSTER_RETURN_IF_ERROR(SettleLogs(task));
   for (const std::string_view name : layout::kResultFiles) {
@@ -242,19 +134,19 @@ absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Publish&
   MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(output, layout::kModel)).status());
   MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, task.spec.checkpoint()));
   MUSTER_RETURN_IF_ERROR(
-      WriteFile(JoinPath(output, layout::kSummary), SummaryJson(publish.job, best).dump(2) + "\n"));
+      WriteFile(JoinPath(output, layout::kSummary), SummaryText(publish.job, best)));
   // Once released, the output may be another job's.
   logs_.erase(task.job_uid);
   // Whoever sees the job succeed should find the output tidy. Close tries again.
-  ReleaseOutput(task.spec, task.job_uid).IgnoreError();
+  ReleaseOutput(output, task.job_uid).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status OutputWriter::Do(const OutputTask& task, const OutputTask::Close& /*close*/) {
+absl::Status OutputWriter::Close(const OutputTask& task) {
   const bool is_claimed = IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
   absl::Status status = is_claimed ? SettleLogs(task) : absl::OkStatus();
   logs_.erase(task.job_uid);
-  status.Update(ReleaseOutput(task.spec, task.job_uid));
+  status.Update(ReleaseOutput(task.spec.output(), task.job_uid));
   return status;
 }
 

@@ -12,10 +12,6 @@
 
 namespace muster {
 
-// Creates the output and the job's work folder in it, before the job exists.
-absl::Status ClaimOutput(const v1::JobSpec& spec, const std::string& job_uid);
-// Undoes that, and removes what the job has left unfinished.
-absl::Status ReleaseOutput(const v1::JobSpec& spec, const std::string& job_uid);
 // Whether the final model in the job's output is this job's, and not a later run's.
 absl::StatusOr<bool> OwnsResult(const v1::Job& job);
 
@@ -25,9 +21,8 @@ bool OnlyLogs(const OutputTask& task);
 // Carries out the core's tasks. One caller at a time.
 class OutputWriter {
  public:
-  absl::Status Run(const OutputTask& task);
-  // For tasks of one job that only log. Writes each file once.
-  absl::Status RunTogether(std::span<const OutputTask> tasks);
+  // One task, or several of one job that only log, for which it writes each file once.
+  absl::Status Run(std::span<const OutputTask> tasks);
 
  private:
   struct Logs {
@@ -39,13 +34,14 @@ class OutputWriter {
   };
 
   Logs& LogsOf(const OutputTask& task);
+  absl::Status Log(std::span<const OutputTask> tasks);
+  absl::Status LogMetrics(const OutputTask& task,
+                          std::span<const protocol::v1::StepMetrics> metrics);
   absl::Status LogValidations(const OutputTask& task, std::span<const v1::Validation> validations);
   absl::Status SettleLogs(const OutputTask& task);
-  absl::Status Do(const OutputTask& task, const OutputTask::Rewind& rewind);
-  absl::Status Do(const OutputTask& task, const OutputTask::Log& log);
-  absl::Status Do(const OutputTask& task, const OutputTask::Handle& handle);
-  absl::Status Do(const OutputTask& task, const OutputTask::Publish& publish);
-  absl::Status Do(const OutputTask& task, const OutputTask::Close& close);
+  absl::Status Rewind(const OutputTask& task, const OutputTask::Rewind& rewind);
+  absl::Status Publish(const OutputTask& task, const OutputTask::Publish& publish);
+  absl::Status Close(const OutputTask& task);
 
   std::map<std::string, Logs> logs_;  // By job uid.
 };

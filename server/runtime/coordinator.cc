@@ -5,10 +5,12 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/job_state.h"
 #include "common/logging/logging.h"
 #include "common/process.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "server/output/output_claim.h"
 
 namespace muster {
 namespace {
@@ -23,6 +25,9 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const std::strin
                                                                 Timeouts timeouts) {
   MUSTER_ASSIGN_OR_RETURN(auto store, JobStore::Open(state_dir, NewId()));
   MUSTER_ASSIGN_OR_RETURN(auto records, At(state_dir, store->LoadAll()));
+  for (const stored::v1::JobRecord& record : records) {
+    if (!HasEnded(record.job())) ReclaimOutput(record.job().spec().output(), record.job().uid());
+  }
   return std::unique_ptr<Coordinator>(
       new Coordinator(state_dir, std::move(store), std::move(records), timeouts));
 }

@@ -12,6 +12,7 @@
 #include "common/storage/job_roots.h"
 #include "common/strategy_kind.h"
 #include "server/output/earlier_run.h"
+#include "server/output/output_claim.h"
 #include "server/output/output_writer.h"
 
 namespace muster {
@@ -86,13 +87,14 @@ absl::StatusOr<v1::Job> CreateJob(Coordinator& coordinator, const v1::CreateJobR
     return checked;
   }
 
-  MUSTER_RETURN_IF_ERROR(ClaimOutput(job.spec, job.uid));
+  MUSTER_RETURN_IF_ERROR(ClaimOutput(job.spec.output(), job.uid));
   auto created = coordinator.With([&](Cluster& cluster) -> absl::StatusOr<v1::Job> {
     MUSTER_ASSIGN_OR_RETURN(const JobRun* run, cluster.CreateJob(job));
     return run->View(0);
   });
   // Another call may have won the race.
-  if (!created.ok() || created->uid() != job.uid) ReleaseOutput(job.spec, job.uid).IgnoreError();
+  if (!created.ok() || created->uid() != job.uid)
+    ReleaseOutput(job.spec.output(), job.uid).IgnoreError();
   return created;
 }
 

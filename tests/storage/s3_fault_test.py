@@ -107,6 +107,18 @@ def test_a_long_log_is_cut_back_and_outlives_the_coordinator(s3, tmp_path):
     assert distance(job.weights(), local.weights()) == 0
 
 
+def test_a_queued_jobs_lease_is_renewed_after_a_restart(s3, tmp_path):
+    job = s3.stage(make_job(tmp_path))
+    with Cluster(tmp_path) as cluster:
+        cluster.submit(job)
+        cluster.coordinator.kill()
+        (name,) = s3.names(job.address)
+        lease = s3.write(f"{job.address}/{name}", b"stale")
+        cluster.start_coordinator()
+        uid = cluster.status(job)["uid"].encode()
+        wait_for(lambda: s3.read(lease) == uid, "the lease's renewal")
+
+
 def test_the_coordinator_dies_while_it_publishes(s3, gateway, tmp_path):
     local = ordered_job(tmp_path)
     job = s3.stage(local)

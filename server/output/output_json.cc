@@ -1,0 +1,93 @@
+#include "server/output/output_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/files.h"
+#include "common/output_layout.h"
+#include "common/proto_json.h"
+
+namespace muster {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSummaryVersion = 1;
+
+Json ValidationJson(const v1::Validation& validation) {
+  Json line = {{"step", validation.step()},
+               {"epoch", validation.epoch()},
+               {"loss", validation.loss()},
+               {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
+               {"examples", validation.examples()}};
+  if (validation.has_perplexity()) line["perplexity"] = validation.perplexity();
+  return line;
+}
+
+void AddUsage(const v1::Usage& usage, Json& line) {
+  line["bytes_sent"] = usage.bytes_sent();
+  line["compute_seconds"] = usage.compute_seconds();
+  line["communicate_seconds"] = usage.communicate_seconds();
+  line["wait_seconds"] = usage.wait_seconds();
+}
+
+Json BestJson(const std::optional<BestCheckpoint>& best) {
+  if (!best) return {};
+  return {{"step", best->step},
+          {"loss", best->loss},
+          {"checkpoint", JoinPath(layout::kCheckpoints, best->folder)}};
+}
+
+Json PhasesJson(const v1::PhaseSeconds& seconds) {
+  return {{"data", seconds.data()},
+          {"forward_backward", seconds.forward_backward()},
+          {"communication", seconds.communication()},
+          {"ordering", seconds.ordering()},
+          {"update", seconds.update()}};
+}
+
+}  // namespace
+
+StepLog::Line MetricsLine(const protocol::v1::StepMetrics& metrics) {
+  Json line = {{"step", metrics.step()},
+               {"epoch", metrics.epoch()},
+               {"time", metrics.time()},
+               {"loss", metrics.loss()},
+               {"learning_rate", metrics.learning_rate()},
+               {"workers", metrics.workers()}};
+  if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
+  if (metrics.has_order_sum_norm()) line["order_sum_norm"] = metrics.order_sum_norm();
+  if (metrics.skipped()) line["skipped"] = true;
+  if (metrics.has_usage()) {
+    line["round"] = metrics.round();
+    AddUsage(metrics.usage(), line);
+  }
+  for (const int partition : metrics.partitions()) line["partitions"].push_back(partition);
+  return {metrics.step(), line.dump()};
+}
+
+StepLog::Line ValidationLine(const v1::Validation& validation) {
+  return {validation.step(), ValidationJson(validation).dump()};
+}
+
+std::string SummaryText(const v1::Job& job, const std::optional<BestCheckpoint>& best) {
+  const v1::Progress& progress = job.progress();
+  Json summary = {{"format_version", kSummaryVersion},
+                  {"job", job.name()},
+                  {"job_uid", job.uid()},
+                  {"steps", job.step()},
+                  {"skipped_steps", progress.skipped_steps()},
+                  {"examples", progress.examples()},
+                  {"train_seconds", progress.train_seconds()},
+                  {"phase_seconds", PhasesJson(progress.phase_seconds())},
+                  {"loss", progress.loss()},
+                  {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
+                  {"best", BestJson(best)}};
+  if (progress.has_usage()) {
+    summary["rounds"] = progress.rounds();
+    AddUsage(progress.usage(), summary);
+  }
+  summary["spec"] = Json::parse(ToJson(job.spec()));
+  return summary.dump(2) + "\n";
+}
+
+}  // namespace muster
