@@ -384,6 +384,9 @@ TEST(ApplySetting, ChangesNothingOnAnError) {
       {"=1", "unknown field"},
       {"output=", "output: has no value"},
       {"optimizer.learningrate=1", R"(the nearest is "learning_rate")"},
+      {"ordering.sketch_size=4",
+       "ordering.cd_grab.sketch_size or ordering.pair_balance.sketch_size or "
+       "ordering.grab.sketch_size?"},
       {"optimizer.sgd.momentum=0,9", R"(optimizer.sgd.momentum: "0,9" has a comma)"},
       {"model.mlp.hidden=64,32", "lists as [64, 32]"},
       {"model.mlp.hidden=[1, x]", "is not a number"},

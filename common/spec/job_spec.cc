@@ -235,7 +235,9 @@ void ResolveOrdering(v1::JobSpec& spec, FieldChecks& checks) {
   if (ordering.kind_case() == v1::Ordering::KIND_NOT_SET) ordering.mutable_reshuffle();
   if (BalancingOf(spec) == nullptr) return;
   const std::string field = "ordering." + KindName(ordering);
-  auto& balancing = const_cast<v1::Ordering::Balancing&>(*BalancingOf(spec));
+  v1::Ordering::Balancing& balancing = ordering.has_cd_grab() ? *ordering.mutable_cd_grab()
+                                       : ordering.has_grab()  ? *ordering.mutable_grab()
+                                                              : *ordering.mutable_pair_balance();
   if (!balancing.has_shuffle_first_epoch()) balancing.set_shuffle_first_epoch(true);
   checks.Between(field + ".sketch_size", balancing.sketch_size(), 0, kMaxBalancedLength);
   checks.Require(!ordering.has_cd_grab() || !Averages(spec), field,

@@ -9,6 +9,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <utf8_validity.h>
 
@@ -60,7 +61,8 @@ void CollectFieldsNamed(const Descriptor& type, std::string_view name, const std
   }
 }
 
-std::string UnknownFieldHint(const Descriptor& type, std::string_view name) {
+std::string UnknownFieldHint(const Descriptor& type, std::string_view name,
+                             const std::string& path) {
   if (name == "<<") return "merge keys are not supported, so write the fields out";
   if (type.field_count() == 0) return "there are none here";
   std::vector<std::string> names;
@@ -70,9 +72,10 @@ std::string UnknownFieldHint(const Descriptor& type, std::string_view name) {
   std::string hint = absl::StrCat("the nearest is ", Quoted(Nearest(start, names)));
   if (start != name) absl::StrAppend(&hint, ", and a name ends with a colon and a space");
   std::vector<std::string> deeper;
-  CollectFieldsNamed(type, name, "", kMaxSearchDepth, deeper);
-  if (!deeper.empty()) absl::StrAppend(&hint, ", or did you mean ", deeper.back(), "?");
-  return hint;
+  CollectFieldsNamed(type, name, path, kMaxSearchDepth, deeper);
+  if (deeper.empty()) return hint;
+  // All of them, since setting the wrong one would switch the kind of its parent.
+  return absl::StrCat(hint, ", or did you mean ", absl::StrJoin(deeper, " or "), "?");
 }
 
 // Lets `Cross-Entropy` stand for `cross_entropy`.
@@ -228,7 +231,8 @@ absl::StatusOr<const FieldDescriptor*> FindField(const Descriptor& type, std::st
   for (int i = 0; i < type.field_count(); ++i) {
     if (type.field(i)->name() == name || type.field(i)->json_name() == name) return type.field(i);
   }
-  return AtField(path, Invalid("unknown field ", Quoted(name), "; ", UnknownFieldHint(type, name)));
+  return AtField(path,
+                 Invalid("unknown field ", Quoted(name), "; ", UnknownFieldHint(type, name, path)));
 }
 
 absl::StatusOr<const FieldDescriptor*> FindChoice(const Descriptor& type, std::string_view word,
