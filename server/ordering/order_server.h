@@ -24,7 +24,7 @@ class OrderServer {
   // Whether the caller has stopped waiting.
   using Abandoned = std::function<bool()>;
 
-  // Of a job's later steps, beyond which their senders wait.
+  // Of a lane's later steps, beyond which their senders wait.
   static constexpr int64_t kMaxQueuedBytes = 32 << 20;
 
   explicit OrderServer(Generation generation) : generation_(std::move(generation)) {}

@@ -203,6 +203,29 @@ TEST_F(OrderServerTest, ASenderThatIsFarAheadWaitsForTheSlowOne) {
   EXPECT_EQ(Collect(6).steps(), 6);
 }
 
+TEST_F(OrderServerTest, PairsGoOutOfTurnWhenTooManyWait) {
+  // Seven of these may wait. They are all alike, so their signs alternate in the order of the scan.
+  const std::vector<float> ones(Scanner::kMaxWaitingBytes / 8 / sizeof(float), 1);
+  Gradients gradients = {std::vector(8, ones), std::vector(32, ones)};
+  for (auto& own : gradients) {
+    for (size_t row = 1; row < own.size(); row += 2) std::ranges::fill(own[row], 0);
+  }
+  // In each step, the second partition gets three more pairs ahead.
+  shape = ShapeOf(gradients, {2, 8});
+  ASSERT_THAT(Open(0), IsOk());
+  std::vector<int> waiting;
+  for (const int step : {0, 1, 2, 3}) {
+    ASSERT_THAT(Feed(ChunkOf(shape, gradients, step, 0, 10)), IsOk());
+    waiting.push_back(Collect(step + 1).waiting_size());
+  }
+  EXPECT_THAT(waiting, testing::ElementsAre(3, 6, 7, 0));
+
+  // Its pairs 3 and 4 went before the first partition's last, and so swapped their signs.
+  std::vector<bool> expected = ExpectedMinuses(gradients, /*shared_sum=*/true);
+  for (const int pair : {3, 4}) expected[SignOffsets(shape)[1] + pair].flip();
+  EXPECT_EQ(Minuses(), expected);
+}
+
 TEST_F(OrderServerTest, KeepsAnEpochWhoseEndTheWorkersNeverHeardOf) {
   ASSERT_THAT(Open(0), IsOk());
   for (const int step : {0, 1}) ASSERT_THAT(Feed(ChunkOf(shape, example, step, 0, 4)), IsOk());
