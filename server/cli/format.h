@@ -8,7 +8,7 @@
 
 namespace muster {
 
-// "step 120/600  epoch 1  loss 0.31  52.1k examples/s  4s left"
+// "step 120/600  loss 0.31  52.1k examples/s  4s left"
 std::string ProgressText(const v1::Job& job);
 std::string ValidationText(const v1::Validation& validation);
 std::string EventText(const v1::Event& event);

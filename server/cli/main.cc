@@ -36,7 +36,7 @@ CLI::App* AddTrain(CLI::App& app, TrainArguments& train) {
   command
       ->add_option("--workers", train.workers,
                    "Worker processes, each with one device unless --devices says more")
-      ->check(CLI::Range(1, 256));
+      ->check(CLI::Range(1, kMaxLocalWorkers));
   command
       ->add_option("--devices", train.devices, "For each worker, such as cpu,cpu or cuda:0,cuda:1")
       ->type_name("LIST");

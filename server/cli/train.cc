@@ -23,7 +23,6 @@ namespace muster {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval(10);
-constexpr int kMaxLocalWorkers = 256;
 
 std::atomic<bool> interrupted = false;
 

@@ -8,6 +8,8 @@
 
 namespace muster {
 
+inline constexpr int kMaxLocalWorkers = 256;
+
 struct TrainArguments {
   JobArguments job;
   // 0 and "" leave the choice open.
