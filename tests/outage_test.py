@@ -128,7 +128,7 @@ def test_a_queued_job_keeps_its_output_across_a_restart(cluster, tmp_path):
     rival = job.variant("rival", output=str(job.output))
     (tmp_path / "other").mkdir()
     with Cluster(tmp_path / "other") as other:
-        assert "another job is using" in other.run("submit", rival.write(), check=False).stderr
+        assert "another job is using" in other.refusal(rival)
         cluster.run("cancel", job.name)
         other.submit(rival)
 

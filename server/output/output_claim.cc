@@ -30,6 +30,8 @@ absl::Status ClaimOutput(const std::string& output, const std::string& job_uid) 
 
 void ReclaimOutput(const std::string& output, const std::string& job_uid) {
   if (IsObjectAddress(output)) {
+    // Sends no request, but sets the client up here. An exit while the renewer did so would crash.
+    CreateFolders(output).IgnoreError();
     RenewLease(output, job_uid);
   } else {
     // If the folder is gone, the job's workers will say so.
