@@ -1,4 +1,7 @@
-"""A real S3 server on loopback, and jobs whose files are in it."""
+"""A real S3 server on loopback, and jobs whose files are in it.
+
+Tests also import this plugin, which pytest warns of without the word PYTEST_DONT_REWRITE.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,9 @@ import copy
 import json
 import os
 import shutil
-import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ from pyarrow.fs import (  # type: ignore[attr-defined]
 
 from tests.harness.cluster import Daemon, wait_for
 from tests.harness.jobs import Job
+from tests.harness.ports import free_port
 from tests.harness.tools import tool
 
 BUCKET = "muster"
@@ -35,12 +38,6 @@ PORTS = [
     for service in ("master", "volume", "filer", "s3")
     for kind in ("", ".grpc")
 ]
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in held]
 
 
 def key_of(address: str) -> str:
@@ -57,7 +54,7 @@ class ObjectStore:
         (folder / "users.json").write_text(
             json.dumps({"identities": [user | {"actions": actions}]})
         )
-        self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+        self.ports = {flag: free_port() for flag in PORTS}
         self.port = self.ports["-s3.port"]
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
