@@ -14,8 +14,8 @@ from typing import Any
 
 from tests.harness.cluster import PATIENCE, Daemon, wait_for
 from tests.harness.credentials import Credentials
+from tests.harness.ports import free_port
 from tests.harness.tools import tool
-from tests.manual.pages import free_port
 
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,disruption"
 
@@ -35,7 +35,7 @@ class ControlPlane(ExitStack):
         self.credentials = Credentials(folder / "api-server")
         self.tls = ssl.create_default_context(cafile=self.credentials.ca)
         self.token = secrets.token_hex(16)
-        self.port = int(free_port())
+        self.port = free_port()
         # With these, kubectl can reach no other cluster.
         self.env = {
             "HOME": str(folder),

@@ -7,7 +7,7 @@ import pytest
 from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, wait_for
-from tests.harness.faults import QUICK, messages
+from tests.harness.faults import QUICK, messages, steps_loaded
 from tests.harness.jobs import distance, make_endless_job, make_job, sharded
 from tests.storage.gateway import Gateway
 
@@ -54,7 +54,7 @@ def test_a_worker_dies_in_the_middle_of_a_checkpoint(s3, tmp_path, strategy):
         assert not any(it.endswith("manifest.json") for it in torn)
         cluster.start_worker("spare")
         cluster.await_state(job)
-        assert not any("loaded step 10" in it for it in messages(cluster, job, "NOTICE"))
+        assert 10 not in steps_loaded(cluster, job)
     assert_matches(job, reference.train(local))
     assert not set(torn) & set(s3.names(job.address))
 
@@ -105,6 +105,18 @@ def test_a_long_log_is_cut_back_and_outlives_the_coordinator(s3, tmp_path):
     ours, theirs = ([(line["step"], line["loss"]) for line in it.lines()] for it in (job, local))
     assert ours == theirs
     assert distance(job.weights(), local.weights()) == 0
+
+
+def test_a_queued_jobs_lease_is_renewed_after_a_restart(s3, tmp_path):
+    job = s3.stage(make_job(tmp_path))
+    with Cluster(tmp_path) as cluster:
+        cluster.submit(job)
+        cluster.coordinator.kill()
+        (name,) = s3.names(job.address)
+        lease = s3.write(f"{job.address}/{name}", b"stale")
+        cluster.start_coordinator()
+        uid = cluster.status(job)["uid"].encode()
+        wait_for(lambda: s3.read(lease) == uid, "the lease's renewal")
 
 
 def test_the_coordinator_dies_while_it_publishes(s3, gateway, tmp_path):

@@ -1,6 +1,5 @@
 """Who may read from --http, and what a careless client can cost."""
 
-import base64
 import socket
 import ssl
 from contextlib import ExitStack
@@ -11,15 +10,8 @@ import pytest
 from tests.harness.cluster import BIN, PATIENCE, Cluster, Daemon, muster, wait_for
 from tests.harness.credentials import Credentials
 from tests.harness.jobs import make_endless_job, make_job
-from tests.watching.web import HTTP, Site, coordinator_site, worker_site
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def basic(user, password):
-    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+from tests.harness.ports import listening_ports
+from tests.watching.web import HTTP, Site, basic, bearer, coordinator_site, worker_site
 
 
 def routes(site, token):
@@ -86,6 +78,27 @@ def test_a_worker_takes_its_own_token_and_a_readers(tmp_path):
             assert site.ask("/metrics", **bearer(tokens[holder])).status == status
 
 
+def test_both_daemons_read_each_credential_once(tmp_path):
+    credentials = Credentials(tmp_path / "keys", mutual=True)
+    # Each file becomes a pipe, which has nothing for a second reader.
+    piped = """for flag; do
+      case $flag in --tls-*=* | --token-file=*)
+        exec {pipe}< <(cat "${flag#*=}"); flag=${flag%%=*}=/dev/fd/$pipe
+      esac
+      command+=("$flag")
+    done
+    exec "${command[@]}" """
+    launcher = ["bash", "-c", piped, "bash"]
+    tls = ssl.create_default_context(cafile=credentials.ca)
+    tls.load_cert_chain(credentials.cert, credentials.key)
+    with Cluster(tmp_path, *HTTP, credentials=credentials, launcher=launcher) as cluster:
+        worker = cluster.start_worker("w0", launcher=launcher, flags=HTTP)
+        sites = {"reader": coordinator_site(cluster, tls), "worker": worker_site(worker, tls)}
+        cluster.await_pool(1)
+        for holder, site in sites.items():
+            assert site.ask("/metrics", **bearer(credentials.tokens[holder])).status == 200
+
+
 def test_mutual_tls_needs_a_certificate_from_the_authority(tmp_path):
     credentials = Credentials(tmp_path / "keys", mutual=True)
     with Cluster(tmp_path, *HTTP, credentials=credentials) as cluster:
@@ -121,9 +134,7 @@ def test_an_unfit_address_is_refused(tmp_path, open_site, program):
 
 def test_it_is_off_by_default(tmp_path):
     with Cluster(tmp_path) as cluster:
-        sockets = psutil.Process(cluster.coordinator.process.pid).net_connections()
-        ports = {it.laddr.port for it in sockets if it.status == psutil.CONN_LISTEN}
-        assert ports == {int(cluster.address.split(":")[1])}
+        assert listening_ports(cluster.coordinator) == {int(cluster.address.split(":")[1])}
 
 
 def test_without_tokens_only_loopback_names_are_answered(open_site):
