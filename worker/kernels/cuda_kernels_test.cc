@@ -430,7 +430,7 @@ TEST_F(CudaKernels, ReachesPastTwoToThe31Elements) {
     EXPECT_EQ(parameters.Get(kSize), 0);
   }
 
-  EXPECT_EQ(SumOfSquares(parameters.data(), kSize), 2 * 2 * std::ssize(probes));
+  EXPECT_EQ(SumOfSquares(parameters.data(), kSize), 4 * std::ssize(probes));
   EXPECT_EQ(FlagAfter(parameters.data(), kSize), 0);
   for (const int64_t i : probes) {
     parameters.Set(i, Limits::infinity());
