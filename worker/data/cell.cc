@@ -7,10 +7,8 @@
 #include <span>
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
@@ -24,7 +22,6 @@ constexpr std::array<std::string_view, sizeof...(Texts)> WordList(Texts... texts
   return {texts...};
 }
 
-constexpr size_t kMaxShownBytes = 60;
 constexpr std::string_view kMinusSign = "\u2212";
 constexpr auto kWideSpaces = WordList("\u00a0", "\u202f", "\u200b", "\ufeff", "\u3000");
 constexpr auto kGroupMarks = WordList(",", ".", " ", "'", "_", "\u00a0", "\u202f", "\u2019");
@@ -84,14 +81,6 @@ std::string_view TrimCell(std::string_view cell) {
     }
     if (cell.size() == size) return cell;
   }
-}
-
-std::string QuotedCell(std::string_view cell) {
-  size_t shown = std::min(cell.size(), kMaxShownBytes);
-  // Do not cut within a character.
-  while (shown > 0 && shown < cell.size() && (cell[shown] & 0xc0) == 0x80) --shown;
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(cell.substr(0, shown)),
-                      shown < cell.size() ? "...\"" : "\"");
 }
 
 bool IsMissingMarker(std::string_view cell) { return IsAnyOf(cell, kMissingMarkers); }

@@ -10,9 +10,6 @@ namespace muster {
 // Without spaces at its ends, no-break and zero-width ones included.
 std::string_view TrimCell(std::string_view cell);
 
-// In quotes for a message, escaped and shortened.
-std::string QuotedCell(std::string_view cell);
-
 // "NA", "null" and the like, which stand for no value in any column.
 bool IsMissingMarker(std::string_view cell);
 // Those, and the words that do so only among numbers: "None" and "?" can be categories.

@@ -49,10 +49,5 @@ TEST(Cell, KeepsCodesApart) {
   for (const char* cell : {"01", "1.10", "1,000", "a,b"}) EXPECT_EQ(CategoryName(cell), cell);
 }
 
-TEST(Cell, QuotesWithoutCuttingACharacter) {
-  const std::string start(59, 'a');
-  EXPECT_EQ(QuotedCell(start + "éé"), "\"" + start + "...\"");
-}
-
 }  // namespace
 }  // namespace muster

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
@@ -79,7 +80,7 @@ absl::Status ColumnBuilder::AddWord(std::string_view word) {
 }
 
 absl::Status ColumnBuilder::NotNumber(std::string_view word, int64_t row) const {
-  const std::string start = absl::StrCat(places_->Of(row, column_.name), ": ", QuotedCell(word));
+  const std::string start = absl::StrCat(places_->Of(row, column_.name), ": ", Quoted(word));
   if (IsNumber(word)) {
     return Invalid(start,
                    " has thousands separators or another decimal mark than expected; set "

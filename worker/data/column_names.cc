@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 
 #include "common/nearest.h"
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
@@ -22,7 +23,7 @@ absl::StatusOr<ColumnNames> ColumnNames::Make(std::string place, std::vector<std
     const auto [entry, is_new] = result.exact_.try_emplace(names[i], i);
     if (!is_new) {
       return Invalid(place, ": columns ", entry->second + 1, " and ", i + 1, " are both named ",
-                     QuotedCell(names[i]), "; rename one");
+                     Quoted(names[i]), "; rename one");
     }
     result.by_lower_case_[absl::AsciiStrToLower(names[i])].push_back(i);
   }
@@ -35,21 +36,20 @@ absl::StatusOr<size_t> ColumnNames::Find(std::string_view name, std::string_view
   name = TrimCell(name);
   if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
   const std::string start =
-      absl::StrCat(place_, ": has no column ", QuotedCell(name), " (", wanted_by, "); ");
+      absl::StrCat(place_, ": has no column ", Quoted(name), " (", wanted_by, "); ");
   if (const auto found = by_lower_case_.find(absl::AsciiStrToLower(name));
       found != by_lower_case_.end()) {
     const std::vector<size_t>& fits = found->second;
     if (fits.size() == 1) return fits.front();
-    return Invalid(start, "write ", QuotedCell(names_[fits[0]]), " or ",
-                   QuotedCell(names_[fits[1]]));
+    return Invalid(start, "write ", Quoted(names_[fits[0]]), " or ", Quoted(names_[fits[1]]));
   }
   if (names_.size() == 1) {
-    return Invalid(start, "its only column is ", QuotedCell(names_.front()),
+    return Invalid(start, "its only column is ", Quoted(names_.front()),
                    "; if that should be several, set data.csv.delimiter");
   }
   std::vector<std::string> candidates = names_;
   std::erase(candidates, "");
-  return Invalid(start, "the nearest is ", QuotedCell(Nearest(name, candidates)));
+  return Invalid(start, "the nearest is ", Quoted(Nearest(name, candidates)));
 }
 
 }  // namespace muster

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
-#include "worker/data/cell.h"
 #include "worker/data/csv_layout.h"
 #include "worker/data/csv_records.h"
 #include "worker/data/number_reader.h"
@@ -77,7 +77,7 @@ class CsvFile final : public TableFile {
       if (i < named_width_ && sink.columns[i] != nullptr) {
         MUSTER_RETURN_IF_ERROR(sink.columns[i]->AddCell(cells[i], numbers_));
       } else if (!cells[i].empty() && layout_.names[i].empty()) {
-        return Invalid(LinePlace(path_, line), ": cell ", i + 1, " holds ", QuotedCell(cells[i]),
+        return Invalid(LinePlace(path_, line), ": cell ", i + 1, " holds ", Quoted(cells[i]),
                        ", but its column has no name; name the column in a header, or delete it");
       }
     }
@@ -108,18 +108,18 @@ class CsvFile final : public TableFile {
     const std::string_view options =
         ", or set data.csv.delimiter or data.csv.skip_rows if the file is misread";
     if (cells < named_width_) {
-      return Invalid(start, ", so it ends before column ", QuotedCell(layout_.names[cells]),
+      return Invalid(start, ", so it ends before column ", Quoted(layout_.names[cells]),
                      "; complete or delete the row", options);
     }
     return Invalid(start, "; put quotes around values that hold ",
-                   QuotedCell(std::string_view(&layout_.delimiter, 1)), options);
+                   Quoted(std::string_view(&layout_.delimiter, 1)), options);
   }
 
   void AddNotices(std::vector<std::string>& notices) const {
     if (!layout_.title.empty()) {
       notices.push_back(absl::StrCat(LinePlace(path_, layout_.first_line),
                                      ": taken as the header, passing over ",
-                                     QuotedCell(layout_.title)));
+                                     Quoted(layout_.title)));
     }
     if (repeated_header_line_ != 0) {
       notices.push_back(LinePlace(path_, repeated_header_line_) +
@@ -131,8 +131,8 @@ class CsvFile final : public TableFile {
   }
 
   std::string Notice(const CaptionedRow& row, std::string_view fate) const {
-    return absl::StrCat(LinePlace(path_, row.line), ": starts with ", QuotedCell(row.caption),
-                        " and ", fate);
+    return absl::StrCat(LinePlace(path_, row.line), ": starts with ", Quoted(row.caption), " and ",
+                        fate);
   }
 
   std::string path_;

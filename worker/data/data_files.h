@@ -4,7 +4,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -35,7 +34,8 @@ struct DataRequest {
 
 struct Encoded {
   std::unique_ptr<Examples> examples;
-  // As in JobData.
+  // As in JobData. Checkpoints hold the checksum, so its formula must not change.
+  uint32_t crc32c = 0;
   bool has_ignored_labels = false;
   bool labels_are_tokens = false;
 };
@@ -61,14 +61,6 @@ class DataFiles {
   virtual absl::StatusOr<Encoded> Encode(const RowList& rows,
                                          const stored::v1::Preprocessing& preprocessing,
                                          Notices& notices) const = 0;
-
-  // `examples` were encoded from `rows`. Checkpoints hold the result, so it must not change.
-  virtual uint32_t Checksum(const Examples& examples, const RowList& rows) const;
 };
-
-template <typename T>
-std::string_view BytesOf(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
 
 }  // namespace muster

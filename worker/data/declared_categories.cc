@@ -8,6 +8,7 @@
 #include <absl/strings/match.h>
 
 #include "common/nearest.h"
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
@@ -16,7 +17,7 @@ namespace muster {
 
 absl::StatusOr<std::vector<std::string>> DeclaredValues(const v1::Data::Categories& declared,
                                                         bool is_label) {
-  const std::string start = "data.categories: column " + QuotedCell(declared.column());
+  const std::string start = "data.categories: column " + Quoted(declared.column());
   if (declared.values().empty()) return Invalid(start, " has no values; list them");
   if (const int64_t limit = is_label ? kMaxClasses : kMaxCategories;
       declared.values_size() > limit) {
@@ -35,7 +36,7 @@ absl::StatusOr<std::vector<std::string>> DeclaredValues(const v1::Data::Categori
                      kMaxCategoryBytes, "; shorten it");
     }
     if (const auto [entry, is_new] = spellings.try_emplace(value, spelling); !is_new) {
-      return Invalid(start, " has ", QuotedCell(entry->second), " and ", QuotedCell(spelling),
+      return Invalid(start, " has ", Quoted(entry->second), " and ", Quoted(spelling),
                      ", which are read as one category; remove one");
     }
     values.push_back(std::move(value));
@@ -50,8 +51,8 @@ bool DeclaresLabel(const v1::Data& data) {
 }
 
 absl::Status NotDeclared(std::string_view word, std::span<const std::string> values) {
-  return Invalid(QuotedCell(word), " is not among the column's values in data.categories ",
-                 "(the nearest is ", QuotedCell(Nearest(word, values)),
+  return Invalid(Quoted(word), " is not among the column's values in data.categories ",
+                 "(the nearest is ", Quoted(Nearest(word, values)),
                  "); correct the cell, or add the value there");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/random.h"
@@ -24,8 +25,12 @@ absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows) {
   }
   const auto numbers = std::make_shared<std::vector<int64_t>>(RowList(rows).ToVector());
   Random(RandomUse::kHoldOut, {spec.seed()}).Shuffle(*numbers);
-  std::sort(numbers->begin(), numbers->end() - count);
-  std::sort(numbers->end() - count, numbers->end());
+  // Puts both parts in order, in linear time.
+  std::vector<bool> held_out(rows);
+  for (const int64_t row : std::span(*numbers).last(count)) held_out[row] = true;
+  auto next_train = numbers->begin();
+  auto next_held_out = numbers->end() - count;
+  for (int64_t row = 0; row < rows; ++row) *(held_out[row] ? next_held_out : next_train)++ = row;
   return RowSplit{.train = {numbers, 0, rows - count}, .held_out = {numbers, rows - count, count}};
 }
 

@@ -53,7 +53,8 @@ absl::Status CheckData(const v1::Data& data, const Paths& train, const Paths& va
 absl::Status CheckPreprocessing(const Preprocessing& preprocessing, bool is_for_table) {
   int64_t inputs = 0;
   for (const stored::v1::Feature& feature : preprocessing.features()) {
-    inputs += feature.has_categorical() ? feature.categorical().categories_size() : 1;
+    inputs +=
+        is_for_table && feature.has_categorical() ? feature.categorical().categories_size() : 1;
   }
   const bool has_features = inputs > 0;
   const bool has_widths = preprocessing.inputs() != 0;
@@ -115,19 +116,20 @@ absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, Empt
 }
 
 // Adds the flags and notices to `data`.
-absl::StatusOr<std::unique_ptr<Examples>> Encode(const DataFiles& files, const RowList& rows,
-                                                 const Preprocessing& preprocessing,
-                                                 JobData& data) {
+absl::StatusOr<Encoded> Encode(const DataFiles& files, const RowList& rows,
+                               const Preprocessing& preprocessing, JobData& data) {
   MUSTER_ASSIGN_OR_RETURN(Encoded encoded, files.Encode(rows, preprocessing, data.notices));
   data.has_ignored_labels |= encoded.has_ignored_labels;
   data.labels_are_tokens |= encoded.labels_are_tokens;
-  return std::move(encoded.examples);
+  return encoded;
 }
 
 absl::StatusOr<std::unique_ptr<Examples>> LoadAllRows(const DataRequest& request, EmptyFile empty,
                                                       JobData& data) {
   MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, empty, data.notices));
-  return Encode(*files, RowList(files->places().rows()), *request.preprocessing, data);
+  MUSTER_ASSIGN_OR_RETURN(
+      Encoded all, Encode(*files, RowList(files->places().rows()), *request.preprocessing, data));
+  return std::move(all.examples);
 }
 
 std::vector<int64_t> CountPerFile(const RowList& rows, const RowPlaces& places) {
@@ -164,13 +166,15 @@ absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sour
                             At(request.paths[0], ChooseMoments(data.moments, sources.pooled)));
   }
   MUSTER_ASSIGN_OR_RETURN(data.preprocessing, files->Fit(split.train, moments, data.notices));
-  MUSTER_ASSIGN_OR_RETURN(data.train, Encode(*files, split.train, data.preprocessing, data));
+  MUSTER_ASSIGN_OR_RETURN(Encoded train, Encode(*files, split.train, data.preprocessing, data));
+  data.train = std::move(train.examples);
+  data.crc32c = train.crc32c;
   data.rows_per_file = CountPerFile(split.train, files->places());
   data.source_rows = split.train;
-  data.crc32c = files->Checksum(*data.train, split.train);
   if (split.held_out.size() > 0) {
-    MUSTER_ASSIGN_OR_RETURN(data.validation,
+    MUSTER_ASSIGN_OR_RETURN(Encoded held_out,
                             Encode(*files, split.held_out, data.preprocessing, data));
+    data.validation = std::move(held_out.examples);
   }
   return data;
 }

@@ -1,20 +1,45 @@
 #include "worker/data/mapped_fields.h"
 
 #include <algorithm>
-#include <ranges>
+#include <memory>
 #include <utility>
 
 #include "common/status.h"
+#include "worker/data/checksum.h"
 
 namespace muster {
 namespace {
 
 using stored::v1::Preprocessing;
 
+// Doubles that stay in the cache.
+constexpr size_t kScaledAtOnce = 8192;
+
+std::vector<int64_t> NumbersOf(const RowList& list, std::span<const int64_t> indexes) {
+  std::vector<int64_t> numbers(indexes.size());
+  std::ranges::transform(indexes, numbers.begin(), [&](int64_t index) { return list[index]; });
+  return numbers;
+}
+
+void GatherScaled(const MappedField& source, std::span<const int64_t> rows, float* values) {
+  const size_t width = source.tensor.width();
+  const size_t most = std::max<size_t>(kScaledAtOnce / width, 1);
+  std::vector<double> wide(std::min(most, rows.size()) * width);
+  for (size_t first = 0; first < rows.size(); first += most) {
+    const size_t count = std::min(most, rows.size() - first);
+    source.tensor.Gather(rows.subspan(first, count), wide.data());
+    for (const double* next = wide.data(); next < wide.data() + (count * width);) {
+      for (const Scaling& scaling : source.scalings) {
+        *values++ = static_cast<float>(scaling.Apply(*next++));
+      }
+    }
+  }
+}
+
 class MappedExamples final : public Examples {
  public:
-  MappedExamples(std::vector<MappedField> sources, RowList rows)
-      : sources_(std::move(sources)), rows_(std::move(rows)) {
+  MappedExamples(std::span<const MappedField> sources, RowList rows)
+      : sources_(sources.begin(), sources.end()), rows_(std::move(rows)) {
     fields_.reserve(sources_.size());
     for (const MappedField& source : sources_) fields_.push_back(source.field);
   }
@@ -24,34 +49,17 @@ class MappedExamples final : public Examples {
 
   void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
     const MappedField& source = sources_[field];
+    const std::vector<int64_t> numbers = NumbersOf(rows_, rows);
     if (source.field.integer) {
-      Copy(source.tensor, rows, static_cast<int64_t*>(values));
+      source.tensor.Gather(numbers, static_cast<int64_t*>(values));
     } else if (source.scalings.empty()) {
-      Copy(source.tensor, rows, static_cast<float*>(values));
+      source.tensor.Gather(numbers, static_cast<float*>(values));
     } else {
-      Scale(source, rows, static_cast<float*>(values));
+      GatherScaled(source, numbers, static_cast<float*>(values));
     }
   }
 
  private:
-  template <typename Value>
-  void Copy(const TensorRows& tensor, std::span<const int64_t> rows, Value* values) const {
-    for (const int64_t row : rows) {
-      tensor.Read(rows_[row], std::span(values, tensor.width()));
-      values += tensor.width();
-    }
-  }
-
-  void Scale(const MappedField& source, std::span<const int64_t> rows, float* values) const {
-    std::vector<double> wide(source.tensor.width());
-    for (const int64_t row : rows) {
-      source.tensor.Read(rows_[row], std::span(wide));
-      for (size_t i = 0; i < wide.size(); ++i) {
-        *values++ = static_cast<float>(source.scalings[i].Apply(wide[i]));
-      }
-    }
-  }
-
   std::vector<MappedField> sources_;
   std::vector<Field> fields_;
   RowList rows_;
@@ -177,14 +185,23 @@ absl::Status CheckWidth(const std::string& path, const MappedField& field, int64
                  "; make them agree");
 }
 
-absl::StatusOr<Encoded> EncodeFields(std::vector<MappedField> fields, const RowList& rows,
+absl::StatusOr<Encoded> EncodeFields(std::span<const MappedField> fields, const RowList& rows,
                                      const RowPlaces& places) {
-  Encoded encoded;
+  Encoded encoded{.examples = std::make_unique<MappedExamples>(fields, rows)};
+  const auto check = [&](const MappedField& field, const RowList& some) {
+    return CheckValues(field, some, places, encoded.has_ignored_labels);
+  };
   // Labels first, since they take the least time.
-  for (const MappedField& field : std::views::reverse(fields)) {
-    MUSTER_RETURN_IF_ERROR(CheckValues(field, rows, places, encoded.has_ignored_labels));
-  }
-  encoded.examples = std::make_unique<MappedExamples>(std::move(fields), rows);
+  const std::span<const MappedField> inputs = fields.first(std::max<size_t>(fields.size() - 1, 1));
+  if (fields.size() > 1) MUSTER_RETURN_IF_ERROR(check(fields.back(), rows));
+  // One pass checks and sums, since the files may not fit the page cache.
+  const auto check_inputs = [&](std::span<const int64_t> block) -> absl::Status {
+    const RowList some(std::make_shared<std::vector<int64_t>>(NumbersOf(rows, block)), 0,
+                       std::ssize(block));
+    for (const MappedField& field : inputs) MUSTER_RETURN_IF_ERROR(check(field, some));
+    return absl::OkStatus();
+  };
+  MUSTER_ASSIGN_OR_RETURN(encoded.crc32c, ChecksumRows(*encoded.examples, check_inputs));
   return encoded;
 }
 

@@ -53,7 +53,7 @@ std::vector<Scaling> LabelScalings(const stored::v1::Preprocessing& preprocessin
 absl::Status CheckWidth(const std::string& path, const MappedField& field, int64_t trained_width);
 
 // Reads every value of `rows` once, so that gathering cannot fail.
-absl::StatusOr<Encoded> EncodeFields(std::vector<MappedField> fields, const RowList& rows,
+absl::StatusOr<Encoded> EncodeFields(std::span<const MappedField> fields, const RowList& rows,
                                      const RowPlaces& places);
 
 }  // namespace muster

@@ -99,7 +99,7 @@ class NamedTensors final : public DataFiles {
       if (field.scalings.empty()) continue;
       MUSTER_RETURN_IF_ERROR(CheckWidth(request_.paths[0], field, std::ssize(field.scalings)));
     }
-    MUSTER_ASSIGN_OR_RETURN(Encoded encoded, EncodeFields(std::move(fields), rows, places_));
+    MUSTER_ASSIGN_OR_RETURN(Encoded encoded, EncodeFields(fields, rows, places_));
     encoded.labels_are_tokens = labels_are_tokens_;
     return encoded;
   }

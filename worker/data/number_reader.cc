@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 
@@ -31,8 +32,8 @@ std::optional<double> NumberReader::Read(std::string_view cell, int64_t row,
 
 absl::Status NumberReader::Check(const RowPlaces& places) const {
   if (point_.certain && comma_.certain) {
-    return Invalid(places.Of(comma_.row, comma_.column), ": ", QuotedCell(comma_.cell),
-                   " has a decimal comma, but ", QuotedCell(point_.cell), " (",
+    return Invalid(places.Of(comma_.row, comma_.column), ": ", Quoted(comma_.cell),
+                   " has a decimal comma, but ", Quoted(point_.cell), " (",
                    places.Of(point_.row, point_.column),
                    ") has a decimal point; use one mark throughout, or list a column of codes in "
                    "data.categorical");
@@ -44,7 +45,7 @@ absl::Status NumberReader::Check(const RowPlaces& places) const {
     doubt = &point_;
   }
   if (doubt == nullptr) return absl::OkStatus();
-  return Invalid(places.Of(doubt->row, doubt->column), ": ", QuotedCell(doubt->cell),
+  return Invalid(places.Of(doubt->row, doubt->column), ": ", Quoted(doubt->cell),
                  " may have a decimal mark or a thousands separator; set data.csv.decimal to the "
                  "file's decimal mark, \".\" or \",\"");
 }

@@ -21,6 +21,7 @@ namespace {
 constexpr int64_t kBudget = PageBudget::kBytes;
 constexpr int64_t kDataBytes = 6 * kBudget;
 constexpr int64_t kWidth = 256;
+constexpr int64_t kShortWidth = 128;
 
 int64_t PeakResidentBytes() {
   std::ifstream status("/proc/self/status");
@@ -29,6 +30,11 @@ int64_t PeakResidentBytes() {
   int64_t kibibytes = 0;
   status >> kibibytes;
   return kibibytes << 10;
+}
+
+int64_t ResetPeak() {
+  std::ofstream("/proc/self/clear_refs") << "5";
+  return PeakResidentBytes();
 }
 
 // All zeros, and sparse, so that it takes no time to write.
@@ -51,9 +57,7 @@ void GatherAtRandom(const Examples& examples, uint64_t seed) {
 
 void ExpectFlatMemory(const std::string& spec, const std::vector<std::string>& paths,
                       const ModelNeeds* needs) {
-  // Resets the peak.
-  std::ofstream("/proc/self/clear_refs") << "5";
-  const int64_t before = PeakResidentBytes();
+  const int64_t before = ResetPeak();
   ASSERT_GT(before, 0);
   const JobData data = Must(Load(spec, paths, {}, needs));
   std::thread other([&] { GatherAtRandom(*data.train, 1); });
@@ -74,9 +78,9 @@ TEST(PageBudget, BoundsATokenStream) {
                    {LargeFile({{"tokens", "U16", {kDataBytes / 2}, kDataBytes}})}, &needs);
 }
 
-std::string FileOfRows(int64_t bytes) {
-  const int64_t rows = bytes / 4 / kWidth;
-  return LargeFile({{"x", "F32", {rows, kWidth}, bytes}, {"y", "I64", {rows}, 8 * rows}});
+std::string FileOfRows(int64_t bytes, int64_t width = kWidth) {
+  const int64_t rows = bytes / 4 / width;
+  return LargeFile({{"x", "F32", {rows, width}, bytes}, {"y", "I64", {rows}, 8 * rows}});
 }
 
 TEST(PageBudget, BoundsNamedTensors) {
@@ -86,20 +90,41 @@ TEST(PageBudget, BoundsNamedTensors) {
 }
 
 TEST(PageBudget, GathersTheSameValuesInAnyOrder) {
-  const std::string path = FileOfRows(2 * kBudget);
-  const std::vector<int64_t> rows = {90'000, 7, 8, 9, 50'000, 0, 2 * kBudget / 4 / kWidth - 1};
-  const int64_t offset = Must(Must(SafetensorsFile::Open(path)).Find("x")).offset;
-  std::vector<float> expected(rows.size() * kWidth);
-  std::iota(expected.begin(), expected.end(), 1);
-  std::fstream file(path);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    file.seekp(offset + (rows[i] * kWidth * 4));
-    file.write(reinterpret_cast<const char*>(&expected[i * kWidth]), kWidth * 4);
+  for (const int64_t width : {kWidth, kShortWidth}) {
+    const std::string path = FileOfRows(2 * kBudget, width);
+    const std::vector<int64_t> rows = {90'000, 7, 8, 9, 50'000, 0, 2 * kBudget / 4 / width - 1};
+    const int64_t offset = Must(Must(SafetensorsFile::Open(path)).Find("x")).offset;
+    std::vector<float> expected(rows.size() * width);
+    std::iota(expected.begin(), expected.end(), 1);
+    std::fstream file(path);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      file.seekp(offset + (rows[i] * width * 4));
+      file.write(reinterpret_cast<const char*>(&expected[i * width]), width * 4);
+    }
+    file.close();
+    std::vector<float> values(expected.size());
+    Must(Load("loss: MSE", {path}, {}, nullptr)).train->Gather(0, rows, values.data());
+    EXPECT_EQ(values, expected) << width;
+    std::filesystem::remove(path);
   }
-  file.close();
-  std::vector<float> values(expected.size());
-  Must(Load("loss: MSE", {path}, {}, nullptr)).train->Gather(0, rows, values.data());
-  EXPECT_EQ(values, expected);
+}
+
+TEST(PageBudget, KeepsShortRowsOnlyIfTheyAreShuffled) {
+  constexpr int64_t kBatch = 64;
+  const std::string path = FileOfRows(4 * kBudget, kShortWidth);
+  const int64_t before = ResetPeak();
+  const JobData data = Must(Load("loss: MSE", {path}, {}, nullptr));
+  std::vector<int64_t> order = RowList(data.train->rows()).ToVector();
+  const auto peak_of_epoch = [&] {
+    std::vector<float> values(kBatch * kShortWidth);
+    for (size_t first = 0; first < order.size(); first += kBatch) {
+      data.train->Gather(0, std::span(order).subspan(first, kBatch), values.data());
+    }
+    return PeakResidentBytes() - before;
+  };
+  EXPECT_LT(peak_of_epoch(), 5 * kBudget / 2);
+  Random(RandomUse::kRowOrder, {0}).Shuffle(order);
+  EXPECT_GT(peak_of_epoch(), 7 * kBudget / 2);
   std::filesystem::remove(path);
 }
 

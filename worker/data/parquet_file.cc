@@ -13,6 +13,7 @@
 
 #include "common/arrow_status.h"
 #include "common/files.h"
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/number_reader.h"
@@ -101,7 +102,7 @@ class ParquetFile final : public TableFile {
   const std::string& path() const { return names_.place(); }
 
   absl::Status ReadColumn(int index, int64_t rows, ColumnBuilder& column) {
-    const std::string place = absl::StrCat(path(), ": column ", QuotedCell(names_.all()[index]));
+    const std::string place = absl::StrCat(path(), ": column ", Quoted(names_.all()[index]));
     const arrow::DataType& type = *schema_->field(index)->type();
     const bool wants_text = column.type() == CellType::kText;
     if (arrow::is_nested(type.id()) ||

@@ -5,7 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "worker/data/cell.h"
+#include "common/spec/field_checks.h"
 
 namespace muster {
 
@@ -38,7 +38,7 @@ std::string RowPlaces::Of(int64_t row) const {
 }
 
 std::string RowPlaces::Of(int64_t row, std::string_view column) const {
-  return absl::StrCat(Of(row), ", column ", QuotedCell(column));
+  return absl::StrCat(Of(row), ", column ", Quoted(column));
 }
 
 }  // namespace muster

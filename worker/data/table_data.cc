@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "worker/data/checksum.h"
 #include "worker/data/table_encoder.h"
 #include "worker/data/table_fit.h"
 #include "worker/data/table_model.h"
@@ -39,6 +40,8 @@ class EncodedTable final : public Examples {
   void Copy(const std::vector<float>& from, std::span<const int64_t> rows, Value* values) const {
     if (rows.empty()) return;
     const size_t width = from.size() / rows_;
+    // So that the cache misses overlap.
+    for (const int64_t row : rows) __builtin_prefetch(&from[row * width]);
     for (const int64_t row : rows) values = std::copy_n(&from[row * width], width, values);
   }
 
@@ -93,7 +96,9 @@ class Tables final : public DataFiles {
     auto table = std::make_unique<EncodedTable>(list.size());
     table->Add(slots[0].field, std::move(inputs));
     if (ReadsLabel(request_)) table->Add(slots[1].field, std::move(labels));
-    return Encoded{.examples = std::move(table), .has_ignored_labels = has_ignored_labels};
+    MUSTER_ASSIGN_OR_RETURN(const uint32_t crc32c, ChecksumRows(*table));
+    return Encoded{
+        .examples = std::move(table), .crc32c = crc32c, .has_ignored_labels = has_ignored_labels};
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "common/nearest.h"
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
@@ -121,12 +122,11 @@ absl::StatusOr<float> EncodeClass(const Column& column, int64_t row,
   const std::vector<std::string> known(classes.begin(), classes.end());
   if (DeclaresLabel(data)) return NotDeclared(word, known);
   if (IsMissingMarker(word)) {
-    return Invalid("the label ", QuotedCell(word),
-                   " counts as blank; fill it in or delete the row, ",
+    return Invalid("the label ", Quoted(word), " counts as blank; fill it in or delete the row, ",
                    "or list the column in data.categorical if this is the name of a class");
   }
-  return Invalid("the label ", QuotedCell(word), " is in no training row (the nearest is ",
-                 QuotedCell(Nearest(word, known)), "); correct it, or train on rows of this class");
+  return Invalid("the label ", Quoted(word), " is in no training row (the nearest is ",
+                 Quoted(Nearest(word, known)), "); correct it, or train on rows of this class");
 }
 
 absl::StatusOr<float> EncodeNumber(double value, const Preprocessing& preprocessing,

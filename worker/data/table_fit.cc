@@ -11,6 +11,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
@@ -27,7 +28,7 @@ constexpr size_t kMaxNamesShown = 4;
 constexpr size_t kMinRowsPerClass = 5;
 
 std::string Examples(std::span<const std::string> names) {
-  const auto quote = [](std::string* out, const std::string& name) { *out += QuotedCell(name); };
+  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
   return absl::StrCat(
       absl::StrJoin(names.first(std::min(names.size(), kMaxNamesShown)), ", ", quote),
       names.size() > kMaxNamesShown ? ", ..." : "");
@@ -95,8 +96,8 @@ absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
     const auto [entry, is_new] = first_spelling.try_emplace(std::move(key), code);
     if (is_new) continue;
     return Invalid(
-        place_of(code), ": ", QuotedCell(word), " is nearly ",
-        QuotedCell(column.words[entry->second]), " (", place_of(entry->second),
+        place_of(code), ": ", Quoted(word), " is nearly ", Quoted(column.words[entry->second]),
+        " (", place_of(entry->second),
         "); spell them alike, or list the column in data.categorical to keep them apart");
   }
   return absl::OkStatus();
@@ -114,7 +115,7 @@ void NoteLoneClass(const Column& column, const RowPlaces& places,
   const auto lone = std::ranges::find_if(column.codes, is_lone);
   if (lone == column.codes.end()) return;
   notices.push_back(absl::StrCat(places.Of(lone - column.codes.begin(), column.name),
-                                 ": is the only row of the class ", QuotedCell(column.words[*lone]),
+                                 ": is the only row of the class ", Quoted(column.words[*lone]),
                                  "; check its spelling"));
 }
 
@@ -143,7 +144,7 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
   if (column.requested != CellType::kText) {
     const bool is_like_id = names.size() > kMaxNamesShown && 2 * names.size() > rows.size();
     notices.push_back(absl::StrCat(
-        "column ", QuotedCell(column.name), " is text, and becomes one input for each of its ",
+        "column ", Quoted(column.name), " is text, and becomes one input for each of its ",
         names.size(), " categories (", Examples(names), ")",
         is_like_id ? "; if these are ids, list it in data.exclude" : ""));
   }
@@ -173,7 +174,7 @@ absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& sp
 }
 
 std::string ColumnPlace(const Table& table, const Column& column) {
-  return absl::StrCat(table.places.first_path(), ": column ", QuotedCell(column.name));
+  return absl::StrCat(table.places.first_path(), ": column ", Quoted(column.name));
 }
 
 // Blank and undeclared labels are left for the encoder to refuse.

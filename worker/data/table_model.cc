@@ -4,8 +4,8 @@
 #include <cmath>
 #include <string>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
-#include "worker/data/cell.h"
 
 namespace muster {
 namespace {
@@ -21,7 +21,7 @@ absl::StatusOr<Slot> FeatureSlot(const InputNeed& need, const Preprocessing& pre
   const auto& features = preprocessing.features();
   const auto text = std::ranges::find_if(features, &Feature::has_categorical);
   if (text != features.end() && need.kind == InputKind::kInteger) {
-    return Invalid("column ", QuotedCell(text->column()), " holds categories, but the model's ",
+    return Invalid("column ", Quoted(text->column()), " holds categories, but the model's ",
                    need.name, " takes integers; number them, or list the column in data.exclude");
   }
   absl::StatusOr<Slot> slot = fit.Input(need, {preprocessing.inputs()});
@@ -29,8 +29,8 @@ absl::StatusOr<Slot> FeatureSlot(const InputNeed& need, const Preprocessing& pre
   const std::string one_hot =
       text == features.end()
           ? ""
-          : absl::StrCat(" (categories are one-hot encoded: ", QuotedCell(text->column()),
-                         " gives ", text->categorical().categories_size(), ")");
+          : absl::StrCat(" (categories are one-hot encoded: ", Quoted(text->column()), " gives ",
+                         text->categorical().categories_size(), ")");
   return Invalid("its ", features.size(), " feature columns give ", preprocessing.inputs(),
                  " values in a row", one_hot, ", but ", slot.status().message());
 }
@@ -38,7 +38,7 @@ absl::StatusOr<Slot> FeatureSlot(const InputNeed& need, const Preprocessing& pre
 absl::StatusOr<Slot> LabelSlot(const DataRequest& request, const stored::v1::Label& label,
                                ModelFit& fit) {
   const ModelNeeds& needs = *request.needs;
-  const std::string start = "the label " + QuotedCell(label.column());
+  const std::string start = "the label " + Quoted(label.column());
   absl::StatusOr<Slot> slot = request.labelled ? fit.Label(*request.spec, needs.output, {})
                                                : fit.Input(needs.inputs[1], {});
   if (!slot.ok()) return Invalid(start, " is one value in a row, but ", slot.status().message());

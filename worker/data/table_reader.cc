@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
 #include "worker/data/column_builder.h"
@@ -40,7 +41,7 @@ absl::StatusOr<std::vector<ColumnBuilder*>> MatchColumns(const ColumnNames& name
     MUSTER_ASSIGN_OR_RETURN(const size_t index,
                             names.Find(columns[i].name, "in the first training file"));
     if (std::exchange(matches[index], &builders[i]) != nullptr) {
-      return Invalid(names.place(), ": column ", QuotedCell(names.all()[index]),
+      return Invalid(names.place(), ": column ", Quoted(names.all()[index]),
                      " fits two columns of the first training file; name them as that file does");
     }
   }
@@ -58,7 +59,7 @@ void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const Tab
   std::erase(unused, "");
   if (unused.empty()) return;
   sink.notices->push_back(
-      absl::StrCat(names.place(), ": left out ", QuotedCell(unused.front()),
+      absl::StrCat(names.place(), ": left out ", Quoted(unused.front()),
                    unused.size() > 1 ? absl::StrCat(" and ", unused.size() - 1, " more") : "",
                    ", which the first training file lacks"));
 }
@@ -78,7 +79,7 @@ absl::StatusOr<std::vector<ColumnRequest>> TypeColumns(const ColumnNames& names,
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(declared.column(), "data.categories"));
     ColumnRequest& column = columns[index];
     if (!column.declared.empty()) {
-      return Invalid("data.categories: column ", QuotedCell(column.name),
+      return Invalid("data.categories: column ", Quoted(column.name),
                      " is listed twice; remove one");
     }
     column.type = CellType::kText;
@@ -91,7 +92,7 @@ absl::StatusOr<std::vector<ColumnRequest>> TypeColumns(const ColumnNames& names,
 absl::Status CheckAllDeclared(std::span<const ColumnRequest> columns) {
   for (const ColumnRequest& column : columns) {
     if (column.type != CellType::kText || !column.declared.empty()) continue;
-    return Invalid("data.categorical: holds ", QuotedCell(column.name),
+    return Invalid("data.categorical: holds ", Quoted(column.name),
                    ", but private data must declare its categories; list the column and all its "
                    "values in data.categories");
   }
@@ -117,13 +118,12 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path
   ColumnRequest label_column = label ? std::exchange(columns[*label], {}) : ColumnRequest();
   for (const std::string& name : data.exclude()) {
     MUSTER_ASSIGN_OR_RETURN(const size_t index, names.Find(name, "data.exclude"));
-    if (index == label)
-      return Invalid("data.exclude: ", QuotedCell(name), " is the label; remove it");
+    if (index == label) return Invalid("data.exclude: ", Quoted(name), " is the label; remove it");
     columns[index] = {};
   }
   for (ColumnRequest& column : columns) {
     if (!IsRowIndex(column.name) || column.type == CellType::kText) continue;
-    notices.push_back(absl::StrCat(names.place(), ": left out ", QuotedCell(column.name),
+    notices.push_back(absl::StrCat(names.place(), ": left out ", Quoted(column.name),
                                    " as a row index; give the column a name to use it"));
     column = {};
   }

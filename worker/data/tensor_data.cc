@@ -1,6 +1,5 @@
 #include "worker/data/tensor_data.h"
 
-#include <utility>
 #include <vector>
 
 #include "common/safetensors.h"
@@ -87,7 +86,7 @@ class FlatTensors final : public DataFiles {
       y.rule = LabelRule(request_.spec->loss(), preprocessing.outputs(), /*is_table=*/false);
       y.scalings = LabelScalings(preprocessing);
     }
-    return EncodeFields(std::move(fields), rows, places_);
+    return EncodeFields(fields, rows, places_);
   }
 
  private:

@@ -13,12 +13,17 @@
 #include <arrow/buffer.h>
 #include <arrow/util/float16.h>
 
+#include "common/machine/limits.h"
 #include "common/status.h"
 
 namespace muster {
 namespace {
 
 constexpr int64_t kScanValues = 2048;
+// Below this, a system call for a row costs about as much as training on it.
+constexpr int64_t kShortRowBytes = 1024;
+// Files of short rows may take one part in this many of the memory.
+constexpr int64_t kMemoryParts = 4;
 
 struct Half {
   uint16_t bits;
@@ -68,6 +73,13 @@ int64_t WidthOf(std::span<const int64_t> shape) {
     if (__builtin_mul_overflow(width, extent, &width)) return 0;
   }
   return width;
+}
+
+// About every second row of a shuffled batch is below the last, and otherwise one for a partition.
+bool IsShuffled(std::span<const int64_t> rows) {
+  size_t descents = 0;
+  for (size_t i = 1; i < rows.size(); ++i) descents += rows[i] < rows[i - 1] ? 1 : 0;
+  return 4 * descents > rows.size();
 }
 
 }  // namespace
@@ -132,6 +144,10 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   // For the header, which has been read.
   budget_->Charge(SpanOf(*mapping), SpanOf(*mapping).first(1));
   reach_ += std::min<size_t>(mapping->size(), tensor.size_bytes + (2 * PageBudget::kBlockBytes));
+  file_bytes_ += mapping->size();
+  static const int64_t memory = AvailableMemory();
+  short_rows_fit_ =
+      tensor.size_bytes / tensor.shape[0] < kShortRowBytes && file_bytes_ <= memory / kMemoryParts;
   rows_ += tensor.shape[0];
   integral_ &= type->integral;
   return absl::OkStatus();
@@ -141,9 +157,17 @@ const TensorRows::Part& TensorRows::PartOf(int64_t row) const {
   return *std::ranges::upper_bound(parts_, row, {}, &Part::end_row);
 }
 
+bool TensorRows::StaysResident(std::span<const int64_t> rows) const {
+  return reach_ <= PageBudget::kBytes || (short_rows_fit_ && IsShuffled(rows));
+}
+
+const uint8_t* TensorRows::AddressOf(const Part& part, int64_t start) const {
+  return part.bytes + ((start - (part.first_row * width_)) * part.type->bytes);
+}
+
 template <typename Value>
 void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values) const {
-  const uint8_t* bytes = part.bytes + ((start - (part.first_row * width_)) * part.type->bytes);
+  const uint8_t* bytes = AddressOf(part, start);
   const std::span mapped(bytes, values.size() * part.type->bytes);
   const bool fits = reach_ <= PageBudget::kBytes;
   const uint8_t* copy = fits || budget_->Continues(mapped)
@@ -153,10 +177,6 @@ void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values
   if (!fits && copy == nullptr) budget_->Charge(SpanOf(*part.file), mapped);
 }
 
-void TensorRows::Read(int64_t row, std::span<double> values) const {
-  Decode(PartOf(row), row * width_, values);
-}
-
 void TensorRows::Read(int64_t row, std::span<float> values) const {
   Decode(PartOf(row), row * width_, values);
 }
@@ -164,6 +184,34 @@ void TensorRows::Read(int64_t row, std::span<float> values) const {
 void TensorRows::Read(int64_t row, std::span<int64_t> values) const {
   Decode(PartOf(row), row * width_, values);
 }
+
+template <typename Value>
+void TensorRows::Gather(std::span<const int64_t> rows, Value* values) const {
+  const bool resident = StaysResident(rows);
+  if (resident) {
+    // So that the cache misses overlap.
+    for (const int64_t row : rows) __builtin_prefetch(AddressOf(PartOf(row), row * width_));
+  }
+  while (!rows.empty()) {
+    const Part& part = PartOf(rows[0]);
+    // Rows that follow each other in a file are read together.
+    const int64_t most = std::min(std::ssize(rows), part.end_row - rows[0]);
+    int64_t count = 1;
+    while (count < most && rows[count] == rows[0] + count) ++count;
+    const std::span run(values, count * width_);
+    if (resident) {
+      std::get<Converter<Value>>(part.type->converters)(AddressOf(part, rows[0] * width_), run);
+    } else {
+      Decode(part, rows[0] * width_, run);
+    }
+    values += run.size();
+    rows = rows.subspan(count);
+  }
+}
+
+template void TensorRows::Gather(std::span<const int64_t>, double*) const;
+template void TensorRows::Gather(std::span<const int64_t>, float*) const;
+template void TensorRows::Gather(std::span<const int64_t>, int64_t*) const;
 
 absl::Status TensorRows::Scan(const RowList& rows, Visitor visit) const {
   std::vector<double> buffer(kScanValues);

@@ -16,7 +16,8 @@
 namespace muster {
 
 // The tensors of one name in several mapped files, as one list of flattened rows. It and its
-// copies keep about PageBudget::kBytes of the files resident.
+// copies keep about PageBudget::kBytes of the files resident. Only short rows that are gathered in
+// a shuffled order stay beyond that, and only if their files are small beside the memory.
 class TensorRows {
  public:
   // `start` is row * width() + element for the first of `values`.
@@ -32,9 +33,11 @@ class TensorRows {
   bool integral() const { return integral_; }
 
   // Reads from the start of `row` on, within its file. The values must fit the type.
-  void Read(int64_t row, std::span<double> values) const;
   void Read(int64_t row, std::span<float> values) const;
   void Read(int64_t row, std::span<int64_t> values) const;
+  // Copies whole rows, one after another. `Value` is double, float or int64_t.
+  template <typename Value>
+  void Gather(std::span<const int64_t> rows, Value* values) const;
   // Visits the values of `rows` in pieces that stay in the cache, and stops at an error.
   absl::Status Scan(const RowList& rows, Visitor visit) const;
 
@@ -51,7 +54,9 @@ class TensorRows {
   };
 
   const Part& PartOf(int64_t row) const;
-  // `start` is as for a Visitor.
+  bool StaysResident(std::span<const int64_t> rows) const;
+  // For both, `start` is as for a Visitor.
+  const uint8_t* AddressOf(const Part& part, int64_t start) const;
   template <typename Value>
   void Decode(const Part& part, int64_t start, std::span<Value> values) const;
 
@@ -59,6 +64,8 @@ class TensorRows {
   std::shared_ptr<PageBudget> budget_ = std::make_shared<PageBudget>();
   // The most that reading every row through the maps could make resident.
   size_t reach_ = 0;
+  int64_t file_bytes_ = 0;
+  bool short_rows_fit_ = false;
   std::vector<int64_t> row_shape_;
   int64_t rows_ = 0;
   int64_t width_ = 0;

@@ -11,6 +11,7 @@
 
 #include "common/safetensors.h"
 #include "common/status.h"
+#include "worker/data/checksum.h"
 #include "worker/data/tensor_rows.h"
 #include "worker/data/token_layout.h"
 #include "worker/data/unused_tensors.h"
@@ -187,12 +188,14 @@ class TokenFiles final : public DataFiles {
   absl::StatusOr<Encoded> Encode(const RowList& rows, const Preprocessing& /*preprocessing*/,
                                  Notices& /*notices*/) const override {
     return Encoded{.examples = std::make_unique<TokenExamples>(streams_, rows),
+                   .crc32c = Checksum(rows),
                    .has_ignored_labels = has_ignored_labels_ && streams_.layout.HasLabels(),
                    .labels_are_tokens = true};
   }
 
+ private:
   // Of the streams and of how they are cut, which takes far fewer bytes than the rows have.
-  uint32_t Checksum(const Examples& /*examples*/, const RowList& rows) const override {
+  uint32_t Checksum(const RowList& rows) const {
     absl::crc32c_t crc = crc_;
     const auto add = [&](int64_t number) {
       crc = absl::ExtendCrc32c(crc, {reinterpret_cast<const char*>(&number), sizeof(number)});
@@ -203,7 +206,6 @@ class TokenFiles final : public DataFiles {
     return static_cast<uint32_t>(crc);
   }
 
- private:
   std::string PlaceOf(int64_t token) const {
     const std::vector<Stream>& files = streams_.files;
     const auto file = std::ranges::upper_bound(files, token, {}, &Stream::first_token) - 1;
