@@ -336,13 +336,15 @@ def test_compression_saves_bytes_and_changes_little(pool, tmp_path, rule, transp
 
 @every_transport
 @pytest.mark.parametrize("compression", ["bfloat16", "int8"])
-def test_rounding_does_not_build_up(pool, tmp_path, compression, transport):
+@pytest.mark.parametrize("workers", [TWO, TWO + " cpu"], ids=["busy", "one_idle"])
+def test_rounding_does_not_build_up(pool, tmp_path, workers, compression, transport):
     """The gradient hardly changes, so each round would round its differences the same way."""
-    rounds, inputs = 200, np.geomspace(1, 1e-3, 255, dtype="f")[None]
-    job = make_averaging_job(tmp_path, "local_sgd", (1, 1), (255, 1), "mse", batch_size=2)
+    # Each worker sums a range of the weights, even one without a partition.
+    rounds, inputs = 200, np.tile(np.geomspace(1, 1e-3, 256, dtype="f"), (1, 4))
+    job = make_averaging_job(tmp_path, "local_sgd", (1, 1), (1024, 1), "mse", batch_size=2)
     for label, path in zip([0.7e4, 1.3e4], job.spec["data"]["train"], strict=True):
         save_file({"x": inputs, "y": np.full((1, 1), label, "f")}, path)
-    zeros = {"weight": np.zeros((1, 255), "f"), "bias": np.zeros(1, "f")}
+    zeros = {"weight": np.zeros_like(inputs), "bias": np.zeros(1, "f")}
     save_file(zeros, job.spec["model"]["initial_weights"])
     job.spec |= {"optimizer": {"learning_rate": 1e-8, "sgd": {}}, "period": {"steps": 1}}
     job.spec |= {"max_steps": rounds, "compression": compression, "transport": transport}
@@ -352,7 +354,7 @@ def test_rounding_does_not_build_up(pool, tmp_path, compression, transport):
     quantum = moves.max().item() / 127
     rounded = (moves / quantum).round() * quantum if compression == "int8" else moves.bfloat16()
     assert rounds * (rounded - moves).abs().max() > 20 * quantum
-    assert distance(pool.run(job, TWO).weights(), expected) < 2 * quantum
+    assert distance(pool.run(job, workers).weights(), expected) < 2 * quantum
 
 
 def test_the_costs_add_up(pool, tmp_path):

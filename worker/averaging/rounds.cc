@@ -94,6 +94,7 @@ void Rounds::Begin(Attempt& attempt) {
     attempt.devices.emplace_back(context_, state_, &attempt.round, device, crew_.size());
   }
   if (attempt.round.plan.synchronous) return;
+  attempt.residual = idle_residual_;
   const auto allocate = [&] {
     if (attempt.residual.defined()) return;
     attempt.residual = AllocateZeros(context_->workload.layout.size(), at::kFloat, at::kCPU);
@@ -153,7 +154,9 @@ void Rounds::Prepare(const Attempt& attempt) {
     for (const auto& [partition, local] : device.next()) next[partition] = local;
   }
   for (LocalState& local : next | std::views::values) local.vectors[LocalState::kResidual].reset();
-  if (!context_->member().partitions().empty()) {
+  if (context_->member().partitions().empty()) {
+    idle_residual_ = attempt.residual;
+  } else {
     next[context_->member().partitions(0)].vectors[LocalState::kResidual] = attempt.residual;
   }
   std::erase_if(next, [](const auto& entry) { return entry.second.empty(); });

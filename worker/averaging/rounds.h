@@ -69,6 +69,9 @@ class Rounds {
   RoundPlanner planner_;
   Crew crew_;
   Meter meter_;
+  // A worker without a partition still rounds its range of each sum. What that leaves out belongs
+  // to no state, and lasts as long as the generation.
+  at::Tensor idle_residual_;
 };
 
 }  // namespace muster
