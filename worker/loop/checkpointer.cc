@@ -12,6 +12,24 @@
 #include "worker/state/finite.h"
 
 namespace muster {
+namespace {
+
+// The same snapshot, whose weights are checked as they are loaded, which for shards is a gather.
+// `finite` gets the first error.
+Snapshot CheckedOnLoad(Snapshot snapshot, absl::Status& finite) {
+  for (NamedTensor& tensor : snapshot.model) {
+    tensor.load = [original = tensor, &finite]() -> absl::StatusOr<at::Tensor> {
+      NamedTensor loaded{.names = original.names, .role = original.role};
+      MUSTER_ASSIGN_OR_RETURN(loaded.values, original.Load());
+      finite.Update(CheckFinite({&loaded, 1}));
+      MUSTER_RETURN_IF_ERROR(finite);
+      return loaded.values;
+    };
+  }
+  return snapshot;
+}
+
+}  // namespace
 
 using protocol::v1::WrittenCheckpoint;
 
@@ -61,13 +79,15 @@ absl::Status Checkpointer::Write(const Snapshot& snapshot,
 absl::Status Checkpointer::Finish(const Snapshot& result, const Snapshot& snapshot,
                                   const stored::v1::Generation& generation, std::string& folder) {
   if (fault_hook_) fault_hook_(Phase::kResult, result.counters.step());
-  if (const absl::Status finite = CheckFinite(result.model); !finite.ok()) {
+  // The model comes first: if the disk has room for only one, it is the one that matters.
+  folder = layout::ResultFolder(workload_.job_uid, generation.number());
+  absl::Status finite;
+  absl::Status saved = SaveResult(workload_, CheckedOnLoad(result, finite),
+                                  JoinPath(workload_.spec.output(), folder));
+  if (!finite.ok()) {
     return Refused("training diverged: ", finite.message(),
                    "; lower optimizer.learning_rate, or set data.standardize");
   }
-  // The model comes first: if the disk has room for only one, it is the one that matters.
-  folder = layout::ResultFolder(workload_.job_uid, generation.number());
-  absl::Status saved = SaveResult(workload_, result, JoinPath(workload_.spec.output(), folder));
   if (saved.ok()) saved = depot_.Deliver(folder);
   if (absl::IsAborted(saved)) return saved;
   if (!saved.ok()) return Refused("cannot save the model: ", saved.message());

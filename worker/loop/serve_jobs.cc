@@ -103,7 +103,8 @@ class Stay {
       const stored::v1::Generation& generation = assignment.generation();
       ABSL_LOG(INFO) << "job " << seat_.spec().name() << ": generation " << generation.number()
                      << " starts at step " << generation.step() << " with "
-                     << generation.members_size() << " workers";
+                     << generation.members_size()
+                     << (generation.members_size() == 1 ? " worker" : " workers");
       status = CatchErrors([&]() -> absl::Status {
         MUSTER_ASSIGN_OR_RETURN(result, participant.Train(generation));
         return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 
 #include <absl/log/absl_check.h>
 
@@ -13,11 +14,10 @@ namespace {
 
 // Null before the first generation.
 const stored::v1::RateChange* ChangeAt(const stored::v1::Generation& generation, int64_t step) {
-  const stored::v1::RateChange* latest = nullptr;
-  for (const stored::v1::RateChange& change : generation.rates()) {
-    if (change.step() <= step) latest = &change;
+  for (const stored::v1::RateChange& change : generation.rates() | std::views::reverse) {
+    if (change.step() <= step) return &change;
   }
-  return latest;
+  return nullptr;
 }
 
 double Ratio(int64_t part, int64_t whole) {
