@@ -48,7 +48,7 @@ struct Layout {
   std::vector<int> device_counts;
 };
 
-// One element, a ragged few, and enough to go in several pieces.
+// One element, a ragged few, and too many for one round.
 constexpr std::array<int64_t, 3> kSizes = {1, 37, 600'011};
 constexpr std::array kOps = {ReduceOp::kSum, ReduceOp::kProduct, ReduceOp::kMin, ReduceOp::kMax};
 
@@ -168,6 +168,16 @@ TEST_P(CollectiveTest, AllReduces) {
         }
       }
     }
+  });
+}
+
+TEST_P(CollectiveTest, SumsMorePiecesThanCanBeUnderWay) {
+  constexpr int64_t kSize = 1'700'003;
+  const at::Tensor expected = Reduced(ReduceOp::kSum, shared_plan.size(), kSize, at::kDouble);
+  OnEveryDevice([&](Collective& group, at::Device device) {
+    const at::Tensor values = InputOf(group.rank(), kSize, at::kDouble).to(device);
+    EXPECT_THAT(group.AllReduce(values, ReduceOp::kSum), IsOk());
+    EXPECT_TRUE(values.cpu().equal(expected));
   });
 }
 

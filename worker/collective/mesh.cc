@@ -12,8 +12,10 @@ namespace {
 
 // Up to here, sending all to all costs less than the second round of reduce-scatter and gather.
 constexpr size_t kOneRoundBytes = 256 << 10;
-// Smaller pieces wait on each other's round trips, and larger ones fall out of the cache.
-constexpr int64_t kPieceBytes = 1 << 20;
+// What arrives at once from all peers together. Smaller pieces wait on each other's round trips,
+// and larger ones fall out of the cache.
+constexpr int64_t kArrivingBytes = 4 << 20;
+constexpr int64_t kSmallestPieceBytes = 1 << 20;
 
 }  // namespace
 
@@ -59,7 +61,8 @@ absl::StatusOr<std::vector<at::Tensor>> Mesh::StartCollecting(const at::Tensor& 
 absl::Status Mesh::ReduceRanges(const at::Tensor& values, std::span<const Range> ranges,
                                 ReduceOp op) {
   if (workers_ == 1) return absl::OkStatus();
-  const int64_t piece = kPieceBytes / values.element_size();
+  const int64_t piece =
+      std::max(kSmallestPieceBytes, kArrivingBytes / (workers_ - 1)) / values.element_size();
   const int64_t longest = std::ranges::max(ranges, {}, &Range::size).size();
   std::deque<std::vector<at::Tensor>> arriving;
   for (int64_t started = 0; started < longest || !arriving.empty();) {
