@@ -40,26 +40,24 @@ def fully_sharded(module: torch.nn.Module) -> torch.nn.Module:
     return module
 
 
-def main(job_file: str, rank: int, rendezvous_file: str) -> None:
-    spec = json.loads(Path(job_file).read_text())
-    ranks = spec["workers"]["min"]
+def prepare(job_file: str) -> Job:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
-    dist.init_process_group("gloo", f"file://{rendezvous_file}", rank=rank, world_size=ranks)
-    job = Job(Path(job_file).parent, spec)
-    idle = memory_mib("self")
-    if "sharded" in spec["strategy"]:
-        model = fully_sharded(module_of(job))
-    else:
-        model = DistributedDataParallel(
-            module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False
-        )
-    optimizer = torch.optim.AdamW(
-        model.parameters(), lr=spec["optimizer"]["learning_rate"], fused=True
-    )
-    data = load_file(spec["data"]["train"][0])
+    return Job(Path(job_file).parent, json.loads(Path(job_file).read_text()))
 
+
+def adamw(job: Job, model: torch.nn.Module) -> torch.optim.Optimizer:
+    rate = job.spec["optimizer"]["learning_rate"]
+    return torch.optim.AdamW(model.parameters(), lr=rate, fused=True)
+
+
+def train(
+    job: Job, model: torch.nn.Module, optimizer: torch.optim.Optimizer, rank: int, idle: float
+) -> None:
+    """Prints the times and the memory as one line of JSON."""
+    spec = job.spec
+    data = load_file(spec["data"]["train"][0])
     if "sharded" in spec["strategy"]:
         # A careful user would load only the shards, so the whole model does not count.
         forget_peak_memory()
@@ -70,16 +68,30 @@ def main(job_file: str, rank: int, rendezvous_file: str) -> None:
         for batch in torch.randperm(len(next(iter(data.values())))).split(spec["batch_size"])[
             : spec["max_steps"] - step
         ]:
-            rows = batch.chunk(ranks)[rank]
+            rows = batch.chunk(spec["workers"]["min"])[rank]
             optimizer.zero_grad()
             mean_loss(job, model, {name: it[rows] for name, it in data.items()}).backward()
             optimizer.step()
             step += 1
             if step % spec["log_every"] == 0:
                 block_ends.append(time.time())
-    dist.destroy_process_group()
     print(json.dumps({"block_ends": block_ends, "idle": idle, "peak": memory_mib("self", "VmHWM")}))
 
 
+def main(job_file: str, rank: int) -> None:
+    job = prepare(job_file)
+    meeting = f"file://{job.spec['output']}.rendezvous"
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=job.spec["workers"]["min"])
+    idle = memory_mib("self")
+    if "sharded" in job.spec["strategy"]:
+        model = fully_sharded(module_of(job))
+    else:
+        model = DistributedDataParallel(
+            module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False
+        )
+    train(job, model, adamw(job, model), rank, idle)
+    dist.destroy_process_group()
+
+
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tests.benchmarks.runs import Setup, compare, print_heading
+from tests.benchmarks.runs import Setup, compare, print_heading, run_pytorch
 from tests.harness.jobs import sharded
 
 TARGETS = {"small": 1.6, "medium": 1.6, "large": 1.6, "gpt2": 1.2}
@@ -14,7 +14,7 @@ MOST_OF_DDP = 0.4
 def setups(workers: int) -> list[Setup]:
     devices = ("cpu",) * workers
     return [
-        Setup("PyTorch FSDP2", devices, sharded(), pytorch=True),
+        Setup("PyTorch FSDP2", devices, sharded(), runner=run_pytorch),
         Setup("stage 3", devices, sharded(3, 0), targets=TARGETS),
         Setup("stage 3, redundancy 1", devices, sharded(3, 1)),
     ]
