@@ -27,7 +27,7 @@ def two_replicas(workload: str) -> list[Setup]:
         exchanging,
         Setup("torchft", runner=run_torchft),
     ]
-    # Nobody has written the other models as a bare loop.
+    # The other models have no bare loop.
     return [setup for setup in setups if workload in MLPS or setup.runner is not run_floor]
 
 
