@@ -234,6 +234,7 @@ class Training {
 }  // namespace
 }  // namespace muster
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception should end the run.
 int main(int argc, char** argv) {
   absl::ParseCommandLine(argc, argv);
   at::set_num_threads(1);

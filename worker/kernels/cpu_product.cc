@@ -202,8 +202,8 @@ void MultiplyBlock(const Product& block, float* panels, Prefetcher prefetcher) {
 void MultiplyKernel(const Product& product) {
   thread_local const auto panels = hwy::AllocateAligned<float>(kLongSide * kShortSide);
   const int64_t most_depth = product.right.column_stride == 1 ? kShortSide : kLongSide;
-  const int64_t depth = std::min<int64_t>(most_depth, hwy::RoundUpTo(product.depth, kLanes));
-  const int64_t columns = hwy::RoundDownTo(kLongSide * kShortSide / depth, kPanelColumns);
+  const int64_t depth = std::min(most_depth, hwy::DivCeil(product.depth, kLanes) * kLanes);
+  const int64_t columns = kLongSide * kShortSide / depth / kPanelColumns * kPanelColumns;
   const int64_t layers = hwy::DivCeil(product.depth, depth);
   const int64_t blocks = layers * hwy::DivCeil(product.columns, columns);
   const auto block_at = [&](int64_t index) {
