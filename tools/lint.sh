@@ -41,4 +41,5 @@ on_files '*.py' ':!*_test.py' -- mypy --python-executable "$CONDA_PREFIX/bin/pyt
 tidy=(--config=tidy --define=clang_tidy="$linters/clang-tidy")
 ./bazelw build "${tidy[@]}" //...
 ./bazelw build "${tidy[@]}" --config=cuda \
-  //worker/collective:nccl_group //worker/device:backend //worker/kernels:cuda_kernels_test
+  //worker/collective:nccl_group //worker/device:{backend,cuda_graph,cuda_step_queue} \
+  //worker/kernels:cuda_kernels_{test,benchmark}

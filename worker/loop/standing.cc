@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "common/job_length.h"
 #include "common/status.h"
 
 namespace muster {
@@ -29,11 +28,6 @@ void RecordValidation(const v1::JobSpec& spec, double loss, stored::v1::Counters
 bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters) {
   return spec.has_early_stopping() &&
          counters.standing().misses() >= spec.early_stopping().patience();
-}
-
-bool IsFinished(const v1::JobSpec& spec, const stored::v1::Counters& counters,
-                int64_t steps_per_epoch) {
-  return counters.step() >= TotalSteps(spec, steps_per_epoch) || StopsEarly(spec, counters);
 }
 
 bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters) {

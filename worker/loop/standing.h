@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include <absl/status/status.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
@@ -14,9 +12,6 @@ namespace muster {
 void RecordValidation(const v1::JobSpec& spec, double loss, stored::v1::Counters& counters);
 
 bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters);
-
-bool IsFinished(const v1::JobSpec& spec, const stored::v1::Counters& counters,
-                int64_t steps_per_epoch);
 
 // Whether the job keeps its best checkpoint, and the latest validation makes this step that.
 bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters);
