@@ -1,7 +1,6 @@
 #include "server/core/cluster.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <absl/crc/crc32c.h>
 
@@ -24,31 +23,23 @@ uint32_t Checksum(const v1::JobSpec& spec) {
 }  // namespace
 
 Cluster::Cluster(std::string id, Timeouts timeouts, std::vector<stored::v1::JobRecord> records,
-                 absl::Time now)
+                 absl::Time now, FetchRecord fetch)
     : id_(std::move(id)),
       context_{.timeouts = timeouts, .now = now},
-      grace_end_(now + std::max(timeouts.heartbeat, kMinGrace)) {
+      grace_end_(now + std::max(timeouts.heartbeat, kMinGrace)),
+      jobs_(&context_, std::move(fetch)) {
   std::ranges::sort(records, {}, &stored::v1::JobRecord::number);
   for (stored::v1::JobRecord& record : records) {
-    const JobRun& run = AddJob(std::move(record));
+    const JobRun& run = jobs_.Add(std::move(record));
     for (const auto& [name, seat] : run.roster()) {
-      Worker& worker = workers_[name];
+      PoolWorker& worker = workers_[name];
       worker = {.last_heard = now, .draining = seat.stored.draining(), .job = run.job().name()};
       worker.hello.set_name(name);
       worker.hello.set_incarnation(seat.stored.incarnation());
       *worker.hello.mutable_devices() = seat.stored.devices();
     }
   }
-  Schedule();
-}
-
-JobRun& Cluster::AddJob(stored::v1::JobRecord record) {
-  last_job_number_ = record.number();
-  auto& run = jobs_[record.job().name()];
-  run = std::make_unique<JobRun>(std::move(record), &context_);
-  jobs_by_number_[last_job_number_] = run.get();
-  live_jobs_.push_back(run.get());
-  return *run;
+  Decide();
 }
 
 void Cluster::SetTime(absl::Time now) {
@@ -57,10 +48,25 @@ void Cluster::SetTime(absl::Time now) {
   if (!was_frozen) return;
   thaw_time_ = now;
   grace_end_ = now + std::max(context_.timeouts.heartbeat, kMinGrace);
-  for (JobRun* run : live_jobs_) run->ForgiveSilence();
+  for (JobRun* run : jobs_.live()) run->ForgiveSilence();
 }
 
-Effects Cluster::TakeEffects() { return std::exchange(context_.effects, {}); }
+void Cluster::Conclude() {
+  if (has_inputs_) Decide();
+}
+
+void Cluster::Decide() {
+  has_inputs_ = false;
+  jobs_.Retire();
+  Schedule(jobs_.live(), workers_,
+           [this](const PoolWorker& worker) { return worker.free && JobOf(worker) == nullptr; });
+  for (JobRun* run : jobs_.live()) run->Advance();
+}
+
+Effects Cluster::TakeEffects() {
+  Conclude();
+  return std::exchange(context_.effects, {});
+}
 
 void Cluster::Tick() {
   std::vector<std::pair<std::string, std::string>> lost;
@@ -71,7 +77,8 @@ void Cluster::Tick() {
         name, "silent for " + absl::FormatDuration(absl::Trunc(silence, absl::Milliseconds(100))));
   }
   for (const auto& [name, cause] : lost) Drop(name, cause);
-  Schedule();
+  Decide();
+  jobs_.Shelve();
 }
 
 absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
@@ -89,9 +96,10 @@ absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
     }
     Drop(hello.name(), "it was restarted");
   }
-  Worker& worker = workers_[hello.name()];
+  PoolWorker& worker = workers_[hello.name()];
   worker.hello = hello;
   worker.connected = true;
+  has_inputs_ = true;
   worker.session_start = worker.last_heard = context_.now;
   context_.effects.log.push_back({"worker " + hello.name() + " connected"});
   return absl::OkStatus();
@@ -100,20 +108,17 @@ absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
 void Cluster::OnReport(const std::string& worker_name, const protocol::v1::Report& report) {
   const auto found = workers_.find(worker_name);
   if (found == workers_.end() || report.sequence() <= found->second.last_report) return;
-  Worker& worker = found->second;
+  PoolWorker& worker = found->second;
   worker.last_report = report.sequence();
   worker.last_heard = context_.now;
   worker.draining |= report.draining();
-  const bool became_free = report.job_uid().empty() && !worker.free;
   worker.free = report.job_uid().empty();
   context_.effects.workers_to_plan.insert(worker_name);
   if (JobRun* run = JobOf(worker)) {
     if (worker.draining) run->Drain(worker_name);
     run->OnReport(worker_name, report);
-    run->Advance();
-  } else if (became_free) {
-    Schedule();
   }
+  has_inputs_ = true;
 }
 
 void Cluster::OnDisconnect(const std::string& worker) {
@@ -123,140 +128,48 @@ void Cluster::OnDisconnect(const std::string& worker) {
   // A worker gives up on a frozen coordinator, and comes back with its state intact.
   if (context_.now < grace_end_ && found->second.session_start < thaw_time_) return;
   Drop(worker, "its connection closed");
-  Schedule();
 }
 
 void Cluster::Drop(const std::string& name, const std::string& cause) {
   if (JobRun* run = JobOf(workers_.at(name))) {
     run->OnWorkerLost(name, cause);
-    run->Advance();
   } else {
     context_.effects.log.push_back({"worker " + name + " left: " + cause});
   }
   if (workers_.at(name).connected) context_.effects.dropped_workers.emplace_back(name, cause);
   workers_.erase(name);
+  has_inputs_ = true;
 }
 
 void Cluster::OnOutputDone(const OutputTask& task, const absl::Status& status) {
-  const auto found = jobs_.find(task.spec.name());
-  if (found == jobs_.end() || found->second->job().uid() != task.job_uid) return;
-  found->second->OnOutputDone(task, status);
-  found->second->Advance();
+  const absl::StatusOr<JobRun*> run = jobs_.Find(task.spec.name());
+  if (!run.ok() || (*run)->job().uid() != task.job_uid) return;
+  (*run)->OnOutputDone(task, status);
+  has_inputs_ = true;
 }
 
-JobRun* Cluster::JobOf(const Worker& worker) const {
-  const auto found = jobs_.find(worker.job);
-  const bool seated = found != jobs_.end() && found->second->roster().contains(worker.hello.name());
-  return seated ? found->second.get() : nullptr;
+JobRun* Cluster::JobOf(const PoolWorker& worker) const {
+  JobRun* run = jobs_.FindInMemory(worker.job);
+  return run != nullptr && run->roster().contains(worker.hello.name()) ? run : nullptr;
 }
 
-std::optional<protocol::v1::Plan> Cluster::PlanFor(const std::string& worker) {
+std::optional<WorkerPlan> Cluster::PlanFor(const std::string& worker) {
   const auto found = workers_.find(worker);
   if (found == workers_.end() || !found->second.connected) return std::nullopt;
-  protocol::v1::Plan plan;
-  plan.set_sequence(++last_plan_);
-  plan.set_coordinator_id(id_);
-  *plan.mutable_heartbeat_timeout() = ToProto(context_.timeouts.heartbeat);
-  if (const JobRun* run = JobOf(found->second)) {
-    *plan.mutable_assignment() = run->AssignmentFor(run->roster().at(worker));
-  } else {
-    plan.set_exit(found->second.draining);
-  }
+  const JobRun* run = JobOf(found->second);
+  WorkerPlan plan = run == nullptr ? WorkerPlan() : run->PlanFor(run->roster().at(worker));
+  plan.own.set_sequence(++last_plan_);
+  plan.own.set_coordinator_id(id_);
+  *plan.own.mutable_heartbeat_timeout() = ToProto(context_.timeouts.heartbeat);
+  plan.own.set_exit(run == nullptr && found->second.draining);
   return plan;
-}
-
-// Jobs that hold workers but too few come first, then queued jobs from the oldest, then growth.
-void Cluster::Schedule() {
-  std::erase_if(live_jobs_, [](const JobRun* run) { return HasEnded(run->job()); });
-  std::vector<Worker*> idle;
-  std::vector<Worker*> pool;
-  for (Worker& worker : workers_ | std::views::values) {
-    if (!worker.connected || worker.draining) continue;
-    pool.push_back(&worker);
-    if (worker.free && JobOf(worker) == nullptr) idle.push_back(&worker);
-  }
-  for (JobRun* run : live_jobs_) {
-    if (run->roster().empty()) continue;
-    // No other worker can stand in for a site that has come back.
-    const bool of_sites = run->job().spec().data().has_private_();
-    Give(*run, of_sites ? run->WorkersWanted() : run->WorkersNeeded(), idle);
-    if (run->WorkersNeeded() > 0) ReclaimFor(*run);
-  }
-  // The job that is waiting for its turn.
-  std::string first_in_line;
-  for (JobRun* run : live_jobs_) {
-    const int needed = run->WorkersNeeded();
-    if (needed == 0 || !run->roster().empty()) continue;
-    std::map<std::string_view, std::vector<Worker*>> by_kind;
-    for (Worker* worker : idle) {
-      if (first_in_line.empty() && run->Accepts(worker->hello)) {
-        by_kind[DeviceKind(worker->hello.devices(0))].push_back(worker);
-      }
-    }
-    std::vector<Worker*> offer;
-    for (auto& workers : by_kind | std::views::values) {
-      // "cuda" comes after "cpu", and wins if it is enough.
-      if (std::ssize(workers) >= std::min<int64_t>(needed, std::ssize(offer))) offer = workers;
-    }
-    std::set<std::string> offered;
-    for (const Worker* worker : offer) offered.insert(worker->hello.name());
-    run->SetPlaceInQueue(std::move(offered), first_in_line);
-    const auto will_be_free = [&](const Worker* worker) {
-      return (!worker->free || JobOf(*worker) != nullptr) && run->Accepts(worker->hello);
-    };
-    if (std::ssize(offer) >= needed) {
-      Give(*run, needed, offer);
-      std::erase_if(idle, [&](const Worker* worker) { return JobOf(*worker) != nullptr; });
-    } else if (first_in_line.empty() &&
-               needed <= std::ranges::count_if(pool, will_be_free) + std::ssize(offer)) {
-      // Its turn will come, and smaller jobs must not starve it. One that the pool could never
-      // hold blocks nobody.
-      first_in_line = run->job().name();
-    }
-  }
-  for (JobRun* run : live_jobs_) {
-    if (first_in_line.empty() && !run->roster().empty()) Give(*run, run->WorkersWanted(), idle);
-    run->Advance();
-  }
-}
-
-// Jobs that each hold too few workers would otherwise wait for each other for ever.
-void Cluster::ReclaimFor(const JobRun& needy) {
-  std::vector<JobRun*> donors;
-  int64_t missing = needy.WorkersNeeded();
-  for (JobRun* younger : live_jobs_ | std::views::reverse) {
-    if (younger == &needy || missing <= 0) break;
-    if (younger->WorkersNeeded() == 0) continue;
-    const int64_t usable =
-        std::ranges::count_if(younger->roster() | std::views::values, [&](const Seat& seat) {
-          return !seat.leaving() && needy.Accepts(workers_.at(seat.worker()).hello);
-        });
-    if (usable > 0) donors.push_back(younger);
-    missing -= usable;
-  }
-  if (missing > 0) return;
-  for (JobRun* donor : donors) donor->Yield();
-}
-
-void Cluster::Give(JobRun& run, int count, std::vector<Worker*>& idle) {
-  std::vector<Worker*> left;
-  for (Worker* worker : idle) {
-    if (count > 0 && run.Accepts(worker->hello)) {
-      --count;
-      worker->job = run.job().name();
-      run.AddSeat(worker->hello);
-    } else {
-      left.push_back(worker);
-    }
-  }
-  idle = std::move(left);
 }
 
 absl::StatusOr<const JobRun*> Cluster::CheckNewJob(const NewJob& job) const {
   if (!job.request_id.empty()) {
-    for (const JobRun* run : jobs_by_number_ | std::views::values) {
-      if (run->record().request_id() != job.request_id) continue;
-      if (run->record().request_crc32c() == Checksum(job.spec)) return run;
+    MUSTER_ASSIGN_OR_RETURN(const JobRun* run, jobs_.FindByRequest(job.request_id));
+    if (run != nullptr && run->record().request_crc32c() == Checksum(job.spec)) return run;
+    if (run != nullptr) {
       return Invalid("request_id: already created job ", run->job().name(), " from another spec");
     }
   }
@@ -264,12 +177,12 @@ absl::StatusOr<const JobRun*> Cluster::CheckNewJob(const NewJob& job) const {
     return absl::AlreadyExistsError(
         absl::StrCat("a job named ", job.spec.name(), " exists; delete it or choose another name"));
   }
-  for (const JobRun* run : live_jobs_) {
+  for (const JobRun* run : jobs_.live()) {
     if (!HasEnded(run->job()) && run->job().spec().output() == job.spec.output()) {
       return Refused("output: job ", run->job().name(), " is using ", job.spec.output());
     }
   }
-  if (live_jobs_.size() >= kMaxLiveJobs) {
+  if (jobs_.live().size() >= kMaxLiveJobs) {
     return absl::ResourceExhaustedError(
         absl::StrCat(kMaxLiveJobs, " jobs are queued or running, which is the limit"));
   }
@@ -280,7 +193,7 @@ absl::StatusOr<const JobRun*> Cluster::CreateJob(const NewJob& job) {
   MUSTER_ASSIGN_OR_RETURN(const JobRun* earlier, CheckNewJob(job));
   if (earlier != nullptr) return earlier;
   stored::v1::JobRecord record;
-  record.set_number(last_job_number_ + 1);
+  record.set_number(jobs_.last_number() + 1);
   record.set_request_id(job.request_id);
   record.set_request_crc32c(Checksum(job.spec));
   v1::Job& created = *record.mutable_job();
@@ -290,28 +203,25 @@ absl::StatusOr<const JobRun*> Cluster::CreateJob(const NewJob& job) {
   *created.mutable_spec() = job.spec;
   *created.mutable_create_time() = ToProto(context_.now);
   context_.effects.changed_jobs.insert(job.spec.name());
-  const JobRun& run = AddJob(std::move(record));
-  Schedule();
+  const JobRun& run = jobs_.Add(std::move(record));
+  Decide();
   return &run;
 }
 
 absl::Status Cluster::DeleteJob(const std::string& name) {
   MUSTER_ASSIGN_OR_RETURN(const JobRun* run, FindJob(name));
   if (!HasEnded(run->job())) return Refused("job ", name, " has not ended; cancel it first");
-  std::erase(live_jobs_, run);
-  jobs_by_number_.erase(run->record().number());
-  jobs_.erase(name);
+  jobs_.Remove(name);
   context_.effects.changed_jobs.insert(name);
   return absl::OkStatus();
 }
 
 absl::Status Cluster::Steer(const std::string& name,
                             absl::FunctionRef<absl::Status(JobRun&)> command) {
-  MUSTER_RETURN_IF_ERROR(FindJob(name).status());
-  JobRun& run = *jobs_.at(name);
-  MUSTER_RETURN_IF_ERROR(command(run));
-  run.Advance();
-  Schedule();
+  MUSTER_ASSIGN_OR_RETURN(JobRun * run, jobs_.Find(name));
+  MUSTER_RETURN_IF_ERROR(command(*run));
+  run->Advance();
+  Decide();
   return absl::OkStatus();
 }
 
@@ -321,27 +231,11 @@ absl::StatusOr<v1::Worker> Cluster::DrainWorker(const std::string& name) {
   found->second.draining = true;
   context_.effects.workers_to_plan.insert(name);
   if (JobRun* run = JobOf(found->second)) run->Drain(name);
-  Schedule();
+  Decide();
   return ViewOf(found->second);
 }
 
-absl::StatusOr<const JobRun*> Cluster::FindJob(const std::string& name) const {
-  const auto found = jobs_.find(name);
-  if (name.empty()) return Invalid("name: required");
-  if (found == jobs_.end()) return absl::NotFoundError("no job is named " + name.substr(0, 100));
-  return found->second.get();
-}
-
-std::vector<const JobRun*> Cluster::Jobs(int64_t after, size_t count) const {
-  std::vector<const JobRun*> page;
-  for (auto next = jobs_by_number_.upper_bound(after);
-       next != jobs_by_number_.end() && page.size() < count; ++next) {
-    page.push_back(next->second);
-  }
-  return page;
-}
-
-v1::Worker Cluster::ViewOf(const Worker& worker) const {
+v1::Worker Cluster::ViewOf(const PoolWorker& worker) const {
   v1::Worker view;
   view.set_name(worker.hello.name());
   view.set_address(worker.hello.address());
@@ -364,9 +258,10 @@ std::vector<v1::Worker> Cluster::Workers(const std::string& after, size_t count)
 }
 
 const JobRun* Cluster::FindLive(const std::string& job_uid) const {
-  const auto found =
-      std::ranges::find(live_jobs_, job_uid, [](const JobRun* run) { return run->job().uid(); });
-  return found == live_jobs_.end() ? nullptr : *found;
+  for (const JobRun* run : jobs_.live()) {
+    if (run->job().uid() == job_uid) return run;
+  }
+  return nullptr;
 }
 
 int64_t Cluster::LiveGeneration(const std::string& job_uid) const {

@@ -1,5 +1,7 @@
 #include "server/core/cluster.h"
 
+#include <map>
+
 #include <gmock/gmock.h>
 
 #include "common/spec/job_spec.h"
@@ -10,6 +12,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::Pair;
 
 constexpr absl::Time kStart = absl::UnixEpoch();
 constexpr Timeouts kTimeouts;
@@ -39,6 +42,7 @@ class ClusterTest : public testing::Test {
     protocol::v1::Report report;
     report.set_sequence(++sequence);
     cluster.OnReport(name, report);
+    cluster.Conclude();
   }
 
   void Join(const std::string& name, const std::string& device = "cpu") {
@@ -88,6 +92,7 @@ TEST_F(ClusterTest, TwoJobsThatAreShortOfWorkersDoNotDeadlock) {
   Create("younger", 2, 2);
   cluster.OnDisconnect("a");
   cluster.OnDisconnect("c");
+  cluster.Conclude();
   cluster.Tick();
   EXPECT_THAT(View("older").workers(), ElementsAre("b", "d"));
   Join("e");
@@ -165,6 +170,58 @@ TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainOnlyIfTheStoreMayBeBack) {
     restarted.SetTime(kStart + absl::Minutes(1));
     EXPECT_EQ(seats_after({}), path == "/data" ? 0 : 1);
   }
+}
+
+TEST_F(ClusterTest, QueuedJobsAreNotOfferedWhatAnOlderOneHasJustTaken) {
+  Create("huge", 100, 100);
+  Create("first", 2, 2);
+  Create("second", 2, 2);
+  for (const char* name : {"a", "b", "c"}) {
+    ASSERT_THAT(cluster.OnHello(Hello(name)), IsOk());
+    protocol::v1::Report report;
+    report.set_sequence(1);
+    cluster.OnReport(name, report);
+  }
+  cluster.Conclude();
+  EXPECT_THAT(View("first").workers(), ElementsAre("a", "b"));
+  EXPECT_EQ(View("second").message(), "waiting for workers: 1 of 2");
+}
+
+TEST_F(ClusterTest, OldJobsLeaveMemoryAndStillAnswer) {
+  constexpr int kJobs = 3 * JobTable::kRecentEndedJobs;
+  std::map<std::string, stored::v1::JobRecord> store;
+  Cluster shelving("id", kTimeouts, {}, kStart,
+                   [&](const std::string& name) { return store.at(name); });
+  const auto numbered = [](int number) {
+    NewJob job = Job(absl::StrCat("job-", number), 1, 1);
+    job.request_id = absl::StrCat("request-", number);
+    return job;
+  };
+  const auto store_and_tick = [&] {
+    for (const std::string& name : shelving.TakeEffects().changed_jobs)
+      store[name] = Must(shelving.FindJob(name))->RecordToStore();
+    shelving.Tick();
+  };
+  for (int number = 0; number < kJobs; ++number) {
+    ASSERT_THAT(shelving.CreateJob(numbered(number)), IsOk());
+    if (number == 0) continue;
+    ASSERT_THAT(shelving.Steer(numbered(number).spec.name(), &JobRun::Cancel), IsOk());
+  }
+  shelving.Tick();
+  EXPECT_EQ(shelving.jobs().InMemory().size(), kJobs) << "shelved before it was stored";
+  store_and_tick();
+  EXPECT_EQ(shelving.jobs().InMemory().size(), 1 + JobTable::kRecentEndedJobs);
+  EXPECT_THAT(shelving.jobs().Counts(),
+              ElementsAre(Pair(v1::Job::PENDING, 1), Pair(v1::Job::CANCELLED, kJobs - 1)));
+
+  EXPECT_EQ(Must(shelving.FindJob("job-1"))->View(0).events(0).message(), "cancelled");
+  EXPECT_EQ(Must(shelving.CreateJob(numbered(2)))->job().state(), v1::Job::CANCELLED);
+  EXPECT_THAT(shelving.CreateJob(Job("job-3", 1, 1)), FailsWith("a job named job-3 exists"));
+  EXPECT_EQ(Must(shelving.jobs().Page(4, 2)).back()->job().name(), "job-5");
+  store_and_tick();
+  EXPECT_EQ(shelving.jobs().InMemory().size(), 1 + JobTable::kRecentEndedJobs);
+  ASSERT_THAT(shelving.DeleteJob("job-6"), IsOk());
+  EXPECT_THAT(shelving.FindJob("job-6"), FailsWith("no job is named job-6"));
 }
 
 TEST_F(ClusterTest, TwoLiveJobsCannotShareAnOutput) {

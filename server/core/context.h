@@ -37,6 +37,7 @@ struct OutputTask {
   struct Handle {
     int64_t seat;
     protocol::v1::Note note;
+    std::string worker;
   };
   struct Publish {
     std::string folder;

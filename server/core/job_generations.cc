@@ -178,11 +178,11 @@ void JobRun::ApplyUpdates(int64_t step) {
 std::string JobRun::AwaitWorkers() const {
   const int min = LeastWorkers();
   if (const int staying = StayingSeats(); staying < min) {
-    if (staying == 0 && !behind_.empty())
-      return "waiting for workers: queued behind job " + behind_;
+    if (staying == 0 && !place_.behind.empty())
+      return "waiting for workers: queued behind job " + place_.behind;
     const std::string& cause = record().recovery_cause();
-    return absl::StrCat("waiting for workers: ", staying > 0 ? staying : std::ssize(offered_),
-                        " of ", min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
+    return absl::StrCat("waiting for workers: ", staying > 0 ? staying : place_.offered, " of ",
+                        min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
   }
   int ready = 0;
   const Seat* loading = nullptr;

@@ -1,7 +1,6 @@
 #include "server/core/job_output.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <absl/strings/str_cat.h>
 
@@ -39,7 +38,7 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
     ++tasks_in_hand_;
-    journal_->Queue(OutputTask::Handle{seat.stored.id(), note});
+    journal_->Queue(OutputTask::Handle{seat.stored.id(), note, seat.worker()});
   }
 }
 
@@ -60,6 +59,9 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
     progress.set_period_steps(rounds.period_steps());
     *progress.mutable_usage() = rounds.usage();
   }
+  // An update may have set a limit that the job is already past.
+  if (progress.total_steps() > 0)
+    progress.set_total_steps(std::max(progress.total_steps(), counters.step()));
   *progress.mutable_phase_seconds() = counters.phase_seconds();
   progress.set_loss(counters.loss());
   progress.set_examples(counters.examples());
@@ -85,8 +87,9 @@ void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status)
 void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& status,
                           Roster& roster) {
   --tasks_in_hand_;
-  for (Seat& seat : roster | std::views::values) {
-    if (seat.stored.id() == handle.seat) seat.handled_note = handle.note.number();
+  if (const auto held = roster.find(handle.worker);
+      held != roster.end() && held->second.stored.id() == handle.seat) {
+    held->second.handled_note = handle.note.number();
   }
   if (!handle.note.has_checkpoint()) {
     if (!status.ok()) journal_->AddNotice(std::string(status.message()), journal_->job().step());

@@ -31,7 +31,7 @@ int JobRun::LeastWorkers() const {
 
 bool JobRun::HasItsData(const protocol::v1::Hello& worker) const {
   // An ordinary job could name a site's file, and would not find its own there.
-  if (!job().spec().data().has_private_()) return worker.private_data().empty();
+  if (!has_sites()) return worker.private_data().empty();
   const v1::Data::Private& held = job().spec().data().private_();
   const auto holds = [&](const std::string& name) {
     return name.empty() || std::ranges::count(worker.private_data(), name) > 0;
@@ -41,12 +41,13 @@ bool JobRun::HasItsData(const protocol::v1::Hello& worker) const {
 }
 
 std::string JobRun::SitesWanted() const {
-  if (!job().spec().data().has_private_()) return "";
+  if (!has_sites()) return "";
   constexpr int kMaxNamed = 8;
   const v1::Data::Private& held = job().spec().data().private_();
   std::vector<std::string> away;
   for (const std::string& site : held.sites()) {
-    const bool there = roster_.empty() ? offered_.contains(site) : roster_.contains(site);
+    const bool there =
+        roster_.empty() ? place_.offered_sites.contains(site) : roster_.contains(site);
     if (!there && std::ssize(away) <= kMaxNamed) away.push_back(site);
   }
   if (std::ssize(away) > kMaxNamed) away.back() = "...";
@@ -62,7 +63,7 @@ bool JobRun::AwaitsSiteWithRows() const {
   const auto seats = roster_ | std::views::values;
   const bool all_there = std::ranges::count_if(seats, &Seat::ready) == StayingSeats() &&
                          StayingSeats() == job().spec().data().private_().sites_size();
-  return job().spec().data().has_private_() && !all_there && std::ranges::none_of(seats, has_rows);
+  return has_sites() && !all_there && std::ranges::none_of(seats, has_rows);
 }
 
 void JobRun::DescribePartitions(stored::v1::Generation& generation) const {

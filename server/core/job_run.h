@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,14 +13,24 @@
 #include "server/core/job_journal.h"
 #include "server/core/job_output.h"
 #include "server/core/roster.h"
+#include "server/core/worker_plan.h"
 
 namespace muster {
+
+// For a queued job's message.
+struct PlaceInQueue {
+  // How many workers it could have now, and their names if they are sites.
+  int64_t offered = 0;
+  std::set<std::string> offered_sites;
+  // The job that must have them first, if any.
+  std::string behind;
+};
 
 // One job from creation to its end. Whatever happens to it, a failure, a join, a drain, a pause
 // or a new setting, takes one path: the generation ends, its members report their steps, the
 // newest whole state wins, and a new generation starts from it.
 //
-// Inputs only record facts. `Advance` draws the conclusions, and must follow each of them.
+// Inputs only record facts. `Advance` draws the conclusions, from one or from many.
 class JobRun {
  public:
   JobRun(stored::v1::JobRecord record, Context* context);
@@ -38,13 +49,16 @@ class JobRun {
   // Since the coordinator started.
   int64_t workers_lost() const { return workers_lost_; }
   int64_t checkpoints() const { return output_.checkpoints(); }
-  protocol::v1::Assignment AssignmentFor(const Seat& seat) const;
+  // Only the assignment is filled in.
+  WorkerPlan PlanFor(const Seat& seat) const;
+  bool has_sites() const { return job().spec().data().has_private_(); }
 
   // How many more workers it needs to train, and how many more it could use.
   int WorkersNeeded() const;
   int WorkersWanted() const;
   bool Accepts(const protocol::v1::Hello& worker) const;
-  bool HasSeat(int64_t id) const;
+  // Whether, with no seats, it may accept other workers than most jobs would.
+  bool IsChoosy() const { return has_sites() || !barred_.empty(); }
   // Whether it is certain that no worker holds the job's state.
   bool IsStateless() const { return IsStill() && Holder() == nullptr; }
   // Unset until the request is answered.
@@ -55,12 +69,7 @@ class JobRun {
   void Drain(const std::string& worker);
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
   void OnOutputDone(const OutputTask& task, const absl::Status& status);
-  // For a queued job's message: the workers that it could have now, and the job that must have
-  // them first, if any.
-  void SetPlaceInQueue(std::set<std::string> offered, std::string behind) {
-    offered_ = std::move(offered);
-    behind_ = std::move(behind);
-  }
+  void SetPlaceInQueue(PlaceInQueue place) { place_ = std::move(place); }
   // Saves the state and lets all workers go, so that an older job can have them.
   void Yield() { yielding_ = true; }
   // The coordinator was not listening, so the time since the last activity proves nothing.
@@ -93,18 +102,24 @@ class JobRun {
   bool scattered() const { return sharded() || Averages(job().spec()); }
 
   // In job_run.cc.
-  void OpenSeat(Seat& seat);
-  absl::Status RequireSteerable() const;
-  int StayingSeats() const;
   // Whether no worker trains or can apply another step.
   bool IsStill() const;
-  void Release(const std::string& worker);
   void End(v1::Job::State state, const std::string& message);
+  void UpdateOrders();
+
+  // In job_seats.cc.
+  bool HasSeat(int64_t id) const;
+  int StayingSeats() const;
+  void OpenSeat(Seat& seat);
+  void Release(const std::string& worker);
   // Whether the job's model can be what took the seat's worker away.
   bool MayHaveCrashed(const Seat& seat) const;
   void CountCrash();
+  void GiveUpIfCrashing();
   void RejectUnfitSeats();
-  void UpdateOrders();
+
+  // In job_commands.cc.
+  absl::Status RequireSteerable() const;
 
   // In job_generations.cc.
   void SuperviseGeneration();
@@ -144,10 +159,11 @@ class JobRun {
   JobOutput output_{&journal_};
   Roster roster_;
   Orders orders_;
+  // While the orders say to train: an encoded plan that holds only the generation.
+  std::shared_ptr<const std::string> generation_plan_;
   bool publishing_ = false;
   std::string waiting_for_;
-  std::set<std::string> offered_;
-  std::string behind_;
+  PlaceInQueue place_;
   bool yielding_ = false;
   // Under a balancing ordering, it must regroup to give the order server its state back.
   int64_t generation_before_restart_ = 0;

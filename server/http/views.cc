@@ -16,7 +16,6 @@ using dashboard::v1::WorkerView;
 using WorkerViews = std::map<std::string, WorkerView>;
 
 constexpr size_t kAll = std::numeric_limits<size_t>::max();
-constexpr int kMaxEndedJobs = 100;
 
 bool IsTraining(const JobRun& run) {
   return run.record().has_running() && !run.record().running().errand();
@@ -85,10 +84,11 @@ WorkerViews PoolOf(const Cluster& cluster) {
 dashboard::v1::Overview OverviewOf(const Cluster& cluster) {
   dashboard::v1::Overview overview;
   WorkerViews workers = PoolOf(cluster);
-  int ended = 0;
-  for (const JobRun* run : cluster.Jobs(0, kAll) | std::views::reverse) {
-    ++(*overview.mutable_job_counts())[v1::Job::State_Name(run->job().state())];
-    if (HasEnded(run->job()) && ++ended > kMaxEndedJobs) continue;
+  size_t ended = 0;
+  for (const auto& [state, count] : cluster.jobs().Counts())
+    (*overview.mutable_job_counts())[v1::Job::State_Name(state)] = count;
+  for (const JobRun* run : cluster.jobs().InMemory() | std::views::reverse) {
+    if (HasEnded(run->job()) && ++ended > JobTable::kRecentEndedJobs) continue;
     *overview.add_jobs() = ViewOf(*run, Summary(*run));
     AddTimes(*run, workers);
   }

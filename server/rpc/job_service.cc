@@ -46,16 +46,17 @@ class JobService final : public v1::JobService::Service {
       return ToGrpc(Invalid("page_token: is not one that ListJobs returned"));
     }
     const size_t size = PageSize(request->page_size(), kDefaultJobsPerPage);
-    coordinator_.With([&](const Cluster& cluster) {
-      std::vector<const JobRun*> runs = cluster.Jobs(after, size + 1);
+    return ToGrpc(coordinator_.With([&](const Cluster& cluster) -> absl::Status {
+      MUSTER_ASSIGN_OR_RETURN(std::vector<const JobRun*> runs,
+                              cluster.jobs().Page(after, size + 1));
       if (runs.size() > size) {
         runs.pop_back();
         page->set_next_page_token(absl::StrCat(runs.back()->record().number()));
       }
       for (const JobRun* run : runs)
         *page->add_jobs() = run->View(std::numeric_limits<int64_t>::max());
-    });
-    return grpc::Status::OK;
+      return absl::OkStatus();
+    }));
   }
 
   grpc::Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,

@@ -25,7 +25,7 @@ class OrderService final : public protocol::v1::OrderService::Service {
       : coordinator_(*coordinator),
         guard_(*guard),
         server_([coordinator](const std::string& job_uid) {
-          return coordinator->With([&](const Cluster& cluster) -> std::optional<int64_t> {
+          return coordinator->Peek([&](const Cluster& cluster) -> std::optional<int64_t> {
             if (cluster.FindLive(job_uid) == nullptr) return std::nullopt;
             return cluster.LiveGeneration(job_uid);
           });

@@ -93,7 +93,7 @@ class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayServic
       : coordinator_(*coordinator),
         guard_(*guard),
         exchanges_([this](const std::string& job_uid, int64_t generation) {
-          return coordinator_.With([&](const Cluster& cluster) {
+          return coordinator_.Peek([&](const Cluster& cluster) {
             const JobRun* run = cluster.FindLive(job_uid);
             const bool runs = run != nullptr && run->record().running().number() == generation;
             return runs ? run->record().running().members_size() : 0;

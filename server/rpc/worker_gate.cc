@@ -25,7 +25,7 @@ absl::Status WorkerGate::CheckJob(const std::string& job_uid) const {
   if (!guard_.has_tokens()) return absl::OkStatus();
   const std::string_view own = guard_.WorkerOf(token_);
   const auto may_be = [this](const std::string& worker) { return CheckName(worker).ok(); };
-  const bool seated = coordinator_.With([&](const Cluster& cluster) {
+  const bool seated = coordinator_.Peek([&](const Cluster& cluster) {
     const JobRun* run = cluster.FindLive(job_uid);
     if (run == nullptr) return false;
     return own.empty() ? std::ranges::any_of(run->roster() | std::views::keys, may_be)
@@ -36,7 +36,7 @@ absl::Status WorkerGate::CheckJob(const std::string& job_uid) const {
 
 absl::Status WorkerGate::CheckRank(const std::string& job_uid, int64_t generation, int rank) const {
   if (!guard_.has_tokens()) return absl::OkStatus();
-  return coordinator_.With([&](const Cluster& cluster) {
+  return coordinator_.Peek([&](const Cluster& cluster) {
     const JobRun* run = cluster.FindLive(job_uid);
     if (run == nullptr) return Gone();
     const stored::v1::Generation& running = run->record().running();
@@ -47,7 +47,7 @@ absl::Status WorkerGate::CheckRank(const std::string& job_uid, int64_t generatio
 }
 
 absl::StatusOr<v1::Job> WorkerGate::JobOfSeat(const std::string& job_uid, int64_t seat) const {
-  return coordinator_.With([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
+  return coordinator_.Peek([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
     const JobRun* run = cluster.FindLive(job_uid);
     if (run == nullptr) return Gone();
     for (const auto& [worker, its] : run->roster()) {

@@ -1,7 +1,10 @@
 // Uses gRPC's callback interface, so that neither a session nor a waiting key costs a thread.
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "common/rpc.h"
+#include "common/status.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
 #include "server/rpc/services.h"
 #include "server/rpc/worker_gate.h"
@@ -10,35 +13,58 @@
 namespace muster {
 namespace {
 
-using protocol::v1::Plan;
-using protocol::v1::SessionRequest;
+using protocol::v1::WorkerService;
 
-class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>, WorkerLink {
+// With no copy of the shared part.
+grpc::ByteBuffer Encode(WorkerPlan plan) {
+  using Shared = std::shared_ptr<const std::string>;
+  std::vector<grpc::Slice> slices = {grpc::Slice(plan.own.SerializeAsString())};
+  if (plan.shared != nullptr) {
+    auto* owner = new Shared(std::move(plan.shared));
+    slices.emplace_back(
+        const_cast<char*>((*owner)->data()), (*owner)->size(),
+        [](void* held) { delete static_cast<Shared*>(held); }, owner);
+  }
+  return {slices.data(), slices.size()};
+}
+
+// Its messages are bytes, for the sake of Encode.
+using SessionReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+class WorkerSession final : public SessionReactor, public WorkerLink {
  public:
   WorkerSession(Coordinator& coordinator, WorkerGate gate)
       : coordinator_(coordinator), gate_(std::move(gate)) {
-    StartRead(&request_);
+    StartRead(&incoming_);
   }
 
  private:
   void OnReadDone(bool ok) override {
-    absl::Status status = ok ? absl::OkStatus() : absl::CancelledError("the session broke");
-    if (ok && worker_.empty()) {
-      worker_ = request_.hello().name();
-      status = gate_.CheckName(worker_);
-      if (status.ok()) status = coordinator_.Attach(request_.hello(), this);
-    }
-    if (!status.ok()) {
+    if (const absl::Status status = ok ? Take() : Broken(); !status.ok()) {
       coordinator_.Detach(worker_, this);
       Close(status);
       return;
     }
-    coordinator_.Deliver(worker_, this, request_.report());
     const absl::MutexLock lock(mutex_);
-    if (!closing_) StartRead(&request_);
+    if (!closing_) StartRead(&incoming_);
   }
 
-  void Send(Plan plan) override {
+  static absl::Status Broken() { return absl::CancelledError("the session broke"); }
+
+  absl::Status Take() {
+    protocol::v1::SessionRequest request;
+    if (!grpc::SerializationTraits<decltype(request)>::Deserialize(&incoming_, &request).ok())
+      return Broken();
+    if (worker_.empty()) {
+      worker_ = request.hello().name();
+      MUSTER_RETURN_IF_ERROR(gate_.CheckName(worker_));
+      MUSTER_RETURN_IF_ERROR(coordinator_.Attach(request.hello(), self_));
+    }
+    coordinator_.Deliver(worker_, this, request.report());
+    return absl::OkStatus();
+  }
+
+  void Send(WorkerPlan plan) override {
     const absl::MutexLock lock(mutex_);
     if (closing_) return;
     queued_ = std::move(plan);
@@ -56,6 +82,7 @@ class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>
   void OnWriteDone(bool /*ok*/) override {
     const absl::MutexLock lock(mutex_);
     writing_ = false;
+    in_flight_.Clear();
     WriteOrFinish();
   }
 
@@ -63,42 +90,44 @@ class WorkerSession final : public grpc::ServerBidiReactor<SessionRequest, Plan>
     if (closing_) {
       Finish(ToGrpc(*closing_));
     } else if (queued_) {
-      in_flight_ = *std::move(queued_);
+      in_flight_ = Encode(*std::move(queued_));
       queued_.reset();
       writing_ = true;
       StartWrite(&in_flight_);
     }
   }
 
-  // Taking the coordinator's lock waits out any call of Send or Close that is still returning.
   void OnDone() override {
     coordinator_.Detach(worker_, this);
-    delete this;
+    self_.reset();
   }
 
+  // Until gRPC is done with it. The coordinator may hold it for longer.
+  std::shared_ptr<WorkerLink> self_{this};
   Coordinator& coordinator_;
   WorkerGate gate_;
-  SessionRequest request_;
+  grpc::ByteBuffer incoming_;
   std::string worker_;
 
   absl::Mutex mutex_;
-  Plan in_flight_ ABSL_GUARDED_BY(mutex_);
-  std::optional<Plan> queued_ ABSL_GUARDED_BY(mutex_);
+  grpc::ByteBuffer in_flight_ ABSL_GUARDED_BY(mutex_);
+  std::optional<WorkerPlan> queued_ ABSL_GUARDED_BY(mutex_);
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Status> closing_ ABSL_GUARDED_BY(mutex_);
 };
 
-Rendezvous::Scope ScopeOf(const protocol::v1::Key& key) {
-  return {key.job_uid(), key.generation()};
+Rendezvous::Key KeyOf(const protocol::v1::Key& key) {
+  return {key.job_uid(), key.generation(), key.name()};
 }
 
-class WorkerService final : public protocol::v1::WorkerService::CallbackService {
+class Workers final
+    : public WorkerService::WithRawCallbackMethod_Session<WorkerService::WithCallbackMethod_SetKey<
+          WorkerService::WithCallbackMethod_GetKey<WorkerService::Service>>> {
  public:
-  WorkerService(Coordinator* coordinator, const Guard* guard)
+  Workers(Coordinator* coordinator, const Guard* guard)
       : coordinator_(*coordinator), guard_(*guard) {}
 
-  grpc::ServerBidiReactor<SessionRequest, Plan>* Session(
-      grpc::CallbackServerContext* context) override {
+  SessionReactor* Session(grpc::CallbackServerContext* context) override {
     return new WorkerSession(coordinator_, Gate(*context));
   }
 
@@ -107,10 +136,8 @@ class WorkerService final : public protocol::v1::WorkerService::CallbackService 
                                    protocol::v1::SetKeyResponse* /*reply*/) override {
     grpc::ServerUnaryReactor* call = context->DefaultReactor();
     absl::Status status = Gate(*context).CheckJob(request->key().job_uid());
-    if (status.ok()) {
-      status =
-          coordinator_.SetKey(ScopeOf(request->key()), request->key().name(), request->value());
-    }
+    if (status.ok())
+      status = coordinator_.rendezvous().Set(KeyOf(request->key()), request->value());
     call->Finish(ToGrpc(status));
     return call;
   }
@@ -124,11 +151,11 @@ class WorkerService final : public protocol::v1::WorkerService::CallbackService 
       call->Finish(ToGrpc(status));
       return call;
     }
-    coordinator_.GetKey(ScopeOf(request->key()), request->key().name(),
-                        [call, reply](const absl::StatusOr<std::string>& value) {
-                          if (value.ok()) reply->set_value(*value);
-                          call->Finish(ToGrpc(value.status()));
-                        });
+    coordinator_.rendezvous().Get(KeyOf(request->key()),
+                                  [call, reply](const absl::StatusOr<std::string>& value) {
+                                    if (value.ok()) reply->set_value(*value);
+                                    call->Finish(ToGrpc(value.status()));
+                                  });
     return call;
   }
 
@@ -144,7 +171,7 @@ class WorkerService final : public protocol::v1::WorkerService::CallbackService 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeWorkerService(Coordinator* coordinator, const Guard* guard) {
-  return std::make_unique<WorkerService>(coordinator, guard);
+  return std::make_unique<Workers>(coordinator, guard);
 }
 
 }  // namespace muster

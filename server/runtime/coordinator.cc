@@ -1,9 +1,11 @@
 #include "server/runtime/coordinator.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <ranges>
 
 #include <absl/log/absl_log.h>
+#include <absl/time/clock.h>
 
 #include "common/job_state.h"
 #include "common/logging/logging.h"
@@ -16,10 +18,23 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(40);
+// A turn goes over all workers and live jobs. Resting this long for each keeps the turns' share of
+// a core the same at any size, while a small cluster is answered at once.
+constexpr absl::Duration kRestPerItem = absl::Microseconds(20);
 
 absl::Status StoppingError() { return absl::UnavailableError("the coordinator is stopping"); }
 
 }  // namespace
+
+// A turn's effects, with all that they need from the cluster.
+struct Coordinator::Outcome {
+  std::vector<stored::v1::JobRecord> saved;
+  std::vector<std::string> deleted;
+  std::vector<std::pair<std::shared_ptr<WorkerLink>, std::string>> dropped;
+  Outbox::Plans plans;
+  std::vector<OutputTask> tasks;
+  std::vector<LogLine> log;
+};
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const std::string& state_dir,
                                                                 Timeouts timeouts) {
@@ -36,18 +51,24 @@ Coordinator::Coordinator(const std::string& state_dir, std::unique_ptr<JobStore>
                          std::vector<stored::v1::JobRecord> records, Timeouts timeouts)
     : histories_(state_dir),
       store_(std::move(store)),
-      cluster_(store_->id(), timeouts, std::move(records), Now()),
+      cluster_(store_->id(), timeouts, std::move(records), Now(),
+               std::bind_front(&JobStore::Load, store_.get())),
       output_(std::bind_front(&Coordinator::OnOutputDone, this)),
-      clock_thread_([this] { RunClock(); }) {}
+      clock_thread_([this] { RunClock(); }) {
+  const absl::MutexLock turn(turn_mutex_);
+  const absl::MutexLock lock(mutex_);
+  for (const JobRun* run : cluster_.jobs().live())
+    rendezvous_.Open(run->job().uid(), run->record().running().number());
+}
 
 Coordinator::~Coordinator() { Stop(); }
 
 void Coordinator::Stop() {
+  rendezvous_.Stop();
   const absl::MutexLock lock(mutex_);
   stopping_ = true;
-  for (WorkerLink* link : links_ | std::views::values) link->Close(StoppingError());
+  for (const auto& link : links_ | std::views::values) link->Close(StoppingError());
   links_.clear();
-  rendezvous_.Sweep([](const Rendezvous::Scope& /*scope*/) { return false; });
   changed_.SignalAll();
 }
 
@@ -58,129 +79,133 @@ absl::Time Coordinator::Now() const {
 absl::Status Coordinator::Await(absl::FunctionRef<bool(const Cluster&)> done,
                                 const Abandoned& abandoned, absl::Duration limit) {
   const absl::Time deadline = Now() + limit;
-  const absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   while (!done(cluster_)) {
     if (stopping_) return StoppingError();
     if (abandoned()) return absl::CancelledError("the caller left");
     if (Now() >= deadline) return absl::DeadlineExceededError("timed out");
-    changed_.Wait(&mutex_);  // Every tick signals.
+    changed_.WaitWithTimeout(&mutex_, kTick);
   }
+  lock.Release();
+  Flush();
   return absl::OkStatus();
 }
 
 bool Coordinator::IsCurrent(const std::string& worker, const WorkerLink* link) const {
   const auto found = links_.find(worker);
-  return found != links_.end() && found->second == link;
+  return found != links_.end() && found->second.get() == link;
 }
 
-absl::Status Coordinator::Attach(const protocol::v1::Hello& hello, WorkerLink* link) {
-  return With([&](Cluster& cluster) {
-    mutex_.AssertHeld();
-    if (stopping_) return StoppingError();
-    MUSTER_RETURN_IF_ERROR(cluster.OnHello(hello));
-    if (WorkerLink* old = std::exchange(links_[hello.name()], link)) {
-      old->Close(absl::AbortedError("a newer session has replaced this one"));
-    }
-    return absl::OkStatus();
-  });
+Cluster& Coordinator::ForInput() {
+  turn_wanted_ = true;
+  cluster_.SetTime(Now());
+  return cluster_;
+}
+
+absl::Status Coordinator::Attach(const protocol::v1::Hello& hello,
+                                 std::shared_ptr<WorkerLink> link) {
+  const absl::MutexLock lock(mutex_);
+  if (stopping_) return StoppingError();
+  MUSTER_RETURN_IF_ERROR(ForInput().OnHello(hello));
+  if (const auto old = std::exchange(links_[hello.name()], std::move(link))) {
+    old->Close(absl::AbortedError("a newer session has replaced this one"));
+  }
+  return absl::OkStatus();
 }
 
 void Coordinator::Deliver(const std::string& worker, const WorkerLink* link,
                           const protocol::v1::Report& report) {
-  With([&](Cluster& cluster) {
-    mutex_.AssertHeld();
-    if (IsCurrent(worker, link)) cluster.OnReport(worker, report);
-  });
+  const absl::MutexLock lock(mutex_);
+  if (IsCurrent(worker, link)) ForInput().OnReport(worker, report);
 }
 
 void Coordinator::Detach(const std::string& worker, const WorkerLink* link) {
-  With([&](Cluster& cluster) {
-    mutex_.AssertHeld();
-    if (!IsCurrent(worker, link)) return;
-    links_.erase(worker);
-    cluster.OnDisconnect(worker);
-  });
-}
-
-bool Coordinator::IsLive(const Rendezvous::Scope& scope) const {
-  return !stopping_ && scope.generation > 0 &&
-         cluster_.LiveGeneration(scope.job_uid) == scope.generation;
-}
-
-absl::Status Coordinator::SetKey(const Rendezvous::Scope& scope, const std::string& key,
-                                 const std::string& value) {
   const absl::MutexLock lock(mutex_);
-  return IsLive(scope) ? rendezvous_.Set(scope, key, value) : Rendezvous::OverError(scope);
-}
-
-void Coordinator::GetKey(const Rendezvous::Scope& scope, const std::string& key,
-                         Rendezvous::Waiter waiter) {
-  const absl::MutexLock lock(mutex_);
-  if (IsLive(scope)) {
-    rendezvous_.Get(scope, key, std::move(waiter));
-  } else {
-    waiter(Rendezvous::OverError(scope));
-  }
-}
-
-void Coordinator::Flush() {
-  Effects effects = cluster_.TakeEffects();
-  if (!effects.changed_jobs.empty()) {
-    Store(effects.changed_jobs);
-    rendezvous_.Sweep([this](const Rendezvous::Scope& scope) {
-      mutex_.AssertHeld();
-      return IsLive(scope);
-    });
-  }
-  for (const auto& [worker, cause] : effects.dropped_workers) {
-    if (const auto link = links_.extract(worker)) {
-      link.mapped()->Close(absl::AbortedError("this worker was dropped: " + cause));
-    }
-  }
-  for (const std::string& worker : effects.workers_to_plan) {
-    const auto link = links_.find(worker);
-    std::optional<protocol::v1::Plan> plan = cluster_.PlanFor(worker);
-    if (link != links_.end() && plan) link->second->Send(*std::move(plan));
-  }
-  for (OutputTask& task : effects.tasks) output_.Add(std::move(task));
-  for (const LogLine& line : effects.log) LogAbout(line.job, line.message);
-  if (!effects.changed_jobs.empty()) changed_.SignalAll();
-}
-
-void Coordinator::Store(const std::set<std::string>& names) {
-  std::vector<stored::v1::JobRecord> saved;
-  std::vector<std::string> deleted;
-  for (const std::string& name : names) {
-    if (const auto run = cluster_.FindJob(name); run.ok()) {
-      saved.push_back((*run)->RecordToStore());
-    } else {
-      deleted.push_back(name);
-      histories_.Forget(name);
-    }
-  }
-  if (const absl::Status status = store_->Write(saved, deleted); !status.ok()) {
-    // Going on would announce what a restart forgets. The workers train on meanwhile.
-    ABSL_LOG(ERROR) << "cannot write to --state-dir, so stopping: " << status.message();
-    std::_Exit(1);
-  }
-}
-
-void Coordinator::RunClock() {
-  while (true) {
-    {
-      const absl::MutexLock lock(mutex_);
-      if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kTick)) return;
-    }
-    With([](Cluster& cluster) { cluster.Tick(); });
-    changed_.SignalAll();
-  }
+  if (!IsCurrent(worker, link)) return;
+  links_.erase(worker);
+  ForInput().OnDisconnect(worker);
 }
 
 void Coordinator::OnOutputDone(const OutputTask& task, const absl::Status& status) {
   histories_.Record(task);
-  With([&](Cluster& cluster) {
-    cluster.OnOutputDone(task, {status.code(), Printable(status.message())});
-  });
+  absl::ReleasableMutexLock lock(mutex_);
+  ForInput().OnOutputDone(task, {status.code(), Printable(status.message())});
+  if (!stopping_) return;
+  // The clock may have had its last turn.
+  lock.Release();
+  Flush();
+}
+
+void Coordinator::BeginTurn() {
+  mutex_.lock();
+  cluster_.SetTime(Now());
+}
+
+Coordinator::Outcome Coordinator::TakeOutcome() {
+  turn_wanted_ = false;
+  Effects effects = cluster_.TakeEffects();
+  Outcome outcome{.tasks = std::move(effects.tasks), .log = std::move(effects.log)};
+  for (const std::string& name : effects.changed_jobs) {
+    if (const JobRun* run = cluster_.jobs().FindInMemory(name)) {
+      outcome.saved.push_back(run->RecordToStore());
+    } else {
+      outcome.deleted.push_back(name);
+    }
+  }
+  for (const auto& [worker, cause] : effects.dropped_workers) {
+    if (const auto link = links_.extract(worker))
+      outcome.dropped.emplace_back(link.mapped(), cause);
+  }
+  for (const std::string& worker : effects.workers_to_plan) {
+    const auto link = links_.find(worker);
+    std::optional<WorkerPlan> plan = cluster_.PlanFor(worker);
+    if (link != links_.end() && plan) outcome.plans.emplace(link->second, *std::move(plan));
+  }
+  return outcome;
+}
+
+void Coordinator::FinishTurn() {
+  Outcome outcome = TakeOutcome();
+  mutex_.unlock();
+  if (!outcome.saved.empty() || !outcome.deleted.empty()) Store(outcome);
+  for (const auto& [link, cause] : outcome.dropped)
+    link->Close(absl::AbortedError("this worker was dropped: " + cause));
+  outbox_.Post(std::move(outcome.plans));
+  for (OutputTask& task : outcome.tasks) output_.Add(std::move(task));
+  for (const LogLine& line : outcome.log) LogAbout(line.job, line.message);
+}
+
+void Coordinator::Store(const Outcome& outcome) {
+  for (const std::string& name : outcome.deleted) histories_.Forget(name);
+  if (const absl::Status status = store_->Write(outcome.saved, outcome.deleted); !status.ok()) {
+    // Going on would announce what a restart forgets. The workers train on meanwhile.
+    ABSL_LOG(ERROR) << "cannot write to --state-dir, so stopping: " << status.message();
+    std::_Exit(1);
+  }
+  for (const stored::v1::JobRecord& record : outcome.saved)
+    rendezvous_.Open(record.job().uid(), record.running().number());
+  changed_.SignalAll();
+}
+
+void Coordinator::RunClock() {
+  const auto is_due = [this] {
+    mutex_.AssertReaderHeld();
+    return turn_wanted_ || stopping_;
+  };
+  for (bool is_last = false; !is_last;) {
+    absl::ReleasableMutexLock turn(turn_mutex_);
+    BeginTurn();
+    is_last = stopping_;
+    cluster_.Tick();
+    const size_t items = cluster_.pool_size() + cluster_.jobs().live().size();
+    FinishTurn();
+    turn.Release();
+
+    const absl::Duration rest = std::min(kRestPerItem * items, kTick);
+    absl::SleepFor(rest);
+    const absl::MutexLock lock(mutex_);
+    mutex_.AwaitWithTimeout(absl::Condition(&is_due), kTick - rest);
+  }
 }
 
 }  // namespace muster

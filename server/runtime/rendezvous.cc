@@ -11,41 +11,78 @@ namespace {
 constexpr size_t kMaxEntryBytes = 1 << 20;
 constexpr size_t kMaxKeys = 100'000;
 
-}  // namespace
-
-absl::Status Rendezvous::OverError(const Scope& scope) {
-  return absl::AbortedError(absl::StrCat("generation ", scope.generation, " is over"));
+absl::Status Over(int64_t generation) {
+  return absl::AbortedError(absl::StrCat("generation ", generation, " is over"));
 }
 
-absl::Status Rendezvous::Set(const Scope& scope, const std::string& key, const std::string& value) {
-  auto& entries = scopes_[scope];
-  if (key.size() + value.size() > kMaxEntryBytes || entries.size() >= kMaxKeys) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("a generation may have ", kMaxKeys, " keys of ", kMaxEntryBytes, " bytes"));
-  }
-  Entry& entry = entries[key];
-  entry.value = value;
-  for (const Waiter& waiter : std::exchange(entry.waiters, {})) waiter(value);
+absl::Status TooMuch() {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("a generation may have ", kMaxKeys, " keys of ", kMaxEntryBytes, " bytes"));
+}
+
+}  // namespace
+
+absl::StatusOr<Rendezvous::Entry*> Rendezvous::EntryOf(const Key& key) {
+  const auto meeting = meetings_.find(key.job_uid);
+  if (meeting == meetings_.end() || meeting->second.generation != key.generation)
+    return Over(key.generation);
+  auto& entries = meeting->second.entries;
+  const bool is_full = entries.size() >= kMaxKeys && !entries.contains(key.name);
+  if (is_full || key.name.size() > kMaxEntryBytes) return TooMuch();
+  return &entries[key.name];
+}
+
+absl::Status Rendezvous::Set(const Key& key, const std::string& value) {
+  if (key.name.size() + value.size() > kMaxEntryBytes) return TooMuch();
+  absl::ReleasableMutexLock lock(mutex_);
+  MUSTER_ASSIGN_OR_RETURN(Entry * entry, EntryOf(key));
+  entry->value = value;
+  const std::vector<Waiter> waiters = std::exchange(entry->waiters, {});
+  lock.Release();
+  for (const Waiter& waiter : waiters) waiter(value);
   return absl::OkStatus();
 }
 
-void Rendezvous::Get(const Scope& scope, const std::string& key, Waiter waiter) {
-  Entry& entry = scopes_[scope][key];
-  if (entry.value) {
-    waiter(*entry.value);
-  } else {
-    entry.waiters.push_back(std::move(waiter));
+void Rendezvous::Get(const Key& key, Waiter waiter) {
+  absl::ReleasableMutexLock lock(mutex_);
+  const absl::StatusOr<Entry*> entry = EntryOf(key);
+  if (entry.ok() && !(*entry)->value) {
+    (*entry)->waiters.push_back(std::move(waiter));
+    return;
   }
+  absl::StatusOr<std::string> answer;
+  if (entry.ok()) {
+    answer = *(*entry)->value;
+  } else {
+    answer = entry.status();
+  }
+  lock.Release();
+  waiter(answer);
 }
 
-void Rendezvous::Sweep(absl::FunctionRef<bool(const Scope&)> is_live) {
-  std::erase_if(scopes_, [&](const auto& scope) {
-    if (is_live(scope.first)) return false;
-    for (const Entry& entry : scope.second | std::views::values) {
-      for (const Waiter& waiter : entry.waiters) waiter(OverError(scope.first));
-    }
-    return true;
-  });
+void Rendezvous::Open(const std::string& job_uid, int64_t generation) {
+  absl::ReleasableMutexLock lock(mutex_);
+  if (stopped_) return;
+  Meeting& meeting = meetings_[job_uid];
+  const Meeting old =
+      meeting.generation == generation ? Meeting() : std::exchange(meeting, {generation});
+  if (generation == 0) meetings_.erase(job_uid);
+  lock.Release();
+  FailWaiters(old);
+}
+
+void Rendezvous::Stop() {
+  absl::ReleasableMutexLock lock(mutex_);
+  stopped_ = true;
+  const std::map<std::string, Meeting> all = std::exchange(meetings_, {});
+  lock.Release();
+  for (const Meeting& meeting : all | std::views::values) FailWaiters(meeting);
+}
+
+void Rendezvous::FailWaiters(const Meeting& meeting) {
+  for (const Entry& entry : meeting.entries | std::views::values) {
+    for (const Waiter& waiter : entry.waiters) waiter(Over(meeting.generation));
+  }
 }
 
 }  // namespace muster

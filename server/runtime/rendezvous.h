@@ -7,36 +7,48 @@
 #include <string>
 #include <vector>
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+#include <absl/synchronization/mutex.h>
 
 namespace muster {
 
-// The keys through which the members of a generation find each other. One caller at a time.
+// The keys through which the members of a generation find each other. For any thread.
 class Rendezvous {
  public:
-  struct Scope {
+  struct Key {
     std::string job_uid;
     int64_t generation;
-    auto operator<=>(const Scope&) const = default;
+    std::string name;
   };
-  // Called exactly once.
+  // Called exactly once, with no lock of this class held.
   using Waiter = std::function<void(const absl::StatusOr<std::string>&)>;
 
-  absl::Status Set(const Scope& scope, const std::string& key, const std::string& value);
-  void Get(const Scope& scope, const std::string& key, Waiter waiter);
-  // Forgets the scopes that are no longer live, and fails their waiters.
-  void Sweep(absl::FunctionRef<bool(const Scope&)> is_live);
+  // Both give ABORTED unless the key's generation is the one that its job has open.
+  absl::Status Set(const Key& key, const std::string& value);
+  void Get(const Key& key, Waiter waiter);
 
-  static absl::Status OverError(const Scope& scope);
+  // Forgets the keys of the job's other generation, and fails their waiters. 0 opens none.
+  void Open(const std::string& job_uid, int64_t generation);
+  // Does that for all jobs, and opens no generation from then on.
+  void Stop();
 
  private:
   struct Entry {
     std::optional<std::string> value;
     std::vector<Waiter> waiters;
   };
+  struct Meeting {
+    int64_t generation = 0;
+    std::map<std::string, Entry> entries;
+  };
 
-  std::map<Scope, std::map<std::string, Entry>> scopes_;
+  absl::StatusOr<Entry*> EntryOf(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  static void FailWaiters(const Meeting& meeting);
+
+  absl::Mutex mutex_;
+  // By job uid.
+  std::map<std::string, Meeting> meetings_ ABSL_GUARDED_BY(mutex_);
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace muster

@@ -31,6 +31,8 @@ absl::Status JobStore::Initialize(const std::string& new_id) {
   MUSTER_RETURN_IF_ERROR(Run("PRAGMA locking_mode = EXCLUSIVE").status());
   MUSTER_RETURN_IF_ERROR(Run("PRAGMA journal_mode = WAL").status());
   MUSTER_RETURN_IF_ERROR(Run("PRAGMA synchronous = FULL").status());
+  // In KiB. Records are seldom read, and the system caches them too.
+  MUSTER_RETURN_IF_ERROR(Run("PRAGMA cache_size = -256").status());
   MUSTER_RETURN_IF_ERROR(Run("BEGIN EXCLUSIVE").status());
   MUSTER_ASSIGN_OR_RETURN(const auto version, Run("PRAGMA user_version"));
   if (version.at(0) == "0") {
@@ -50,7 +52,19 @@ absl::Status JobStore::Initialize(const std::string& new_id) {
 }
 
 absl::StatusOr<std::vector<stored::v1::JobRecord>> JobStore::LoadAll() {
-  MUSTER_ASSIGN_OR_RETURN(const auto rows, Run("SELECT record FROM jobs"));
+  return Select("SELECT record FROM jobs");
+}
+
+absl::StatusOr<stored::v1::JobRecord> JobStore::Load(const std::string& name) {
+  MUSTER_ASSIGN_OR_RETURN(auto records, Select("SELECT record FROM jobs WHERE name = ?", {name}));
+  if (records.empty()) return absl::DataLossError("its record is missing");
+  return std::move(records.front());
+}
+
+absl::StatusOr<std::vector<stored::v1::JobRecord>> JobStore::Select(
+    const char* sql, const std::vector<std::string>& arguments) {
+  const absl::MutexLock lock(mutex_);
+  MUSTER_ASSIGN_OR_RETURN(const auto rows, Run(sql, arguments));
   std::vector<stored::v1::JobRecord> records;
   for (const std::string& row : rows) {
     if (!records.emplace_back().ParseFromString(row)) {
@@ -62,6 +76,7 @@ absl::StatusOr<std::vector<stored::v1::JobRecord>> JobStore::LoadAll() {
 
 absl::Status JobStore::Write(std::span<const stored::v1::JobRecord> saved,
                              std::span<const std::string> deleted) {
+  const absl::MutexLock lock(mutex_);
   MUSTER_RETURN_IF_ERROR(Run("BEGIN").status());
   absl::Cleanup roll_back = [&] { Run("ROLLBACK").IgnoreError(); };
   for (const stored::v1::JobRecord& record : saved) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <absl/synchronization/mutex.h>
 
 #include "muster/stored/v1/job_record.pb.h"
 
@@ -13,7 +14,7 @@ struct sqlite3;
 
 namespace muster {
 
-// The coordinator's jobs, in SQLite. One caller at a time.
+// The coordinator's jobs, in SQLite. For any thread.
 class JobStore {
  public:
   // Locks the folder until this object is gone. `new_id` names a folder that has no id yet.
@@ -27,6 +28,7 @@ class JobStore {
   const std::string& id() const { return id_; }
 
   absl::StatusOr<std::vector<stored::v1::JobRecord>> LoadAll();
+  absl::StatusOr<stored::v1::JobRecord> Load(const std::string& name);
   // One transaction, which is on disk when this returns.
   absl::Status Write(std::span<const stored::v1::JobRecord> saved,
                      std::span<const std::string> deleted);
@@ -37,7 +39,12 @@ class JobStore {
   // Runs one statement, and returns the first column of each row.
   absl::StatusOr<std::vector<std::string>> Run(const char* sql,
                                                const std::vector<std::string>& arguments = {});
+  // Runs a query that selects records.
+  absl::StatusOr<std::vector<stored::v1::JobRecord>> Select(
+      const char* sql, const std::vector<std::string>& arguments = {});
 
+  // Keeps a read out of a transaction.
+  absl::Mutex mutex_;
   sqlite3* database_ = nullptr;
   std::string id_;
 };

@@ -27,9 +27,9 @@ int64_t ModelWorker::OwedCheckpoint() const {
   return Seated() && state_ && request > answered_ ? request : 0;
 }
 
-void ModelWorker::OnPlan(const protocol::v1::Plan& plan) {
+void ModelWorker::OnPlan(protocol::v1::Plan plan) {
   if (plan.sequence() <= plan_.sequence()) return;
-  plan_ = plan;
+  plan_ = std::move(plan);
   if (!Seated()) return;
   const auto erase_if = [](auto& list, auto done) {
     list.erase(std::remove_if(list.begin(), list.end(), done), list.end());
@@ -71,7 +71,7 @@ void ModelWorker::Act() {
     report_.set_generation(assignment().generation_number());
     if (!assignment().train()) return;
     report_.set_phase(Report::TRAINING);
-    generation_ = assignment().generation();
+    generation_ = std::move(*plan_.mutable_assignment()->mutable_generation());
   }
 }
 
@@ -85,6 +85,12 @@ void ModelWorker::ApplyStep() {
   Adopt(state_->After(generation_.rates()));
   shards_.Advance();
   report_.add_metrics()->set_step(state_->step);
+}
+
+void ModelWorker::Validate() {
+  protocol::v1::Note& note = *report_.add_notes();
+  note.set_number(++last_note_);
+  note.mutable_validation()->set_step(state_->step);
 }
 
 std::string ModelWorker::WriteCheckpoint() {

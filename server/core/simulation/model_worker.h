@@ -30,7 +30,7 @@ class ModelWorker {
   int64_t OwedCheckpoint() const;
 
   void OnSessionStart() { plan_.set_sequence(0); }
-  void OnPlan(const protocol::v1::Plan& plan);
+  void OnPlan(protocol::v1::Plan plan);
   // Holds every line and note that is not acknowledged, since any report may be lost.
   protocol::v1::Report NextReport();
   void Drain() { report_.set_draining(true); }
@@ -39,6 +39,7 @@ class ModelWorker {
   void Act();
   void Adopt(State state);
   void ApplyStep();
+  void Validate();
   // Returns the checkpoint's folder.
   std::string WriteCheckpoint();
   void EndGeneration(const std::string& error, const std::string& result);

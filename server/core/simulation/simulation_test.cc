@@ -120,13 +120,20 @@ class Simulation {
     if (stored_) CheckNewGeneration();
     for (const auto& [name, cause] : effects.dropped_workers) EndSession(hosts_[name.back() - '0']);
     for (const std::string& name : effects.workers_to_plan) {
-      const std::optional<protocol::v1::Plan> plan = cluster_->PlanFor(name);
-      if (!plan) continue;
-      EXPECT_LE(plan->assignment().generation_number(), stored_ ? stored_->job().generation() : 0)
+      const std::optional<WorkerPlan> parts = cluster_->PlanFor(name);
+      if (!parts) continue;
+      protocol::v1::Plan plan = parts->own;
+      ASSERT_TRUE(parts->shared == nullptr || plan.MergeFromString(*parts->shared));
+      EXPECT_LE(plan.assignment().generation_number(), stored_ ? stored_->job().generation() : 0)
           << "announced before stored";
-      hosts_[name.back() - '0'].plans.push_back(*plan);
+      hosts_[name.back() - '0'].plans.push_back(std::move(plan));
     }
     tasks_.insert(tasks_.end(), effects.tasks.begin(), effects.tasks.end());
+  }
+
+  // The coordinator acts on any number of inputs at once, and a restart forgets them.
+  void MayFlush() {
+    if (Below(2) == 0) Flush();
   }
 
   void CheckNewGeneration() {
@@ -153,6 +160,7 @@ class Simulation {
   }
 
   absl::Status Steer(absl::FunctionRef<absl::Status(JobRun&)> command) {
+    cluster_->Conclude();
     const absl::Status status = cluster_->Steer(kJob, command);
     Flush();
     return status;
@@ -190,7 +198,7 @@ class Simulation {
     if (host.connected && (dies || Mishap(300))) {
       EndSession(host);
       cluster_->OnDisconnect(name);
-      Flush();
+      MayFlush();
     }
     if (dies) host = NewHost(index);
     if (Mishap(200)) host.frozen_turns = Below(25);
@@ -221,7 +229,7 @@ class Simulation {
     if (host.connected) host.reports.push_back(worker.NextReport());
     Deliver(host.reports, [&](const auto& report) {
       if (host.connected) cluster_->OnReport(worker.hello().name(), report);
-      Flush();
+      MayFlush();
     });
   }
 
@@ -333,7 +341,7 @@ class Simulation {
     Operate();
     for (int index = 0; index < kWorkers; ++index) {
       Disturb(index);
-      Flush();
+      MayFlush();
       if (--hosts_[index].frozen_turns < 0) RunHost(hosts_[index]);
     }
     while (!tasks_.empty() && !Mishap(4)) {
@@ -341,8 +349,9 @@ class Simulation {
       tasks_.pop_front();
       output_.Run(task);
       cluster_->OnOutputDone(task, absl::OkStatus());
-      Flush();
+      MayFlush();
     }
+    if (Mishap(4)) return;
     cluster_->Tick();
     Flush();
   }

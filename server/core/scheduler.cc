@@ -1,0 +1,139 @@
+#include "server/core/scheduler.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+namespace muster {
+namespace {
+
+using Workers = std::vector<PoolWorker*>;
+
+// The workers that a queued job accepts.
+struct Supply {
+  std::map<std::string_view, Workers> idle_by_kind;
+  int64_t busy = 0;
+
+  // The idle ones of one kind: "cuda" comes after "cpu", and wins if it is enough.
+  std::span<PoolWorker* const> OfferFor(int needed) const {
+    std::span<PoolWorker* const> offer;
+    for (const Workers& workers : idle_by_kind | std::views::values) {
+      if (std::ssize(workers) >= std::min<int64_t>(needed, std::ssize(offer))) offer = workers;
+    }
+    return offer;
+  }
+};
+
+class Scheduler {
+ public:
+  Scheduler(std::span<JobRun* const> jobs, Pool& pool,
+            absl::FunctionRef<bool(const PoolWorker&)> is_idle)
+      : jobs_(jobs), pool_(pool) {
+    for (PoolWorker& worker : pool | std::views::values) {
+      if (worker.connected && !worker.draining)
+        (is_idle(worker) ? idle_ : busy_).push_back(&worker);
+    }
+  }
+
+  void Run() {
+    for (JobRun* run : jobs_) {
+      if (run->roster().empty()) continue;
+      // No other worker can stand in for a site that has come back.
+      Give(*run, run->has_sites() ? run->WorkersWanted() : run->WorkersNeeded(), idle_);
+      if (run->WorkersNeeded() > 0) ReclaimFor(*run);
+    }
+    for (JobRun* run : jobs_) {
+      if (run->roster().empty() && run->WorkersNeeded() > 0) ServeQueued(*run);
+    }
+    if (!first_in_line_.empty()) return;
+    for (JobRun* run : jobs_) {
+      if (!run->roster().empty()) Give(*run, run->WorkersWanted(), idle_);
+    }
+  }
+
+ private:
+  void ServeQueued(JobRun& run) {
+    if (!first_in_line_.empty()) return run.SetPlaceInQueue({.behind = first_in_line_});
+    // Most jobs accept the same workers, so a long queue costs one pass over the pool.
+    std::optional<Supply> own;
+    std::optional<Supply>& supply = run.IsChoosy() ? own : common_supply_;
+    if (!supply) supply = SupplyFor(run);
+    const int needed = run.WorkersNeeded();
+    const auto offer = supply->OfferFor(needed);
+    PlaceInQueue place{.offered = std::ssize(offer)};
+    if (run.has_sites()) {
+      for (const PoolWorker* worker : offer) place.offered_sites.insert(worker->hello.name());
+    }
+    run.SetPlaceInQueue(std::move(place));
+    if (std::ssize(offer) >= needed) {
+      Give(run, needed, offer);
+    } else if (std::ssize(offer) + supply->busy >= needed) {
+      // Its turn will come, and smaller jobs must not starve it. One that the pool could never
+      // hold blocks nobody.
+      first_in_line_ = run.job().name();
+    }
+  }
+
+  Supply SupplyFor(const JobRun& run) const {
+    const auto accepted = [&](const PoolWorker* worker) { return run.Accepts(worker->hello); };
+    Supply supply{.busy = std::ranges::count_if(busy_, accepted)};
+    for (PoolWorker* worker : idle_ | std::views::filter(accepted)) {
+      supply.idle_by_kind[DeviceKind(worker->hello.devices(0))].push_back(worker);
+    }
+    return supply;
+  }
+
+  // Invalidates `offer`.
+  void Give(JobRun& run, int count, std::span<PoolWorker* const> offer) {
+    Workers given;
+    for (PoolWorker* worker : offer) {
+      if (std::ssize(given) == count) break;
+      if (!run.Accepts(worker->hello)) continue;
+      worker->job = run.job().name();
+      run.AddSeat(worker->hello);
+      given.push_back(worker);
+    }
+    if (given.empty()) return;
+    busy_.insert(busy_.end(), given.begin(), given.end());
+    std::ranges::sort(given);
+    std::erase_if(idle_,
+                  [&](PoolWorker* worker) { return std::ranges::binary_search(given, worker); });
+    common_supply_.reset();
+  }
+
+  // Jobs that each hold too few workers would otherwise wait for each other for ever.
+  void ReclaimFor(const JobRun& needy) {
+    std::vector<JobRun*> donors;
+    int64_t missing = needy.WorkersNeeded();
+    for (JobRun* younger : jobs_ | std::views::reverse) {
+      if (younger == &needy || missing <= 0) break;
+      if (younger->roster().empty() || younger->WorkersNeeded() == 0) continue;
+      const int64_t usable =
+          std::ranges::count_if(younger->roster() | std::views::values, [&](const Seat& seat) {
+            return !seat.leaving() && needy.Accepts(pool_.at(seat.worker()).hello);
+          });
+      if (usable > 0) donors.push_back(younger);
+      missing -= usable;
+    }
+    if (missing > 0) return;
+    for (JobRun* donor : donors) donor->Yield();
+  }
+
+  std::span<JobRun* const> jobs_;
+  const Pool& pool_;
+  Workers idle_;
+  Workers busy_;
+  std::optional<Supply> common_supply_;
+  // The job that is waiting for its turn.
+  std::string first_in_line_;
+};
+
+}  // namespace
+
+void Schedule(std::span<JobRun* const> jobs, Pool& pool,
+              absl::FunctionRef<bool(const PoolWorker&)> is_idle) {
+  Scheduler(jobs, pool, is_idle).Run();
+}
+
+}  // namespace muster
