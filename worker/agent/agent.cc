@@ -1,11 +1,11 @@
 #include "worker/agent/agent.h"
 
-#include <algorithm>
 #include <thread>
 
 #include <absl/log/absl_log.h>
 
 #include "common/proto_time.h"
+#include "common/report_pace.h"
 #include "common/rpc.h"
 #include "common/status.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
@@ -16,9 +16,12 @@ namespace {
 using protocol::v1::Report;
 
 constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
-constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
-constexpr absl::Duration kLongestInterval = absl::Seconds(1);
-constexpr int kHeartbeatsPerTimeout = 8;
+constexpr absl::Duration kRefusedPause = absl::Seconds(1);
+
+int PeersFor(const protocol::v1::Assignment& assignment) {
+  const auto& members = assignment.generation().members();
+  return members.empty() || members[0].seat() == assignment.seat() ? 1 : members.size();
+}
 
 }  // namespace
 
@@ -40,7 +43,7 @@ absl::Status Agent::Run() {
     OnSessionEnd(status);
     // With no coordinator to release it, a draining worker goes once it is between steps.
     if (draining_ && mailbox_.phase() != Report::TRAINING) return absl::OkStatus();
-    absl::SleepFor(refused || absl::IsAlreadyExists(status) ? kLongestInterval : kRetryPause);
+    absl::SleepFor(refused || absl::IsAlreadyExists(status) ? kRefusedPause : kRetryPause);
   }
 }
 
@@ -65,8 +68,7 @@ absl::Status Agent::RunSession() {
     const Clock::duration timeout = heartbeat_timeout_;
     mailbox_.set_in_contact(Clock::now() - last_plan_time_.load() < timeout);
     const bool working = mailbox_.phase() == Report::TRAINING;
-    mailbox_.AwaitNews(std::min(absl::FromChrono(timeout) / kHeartbeatsPerTimeout,
-                                working ? kProgressInterval : kLongestInterval));
+    mailbox_.AwaitNews(ReportInterval(absl::FromChrono(timeout), working ? peers_.load() : 0));
   }
   reader.join();
   if (released_) context.TryCancel();
@@ -81,6 +83,7 @@ void Agent::OnPlan(const protocol::v1::Plan& plan) {
   last_plan_time_ = Clock::now();
   heartbeat_timeout_ = absl::ToChronoNanoseconds(FromProto(plan.heartbeat_timeout()));
   hello_.set_coordinator_id(plan.has_assignment() ? plan.coordinator_id() : "");
+  if (plan.assignment().has_generation()) peers_ = PeersFor(plan.assignment());
   mailbox_.Deliver(plan.has_assignment() ? &plan.assignment() : nullptr);
   released_ = plan.exit();
 }

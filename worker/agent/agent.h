@@ -45,6 +45,8 @@ class Agent {
 
   std::atomic<bool> draining_ = false;
   std::atomic<bool> released_ = false;
+  // For ReportInterval, as of the latest generation.
+  std::atomic<int> peers_ = 1;
   std::atomic<Clock::duration> heartbeat_timeout_ = Clock::duration(std::chrono::seconds(1));
   std::atomic<Clock::time_point> last_plan_time_;
 };
