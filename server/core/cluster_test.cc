@@ -172,6 +172,61 @@ TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainOnlyIfTheStoreMayBeBack) {
   }
 }
 
+TEST_F(ClusterTest, ProgressThatIsReportedAfterALossStillCounts) {
+  for (const int64_t survivors_step : {0, 3}) {
+    stored::v1::JobRecord record;
+    v1::Job& job = *record.mutable_job();
+    *job.mutable_spec() = Job("job", 1, 2).spec;
+    job.mutable_spec()->set_max_crashes(2);
+    job.set_name("job");
+    job.set_uid("uid");
+    job.set_state(v1::Job::RUNNING);
+    job.set_generation(1);
+    record.set_crashes(1);
+    record.mutable_running()->set_number(1);
+    for (const char* name : {"a", "b"}) {
+      auto& seat = *record.add_seats();
+      seat.set_id(record.seats_size());
+      seat.set_worker(name);
+      seat.add_devices("cpu");
+      seat.set_member(true);
+      record.mutable_running()->add_members()->set_seat(seat.id());
+    }
+    Cluster restarted("id", kTimeouts, {record}, kStart);
+    ASSERT_THAT(restarted.OnHello(Hello("a")), IsOk());
+    ASSERT_THAT(restarted.OnHello(Hello("b")), IsOk());
+    restarted.OnDisconnect("b");
+    restarted.Tick();
+
+    protocol::v1::Report stopped;
+    stopped.set_sequence(1);
+    stopped.set_job_uid("uid");
+    stopped.set_seat(1);
+    stopped.set_phase(protocol::v1::Report::READY);
+    stopped.set_generation(1);
+    stopped.mutable_counters()->set_step(survivors_step);
+    restarted.OnReport("a", stopped);
+    restarted.Tick();
+    EXPECT_EQ(Must(restarted.FindJob("job"))->job().state(),
+              survivors_step > 0 ? v1::Job::RUNNING : v1::Job::FAILED);
+  }
+}
+
+TEST_F(ClusterTest, ALimitThatAJobHasPassedDoesNotFallBelowItsStep) {
+  Join("a");
+  NewJob job = Job("job", 1, 1);
+  job.spec.set_max_steps(5);
+  ASSERT_THAT(cluster.CreateJob(job), IsOk());
+  protocol::v1::Report report;
+  report.set_sequence(++sequence);
+  report.set_job_uid("uid-job");
+  report.set_seat(1);
+  report.set_steps_per_epoch(100);
+  report.mutable_counters()->set_step(9);
+  cluster.OnReport("a", report);
+  EXPECT_EQ(View("job").progress().total_steps(), 9);
+}
+
 TEST_F(ClusterTest, QueuedJobsAreNotOfferedWhatAnOlderOneHasJustTaken) {
   Create("huge", 100, 100);
   Create("first", 2, 2);

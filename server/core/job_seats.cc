@@ -105,10 +105,19 @@ void JobRun::CountCrash() {
 }
 
 void JobRun::GiveUpIfCrashing() {
-  const int crashes = record().crashes();
-  if (HasEnded(job()) || crashes == 0 || crashes < job().spec().max_crashes()) return;
+  const auto at_limit = [&] {
+    return record().crashes() >= std::max(job().spec().max_crashes(), 1);
+  };
+  // A loss is counted at once, but only the survivors can say how far the job had come.
+  const bool survivors_owe_steps = !record().has_running() && !IsStill();
+  if (HasEnded(job()) || !at_limit() || survivors_owe_steps) return;
+  if (job().step() > record().crash_step()) {
+    journal_.Change().set_crashes(1);
+    journal_.Change().set_crash_step(job().step());
+  }
+  if (!at_limit()) return;
   End(v1::Job::FAILED,
-      absl::StrCat("gave up after ", crashes,
+      absl::StrCat("gave up after ", record().crashes(),
                    " tries that lost a worker without getting past step ", record().crash_step(),
                    "; the model may crash its workers or exhaust their memory: see their "
                    "logs, lower micro_batch_size, or raise max_crashes"));
