@@ -189,6 +189,14 @@ def test_faults_behind_the_relay(cluster, rule):
     assert_lost(cluster, run_with_faults(cluster, rule, faults, transport="relay"), 1, [8])
 
 
+def test_an_abort_of_a_call_that_grpc_logs(cluster, monkeypatch):
+    """A line of the log asks the worker for its step, also in the middle of an abort."""
+    monkeypatch.setenv("GRPC_TRACE", "api")
+    job = run_with_faults(cluster, "fedavg", ("", "exchange:12:hang", ""), transport="relay")
+    assert_lost(cluster, job, 1, [8])
+    assert "grpc_call_cancel" in cluster.daemons[1].log
+
+
 @pytest.mark.parametrize(("step", "lost"), [(3, {}), (10, {9: [2, 3]})], ids=["during", "after"])
 def test_a_lost_partition_goes_on_with_the_warm_ups_optimizer(cluster, step, lost):
     faults = (f"forward:{step}:throw", f"forward:{step}:kill", "")

@@ -21,6 +21,10 @@ constexpr int kMaxUncommittedCheckpoints = 2;
 // A commit there takes more requests than writing the files does.
 constexpr int kMaxUncommittedObjectCheckpoints = 8;
 
+bool AsksToTrain(const Assignment& assignment, int64_t generation) {
+  return assignment.train() && assignment.generation_number() == generation;
+}
+
 }  // namespace
 
 bool Mailbox::IsCurrentSeat() const {
@@ -29,9 +33,6 @@ bool Mailbox::IsCurrentSeat() const {
 
 void Mailbox::Apply() {
   const bool current = IsCurrentSeat();
-  if (!current || !assignment_.train() || assignment_.generation_number() != report_.generation()) {
-    abort_.request_stop();
-  }
   stop_ = assignment_.stop();
   checkpoint_request_ = current ? assignment_.checkpoint_request() : 0;
   if (!current) return;
@@ -54,9 +55,14 @@ Mailbox::Glance Mailbox::TakeGlance() {
 }
 
 void Mailbox::Deliver(const Assignment* assignment) {
-  const absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   assignment_ = assignment == nullptr ? Assignment() : *assignment;
   Apply();
+  if (IsCurrentSeat() && AsksToTrain(assignment_, report_.generation())) return;
+  // An abort calls into libraries that may log, and a line of the log takes a glance.
+  std::stop_source abort = abort_;
+  lock.Release();
+  abort.request_stop();
 }
 
 Report Mailbox::NextReport(Cursor& cursor) {
@@ -142,6 +148,7 @@ std::stop_token Mailbox::BeginGeneration(int64_t number, bool first_worker) {
   abort_ = std::stop_source();
   // A newer assignment may have come since the caller took this one.
   Apply();
+  if (!IsCurrentSeat() || !AsksToTrain(assignment_, number)) abort_.request_stop();
   return abort_.get_token();
 }
 
