@@ -142,6 +142,8 @@ void Cluster::Drop(const std::string& name, const std::string& cause) {
 }
 
 void Cluster::OnOutputDone(const OutputTask& task, const absl::Status& status) {
+  // Nothing follows from it, and its job may have to be read from the disk.
+  if (std::holds_alternative<OutputTask::Close>(task.work)) return;
   const absl::StatusOr<JobRun*> run = jobs_.Find(task.spec.name());
   if (!run.ok() || (*run)->job().uid() != task.job_uid) return;
   (*run)->OnOutputDone(task, status);

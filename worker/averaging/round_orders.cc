@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "common/status.h"
-#include "worker/ordering/lane_news.h"
 
 namespace muster {
 namespace {
@@ -14,12 +13,14 @@ int64_t StepsOf(const TrainingState& state, int partition) {
   return state.counters().rounds().partitions(partition).steps();
 }
 
-// The news of each partition, which are empty unless it has changed.
+// A lane for each partition, with only its new epochs, and a scan if it has changed.
 std::string Encode(const Balance& before, const ChangedLanes& changed) {
   Balance news;
   for (const auto& [partition, lane] : changed) {
     while (news.lanes_size() <= partition) news.add_lanes();
-    *news.mutable_lanes(partition) = NewsOf(before.lanes(partition), lane);
+    news.mutable_lanes(partition)->mutable_epochs()->Add(
+        lane.epochs().begin() + before.lanes(partition).epochs_size(), lane.epochs().end());
+    *news.mutable_lanes(partition)->mutable_scan() = lane.scan();
   }
   return news.SerializeAsString();
 }
@@ -30,7 +31,8 @@ absl::Status Apply(const std::string& bytes, Balance& balance) {
     return absl::AbortedError("a worker's orders are torn");
   }
   for (int partition = 0; partition < news.lanes_size(); ++partition) {
-    TakeNews(news.lanes(partition), *balance.mutable_lanes(partition));
+    if (news.lanes(partition).has_scan()) balance.mutable_lanes(partition)->clear_scan();
+    balance.mutable_lanes(partition)->MergeFrom(news.lanes(partition));
   }
   return absl::OkStatus();
 }

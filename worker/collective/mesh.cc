@@ -14,8 +14,16 @@ namespace {
 constexpr size_t kOneRoundBytes = 256 << 10;
 // What arrives at once from all peers together. Smaller pieces wait on each other's round trips,
 // and larger ones fall out of the cache.
-constexpr int64_t kArrivingBytes = 4 << 20;
-constexpr int64_t kSmallestPieceBytes = 1 << 20;
+constexpr int64_t kArrivingMessages = 4;
+// A piece travels in messages of this size, which workers of different releases must agree on.
+constexpr int64_t kMessageBytes = 1 << 20;
+
+void AddMessages(int peer, const at::Tensor& values, std::vector<Links::Message>& messages) {
+  const int64_t most = kMessageBytes / values.element_size();
+  for (int64_t begin = 0; begin < values.numel(); begin += most) {
+    messages.push_back({peer, Slice(values, {begin, std::min(begin + most, values.numel())})});
+  }
+}
 
 }  // namespace
 
@@ -49,8 +57,8 @@ absl::StatusOr<std::vector<at::Tensor>> Mesh::StartCollecting(const at::Tensor& 
   for (int distance = 1; distance < workers_; ++distance) {
     const int peer = Peer(distance);
     versions[peer] = Slice(received, {size * (distance - 1), size * distance});
-    sends.push_back({peer, Slice(values, ranges[peer])});
-    receives.push_back({peer, versions[peer]});
+    AddMessages(peer, Slice(values, ranges[peer]), sends);
+    AddMessages(peer, versions[peer], receives);
   }
   MUSTER_RETURN_IF_ERROR(links_->Start(sends, receives));
   return versions;
@@ -61,8 +69,8 @@ absl::StatusOr<std::vector<at::Tensor>> Mesh::StartCollecting(const at::Tensor& 
 absl::Status Mesh::ReduceRanges(const at::Tensor& values, std::span<const Range> ranges,
                                 ReduceOp op) {
   if (workers_ == 1) return absl::OkStatus();
-  const int64_t piece =
-      std::max(kSmallestPieceBytes, kArrivingBytes / (workers_ - 1)) / values.element_size();
+  const int64_t piece = std::max<int64_t>(kArrivingMessages / (workers_ - 1), 1) * kMessageBytes /
+                        values.element_size();
   const int64_t longest = std::ranges::max(ranges, {}, &Range::size).size();
   std::deque<std::vector<at::Tensor>> arriving;
   for (int64_t started = 0; started < longest || !arriving.empty();) {

@@ -33,6 +33,7 @@ namespace {
 
 constexpr const char* kIdKey = "nccl-id";
 constexpr std::chrono::milliseconds kWatchInterval(2);
+constexpr std::chrono::seconds kPatience(2);
 // No sum of tokens is negative.
 constexpr int64_t kNoProof = -1;
 
@@ -196,6 +197,7 @@ class NcclCollective final : public Collective, public QueuedSums {
   // False for this and every later call once the group has failed.
   bool Queue(Call call) {
     const std::scoped_lock lock(mutex_);
+    if (ended_) failure_.Update(GroupAborted());
     if (failure_.ok()) failure_ = FromNccl(call());
     return failure_.ok();
   }
@@ -207,11 +209,14 @@ class NcclCollective final : public Collective, public QueuedSums {
   }
 
   bool IsSound() {
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock(mutex_, kPatience);
+    const bool wanted = !abort_.stop_requested() && !ended_;
+    // NCCL should not be aborted in the middle of a call, but nothing else ends one that is stuck.
+    if (!lock) return wanted;
     ncclResult_t background = ncclSuccess;
     failure_.Update(FromNccl(ncclCommGetAsyncError(comm_, &background)));
     failure_.Update(FromNccl(background));
-    if (abort_.stop_requested() || ended_) failure_.Update(GroupAborted());
+    if (!wanted) failure_.Update(GroupAborted());
     return failure_.ok();
   }
 
@@ -236,7 +241,7 @@ class NcclCollective final : public Collective, public QueuedSums {
   std::optional<std::ranlux48_base> tokens_;
   at::Tensor proof_;
   at::Tensor aborted_;
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
   // Once this is set, only the watcher touches the communicator.
   absl::Status failure_;
   ncclComm_t comm_ = nullptr;
