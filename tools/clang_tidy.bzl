@@ -30,6 +30,9 @@ def _impl(target, ctx):
     if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
         return []
     context = target[CcInfo].compilation_context
+    private = [it[CcInfo].compilation_context for it in getattr(ctx.rule.attr, "implementation_deps", [])]
+    if private:
+        context = cc_common.merge_compilation_contexts(compilation_contexts = [context] + private)
     sources = [file for file in ctx.rule.files.srcs if file.is_source and file.extension == "cc"]
     return [OutputGroupInfo(clang_tidy = [_check(ctx, source, context) for source in sources])]
 
