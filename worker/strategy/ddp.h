@@ -18,15 +18,21 @@ class Ddp : public Strategy {
   std::unique_ptr<Evaluator> MakeEvaluator() override;
 
  protected:
+  const DeviceContext& context() const { return context_; }
+  const FlatLayout& layout() const { return layout_; }
+  Feeder& feeder() { return feeder_; }
+  GradientSum& sum() { return sum_; }
+  Executor& executor() { return executor_; }
+
+ private:
+  std::vector<at::Tensor> Gradients(std::span<const at::Tensor> parts, Range range) const;
+  void Apply(const Change& change, std::span<const at::Tensor> parts);
+
   DeviceContext context_;
   const FlatLayout& layout_;
   Feeder feeder_;
   GradientSum sum_;
   Executor executor_;
-
- private:
-  std::vector<at::Tensor> Gradients(std::span<const at::Tensor> parts, Range range) const;
-  void Apply(const Change& change, std::span<const at::Tensor> parts);
 };
 
 }  // namespace muster

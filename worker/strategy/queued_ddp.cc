@@ -15,14 +15,14 @@ class QueuedDdp final : public Ddp {
   QueuedDdp(const DeviceContext& context, RoundedWeights weights, std::unique_ptr<StepQueue> queue)
       : Ddp(context, weights.tensors()),
         weights_(std::move(weights)),
-        gradient_(sum_.gradient()),
-        passes_{layout_, feeder_, sum_.trailer(), /*queued=*/true},
+        gradient_(sum().gradient()),
+        passes_{layout(), feeder(), sum().trailer(), /*queued=*/true},
         recording_(queue.get(), passes_, &weights_.tensors(), gradient_),
         queue_(std::move(queue)) {}
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override {
     MUSTER_RETURN_IF_ERROR(failure_);
-    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+    const PhaseClock::Scope timed(context().clock, PhaseClock::kForwardBackward);
     if (!std::exchange(ahead_, false)) Queue(request);
     if (const std::optional<StepRequest> following = next()) {
       // This step may be applied by now, so the next one's failure must wait for its turn.
@@ -43,7 +43,7 @@ class QueuedDdp final : public Ddp {
   }
 
  private:
-  const v1::Optimizer& optimizer() const { return context_.workload.spec.optimizer(); }
+  const v1::Optimizer& optimizer() const { return context().workload.spec.optimizer(); }
 
   static Change ChangeFor(const StepRequest& request, double scale) {
     return {.update_number = request.update_number,
@@ -52,22 +52,22 @@ class QueuedDdp final : public Ddp {
   }
 
   void Queue(const StepRequest& request) {
-    context_.Enter(Phase::kForward, request.step);
-    feeder_.Prepare(request.step);
-    const auto send = [&](int layer) { sum_.QueueLayer(layer, *queue_); };
+    context().Enter(Phase::kForward, request.step);
+    feeder().Prepare(request.step);
+    const auto send = [&](int layer) { sum().QueueLayer(layer, *queue_); };
     if (recording_.ReplayPasses()) {
-      for (int layer = executor_.layers() - 1; layer >= 0; --layer) send(layer);
+      for (int layer = executor().layers() - 1; layer >= 0; --layer) send(layer);
     } else {
-      passes_.Run(executor_, send);
+      passes_.Run(executor(), send);
     }
-    sum_.trailer().Raise(request);
+    sum().trailer().Raise(request);
 
-    context_.Enter(Phase::kExchange, request.step);
-    sum_.QueueRest(*queue_);
+    context().Enter(Phase::kExchange, request.step);
+    sum().QueueRest(*queue_);
 
-    context_.Enter(Phase::kUpdate, request.step);
-    const PhaseClock::Scope timed(context_.clock, PhaseClock::kUpdate);
-    queue_->Judge(sum_.trailer().values(), gradient_, optimizer().clip_norm());
+    context().Enter(Phase::kUpdate, request.step);
+    const PhaseClock::Scope timed(context().clock, PhaseClock::kUpdate);
+    queue_->Judge(sum().trailer().values(), gradient_, optimizer().clip_norm());
     QueueUpdate(request);
   }
 
@@ -75,14 +75,14 @@ class QueuedDdp final : public Ddp {
   // NOLINTNEXTLINE(bugprone-exception-escape)
   void QueueUpdate(const StepRequest& request) noexcept {
     // The scale comes from the verdict.
-    ForEachGroup(context_.workload, ChangeFor(request, /*scale=*/0), {0, layout_.size()},
+    ForEachGroup(context().workload, ChangeFor(request, /*scale=*/0), {0, layout().size()},
                  [&](Range range, const kernels::UpdateCoefficients& coefficients) {
-                   queue_->Update(coefficients,
-                                  SliceBuffers(context_.state.Buffers(), range.begin, range.size()),
-                                  gradient_.const_data_ptr<float>() + range.begin,
-                                  weights_.At(range.begin));
+                   queue_->Update(
+                       coefficients,
+                       SliceBuffers(context().state.Buffers(), range.begin, range.size()),
+                       gradient_.const_data_ptr<float>() + range.begin, weights_.At(range.begin));
                  });
-    if (!executor_.buffers().empty()) QueueBufferChanges();
+    if (!executor().buffers().empty()) QueueBufferChanges();
     queue_->EndStep();
   }
 
@@ -90,8 +90,8 @@ class QueuedDdp final : public Ddp {
   void QueueBufferChanges() {
     const auto apply = [this] {
       // A trailer of zeros changes no buffer.
-      const at::Tensor& trailer = sum_.trailer().values().masked_fill_(queue_->held(), 0);
-      sum_.trailer().ApplyBufferChanges(executor_.buffers(), {&trailer, 1});
+      const at::Tensor& trailer = sum().trailer().values().masked_fill_(queue_->held(), 0);
+      sum().trailer().ApplyBufferChanges(executor().buffers(), {&trailer, 1});
     };
     if (recording_.in_use() && !change_buffers_) {
       change_buffers_ = queue_->Record(apply);
@@ -103,14 +103,14 @@ class QueuedDdp final : public Ddp {
   absl::StatusOr<kernels::Verdict> Await() {
     MUSTER_ASSIGN_OR_RETURN(const StepQueue::Outcome outcome, queue_->Await());
     recording_.Observe(outcome);
-    context_.clock.Reassign(PhaseClock::kForwardBackward, PhaseClock::kCommunication,
-                            outcome.exchange_seconds);
+    context().clock.Reassign(PhaseClock::kForwardBackward, PhaseClock::kCommunication,
+                             outcome.exchange_seconds);
     return outcome.verdict;
   }
 
   void DropNextStep() {
     if (std::exchange(ahead_, false)) failure_ = queue_->Await().status();
-    feeder_.Forget();
+    feeder().Forget();
     queue_->Resume();
   }
 
