@@ -42,4 +42,4 @@ tidy=(--config=tidy --define=clang_tidy="$linters/clang-tidy")
 ./bazelw build "${tidy[@]}" //...
 ./bazelw build "${tidy[@]}" --config=cuda \
   //worker/collective:nccl_group //worker/device:{backend,cuda_graph,cuda_step_queue} \
-  //worker/kernels:cuda_kernels_{test,benchmark}
+  //worker/kernels:cuda_kernels_test //tests/benchmarks:cuda_kernels_benchmark
