@@ -100,6 +100,7 @@ absl::Status StepLog::Rewind(int64_t step) {
 }
 
 absl::Status StepLog::Settle() {
+  if (owed_cut_ != kNoCut) MUSTER_RETURN_IF_ERROR(Rewind(kNoCut));
   if (!unwritten_.empty()) MUSTER_RETURN_IF_ERROR(Append({}));
   return SettleFile(path_);
 }

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/files.h"
+#include "common/storage/roots.h"
 #include "common/testing/scratch.h"
 #include "common/testing/status_matchers.h"
 
@@ -38,6 +39,16 @@ TEST(StepLog, RewindsToAnyStep) {
   EXPECT_EQ(Read(path), Text({10, 20, 26}));
   ASSERT_THAT(log.Rewind(0), IsOk());
   EXPECT_EQ(Read(path), "");
+}
+
+TEST(StepLog, SettlingMakesACutThatHadFailed) {
+  const std::string path = ScratchFile("log", Text({1, 2}));
+  StepLog log(path);
+  ASSERT_THAT(KeepToRoots({"me", {}, {ScratchFolder() + "/elsewhere"}}), IsOk());
+  EXPECT_THAT(log.Rewind(1), FailsWith("--output-root"));
+  ASSERT_THAT(KeepToRoots({}), IsOk());
+  ASSERT_THAT(log.Settle(), IsOk());
+  EXPECT_EQ(Read(path), Text({1}));
 }
 
 TEST(StepLog, RewindsFarInALongFileWithALongLine) {
