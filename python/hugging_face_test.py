@@ -25,6 +25,11 @@ def llama():
     return hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES, num_key_value_heads=1))
 
 
+def mistral():
+    config = hf.MistralConfig(**SIZES, num_key_value_heads=1, sliding_window=7)
+    return hf.MistralForCausalLM(config)
+
+
 def bert():
     return hf.BertForMaskedLM(hf.BertConfig(**SIZES))
 
@@ -70,6 +75,39 @@ def test_returns_the_loss_and_its_count_for_any_padding_and_length(path, build, 
     loss, count, _ = seeded(program.module(), **inputs)
     torch.testing.assert_close(loss, seeded(module.train(), **inputs).loss)
     assert count == (labels[:, shift:] != -100).sum()
+
+
+def attention_arguments(program):
+    (node,) = program.graph.find_nodes(
+        op="call_function", target=torch.ops.aten.scaled_dot_product_attention.default
+    )
+    return node.normalized_arguments(program.graph_module, normalize_to_only_use_kwargs=True).kwargs
+
+
+@pytest.mark.parametrize(
+    ("build", "causal"),
+    [(gpt2, True), (llama, True), (lora, True), (mistral, False), (bert, False)],
+)
+def test_a_decoder_of_bare_tokens_needs_no_mask_unless_it_has_a_window(path, build, causal):
+    module, ids = build(), torch.randint(23, (3, 12))
+    functions = dict(vars(hf.masking_utils))
+    muster.export(module, {"input_ids": ids[:, :5], "labels": ids[:, :5]}, path, dynamic=[1])
+    assert vars(hf.masking_utils) == functions
+    program = torch.export.load(path)
+    arguments = attention_arguments(program)
+    assert arguments["is_causal"] == causal
+    assert (arguments["attn_mask"] is None) == causal
+    inputs = {"input_ids": ids, "labels": ids}
+    logits = seeded(program.module(), **inputs)[2]
+    torch.testing.assert_close(logits, seeded(module.train(), **inputs).logits)
+
+
+def test_packed_sequences_keep_their_mask(path):
+    module, ids = llama(), torch.randint(23, (2, 6))
+    muster.export(module, {"input_ids": ids, "position_ids": torch.arange(6).repeat(2, 1)}, path)
+    packed = {"input_ids": ids, "position_ids": torch.arange(3).repeat(2, 2)}
+    logits = torch.export.load(path).module()(**packed)
+    torch.testing.assert_close(logits[:, 3:], module(ids[:, 3:]).logits)
 
 
 def test_returns_logits_without_labels(path):

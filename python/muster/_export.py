@@ -13,6 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from . import _hugging_face
 from ._batch import Batch, Example
+from ._causal_attention import without_causal_masks
 from ._check import ExportError, check_count, check_module, check_program, flipping_evaluates
 from ._files import StrPath, staged
 from ._run import mode
@@ -107,7 +108,7 @@ def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -
     for name, tensor in batch.tensors.items():
         collection[tensor] = shapes[name]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), without_causal_masks(batch):
             # Every recurrent layer causes this one, by caching a list of its own weights.
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)
