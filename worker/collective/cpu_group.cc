@@ -232,10 +232,7 @@ class CpuGroup final : public Group {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Group>> ConnectCpuGroup(const GroupPlan& plan) {
-  std::unique_ptr<Links> links;
-  if (plan.workers() > 1) {
-    MUSTER_ASSIGN_OR_RETURN(links, ConnectGloo(plan));
-  }
+  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectGloo(plan));
   return std::make_unique<CpuGroup>(plan, std::move(links));
 }
 

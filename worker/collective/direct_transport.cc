@@ -136,10 +136,7 @@ class DirectTransport final : public Transport {
 
 absl::StatusOr<std::unique_ptr<Transport>> ConnectDirectTransport(
     const GroupPlan& plan, std::function<void()> show_activity) {
-  std::unique_ptr<Links> links;
-  if (plan.workers() > 1) {
-    MUSTER_ASSIGN_OR_RETURN(links, ConnectGloo(plan));
-  }
+  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectGloo(plan));
   return std::make_unique<DirectTransport>(plan, std::move(links), std::move(show_activity));
 }
 

@@ -106,6 +106,7 @@ void KeepNewThreadsFromPreempting() {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan) {
+  if (plan.workers() == 1) return nullptr;
   const auto connect = [plan]() -> absl::StatusOr<std::unique_ptr<Links>> {
     KeepNewThreadsFromPreempting();
     auto options = c10d::ProcessGroupGloo::Options::create(kConnectTimeout);

@@ -30,7 +30,7 @@ class Links {
   }
 };
 
-// Through LibTorch's Gloo.
+// Through LibTorch's Gloo. Null for a lone worker.
 absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan);
 
 }  // namespace muster

@@ -19,9 +19,8 @@ constexpr int64_t kArrivingMessages = 4;
 constexpr int64_t kMessageBytes = 1 << 20;
 
 void AddMessages(int peer, const at::Tensor& values, std::vector<Links::Message>& messages) {
-  const int64_t most = kMessageBytes / values.element_size();
-  for (int64_t begin = 0; begin < values.numel(); begin += most) {
-    messages.push_back({peer, Slice(values, {begin, std::min(begin + most, values.numel())})});
+  for (const Range message : Pieces(values.numel(), kMessageBytes / values.element_size())) {
+    messages.push_back({peer, Slice(values, message)});
   }
 }
 

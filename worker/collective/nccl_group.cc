@@ -2,14 +2,10 @@
 #include "worker/collective/nccl_group.h"
 
 #include <cuda_runtime_api.h>
-#include <ifaddrs.h>
 #include <nccl.h>
-#include <netdb.h>
 
-#include <array>
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <deque>
 #include <future>
 #include <mutex>
@@ -26,6 +22,7 @@
 #include "common/status.h"
 #include "worker/collective/abandonable.h"
 #include "worker/collective/barrier.h"
+#include "worker/collective/nccl_defaults.h"
 #include "worker/kernels/cuda_kernels.h"
 
 namespace muster {
@@ -41,11 +38,6 @@ absl::Status FromNccl(ncclResult_t result) {
   if (result == ncclSuccess) return absl::OkStatus();
   return absl::AbortedError(
       absl::StrCat("NCCL: ", ncclGetErrorString(result), ": ", ncclGetLastError(nullptr)));
-}
-
-absl::Status FromCuda(cudaError_t result) {
-  if (result == cudaSuccess) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat("CUDA: ", cudaGetErrorString(result)));
 }
 
 ncclDataType_t TypeOf(const at::Tensor& values) {
@@ -92,7 +84,7 @@ class NcclCollective final : public Collective, public QueuedSums {
 
   // Blocks until every rank has called it.
   absl::Status Connect(const ncclUniqueId& id) {
-    MUSTER_RETURN_IF_ERROR(FromCuda(cudaSetDevice(device_.index())));
+    C10_CUDA_CHECK(cudaSetDevice(device_.index()));
     proof_ = at::empty({1}, at::TensorOptions(device_).dtype(at::kLong));
     aborted_ = at::zeros({1}, at::TensorOptions(at::kInt).pinned_memory(true));
     std::seed_seq seed(std::begin(id.internal), std::end(id.internal));
@@ -278,35 +270,6 @@ class NcclGroup final : public Group {
   std::atomic<bool> ended_ = false;
   std::deque<NcclCollective> devices_;
 };
-
-// Empty if `host` is not the numeric address of an interface.
-std::string InterfaceWith(const std::string& host) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return "";
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    const socklen_t size =
-        entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    std::array<char, NI_MAXHOST> text{};
-    if (getnameinfo(entry->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) ==
-            0 &&
-        host == text.data()) {
-      return entry->ifa_name;
-    }
-  }
-  return "";
-}
-
-// NCCL takes these from the environment alone, and only once. The user's own values win.
-void SetNcclDefaults(const std::string& host) {
-  // Otherwise NCCL connects to peers inside the first calls, which an abort cannot interrupt.
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
-  // Otherwise it listens on an outside interface even if all workers are on loopback.
-  if (const std::string name = InterfaceWith(host); !name.empty()) {
-    setenv("NCCL_SOCKET_IFNAME", ("=" + name).c_str(), /*replace=*/0);
-  }
-}
 
 absl::StatusOr<ncclUniqueId> AgreeOnId(const GroupPlan& plan) {
   ncclUniqueId id{};

@@ -1,0 +1,37 @@
+#include "worker/collective/nccl_defaults.h"
+
+#include <cstdlib>
+
+#include <gtest/gtest.h>
+
+namespace muster {
+namespace {
+
+class NcclDefaults : public testing::Test {
+  void SetUp() override {
+    unsetenv("NCCL_SOCKET_IFNAME");
+    unsetenv("NCCL_RUNTIME_CONNECT");
+  }
+};
+
+TEST_F(NcclDefaults, NameExactlyTheInterfaceOfThePeerAddress) {
+  SetNcclDefaults("127.0.0.1");
+  EXPECT_STREQ(getenv("NCCL_SOCKET_IFNAME"), "=lo");
+  EXPECT_STREQ(getenv("NCCL_RUNTIME_CONNECT"), "0");
+}
+
+TEST_F(NcclDefaults, LeaveTheInterfaceOfAHostNameToNccl) {
+  SetNcclDefaults("localhost");
+  EXPECT_EQ(getenv("NCCL_SOCKET_IFNAME"), nullptr);
+}
+
+TEST_F(NcclDefaults, KeepTheUsersOwnValues) {
+  setenv("NCCL_SOCKET_IFNAME", "ib0", /*replace=*/1);
+  setenv("NCCL_RUNTIME_CONNECT", "1", /*replace=*/1);
+  SetNcclDefaults("127.0.0.1");
+  EXPECT_STREQ(getenv("NCCL_SOCKET_IFNAME"), "ib0");
+  EXPECT_STREQ(getenv("NCCL_RUNTIME_CONNECT"), "1");
+}
+
+}  // namespace
+}  // namespace muster
