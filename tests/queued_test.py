@@ -1,12 +1,15 @@
 """The steps of a GPU, which are queued before their host knows how the last one went, on CPUs."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file, save_file
 from torch import nn
 
-from tests.harness import hugging_face, models, reference
+from tests.harness import averaging, hugging_face, models, reference
+from tests.harness.averaging import make_averaging_job
 from tests.harness.checks import assert_matches
 from tests.harness.faults import assert_undisturbed, elastic_job, messages
 from tests.harness.jobs import ADAMW, TOLERANCE, distance, make_endless_job, make_job
@@ -25,6 +28,10 @@ def recordings(pool):
     return pool.cluster(QUEUED).daemons[-1].log.count("recorded work")
 
 
+def halts(pool):
+    return sum(daemon.log.count("resumed a halted") for daemon in pool.cluster(QUEUED).daemons)
+
+
 def assert_as_if_unqueued(pool, job):
     queued, plain = pool.run(job, QUEUED), pool.run(job.variant("plain"), "cpu cpu")
     # Only the order of the additions in a norm may differ.
@@ -35,7 +42,7 @@ def assert_as_if_unqueued(pool, job):
 
 
 def spoil(job, tensor, rows, value):
-    (path,) = job.spec["data"]["train"]
+    path = job.spec["data"]["train"][-1]
     data = load_file(path)
     data[tensor][rows] = value
     save_file(data, path)
@@ -139,3 +146,63 @@ def test_a_pause_and_a_join_fall_between_two_steps(cluster, tmp_path):
     cluster.await_progress(job)
     cluster.finish(job)
     assert distance(job.weights(), reference.train(job).weights) < TOLERANCE
+
+
+@pytest.mark.parametrize("rule", averaging.RULES)
+def test_queued_local_steps_match_pytorch(pool, tmp_path, rule):
+    job = make_averaging_job(tmp_path, rule, period={"steps": 4, "warmup_steps": 2})
+    before = halts(pool)
+    assert_matches(pool.run(job, QUEUED), averaging.train(job))
+    assert halts(pool) == before
+
+
+@pytest.mark.parametrize("rule", ["local_sgd", "fednova_mu"])
+@pytest.mark.parametrize(
+    "rows", [[7], [7, 12], [17]], ids=["one", "two in a row", "a round's last"]
+)
+def test_the_host_takes_over_a_local_step_that_is_not_finite(pool, tmp_path, rule, rows):
+    job = make_averaging_job(tmp_path, rule, loss="mse")
+    spoil(job, "x", rows, np.float32(1e30))
+    before = halts(pool)
+    assert_matches(pool.run(job, QUEUED), averaging.train(job))
+    assert halts(pool) - before == job.summary()["skipped_steps"] >= 3 * len(rows)
+
+
+def test_queued_local_steps_clip_and_keep_no_buffer_of_a_skipped_step(pool, tmp_path):
+    fields = {"strategy": {"local_sgd": {}}, "period": {"steps": 5}, "max_steps": 25}
+    job = models.convnet(nn.BatchNorm2d).job(tmp_path, rows=96, **fields)
+    job.spec["optimizer"] = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.1}
+    job.spec["data"]["partitions"] = 2
+    spoil(job, "x", [57], np.float32(1e30))
+    assert_as_if_unqueued(pool, job)
+    assert job.summary()["skipped_steps"] > 0
+
+
+def test_a_local_pass_in_which_the_model_counts_no_label_still_trains(pool, tmp_path):
+    fields = {"strategy": {"local_sgd": {}}, "period": {"steps": 4}, "micro_batch_size": 2}
+    job = hugging_face.gpt2().job(tmp_path, **fields)
+    job.spec["data"]["partitions"] = 2
+    spoil(job, "labels", range(3), -100)
+    before = halts(pool)
+    assert_as_if_unqueued(pool, job)
+    assert halts(pool) > before
+    assert job.summary()["skipped_steps"] == 0
+
+
+def test_a_period_of_seconds_counts_the_step_that_was_queued_last(pool, tmp_path):
+    job = make_averaging_job(tmp_path, "fedavg", (41, 14), (300, 300), "mse", max_steps=None)
+    job.spec |= {"optimizer": {"learning_rate": 0.01, "sgd": {}}, "max_rounds": 1}
+    job.spec["period"] = {"seconds": 0.03}
+    manifest = json.loads((pool.run(job, QUEUED).checkpoints()[-1] / "manifest.json").read_text())
+    steps = [int(it["steps"]) for it in manifest["counters"]["rounds"]["partitions"]]
+    counted = job.variant(job.name, period={"per_partition": {"steps": steps}})
+    assert_matches(job, averaging.train(counted))
+
+
+def test_a_kill_among_queued_local_steps_changes_nothing(cluster, tmp_path):
+    job = make_averaging_job(tmp_path, "fedavg", workers={"min": 1, "max": 2})
+    start_queued(cluster, "", "forward:7:kill")
+    cluster.submit(job)
+    cluster.await_state(job)
+    assert cluster.unfired_faults() == []
+    assert distance(job.weights(), averaging.train(job).weights) < TOLERANCE

@@ -287,7 +287,17 @@ def rounds(cluster: Cluster, device: str) -> list[float]:
 
     # The last rule's states go from a checkpoint back onto the device.
     resumed = complete(cluster, job.variant("resumed", resume_from=str(job.checkpoints()[0])))
-    return [*differences, check(resumed, expected.weights, TOLERANCE)]
+    differences.append(check(resumed, expected.weights, TOLERANCE))
+
+    # The device holds back a step that is not finite, and the one queued behind it.
+    job = averaging.make_averaging_job(
+        new_folder(cluster, "skips"), "local_sgd", loss="mse", name="skips"
+    )
+    rows = load_file(path := job.spec["data"]["train"][2])
+    rows["x"][7] = 1e30
+    save_file(rows, path)
+    expect(complete(cluster, job).summary()["skipped_steps"], 4, "skipped steps")
+    return [*differences, check(job, averaging.train(job).weights, TOLERANCE)]
 
 
 def balanced(cluster: Cluster, device: str) -> list[float]:

@@ -12,11 +12,11 @@ namespace {
 class ImmediateQueue final : public StepQueue {
  public:
   ImmediateQueue(const Backend* cpu, Collective* collective)
-      : cpu_(*cpu), collective_(*collective) {}
+      : cpu_(*cpu), collective_(collective) {}
 
   void Sum(const at::Tensor& values, bool as_bfloat16) override {
     const at::Tensor message = as_bfloat16 ? values.to(at::kBFloat16) : values;
-    if (failure_.ok()) failure_ = collective_.AllReduce(message, ReduceOp::kSum);
+    if (failure_.ok()) failure_ = collective_->AllReduce(message, ReduceOp::kSum);
     values.copy_(message);
   }
 
@@ -53,7 +53,11 @@ class ImmediateQueue final : public StepQueue {
     return Outcome{.verdict = verdict, .was_ready = true};
   }
 
-  void Resume() override { verdict_ = {}; }
+  void Resume() override {
+    ABSL_CHECK(ended_.empty());
+    ABSL_LOG(INFO) << "resumed a halted queue";
+    verdict_ = {};
+  }
 
   std::function<void()> Record(std::function<void()> work) override {
     ABSL_LOG(INFO) << "recorded work";
@@ -62,7 +66,7 @@ class ImmediateQueue final : public StepQueue {
 
  private:
   const Backend& cpu_;
-  Collective& collective_;
+  Collective* collective_;
   absl::Status failure_;
   kernels::Verdict verdict_;
   at::Tensor held_ = at::zeros({}, at::kBool);
@@ -75,8 +79,8 @@ class QueueingBackend final : public Backend {
     ABSL_CHECK_EQ(cpu_->devices().size(), 1U);
   }
 
-  std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/, Collective& collective) const override {
-    return std::make_unique<ImmediateQueue>(cpu_.get(), &collective);
+  std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/, Collective* collective) const override {
+    return std::make_unique<ImmediateQueue>(cpu_.get(), collective);
   }
   // So that small models have several buckets.
   int64_t bucket_floats() const override { return 1; }

@@ -6,7 +6,6 @@
 #include "common/status.h"
 #include "worker/collective/combine.h"
 #include "worker/optim/learning_rate.h"
-#include "worker/strategy/update.h"
 
 namespace muster {
 namespace {
@@ -79,13 +78,15 @@ absl::Status LocalRound::SumGradients(Trainer& trainer) {
   trainer.flat()[0].copy_(state_->shared.flat()[0]);
   for (const int partition : partitions_) {
     trainer.LoadBuffers(state_->shared);
-    MUSTER_ASSIGN_OR_RETURN(const Trainer::Loss loss,
-                            ComputeGradient(trainer, partition, /*taken=*/0));
-    if (!loss.finite) tally_[Tally::kNonFinite] += 1;
+    MUSTER_ASSIGN_OR_RETURN(const Trainer::Step step,
+                            Plan(trainer.clock(), partition, /*taken=*/0, /*updates=*/0));
+    const Trainer::Outcome outcome = trainer.ComputeGradient(step);
+    Count(partition, /*taken=*/0, step, outcome);
+    if (!outcome.finite) tally_[Tally::kNonFinite] += 1;
     trainer.message().add_(trainer.gradient());
     trainer.KeepBuffers();
     tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
-                      static_cast<double>(rows_.size()), partition == round_->leader);
+                      static_cast<double>(step.rows.size()), partition == round_->leader);
   }
   return absl::OkStatus();
 }
@@ -126,13 +127,13 @@ int64_t LocalRound::Load(Trainer& trainer, const LocalState& local) const {
   return has_own ? local.updates : counters().rounds().warmup_updates();
 }
 
-absl::StatusOr<LaneStep> LocalRound::ChooseRows(PhaseClock& clock, int partition,
-                                                int64_t steps_done) {
+absl::Status LocalRound::ChooseRows(PhaseClock& clock, int partition, int64_t steps_done,
+                                    Trainer::Step& step) {
   const PhaseClock::Scope timed(clock, PhaseClock::kData);
   const Lanes* lanes = context_->workload.lanes.get();
   if (lanes == nullptr) {
-    context_->workload.schedule.RowsOf(partition, steps_done, rows_);
-    return LaneStep();
+    context_->workload.schedule.RowsOf(partition, steps_done, step.rows);
+    return absl::OkStatus();
   }
   const stored::v1::Lane* lane =
       lanes_.contains(partition) ? &lanes_[partition] : &state_->shared.balance()->lanes(partition);
@@ -141,48 +142,52 @@ absl::StatusOr<LaneStep> LocalRound::ChooseRows(PhaseClock& clock, int partition
     lane = &lanes_.try_emplace(partition, *lane).first->second;
     MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->order_link, partition, lanes_[partition]));
   }
-  lanes->RowsOf(partition, *lane, steps_done, rows_);
-  return lanes->PlaceOf(partition, *lane, steps_done);
+  lanes->RowsOf(partition, *lane, steps_done, step.rows);
+  step.place = lanes->PlaceOf(partition, *lane, steps_done);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Trainer::Loss> LocalRound::ComputeGradient(Trainer& trainer, int partition,
-                                                          int64_t taken) {
-  const Workload& workload = context_->workload;
-  const int64_t step = counters().step() + taken + 1;
-  const int64_t steps_done = counters().rounds().partitions(partition).steps() + taken;
-  context_->Enter(Phase::kForward, step);
-  MUSTER_ASSIGN_OR_RETURN(const LaneStep place, ChooseRows(trainer.clock(), partition, steps_done));
-  const Trainer::Loss loss = trainer.ComputeGradient(
-      rows_,
-      Random(RandomUse::kPass, {workload.spec.seed(), static_cast<uint64_t>(partition),
-                                static_cast<uint64_t>(steps_done)})
-          .Next(),
-      place);
-  context_->show_activity();
+absl::StatusOr<Trainer::Step> LocalRound::Plan(PhaseClock& clock, int partition, int64_t taken,
+                                               int64_t updates) {
+  const int64_t of_job = counters().step() + taken;
+  const int64_t of_partition = counters().rounds().partitions(partition).steps() + taken;
+  context_->Enter(Phase::kForward, of_job + 1);
+  Trainer::Step step{.key = Random(RandomUse::kPass, {context_->workload.spec.seed(),
+                                                      static_cast<uint64_t>(partition),
+                                                      static_cast<uint64_t>(of_partition)})
+                                .Next(),
+                     .change = {.update_number = updates + 1,
+                                .learning_rate = LearningRate(context_->generation, of_job,
+                                                              round_->steps_per_epoch),
+                                .proximal = round_->rule.proximal}};
+  MUSTER_RETURN_IF_ERROR(ChooseRows(clock, partition, of_partition, step));
+  return step;
+}
 
+void LocalRound::Count(int partition, int64_t taken, const Trainer::Step& step,
+                       const Trainer::Outcome& outcome) {
+  context_->show_activity();
+  const int64_t number = counters().step() + taken + 1;
   tally_.of(partition, Tally::kTaken) += 1;
-  tally_[Tally::kExamples] += static_cast<double>(rows_.size());
-  if (!loss.finite) {
-    context_->on_skip(partition, step, rows_);
-    return loss;
+  tally_[Tally::kExamples] += static_cast<double>(step.rows.size());
+  if (!outcome.finite) return context_->on_skip(partition, number, step.rows);
+  tally_[Tally::kLoss] += outcome.loss;
+  tally_[Tally::kCount] += outcome.count;
+  if (number % context_->workload.spec.log_every() == 0) {
+    losses_[number].sum += outcome.loss;
+    losses_[number].count += outcome.count;
   }
-  tally_[Tally::kLoss] += loss.sum;
-  tally_[Tally::kCount] += loss.count;
-  if (step % workload.spec.log_every() == 0) {
-    losses_[step].sum += loss.sum;
-    losses_[step].count += loss.count;
-  }
-  return loss;
 }
 
 absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int partition,
                                                            int64_t updates_before) {
   const Workload& workload = context_->workload;
   const Clock::time_point start = Clock::now();
-  const auto has_time = [&] {
+  const auto is_due = [&](int64_t taken) {
     const std::chrono::duration<double> spent = Clock::now() - start;
-    return !round_->plan.seconds ||
-           spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds;
+    return taken < round_->plan.steps[partition] &&
+           (taken == 0 || !round_->plan.seconds ||
+            spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds);
   };
   kernels::UpdateBuffers buffers = BuffersOf(trainer.flat());
   if (round_->rule.proximal != 0) buffers.anchor = shared_.anchor.const_data_ptr<float>();
@@ -191,27 +196,30 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
   // How many gradients' worth the optimizer's momentum holds.
   double velocity = 0;
   int64_t in_a_row = counters().rounds().partitions(partition).skipped_in_a_row();
-  for (int64_t taken = 0; taken < round_->plan.steps[partition] && (taken == 0 || has_time()) &&
-                          in_a_row < workload.spec.max_skipped_steps();
+  absl::StatusOr<Trainer::Step> following;
+  for (int64_t taken = 0;
+       (trainer.is_ahead() || is_due(taken)) && in_a_row < workload.spec.max_skipped_steps();
        ++taken) {
     if (context_->abort.stop_requested()) return GroupAborted();
-    MUSTER_ASSIGN_OR_RETURN(const Trainer::Loss loss, ComputeGradient(trainer, partition, taken));
-    Change change{.skipped = !loss.finite || loss.count == 0,
-                  .update_number = updates_before + progress.updates + 1,
-                  .learning_rate = LearningRate(context_->generation, counters().step() + taken,
-                                                round_->steps_per_epoch),
-                  .scale = 1 / loss.count,
-                  .proximal = round_->rule.proximal};
-    ClipAndUpdate(workload, context_->backend, change, buffers, trainer.gradient());
-    in_a_row = change.skipped ? in_a_row + 1 : 0;
-    if (change.skipped) {
+    const int64_t updates = updates_before + progress.updates;
+    MUSTER_ASSIGN_OR_RETURN(
+        const Trainer::Step step,
+        trainer.is_ahead() ? following : Plan(trainer.clock(), partition, taken, updates));
+    const Trainer::Outcome outcome = trainer.Take(step, buffers, [&]() -> const Trainer::Step* {
+      if (!is_due(taken + 1)) return nullptr;
+      following = Plan(trainer.clock(), partition, taken + 1, updates + 1);
+      return following.ok() ? &*following : nullptr;
+    });
+    Count(partition, taken, step, outcome);
+    in_a_row = outcome.skipped ? in_a_row + 1 : 0;
+    if (outcome.skipped) {
       tally_.of(partition, Tally::kSkipped) += 1;
       continue;
     }
-    trainer.KeepBuffers();
     ++progress.updates;
     velocity = workload.spec.optimizer().sgd().momentum() * velocity + 1;
-    progress.work = (1 - change.learning_rate * change.proximal) * progress.work + velocity;
+    progress.work =
+        (1 - step.change.learning_rate * step.change.proximal) * progress.work + velocity;
   }
   tally_.of(partition, Tally::kSkippedInARow) = static_cast<double>(in_a_row);
   return progress;

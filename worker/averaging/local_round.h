@@ -74,9 +74,13 @@ class LocalRound {
 
   // Returns Adam's t.
   int64_t Load(Trainer& trainer, const LocalState& local) const;
-  // Leaves them in `rows_`.
-  absl::StatusOr<LaneStep> ChooseRows(PhaseClock& clock, int partition, int64_t steps_done);
-  absl::StatusOr<Trainer::Loss> ComputeGradient(Trainer& trainer, int partition, int64_t taken);
+  absl::Status ChooseRows(PhaseClock& clock, int partition, int64_t steps_done,
+                          Trainer::Step& step);
+  // The partition's step that follows `taken` others of this round.
+  absl::StatusOr<Trainer::Step> Plan(PhaseClock& clock, int partition, int64_t taken,
+                                     int64_t updates);
+  void Count(int partition, int64_t taken, const Trainer::Step& step,
+             const Trainer::Outcome& outcome);
   absl::StatusOr<Progress> TakeSteps(Trainer& trainer, int partition, int64_t updates_before);
   void Store(Trainer& trainer, int partition, const LocalState& local, const Progress& progress,
              int64_t updates_before);
@@ -87,7 +91,6 @@ class LocalRound {
   std::vector<int> partitions_;
   // The shared vectors on this device, from their first use.
   mutable Vectors shared_;
-  std::vector<int64_t> rows_;
   bool has_message_ = false;
   Tally tally_;
   std::map<int64_t, StepLoss> losses_;

@@ -1,15 +1,15 @@
 #include "worker/averaging/trainer.h"
 
-#include <cmath>
-
 #include <ATen/ops/zeros.h>
 
 #include "common/random.h"
 #include "worker/device/allocate.h"
-#include "worker/device/catch_errors.h"
+#include "worker/strategy/update.h"
 
 namespace muster {
 namespace {
+
+using enum kernels::TrailerSlot;
 
 TensorsByName WorkingTensors(const FlatLayout& layout, const at::Tensor& parameters,
                              const TrainingState& shared) {
@@ -24,13 +24,9 @@ TensorsByName WorkingTensors(const FlatLayout& layout, const at::Tensor& paramet
   return tensors;
 }
 
-// One that stays infinite or NaN has not changed, and is no fault.
-bool StayedFinite(const Executor::Buffer& buffer) {
-  if (!buffer.working.is_floating_point()) return true;
-  return buffer.working.isfinite()
-      .logical_or(buffer.original.isfinite().logical_not())
-      .all()
-      .item<bool>();
+// A bool on the device. One that stays infinite or NaN has not changed, and is no fault.
+at::Tensor TurnedNonFinite(const Executor::Buffer& buffer) {
+  return buffer.working.isfinite().logical_not().logical_and(buffer.original.isfinite()).any();
 }
 
 }  // namespace
@@ -42,7 +38,8 @@ Trainer::Trainer(const RoundContext* context, const TrainingState& shared, int d
       tensors_(WorkingTensors(context->workload.layout, flat_[0], shared)),
       gradient_(AllocateZeros(flat_[0].numel(), at::kFloat, device_)),
       message_(AllocateZeros(flat_[0].numel(), at::kFloat, device_)),
-      outcome_(at::zeros({2}, gradient_.options())),
+      slots_(at::zeros({kTrailerSlots}, gradient_.options())),
+      loss_{slots_[kLoss], slots_[kCount]},
       batch_(context->workload.data.train.get(), device_),
       sketcher_(context->order_link == nullptr
                     ? nullptr
@@ -51,7 +48,10 @@ Trainer::Trainer(const RoundContext* context, const TrainingState& shared, int d
                                                  context->order_link, &clock_)),
       executor_(context->workload.model.training, tensors_,
                 context->workload.layout.Views(gradient_),
-                context->workload.Options(device_, /*training=*/true, sketcher_.get())) {}
+                context->workload.Options(device_, /*training=*/true, sketcher_.get())),
+      // A balancing ordering reads each step's vectors back, and must see each step only once.
+      queue_(sketcher_ == nullptr ? context->backend.MakeStepQueue(device, /*collective=*/nullptr)
+                                  : nullptr) {}
 
 void Trainer::LoadBuffers(const TrainingState& shared) {
   for (const GraphTensor& tensor : context_->workload.model.training.tensors) {
@@ -60,43 +60,84 @@ void Trainer::LoadBuffers(const TrainingState& shared) {
   }
 }
 
-Trainer::Loss Trainer::ComputeGradient(std::span<const int64_t> rows, uint64_t key,
-                                       const LaneStep& place) {
-  const PhaseClock::Scope timed(clock_, PhaseClock::kForwardBackward);
+void Trainer::Backpropagate(const Step& step, Host host) {
   const Workload& workload = context_->workload;
-  Loss loss;
-  const at::Tensor sum = outcome_.zero_()[0];
+  slots_.zero_();
   executor_.BeginStep();
-  for (const Range pass : PassesOf(workload.passes, std::ssize(rows), /*rank=*/0, /*devices=*/1)) {
+  for (const Range pass :
+       PassesOf(workload.passes, std::ssize(step.rows), /*rank=*/0, /*devices=*/1)) {
     clock_.Switch(PhaseClock::kData);
-    batch_.Gather(Part(rows, pass));
+    batch_.Gather(Part(std::span(step.rows), pass));
     clock_.Switch(PhaseClock::kForwardBackward);
-    if (sketcher_ != nullptr) sketcher_->BeginPass(place, pass);
-    executor_.Forward(batch_.Deliver(),
-                      Random(RandomUse::kPass, {key, static_cast<uint64_t>(pass.begin)}).Next());
-    BlameModel([] { return "the loss"; },
-               [&] {
-                 const LossSum of_pass = workload.loss->Sum(executor_.outputs(), batch_);
-                 sum.add_(of_pass.sum);
-                 loss.count += of_pass.count;
-               });
+    if (sketcher_ != nullptr) sketcher_->BeginPass(step.place, pass);
+    executor_.Forward(
+        batch_.Deliver(),
+        Random(RandomUse::kPass, {step.key, static_cast<uint64_t>(pass.begin)}).Next());
+    workload.loss->Add(executor_.outputs(), batch_, loss_, host);
     for (int layer = executor_.layers() - 1; layer >= 0; --layer) executor_.BackwardLayer(layer);
     if (sketcher_ != nullptr) sketcher_->EndPass();
   }
   for (const FlatLayout::Entry& entry : workload.layout.entries()) {
     executor_.FinishGradient(entry.tensor);
   }
-  context_->backend.FlagNonFinite(gradient_.const_data_ptr<float>(), gradient_.numel(),
-                                  outcome_.mutable_data_ptr<float>() + 1);
-  const at::Tensor on_host = outcome_.cpu();
-  loss.sum = on_host.const_data_ptr<float>()[0];
-  loss.finite = std::isfinite(loss.sum) && on_host.const_data_ptr<float>()[1] == 0 &&
-                std::ranges::all_of(executor_.buffers(), StayedFinite);
-  return loss;
+  for (const at::Tensor& values : {loss_.sum, gradient_}) {
+    context_->backend.FlagNonFinite(values.const_data_ptr<float>(), values.numel(),
+                                    slots_.mutable_data_ptr<float>() + kNonFinite);
+  }
+  for (const Executor::Buffer& buffer : executor_.buffers()) {
+    if (buffer.working.is_floating_point()) slots_[kNonFinite].add_(TurnedNonFinite(buffer));
+  }
+}
+
+Trainer::Outcome Trainer::ComputeGradient(const Step& step) {
+  const PhaseClock::Scope timed(clock_, PhaseClock::kForwardBackward);
+  Backpropagate(step, Host::kMayWait);
+  const at::Tensor on_host = slots_.cpu();
+  const auto* slots = on_host.const_data_ptr<float>();
+  return {.loss = slots[kLoss], .count = slots[kCount], .finite = slots[kNonFinite] == 0};
 }
 
 void Trainer::KeepBuffers() {
   for (const auto& [original, working] : executor_.buffers()) original.copy_(working);
+}
+
+Trainer::Outcome Trainer::Take(const Step& step, const kernels::UpdateBuffers& buffers,
+                               absl::FunctionRef<const Step*()> next) {
+  if (queue_ != nullptr) {
+    const PhaseClock::Scope timed(clock_, PhaseClock::kForwardBackward);
+    if (!ahead_) Queue(step, buffers);
+    const Step* following = next();
+    ahead_ = following != nullptr;
+    if (ahead_) Queue(*following, buffers);
+    if (const std::optional<Outcome> outcome = Await()) return *outcome;
+  }
+  Outcome outcome = ComputeGradient(step);
+  Change change = step.change;
+  change.skipped = !outcome.finite || outcome.count == 0;
+  change.scale = 1 / outcome.count;
+  ClipAndUpdate(context_->workload, context_->backend, change, buffers, gradient_);
+  outcome.skipped = change.skipped;
+  if (!outcome.skipped) KeepBuffers();
+  return outcome;
+}
+
+void Trainer::Queue(const Step& step, const kernels::UpdateBuffers& buffers) {
+  Backpropagate(step, Host::kRunsAhead);
+  queue_->Judge(slots_, gradient_, context_->workload.spec.optimizer().clip_norm());
+  QueueUpdate(context_->workload, *queue_, step.change, buffers, gradient_);
+  for (const auto& [original, working] : executor_.buffers()) {
+    original.copy_(original.where(queue_->held(), working));
+  }
+  queue_->EndStep();
+}
+
+std::optional<Trainer::Outcome> Trainer::Await() {
+  // Only a sum can fail, and this queue makes none.
+  const kernels::Verdict verdict = queue_->Await().value().verdict;
+  if (!verdict.held) return Outcome{.loss = verdict.loss * verdict.count, .count = verdict.count};
+  if (std::exchange(ahead_, false)) queue_->Await().IgnoreError();
+  queue_->Resume();
+  return std::nullopt;
 }
 
 }  // namespace muster

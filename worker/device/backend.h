@@ -37,10 +37,10 @@ class Backend {
   virtual std::function<absl::Status()> AfterQueuedWork(
       std::function<absl::Status()> work) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const = 0;
-  // For the thread of device `index`, whose end of a group `collective` is. Null if the host is the
-  // device, and so cannot run ahead of it.
+  // For the thread of device `index`, whose end of a group `collective` is; without one, the queue
+  // makes no sums. Null if the host is the device, and so cannot run ahead of it.
   virtual std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/,
-                                                   Collective& /*collective*/) const {
+                                                   Collective* /*collective*/) const {
     return nullptr;
   }
 

@@ -67,8 +67,8 @@ class CudaBackend final : public Backend {
     return ConnectNcclGroup(plan, gpus_);
   }
 
-  std::unique_ptr<StepQueue> MakeStepQueue(int index, Collective& collective) const override {
-    return MakeCudaStepQueue(streams_[index], &dynamic_cast<QueuedSums&>(collective));
+  std::unique_ptr<StepQueue> MakeStepQueue(int index, Collective* collective) const override {
+    return MakeCudaStepQueue(streams_[index], dynamic_cast<QueuedSums*>(collective));
   }
 
   void Update(const kernels::UpdateCoefficients& coefficients,

@@ -26,7 +26,7 @@ class CudaStepQueue final : public StepQueue {
   CudaStepQueue(const SideStreams& streams, QueuedSums* sums)
       : streams_(streams),
         own_(c10::cuda::getCurrentCUDAStream()),
-        sums_(*sums),
+        sums_(sums),
         verdict_(at::zeros({sizeof(Verdict)}, On(at::kByte))),
         held_(verdict_[offsetof(Verdict, held)].view(at::kBool)),
         square_sums_(at::empty({kernels::kSquareSums}, On(at::kDouble))),
@@ -45,7 +45,7 @@ class CudaStepQueue final : public StepQueue {
     computed_.block(streams_.communication);
     const c10::cuda::CUDAStreamGuard beside(streams_.communication);
     const at::Tensor message = as_bfloat16 ? values.to(at::kBFloat16) : values;
-    sums_.QueueSum(message);
+    sums_->QueueSum(message);
     if (as_bfloat16) values.copy_(message);
     exchanges_ = true;
   }
@@ -56,7 +56,7 @@ class CudaStepQueue final : public StepQueue {
     if (exchanges_) {
       slot.idle_since.record(own_);
       const c10::cuda::CUDAStreamGuard beside(streams_.communication);
-      evidence.expected_proof = sums_.QueueProof(proof_);
+      evidence.expected_proof = sums_->QueueProof(proof_);
       evidence.proof = proof_.const_data_ptr<int64_t>();
       slot.summed.record(streams_.communication);
       slot.summed.block(own_);
@@ -85,7 +85,7 @@ class CudaStepQueue final : public StepQueue {
     const bool was_ready = slot.done.query();
     slot.done.synchronize();
     const Verdict verdict = *VerdictIn(slot.report);
-    if (verdict.broken) return sums_.Fail();
+    if (verdict.broken) return sums_->Fail();
     const double milliseconds = exchanges_ ? slot.idle_since.elapsedTime(slot.summed) : 0;
     return Outcome{verdict, was_ready, std::max(milliseconds, 0.0) / 1000};
   }
@@ -120,7 +120,7 @@ class CudaStepQueue final : public StepQueue {
 
   SideStreams streams_;
   c10::cuda::CUDAStream own_;
-  QueuedSums& sums_;
+  QueuedSums* sums_;
   at::Tensor verdict_;
   at::Tensor held_;
   at::Tensor square_sums_;

@@ -1,4 +1,4 @@
-// How a device decides on a step without its host. nvcc includes this file.
+// The decision on a step, which a GPU makes without its host. nvcc includes this file.
 #pragma once
 
 #include <cmath>
@@ -17,7 +17,7 @@ enum TrailerSlot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kTrailerSl
 
 // All zeros before the first step.
 struct Verdict {
-  // The step changes nothing, and is left to the host.
+  // The step changes nothing. If it was queued, it is left to the host.
   bool held = false;
   // Every later step is held, until the host clears this.
   bool halts = false;
@@ -27,7 +27,9 @@ struct Verdict {
   bool save = false;
   // The factor on the summed gradient: it makes a mean of it, and clips that.
   double scale = 0;
+  // The mean over `count` rows or labels.
   double loss = 0;
+  double count = 0;
   // Of the mean gradient, before clipping.
   double norm = 0;
 };
@@ -40,15 +42,17 @@ MUSTER_ON_ANY_DEVICE inline double ClipFactor(double norm, double clip_norm) {
 
 // `trailer` and `squares`, the squared norm, are those of the sum over all devices. A `clip_norm`
 // of 0 does not clip.
-MUSTER_ON_ANY_DEVICE inline Verdict Decide(const Verdict& previous, bool broken,
-                                           const float* trailer, double squares, double clip_norm) {
+template <typename Number>
+MUSTER_ON_ANY_DEVICE Verdict Decide(const Verdict& previous, bool broken, const Number* trailer,
+                                    double squares, double clip_norm) {
   const double count = trailer[kCount];
   Verdict verdict{.broken = broken,
                   .stop = trailer[kStop] > 0,
                   .save = trailer[kSave] > 0,
                   .scale = 1 / count,
                   .loss = trailer[kLoss] / count,
-                  .norm = std::sqrt(squares) / count};
+                  .count = count,
+                  .norm = std::sqrt(squares) * (1 / count)};
   if (clip_norm > 0) verdict.scale *= ClipFactor(verdict.norm, clip_norm);
   const bool ordinary = trailer[kNonFinite] == 0 && count > 0 && std::isfinite(verdict.norm);
   verdict.held = previous.halts || broken || !ordinary;

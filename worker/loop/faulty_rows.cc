@@ -1,9 +1,8 @@
 #include "worker/loop/faulty_rows.h"
 
-#include <cmath>
-
 #include <absl/strings/str_join.h>
 
+#include "worker/model/score.h"
 #include "worker/strategy/feeder.h"
 
 namespace muster {
@@ -18,8 +17,9 @@ std::vector<int64_t> RowsWithBadLoss(const DeviceContext& context, std::span<con
   for (size_t at = 0; at < rows.size() && faulty.size() <= kMaxRowsNamed; ++at) {
     batch.Gather(rows.subspan(at, 1));
     evaluator.Forward(&batch, /*random_key=*/0).IgnoreError();
-    const at::Tensor loss = context.workload.loss->Sum(evaluator.outputs(), batch).sum;
-    if (!std::isfinite(loss.item<float>())) faulty.push_back(rows[at]);
+    Score score(context.workload.loss.get(), context.device());
+    score.Add(evaluator.outputs(), batch);
+    if (!score.totals().isfinite().all().item<bool>()) faulty.push_back(rows[at]);
   }
   return faulty;
 }

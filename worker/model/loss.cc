@@ -10,6 +10,7 @@
 #include <ATen/ops/sub.h>
 
 #include "worker/data/model_needs.h"
+#include "worker/device/catch_errors.h"
 
 namespace muster {
 namespace {
@@ -59,21 +60,20 @@ at::Tensor SumCrossEntropy(Value& output, const at::Tensor& labels, const at::Te
 }
 
 class CrossEntropy final : public Loss {
-  LossSum Sum(Outputs outputs, const Batch& batch) const override {
+  void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
+               Host host) const override {
     const at::Tensor& labels = batch.labels();
-    const at::Tensor on_host = labels.cpu();
-    const int64_t ignored = std::ranges::count(
-        std::span(on_host.const_data_ptr<int64_t>(), on_host.numel()), kIgnoredLabel);
-    return {
-        SumCrossEntropy(*outputs[0], labels, ignored > 0 ? labels.eq(kIgnoredLabel) : at::Tensor()),
-        static_cast<double>(labels.numel() - ignored)};
-  }
-
-  void AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
-                   const at::Tensor& count) const override {
-    const at::Tensor ignored = batch.labels().eq(kIgnoredLabel);
-    sum.add_(SumCrossEntropy(*outputs[0], batch.labels(), ignored));
-    count.add_(ignored.logical_not().sum(at::kFloat));
+    // Where a look at the labels is free, it usually spares two passes over the gradient.
+    if (host == Host::kMayWait && labels.is_cpu() &&
+        std::ranges::count(std::span(labels.const_data_ptr<int64_t>(), labels.numel()),
+                           kIgnoredLabel) == 0) {
+      total.sum.add_(SumCrossEntropy(*outputs[0], labels, /*ignored=*/{}));
+      total.count.add_(labels.numel());
+      return;
+    }
+    const at::Tensor ignored = labels.eq(kIgnoredLabel);
+    total.sum.add_(SumCrossEntropy(*outputs[0], labels, ignored));
+    total.count.add_(ignored.logical_not().sum());
   }
 
   bool has_accuracy() const override { return true; }
@@ -86,24 +86,26 @@ class CrossEntropy final : public Loss {
 
 // For this and the next, a row's loss is the mean over its outputs.
 class MeanSquaredError final : public Loss {
-  LossSum Sum(Outputs outputs, const Batch& batch) const override {
+  void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
+               Host /*host*/) const override {
     const at::Tensor output = InFloat(*outputs[0]);
     const at::Tensor error =
         at::sub_out(outputs[0]->StartGradient(), output, LabelsLike(output, batch)).view(-1);
-    const at::Tensor sum = error.dot(error).div_(Width(batch));
+    total.sum.add_(error.dot(error).div_(Width(batch)));
+    total.count.add_(Rows(batch));
     error.mul_(2 / Width(batch));
-    return {sum, Rows(batch)};
   }
 };
 
 class BinaryCrossEntropy final : public Loss {
-  LossSum Sum(Outputs outputs, const Batch& batch) const override {
+  void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
+               Host /*host*/) const override {
     const at::Tensor logits = InFloat(*outputs[0]);
     const at::Tensor labels = LabelsLike(logits, batch);
     at::sigmoid_out(outputs[0]->StartGradient(), logits).sub_(labels).div_(Width(batch));
-    return {at::binary_cross_entropy_with_logits(logits, labels, {}, {}, at::Reduction::Sum)
-                .div_(Width(batch)),
-            Rows(batch)};
+    total.sum.add_(at::binary_cross_entropy_with_logits(logits, labels, {}, {}, at::Reduction::Sum)
+                       .div_(Width(batch)));
+    total.count.add_(Rows(batch));
   }
 
   bool has_accuracy() const override { return true; }
@@ -113,25 +115,24 @@ class BinaryCrossEntropy final : public Loss {
 };
 
 class ModelsOwn final : public Loss {
-  LossSum Sum(Outputs outputs, const Batch& batch) const override {
+  void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
+               Host host) const override {
     const at::Tensor mean = InFloat(*outputs[0]);
+    if (host == Host::kRunsAhead && CountsInTensor(outputs)) {
+      const at::Tensor count = InFloat(*outputs[1]);
+      outputs[0]->StartGradient().copy_(count);
+      total.sum.add_(
+          mean.mul(count).masked_fill_(count.le(0), std::numeric_limits<float>::quiet_NaN()));
+      total.count.add_(count);
+      return;
+    }
     const double count = CountIn(outputs, batch);
     TORCH_CHECK(count >= 0, "its second output, ", count, ", is not a count");
     // A mean over nothing is NaN, and must reach neither the sum nor the gradient.
-    if (count == 0) return {mean.new_zeros({}), 0};
+    if (count == 0) return;
     outputs[0]->StartGradient().fill_(count);
-    return {mean.mul(count), count};
-  }
-
-  void AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
-                   const at::Tensor& count) const override {
-    if (!CountsInTensor(outputs)) return Loss::AddOnDevice(outputs, batch, sum, count);
-    const at::Tensor counted = InFloat(*outputs[1]);
-    outputs[0]->StartGradient().copy_(counted);
-    sum.add_(InFloat(*outputs[0])
-                 .mul(counted)
-                 .masked_fill_(counted.le(0), std::numeric_limits<float>::quiet_NaN()));
-    count.add_(counted);
+    total.sum.add_(mean.mul(count));
+    total.count.add_(count);
   }
 
   // A second output with dimensions is something else, such as the logits.
@@ -148,11 +149,8 @@ class ModelsOwn final : public Loss {
 
 }  // namespace
 
-void Loss::AddOnDevice(Outputs outputs, const Batch& batch, const at::Tensor& sum,
-                       const at::Tensor& count) const {
-  const LossSum of_pass = Sum(outputs, batch);
-  sum.add_(of_pass.sum);
-  count.add_(of_pass.count);
+void Loss::Add(Outputs outputs, const Batch& batch, const LossSum& total, Host host) const {
+  BlameModel([] { return "the loss"; }, [&] { AddPass(outputs, batch, total, host); });
 }
 
 std::unique_ptr<Loss> MakeLoss(v1::Loss kind) {

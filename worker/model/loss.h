@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -9,28 +10,34 @@
 
 namespace muster {
 
-// The mean loss is that of `sum` over `count`, so devices with unequal batches can add theirs up.
+// Two scalars on a device. The mean loss is `sum` over `count`, so devices with unequal batches can
+// add theirs up.
 struct LossSum {
   at::Tensor sum;
   // Rows, or the labels that are not ignored.
-  double count;
+  at::Tensor count;
 };
+
+// A host that runs ahead of its device reads nothing back from it.
+enum class Host : uint8_t { kMayWait, kRunsAhead };
 
 class Loss {
  public:
   virtual ~Loss() = default;
 
-  // Makes the sum's derivative the gradient of the first output.
-  virtual LossSum Sum(std::span<Value* const> outputs, const Batch& batch) const = 0;
-  // As Sum, but adds to two scalars on the device, and reads nothing back from it. Where that
-  // cannot give Sum's result, the sum becomes NaN.
-  virtual void AddOnDevice(std::span<Value* const> outputs, const Batch& batch,
-                           const at::Tensor& sum, const at::Tensor& count) const;
+  // Adds a pass to `total`, and makes its sum's derivative the gradient of the first output. Where
+  // only a host that waits could work the sum out, it becomes NaN. Throws ModelError.
+  void Add(std::span<Value* const> outputs, const Batch& batch, const LossSum& total,
+           Host host = Host::kMayWait) const;
   virtual bool has_accuracy() const { return false; }
   // How much of the count is predicted rightly, if the loss has an accuracy.
   virtual at::Tensor Correct(const at::Tensor& /*output*/, const Batch& /*batch*/) const {
     return {};
   }
+
+ private:
+  virtual void AddPass(std::span<Value* const> outputs, const Batch& batch, const LossSum& total,
+                       Host host) const = 0;
 };
 
 std::unique_ptr<Loss> MakeLoss(v1::Loss kind);

@@ -5,8 +5,6 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "worker/device/catch_errors.h"
-
 namespace muster {
 namespace {
 
@@ -27,12 +25,7 @@ Score::Score(const Loss* loss, at::Device device)
     : loss_(loss), totals_(at::zeros({kTotals}, at::TensorOptions(device).dtype(at::kDouble))) {}
 
 void Score::Add(std::span<Value* const> outputs, const Batch& batch) {
-  BlameModel([] { return "the loss"; },
-             [&] {
-               const LossSum loss = loss_->Sum(outputs, batch);
-               totals_[kLoss].add_(loss.sum);
-               totals_[kCount].add_(loss.count);
-             });
+  loss_->Add(outputs, batch, {totals_[kLoss], totals_[kCount]});
   totals_[kRows].add_(batch.rows());
   if (loss_->has_accuracy()) totals_[kCorrect].add_(loss_->Correct(outputs[0]->tensor(), batch));
 }

@@ -13,11 +13,7 @@ void Backpropagation::Run(Executor& executor, absl::FunctionRef<void(int layer)>
   executor.BeginStep();
   for (int pass = 0; pass < feeder.passes(); ++pass) {
     executor.Forward(feeder.BeginPass(pass), feeder.RandomKey(pass));
-    if (queued) {
-      trailer.AddLossOnDevice(executor.outputs(), feeder.batch());
-    } else {
-      trailer.AddLoss(executor.outputs(), feeder.batch());
-    }
+    trailer.AddLoss(executor.outputs(), feeder.batch(), host);
     for (int layer = executor.layers() - 1; layer >= 0; --layer) {
       executor.BackwardLayer(layer);
       if (pass + 1 == feeder.passes()) finish(layer);

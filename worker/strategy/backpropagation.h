@@ -12,8 +12,7 @@ struct Backpropagation {
   const FlatLayout& layout;
   Feeder& feeder;
   Trailer& trailer;
-  // Whether the host must not wait for the device.
-  bool queued = false;
+  Host host = Host::kMayWait;
 
   // All passes of the step that the feeder has prepared, for a device with the whole model. Fills
   // the trailer but for its flags. `on_layer` is called for each layer from the last, once the

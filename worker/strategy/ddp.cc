@@ -2,6 +2,7 @@
 
 #include "common/status.h"
 #include "worker/strategy/backpropagation.h"
+#include "worker/strategy/judge.h"
 #include "worker/strategy/update.h"
 
 namespace muster {

@@ -10,7 +10,7 @@ std::unique_ptr<Strategy> MakeStrategy(const DeviceContext& context) {
   if (context.workload.spec.strategy().has_sharded()) return MakeSharded(context);
   // A balancing ordering reads each step's vectors back, and must see each step only once.
   if (context.order_link == nullptr) {
-    if (auto queue = context.backend.MakeStepQueue(context.index, context.collective)) {
+    if (auto queue = context.backend.MakeStepQueue(context.index, &context.collective)) {
       return MakeQueuedDdp(context, std::move(queue));
     }
   }

@@ -3,6 +3,7 @@
 #include "common/status.h"
 #include "worker/device/catch_errors.h"
 #include "worker/strategy/ddp.h"
+#include "worker/strategy/judge.h"
 #include "worker/strategy/rounded_weights.h"
 #include "worker/strategy/step_recording.h"
 #include "worker/strategy/update.h"
@@ -16,7 +17,7 @@ class QueuedDdp final : public Ddp {
       : Ddp(context, weights.tensors()),
         weights_(std::move(weights)),
         gradient_(sum().gradient()),
-        passes_{layout(), feeder(), sum().trailer(), /*queued=*/true},
+        passes_{layout(), feeder(), sum().trailer(), Host::kRunsAhead},
         recording_(queue.get(), passes_, &weights_.tensors(), gradient_),
         queue_(std::move(queue)) {}
 
@@ -34,7 +35,12 @@ class QueuedDdp final : public Ddp {
     }
     MUSTER_ASSIGN_OR_RETURN(const kernels::Verdict verdict, Await());
     if (verdict.halts) DropNextStep();
-    if (!verdict.held) return ResultOf(request, verdict);
+    if (!verdict.held) {
+      StepResult result = ResultOf(request, verdict, optimizer().has_clip_norm());
+      // With no flag raised, the caller comes back for the failure at once.
+      if (!failure_.ok()) result.stop = result.save = false;
+      return result;
+    }
 
     MUSTER_RETURN_IF_ERROR(failure_);
     const absl::StatusOr<StepResult> result = Ddp::Step(request, next);
@@ -44,12 +50,6 @@ class QueuedDdp final : public Ddp {
 
  private:
   const v1::Optimizer& optimizer() const { return context().workload.spec.optimizer(); }
-
-  static Change ChangeFor(const StepRequest& request, double scale) {
-    return {.update_number = request.update_number,
-            .learning_rate = request.learning_rate,
-            .scale = scale};
-  }
 
   void Queue(const StepRequest& request) {
     context().Enter(Phase::kForward, request.step);
@@ -68,36 +68,23 @@ class QueuedDdp final : public Ddp {
     context().Enter(Phase::kUpdate, request.step);
     const PhaseClock::Scope timed(context().clock, PhaseClock::kUpdate);
     queue_->Judge(sum().trailer().values(), gradient_, optimizer().clip_norm());
-    QueueUpdate(request);
+    QueueChanges(request);
   }
 
   // An error ends the process, whose state would be of no known step.
   // NOLINTNEXTLINE(bugprone-exception-escape)
-  void QueueUpdate(const StepRequest& request) noexcept {
-    // The scale comes from the verdict.
-    ForEachGroup(context().workload, ChangeFor(request, /*scale=*/0), {0, layout().size()},
-                 [&](Range range, const kernels::UpdateCoefficients& coefficients) {
-                   queue_->Update(
-                       coefficients,
-                       SliceBuffers(context().state.Buffers(), range.begin, range.size()),
-                       gradient_.const_data_ptr<float>() + range.begin, weights_.At(range.begin));
-                 });
-    if (!executor().buffers().empty()) QueueBufferChanges();
+  void QueueChanges(const StepRequest& request) noexcept {
+    QueueUpdate(context().workload, *queue_,
+                {.update_number = request.update_number, .learning_rate = request.learning_rate},
+                context().state.Buffers(), gradient_, weights_.data());
+    if (!executor().buffers().empty()) recording_.QueueEpilogue([this] { ChangeBuffers(); });
     queue_->EndStep();
   }
 
-  // These are several launches for each buffer, so they too are worth recording.
-  void QueueBufferChanges() {
-    const auto apply = [this] {
-      // A trailer of zeros changes no buffer.
-      const at::Tensor& trailer = sum().trailer().values().masked_fill_(queue_->held(), 0);
-      sum().trailer().ApplyBufferChanges(executor().buffers(), {&trailer, 1});
-    };
-    if (recording_.in_use() && !change_buffers_) {
-      change_buffers_ = queue_->Record(apply);
-      if (!change_buffers_) change_buffers_ = apply;
-    }
-    change_buffers_ ? change_buffers_() : apply();
+  void ChangeBuffers() {
+    // A trailer of zeros changes no buffer.
+    const at::Tensor& trailer = sum().trailer().values().masked_fill_(queue_->held(), 0);
+    sum().trailer().ApplyBufferChanges(executor().buffers(), {&trailer, 1});
   }
 
   absl::StatusOr<kernels::Verdict> Await() {
@@ -114,21 +101,10 @@ class QueuedDdp final : public Ddp {
     queue_->Resume();
   }
 
-  StepResult ResultOf(const StepRequest& request, const kernels::Verdict& verdict) const {
-    // With no flag raised, the caller comes back for the failure at once.
-    StepResult result{.loss = verdict.loss,
-                      .change = ChangeFor(request, verdict.scale),
-                      .stop = verdict.stop && failure_.ok(),
-                      .save = verdict.save && failure_.ok()};
-    if (optimizer().has_clip_norm()) result.gradient_norm = verdict.norm;
-    return result;
-  }
-
   RoundedWeights weights_;
   at::Tensor gradient_;
   Backpropagation passes_;
   StepRecording recording_;
-  std::function<void()> change_buffers_;
   // The step after the last one returned is in the queue.
   bool ahead_ = false;
   // That step's, if it has failed already.

@@ -39,8 +39,8 @@ RoundedWeights::RoundedWeights(const DeviceContext& context)
   }
 }
 
-uint16_t* RoundedWeights::At(int64_t offset) const {
-  return rounded_.defined() ? static_cast<uint16_t*>(rounded_.data_ptr()) + offset : nullptr;
+uint16_t* RoundedWeights::data() const {
+  return rounded_.defined() ? static_cast<uint16_t*>(rounded_.data_ptr()) : nullptr;
 }
 
 void RoundedWeights::Refresh() const {

@@ -14,8 +14,8 @@ class RoundedWeights {
 
   // The state's, with the copy in place of each parameter that is only ever read as bfloat16.
   const TensorsByName& tensors() const { return tensors_; }
-  // The copy from that offset of the layout on, or null.
-  uint16_t* At(int64_t offset) const;
+  // The copy, or null.
+  uint16_t* data() const;
   // After an update that did not write the copy.
   void Refresh() const;
 

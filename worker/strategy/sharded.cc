@@ -5,6 +5,7 @@
 #include "worker/device/allocate.h"
 #include "worker/strategy/feeder.h"
 #include "worker/strategy/gradient_scatter.h"
+#include "worker/strategy/judge.h"
 #include "worker/strategy/parameter_gatherer.h"
 #include "worker/strategy/update.h"
 
@@ -109,7 +110,7 @@ class Sharded final : public Strategy {
       if (HasRows(pass)) executor_.ForwardLayer(layer);
       parameters_.Leave(visits_[layer]);
     }
-    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), feeder_.batch());
+    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), feeder_.batch(), Host::kMayWait);
     return absl::OkStatus();
   }
 

@@ -38,6 +38,13 @@ bool StepRecording::ReplayPasses() {
   return true;
 }
 
+void StepRecording::QueueEpilogue(const std::function<void()>& work) {
+  if (!in_use()) return work();
+  if (!epilogue_) epilogue_ = queue_->Record(work);
+  if (!epilogue_) epilogue_ = work;
+  epilogue_();
+}
+
 void StepRecording::Record() {
   may_record_ = false;
   executor_.emplace(passes_.layout.graph(), *tensors_, passes_.layout.Views(gradient_),

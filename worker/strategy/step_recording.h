@@ -19,8 +19,8 @@ class StepRecording {
   void Observe(const StepQueue::Outcome& outcome);
   // Queues what Backpropagation::Run would for the prepared step, or returns false.
   bool ReplayPasses();
-  // Whether it has been worth recording.
-  bool in_use() const { return replay_ != nullptr; }
+  // For launches that are the same in every step. They too are recorded, once the passes are.
+  void QueueEpilogue(const std::function<void()>& work);
 
  private:
   // All that a recording takes for granted.
@@ -32,6 +32,7 @@ class StepRecording {
     double share = 0;
   };
 
+  bool in_use() const { return replay_ != nullptr; }
   void Record();
 
   StepQueue* queue_;
@@ -44,6 +45,7 @@ class StepRecording {
   // Its own, so that steps of other shapes never move its memory.
   std::optional<Executor> executor_;
   std::function<void()> replay_;
+  std::function<void()> epilogue_;
 };
 
 }  // namespace muster

@@ -1,14 +1,10 @@
 #include "worker/strategy/trailer.h"
 
-#include <array>
-
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include "worker/collective/combine.h"
-#include "worker/device/catch_errors.h"
-#include "worker/kernels/verdict.h"
 
 namespace muster {
 namespace {
@@ -57,26 +53,15 @@ Trailer::Trailer(const DeviceContext* context, at::Tensor values)
     : context_(context),
       values_(std::move(values)),
       slots_(Slice(values_, {0, kTrailerSlots})),
-      loss_(values_[kLoss]),
-      count_(values_[kCount]),
+      loss_{values_[kLoss], values_[kCount]},
       non_finite_(values_[kNonFinite]),
       own_non_finite_(non_finite_.clone()),
       on_host_(at::zeros({kTrailerSlots}, at::kFloat)) {}
 
 void Trailer::Begin() { slots_.zero_(); }
 
-void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch) {
-  BlameModel([] { return "the loss"; },
-             [&] {
-               const LossSum loss = context_->workload.loss->Sum(outputs, batch);
-               loss_.add_(loss.sum);
-               count_.add_(loss.count);
-             });
-}
-
-void Trailer::AddLossOnDevice(std::span<Value* const> outputs, const Batch& batch) {
-  BlameModel([] { return "the loss"; },
-             [&] { context_->workload.loss->AddOnDevice(outputs, batch, loss_, count_); });
+void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host) {
+  context_->workload.loss->Add(outputs, batch, loss_, host);
 }
 
 void Trailer::CheckFinite(const at::Tensor& gradient) {
@@ -109,17 +94,13 @@ void Trailer::Raise(const StepRequest& request) {
   if (request.save) values_[kSave].fill_(1);
 }
 
-Trailer::Totals Trailer::Read(std::span<const at::Tensor> parts) const {
-  std::array<double, kTrailerSlots> sum{};
+Trailer::Slots Trailer::Read(std::span<const at::Tensor> parts) const {
+  Slots sum{};
   for (const at::Tensor& part : parts) {
     const auto* slots = on_host_.copy_(Slice(part, {0, kTrailerSlots})).const_data_ptr<float>();
     for (size_t slot = 0; slot < kTrailerSlots; ++slot) sum[slot] += slots[slot];
   }
-  return {.loss = sum[kLoss] / sum[kCount],
-          .count = sum[kCount],
-          .non_finite = sum[kNonFinite] > 0,
-          .stop = sum[kStop] > 0,
-          .save = sum[kSave] > 0};
+  return sum;
 }
 
 void Trailer::ApplyBufferChanges(std::span<const Executor::Buffer> buffers,

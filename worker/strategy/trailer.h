@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
 #include "worker/executor/executor.h"
+#include "worker/kernels/verdict.h"
 #include "worker/model/loss.h"
 #include "worker/strategy/strategy.h"
 
@@ -13,14 +15,7 @@ namespace muster {
 // the flags, and the changes to the model's buffers.
 class Trailer {
  public:
-  struct Totals {
-    double loss;
-    // What the summed gradient must be divided by.
-    double count;
-    bool non_finite;
-    bool stop;
-    bool save;
-  };
+  using Slots = std::array<double, kernels::kTrailerSlots>;
 
   // A whole number of cache lines.
   static int64_t SizeFor(const Graph& graph);
@@ -29,9 +24,7 @@ class Trailer {
 
   void Begin();
   // Also starts the backward pass, with the gradient of the first output.
-  void AddLoss(std::span<Value* const> outputs, const Batch& batch);
-  // The same, in the manner of Loss::AddOnDevice.
-  void AddLossOnDevice(std::span<Value* const> outputs, const Batch& batch);
+  void AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host);
   void CheckFinite(const at::Tensor& gradient);
   // `share` is this device's part of the step's rows.
   void End(std::span<const Executor::Buffer> buffers, double share);
@@ -40,7 +33,7 @@ class Trailer {
 
   const at::Tensor& values() const { return values_; }
   // Each of `parts` starts with a trailer, and their sum is that over all devices.
-  Totals Read(std::span<const at::Tensor> parts) const;
+  Slots Read(std::span<const at::Tensor> parts) const;
   // Whether this device's gradient was not finite.
   bool at_fault() const { return own_non_finite_.item<float>() > 0; }
   // Floating buffers become the devices' mean, weighted by rows. The others, such as counters,
@@ -52,8 +45,7 @@ class Trailer {
   const DeviceContext* context_;
   at::Tensor values_;
   at::Tensor slots_;
-  at::Tensor loss_;
-  at::Tensor count_;
+  LossSum loss_;
   at::Tensor non_finite_;
   // The exchange may overwrite the flag in `values_`.
   at::Tensor own_non_finite_;

@@ -3,48 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include <ATen/ops/full.h>
-
-#include "common/status.h"
 #include "worker/kernels/verdict.h"
 
 namespace muster {
 namespace {
 
-// `squares` is that of the summed gradient. Returns the norm of the mean.
-double Clip(const v1::Optimizer& optimizer, double squares, Change& change) {
-  const double norm = std::sqrt(squares) * change.scale;
-  change.skipped = !std::isfinite(norm);
-  change.scale *= kernels::ClipFactor(norm, optimizer.clip_norm());
-  return norm;
-}
-
-}  // namespace
-
-absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest& request,
-                                 const Trailer& trailer, std::span<const at::Tensor> parts,
-                                 absl::FunctionRef<double()> own_squares) {
-  const Trailer::Totals totals = trailer.Read(parts);
-  StepResult result{.loss = totals.loss,
-                    .change = {.skipped = totals.non_finite || totals.count == 0,
-                               .update_number = request.update_number,
-                               .learning_rate = request.learning_rate,
-                               .scale = 1 / totals.count},
-                    .at_fault = totals.non_finite && trailer.at_fault(),
-                    .stop = totals.stop,
-                    .save = totals.save};
-  const v1::Optimizer& optimizer = context.workload.spec.optimizer();
-  if (result.change.skipped || !optimizer.has_clip_norm()) return result;
-
-  const at::Tensor squares =
-      at::full({1}, own_squares(), at::TensorOptions(context.device()).dtype(at::kDouble));
-  // Until they meet, the other devices may still be picking up their parts.
-  MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
-  MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
-  result.gradient_norm = Clip(optimizer, squares.item<double>(), result.change);
-  return result;
-}
-
+// For each group that overlaps `range` of the layout: the overlap, and the coefficients for it.
 void ForEachGroup(const Workload& workload, const Change& change, Range range,
                   absl::FunctionRef<void(Range, const kernels::UpdateCoefficients&)> update) {
   for (const GroupRange& group : workload.groups) {
@@ -56,6 +20,8 @@ void ForEachGroup(const Workload& workload, const Change& change, Range range,
     update(common, kernels::CoefficientsFor(settings, change.update_number, change.scale));
   }
 }
+
+}  // namespace
 
 void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
@@ -71,11 +37,24 @@ void Update(const Workload& workload, const Backend& backend, const Change& chan
 
 void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
                    const kernels::UpdateBuffers& buffers, const at::Tensor& gradient) {
-  if (!change.skipped && workload.spec.optimizer().has_clip_norm()) {
-    Clip(workload.spec.optimizer(), backend.SumOfSquares({&gradient, 1}), change);
+  const v1::Optimizer& optimizer = workload.spec.optimizer();
+  if (!change.skipped && optimizer.has_clip_norm()) {
+    const double norm = std::sqrt(backend.SumOfSquares({&gradient, 1})) * change.scale;
+    change.skipped = !std::isfinite(norm);
+    change.scale *= kernels::ClipFactor(norm, optimizer.clip_norm());
   }
   if (!change.skipped)
     Update(workload, backend, change, {0, buffers.size}, buffers, {&gradient, 1});
+}
+
+void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,
+                 const kernels::UpdateBuffers& buffers, const at::Tensor& gradient,
+                 uint16_t* bfloat16) {
+  ForEachGroup(workload, change, {0, buffers.size}, [&](Range range, const auto& coefficients) {
+    queue.Update(coefficients, SliceBuffers(buffers, range.begin, range.size()),
+                 gradient.const_data_ptr<float>() + range.begin,
+                 bfloat16 == nullptr ? nullptr : bfloat16 + range.begin);
+  });
 }
 
 }  // namespace muster

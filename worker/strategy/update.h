@@ -1,22 +1,14 @@
 // From a summed gradient to new parameters.
 #pragma once
 
+#include <cstdint>
 #include <span>
 
-#include "worker/strategy/strategy.h"
-#include "worker/strategy/trailer.h"
+#include "worker/device/backend.h"
+#include "worker/model/workload.h"
+#include "worker/state/training_state.h"
 
 namespace muster {
-
-// Decides whether and how to update, alike on all devices. `own_squares` gives this device's share
-// of the summed gradient's squared norm. It is called, and a collective made, only to clip.
-absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest& request,
-                                 const Trailer& trailer, std::span<const at::Tensor> parts,
-                                 absl::FunctionRef<double()> own_squares);
-
-// For each group that overlaps `range` of the layout: the overlap, and the coefficients for it.
-void ForEachGroup(const Workload& workload, const Change& change, Range range,
-                  absl::FunctionRef<void(Range, const kernels::UpdateCoefficients&)> update);
 
 // Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
 // sum is the gradient, start where the range does.
@@ -26,5 +18,11 @@ void Update(const Workload& workload, const Backend& backend, const Change& chan
 // For one device with a whole gradient. Marks the change as skipped if its norm is not finite.
 void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
                    const kernels::UpdateBuffers& buffers, const at::Tensor& gradient);
+
+// Updates the whole layout, with the scale of the queue's verdict in place of the change's.
+// `bfloat16` is null, or gets the new parameters.
+void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,
+                 const kernels::UpdateBuffers& buffers, const at::Tensor& gradient,
+                 uint16_t* bfloat16 = nullptr);
 
 }  // namespace muster

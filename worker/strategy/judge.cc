@@ -1,0 +1,40 @@
+#include "worker/strategy/judge.h"
+
+#include <ATen/ops/full.h>
+
+#include "common/status.h"
+
+namespace muster {
+
+absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest& request,
+                                 const Trailer& trailer, std::span<const at::Tensor> parts,
+                                 absl::FunctionRef<double()> own_squares) {
+  const Trailer::Slots slots = trailer.Read(parts);
+  const auto decide = [&](double squares, double clip_norm) {
+    return kernels::Decide(/*previous=*/{}, /*broken=*/false, slots.data(), squares, clip_norm);
+  };
+  const v1::Optimizer& optimizer = context.workload.spec.optimizer();
+  StepResult unclipped = ResultOf(request, decide(0, 0), /*clips=*/false);
+  unclipped.at_fault = slots[kernels::kNonFinite] > 0 && trailer.at_fault();
+  if (unclipped.change.skipped || !optimizer.has_clip_norm()) return unclipped;
+
+  const at::Tensor squares =
+      at::full({1}, own_squares(), at::TensorOptions(context.device()).dtype(at::kDouble));
+  // Until they meet, the other devices may still be picking up their parts.
+  MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
+  MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
+  return ResultOf(request, decide(squares.item<double>(), optimizer.clip_norm()), /*clips=*/true);
+}
+
+StepResult ResultOf(const StepRequest& request, const kernels::Verdict& verdict, bool clips) {
+  return {.loss = verdict.loss,
+          .gradient_norm = clips ? std::optional(verdict.norm) : std::nullopt,
+          .change = {.skipped = verdict.held,
+                     .update_number = request.update_number,
+                     .learning_rate = request.learning_rate,
+                     .scale = verdict.scale},
+          .stop = verdict.stop,
+          .save = verdict.save};
+}
+
+}  // namespace muster
