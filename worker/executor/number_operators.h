@@ -8,7 +8,7 @@
 
 namespace muster {
 
-// Throws if the operands do not suit it.
+// Throws if the operands do not suit it, or a whole result needs more than 64 bits.
 using NumberOperator = c10::IValue (*)(std::span<const c10::IValue> operands);
 
 // Null for an unknown name. "choose" is Python's `b if a else c`, for values of any type.
