@@ -110,6 +110,48 @@ def test_packed_sequences_keep_their_mask(path):
     torch.testing.assert_close(logits[:, 3:], module(ids[:, 3:]).logits)
 
 
+def restart_at_zeros(ids):
+    places = torch.arange(ids.shape[1]).expand_as(ids)
+    return places - torch.where(ids == 0, places, 0).cummax(1).values
+
+
+def restart_at_three(ids):
+    return torch.arange(ids.shape[1])[None] % 3
+
+
+def packing_subclass(positions):
+    class Packing(hf.LlamaForCausalLM):
+        def forward(self, input_ids):
+            return super().forward(input_ids, position_ids=positions(input_ids))
+
+    return Packing(llama().config)
+
+
+def packing_hook(positions):
+    def add_positions(module, args, kwargs):
+        return args, kwargs | {"position_ids": positions(kwargs["input_ids"])}
+
+    module = llama()
+    module.model.register_forward_pre_hook(add_positions, with_kwargs=True)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("build", "positions"),
+    [
+        (packing_subclass, restart_at_zeros),
+        (packing_subclass, restart_at_three),
+        (packing_hook, restart_at_zeros),
+    ],
+)
+def test_sequences_that_the_model_packs_keep_their_mask(path, build, positions):
+    module, ids = build(positions), torch.randint(1, 23, (2, 6))
+    muster.export(module, {"input_ids": ids[:, :3]}, path, dynamic=[1])
+    ids[:, 3] = 0
+    logits = torch.export.load(path).module()(input_ids=ids)
+    torch.testing.assert_close(logits[:, 3:], module(input_ids=ids[:, 3:]).logits)
+
+
 def test_returns_logits_without_labels(path):
     module, ids = gpt2(), torch.randint(23, (3, 6))
     muster.export(module, ids[:2], path)

@@ -8,12 +8,14 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest import mock
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._batch import Batch
+from ._hugging_face import is_unmodified
 
 
 def _needs_no_mask(
@@ -29,23 +31,28 @@ def _needs_no_mask(
     return not hides_more and statically_known_true(q_length == kv_length)
 
 
-_REPLACEMENTS: dict[str, Callable[..., object]] = {
-    "_ignore_causal_mask_sdpa": _needs_no_mask,
-    "find_packed_sequence_indices": lambda position_ids: None,
-}
-
-
 @contextmanager
-def without_causal_masks(batch: Batch) -> Iterator[None]:
-    """Does nothing for other inputs, or if this release of transformers has other functions."""
+def without_causal_masks(module: nn.Module, batch: Batch) -> Iterator[None]:
+    """Does nothing for a user's own `forward`, which may pack sequences, nor for other inputs, nor
+    if this release of transformers has other functions."""
     masking = sys.modules.get("transformers.masking_utils")
+    find_packing: Any = getattr(masking, "find_packed_sequence_indices", None)
+
+    def find_packing_in_tokens(position_ids: Tensor) -> Any:
+        same_in_all_rows = statically_known_true(position_ids.stride(0) == 0)
+        return None if same_in_all_rows else find_packing(position_ids)
+
+    replacements: dict[str, Callable[..., object]] = {
+        "_ignore_causal_mask_sdpa": _needs_no_mask,
+        "find_packed_sequence_indices": find_packing_in_tokens,
+    }
     known = all(
         hasattr(masking, name) and _parameters(getattr(masking, name)) == _parameters(ours)
-        for name, ours in _REPLACEMENTS.items()
+        for name, ours in replacements.items()
     )
     with ExitStack() as stack:
-        if known and batch.tensors.keys() <= {"input_ids", "labels"}:
-            for name, ours in _REPLACEMENTS.items():
+        if known and is_unmodified(module) and batch.tensors.keys() <= {"input_ids", "labels"}:
+            for name, ours in replacements.items():
                 stack.enter_context(mock.patch.object(masking, name, ours))
         yield
 

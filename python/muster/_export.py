@@ -108,7 +108,7 @@ def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -
     for name, tensor in batch.tensors.items():
         collection[tensor] = shapes[name]
     try:
-        with warnings.catch_warnings(), without_causal_masks(batch):
+        with warnings.catch_warnings(), without_causal_masks(module, batch):
             # Every recurrent layer causes this one, by caching a list of its own weights.
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)

@@ -22,11 +22,19 @@ class _Never:
 
 def recognizes(module: nn.Module) -> bool:
     """Whether this is a PreTrainedModel, or a PEFT model around one."""
-    unwrap = getattr(module, "get_base_model", lambda: module)
     return any(
         base.__name__ == "PreTrainedModel" and base.__module__.startswith("transformers.")
-        for base in type(unwrap()).__mro__
+        for base in type(_unwrapped(module)).__mro__
     )
+
+
+def is_unmodified(module: nn.Module) -> bool:
+    """Whether its `forward`, or that of the model in a PEFT model, is transformers' own."""
+    return type(_unwrapped(module)).forward.__module__.startswith("transformers.")
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    return getattr(module, "get_base_model", lambda: module)()
 
 
 @contextmanager
