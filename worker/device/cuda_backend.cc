@@ -68,7 +68,8 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<StepQueue> MakeStepQueue(int index, Collective* collective) const override {
-    return MakeCudaStepQueue(streams_[index], dynamic_cast<QueuedSums*>(collective));
+    QueuedSums* sums = collective == nullptr ? nullptr : &dynamic_cast<QueuedSums&>(*collective);
+    return MakeCudaStepQueue(streams_[index], sums);
   }
 
   void Update(const kernels::UpdateCoefficients& coefficients,

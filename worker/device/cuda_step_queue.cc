@@ -1,7 +1,5 @@
 #include "worker/device/cuda_step_queue.h"
 
-#include <cuda_runtime_api.h>
-
 #include <array>
 #include <cstddef>
 
@@ -11,6 +9,7 @@
 #include <c10/core/Event.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include "worker/device/catch_errors.h"
 #include "worker/device/cuda_graph.h"
 #include "worker/kernels/cuda_kernels.h"
 
@@ -34,10 +33,14 @@ class CudaStepQueue final : public StepQueue {
   CudaStepQueue(const CudaStepQueue&) = delete;
   CudaStepQueue& operator=(const CudaStepQueue&) = delete;
 
-  // The steps' memory is about to be freed.
+  // The steps' memory is about to be freed. On another GPU's thread, cudaStreamSynchronize would
+  // wait for that GPU's default stream.
   ~CudaStepQueue() override {
-    std::ignore = cudaStreamSynchronize(streams_.communication);
-    std::ignore = cudaStreamSynchronize(own_);
+    CatchErrors([&] {
+      streams_.communication.synchronize();
+      own_.synchronize();
+      return absl::OkStatus();
+    }).IgnoreError();
   }
 
   void Sum(const at::Tensor& values, bool as_bfloat16) override {
