@@ -186,13 +186,10 @@ absl::StatusOr<std::vector<double>> Rounds::ExchangeLosses(const Attempt& attemp
 
 void Rounds::ApplyGradient(const Attempt& attempt, Tally& tally, Counters& next) {
   stored::v1::Rounds& rounds = *next.mutable_rounds();
-  Change change{.skipped = tally[Tally::kNonFinite] > 0 || tally[Tally::kCount] == 0,
-                .update_number = rounds.warmup_updates() + 1,
-                .learning_rate = rounds.learning_rate(),
-                .scale = 1 / tally[Tally::kCount]};
-  ClipAndUpdate(context_->workload, context_->backend, change, state_->shared.Buffers(),
-                attempt.message);
-  if (change.skipped) {
+  const Change change{.update_number = rounds.warmup_updates() + 1,
+                      .learning_rate = rounds.learning_rate()};
+  if (!JudgeAndUpdate(context_->workload, context_->backend, change, state_->shared.Buffers(),
+                      {attempt.message, tally[Tally::kCount], tally[Tally::kNonFinite] == 0})) {
     next.set_updates(counters().updates());
     next.set_skipped_in_a_row(counters().skipped_in_a_row() + 1);
     return;

@@ -112,11 +112,8 @@ Trainer::Outcome Trainer::Take(const Step& step, const kernels::UpdateBuffers& b
     if (const std::optional<Outcome> outcome = Await()) return *outcome;
   }
   Outcome outcome = ComputeGradient(step);
-  Change change = step.change;
-  change.skipped = !outcome.finite || outcome.count == 0;
-  change.scale = 1 / outcome.count;
-  ClipAndUpdate(context_->workload, context_->backend, change, buffers, gradient_);
-  outcome.skipped = change.skipped;
+  outcome.skipped = !JudgeAndUpdate(context_->workload, context_->backend, step.change, buffers,
+                                    {gradient_, outcome.count, outcome.finite});
   if (!outcome.skipped) KeepBuffers();
   return outcome;
 }

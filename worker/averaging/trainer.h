@@ -15,7 +15,7 @@
 namespace muster {
 
 // A model and an optimizer on one device, with which it trains one partition after another.
-// Nothing in it outlives a round, so a round that fails leaves no trace.
+// It holds no state of the job. A round that fails may leave a step queued, so discard it then.
 class Trainer {
  public:
   struct Step {

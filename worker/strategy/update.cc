@@ -1,7 +1,7 @@
 #include "worker/strategy/update.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "worker/kernels/verdict.h"
 
@@ -35,16 +35,19 @@ void Update(const Workload& workload, const Backend& backend, const Change& chan
   });
 }
 
-void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
-                   const kernels::UpdateBuffers& buffers, const at::Tensor& gradient) {
-  const v1::Optimizer& optimizer = workload.spec.optimizer();
-  if (!change.skipped && optimizer.has_clip_norm()) {
-    const double norm = std::sqrt(backend.SumOfSquares({&gradient, 1})) * change.scale;
-    change.skipped = !std::isfinite(norm);
-    change.scale *= kernels::ClipFactor(norm, optimizer.clip_norm());
-  }
-  if (!change.skipped)
-    Update(workload, backend, change, {0, buffers.size}, buffers, {&gradient, 1});
+bool JudgeAndUpdate(const Workload& workload, const Backend& backend, Change change,
+                    const kernels::UpdateBuffers& buffers, const WholeGradient& gradient) {
+  std::array<double, kernels::kTrailerSlots> trailer{};
+  trailer[kernels::kCount] = gradient.count;
+  trailer[kernels::kNonFinite] = gradient.finite ? 0 : 1;
+  const std::span values(&gradient.values, 1);
+  const double clip_norm = workload.spec.optimizer().clip_norm();
+  const double squares = clip_norm > 0 ? backend.SumOfSquares(values) : 0;
+  const kernels::Verdict verdict =
+      kernels::Decide(/*previous=*/{}, /*broken=*/false, trailer.data(), squares, clip_norm);
+  change.scale = verdict.scale;
+  if (!verdict.held) Update(workload, backend, change, {0, buffers.size}, buffers, values);
+  return !verdict.held;
 }
 
 void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,

@@ -15,9 +15,18 @@ namespace muster {
 void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients);
 
-// For one device with a whole gradient. Marks the change as skipped if its norm is not finite.
-void ClipAndUpdate(const Workload& workload, const Backend& backend, Change& change,
-                   const kernels::UpdateBuffers& buffers, const at::Tensor& gradient);
+// The whole gradient of a loss that is summed over `count` rows or labels.
+struct WholeGradient {
+  at::Tensor values;
+  double count = 0;
+  bool finite = true;
+};
+
+// For one device. The verdict gives the scale, in place of the change's. False if it skips the
+// step.
+[[nodiscard]] bool JudgeAndUpdate(const Workload& workload, const Backend& backend, Change change,
+                                  const kernels::UpdateBuffers& buffers,
+                                  const WholeGradient& gradient);
 
 // Updates the whole layout, with the scale of the queue's verdict in place of the change's.
 // `bfloat16` is null, or gets the new parameters.
