@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -279,6 +280,7 @@ def test_a_language_model(tmp_path, returns):
     torch.testing.assert_close(actual, module(ids), **CLOSE)
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="ASan holds freed memory back")
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     output = train(make_job(tmp_path, (256, 64), loss="mse", max_steps=1))
     # A child's peak starts at its parent's size, so the parent must be small.

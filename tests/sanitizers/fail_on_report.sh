@@ -9,6 +9,7 @@ trap 'rm -rf "$reports"' EXIT
 # GCC's UBSan has no log file when it runs beside ASan, so it aborts, and ASan reports the abort.
 export UBSAN_OPTIONS="print_stacktrace=1 abort_on_error=1 log_path=$reports/report"
 export ASAN_OPTIONS="handle_abort=1 log_path=$reports/report"
+export LSAN_OPTIONS="suppressions=$here/leak_suppressions.txt print_suppressions=0"
 export TSAN_OPTIONS="suppressions=$here/thread_suppressions.txt second_deadlock_stack=1
   atexit_sleep_ms=0 log_path=$reports/report"
 
