@@ -158,8 +158,10 @@ class OrderClient final : public OrderLink {
     protocol::v1::FeedRequest request;
     request.set_job_uid(key_.job_uid());
     request.set_generation(key_.generation());
-    while (Gather(request)) {
+    for (bool first = true; Gather(request); first = false) {
       Call call(this);
+      // As in Open, which not every worker calls. Later calls fail at once, so training goes on.
+      call.context.set_wait_for_ready(first);
       call.context.set_deadline(std::chrono::system_clock::now() + kFeedTime);
       protocol::v1::FeedResponse reply;
       const bool arrived = stub_->Feed(&call.context, request, &reply).ok();
