@@ -20,5 +20,11 @@ CMD ["muster", "--help"]
 FROM cpu AS cuda
 # Fails for a CPU release.
 RUN test -e /opt/muster/lib/muster/libtorch_cuda.so
+# NCCL opens these by name for InfiniBand and RoCE, and without them silently uses TCP.
+USER root
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libibverbs1 ibverbs-providers \
+    && rm -rf /var/lib/apt/lists/*
+USER 7470:7470
 # The container runtime mounts the host's driver, some runtimes in this folder.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64

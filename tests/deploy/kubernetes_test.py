@@ -23,6 +23,7 @@ pytest_plugins = ["tests.storage.s3"]
 
 MAKE_SECRETS, APPLY = blocks("docs/kubernetes.md", "sh", "Deploying")
 (SCALE,) = blocks("docs/kubernetes.md", "sh", "Resizing")
+(ADD_RDMA,) = blocks("docs/kubernetes.md", "sh", "GPU nodes")
 COORDINATOR = {"app.kubernetes.io/component": "coordinator"}
 WORKERS = {"app.kubernetes.io/component": "worker"}
 OVERLAYS = {"cpu": "muster", "gpu": "muster-cuda"}
@@ -116,7 +117,7 @@ def test_the_pods_have_their_resources_user_and_time_to_drain(site, overlay):
         user = "USER {runAsUser}:{runAsGroup}\n".format(**pod["spec"]["securityContext"])
         assert user in Path("deploy/Dockerfile").read_text()
     limits = container_of(worker)["resources"]["limits"]
-    assert limits.get("nvidia.com/gpu") == {"cpu": None, "gpu": "1"}[overlay]
+    assert limits.get("nvidia.com/gpu") == {"cpu": None, "gpu": "8"}[overlay]
     drain = int(flag(worker, "--drain-timeout").removesuffix("s"))
     assert drain < worker["spec"]["terminationGracePeriodSeconds"]
 
@@ -162,6 +163,21 @@ def test_metrics_need_tls_and_a_token_and_logs_are_json(site, overlay, selector)
     log = site.kubelet.running[pod["metadata"]["name"]].daemon.log
     assert [json.loads(line) for line in re.findall(r"^\{.*\n", log, re.MULTILINE)]
     assert token not in log
+
+
+def test_a_gpu_site_adds_rdma_devices_and_stays_restricted(site):
+    site.apply("gpu")
+    site.plane.shell(ADD_RDMA)
+
+    def replaced():
+        pods = site.kubelet.pods(WORKERS)
+        return [it for it in pods if len(container_of(it)["resources"]["limits"]) > 3]
+
+    (worker,) = site.kubelet.run_until(replaced, "a pod with RDMA devices")
+    limits = container_of(worker)["resources"]["limits"]
+    assert (limits["nvidia.com/gpu"], limits["rdma/rdma_shared_device_a"]) == ("4", "1")
+    (shm,) = (it["emptyDir"] for it in worker["spec"]["volumes"] if it["name"] == "shm")
+    assert shm == {"medium": "Memory", "sizeLimit": "16Gi"}
 
 
 def test_the_disruption_budget_lets_one_worker_go_at_a_time(site):

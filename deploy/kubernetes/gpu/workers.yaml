@@ -10,13 +10,14 @@ spec:
       containers:
         - name: muster
           image: muster-cuda:0.1.0
-          # A worker drives every GPU that it is given.
+          # Ask for all GPUs of a node. NCCL takes two pods for two hosts, and so would use no NVLink
+          # between them.
           resources:
-            requests: {cpu: 4, memory: 16Gi, ephemeral-storage: 10Gi}
-            limits: {cpu: 4, memory: 16Gi, nvidia.com/gpu: 1}
+            requests: {cpu: 32, memory: 256Gi, ephemeral-storage: 10Gi}
+            limits: {cpu: 32, memory: 256Gi, nvidia.com/gpu: 8}
           volumeMounts:
             - {name: shm, mountPath: /dev/shm}
       volumes:
-        # NCCL needs more than a container's usual 64 MiB.
+        # NCCL needs more than a container's usual 64 MiB. What it uses counts as the pod's memory.
         - name: shm
-          emptyDir: {medium: Memory, sizeLimit: 2Gi}
+          emptyDir: {medium: Memory, sizeLimit: 16Gi}
