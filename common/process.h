@@ -12,6 +12,8 @@ namespace muster {
 inline constexpr const char* kVersion = "0.1.0";
 // A shell reports a process that a signal ended as this plus the signal.
 inline constexpr int kSignalExitBase = 128;
+// A worker exits with this when only a new process can use its devices again. It is EX_TEMPFAIL.
+inline constexpr int kRestartMeExitStatus = 75;
 
 // Calls `handler`, on a thread of its own, for each SIGINT, SIGTERM and SIGHUP. At most once.
 void HandleStopSignals(std::function<void(int signal)> handler);

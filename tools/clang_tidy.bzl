@@ -29,6 +29,10 @@ def _check(ctx, source, context):
 def _impl(target, ctx):
     if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
         return []
+
+    # Such a target compiles files that are checked elsewhere, or that are not C++ to clang.
+    if "no-tidy" in ctx.rule.attr.tags:
+        return []
     context = target[CcInfo].compilation_context
     private = [it[CcInfo].compilation_context for it in getattr(ctx.rule.attr, "implementation_deps", [])]
     if private:

@@ -10,6 +10,7 @@
 #include <absl/strings/strip.h>
 #include <absl/time/clock.h>
 
+#include "common/process.h"
 #include "common/status.h"
 
 namespace muster {
@@ -68,7 +69,8 @@ absl::Status LocalCluster::StartWorker(size_t index) {
 
 absl::Status LocalCluster::AllowRestart(const std::string& who, int exit_status) {
   // It has said why on standard error, and would only say so again.
-  if (WIFEXITED(exit_status) && WEXITSTATUS(exit_status) != 0)
+  if (WIFEXITED(exit_status) && WEXITSTATUS(exit_status) != 0 &&
+      WEXITSTATUS(exit_status) != kRestartMeExitStatus)
     return Refused(who, " stopped with an error");
   std::erase_if(recent_restarts_,
                 [](absl::Time time) { return absl::Now() - time > kRestartWindow; });

@@ -134,6 +134,9 @@ class Cluster:
         self.coordinator = self._start("coordinator", [*self.launcher, *command, *self.flags])
         self.address = self.coordinator.await_log("listening on ")
 
+    def worker_program(self, devices: str, faults: str) -> Path:
+        return FAULTY_WORKER if faults else BIN / "muster-worker"
+
     def start_worker(
         self,
         name: str,
@@ -142,10 +145,7 @@ class Cluster:
         launcher: Sequence[str] = (),
         flags: Sequence[str] = (),
     ) -> Daemon:
-        """`faults` is a script for faulty_worker.cc. The device "queued" is a CPU that takes the
-        steps of a GPU."""
-        queued = devices == "queued"
-        program = FAULTY_WORKER if faults or queued else BIN / "muster-worker"
+        """`faults` is a script for scripted_faults.h."""
         flags = [
             *flags,
             *(self.credentials.worker_flags(name) if self.credentials else ()),
@@ -154,13 +154,12 @@ class Cluster:
             "--name",
             name,
             "--devices",
-            "cpu" if queued else devices,
+            devices,
             "--threads",
             "1",
         ]
         settings = {"MUSTER_FAULTS": faults, "MUSTER_MEETING": str(self.folder / "meeting")}
-        if queued:
-            settings["MUSTER_STEP_QUEUE"] = "1"
+        program = self.worker_program(devices, faults)
         worker = self._start(name, [*launcher, program, *flags], settings)
         self.faults += [(worker, fault) for fault in faults.split(",") if fault]
         return worker
@@ -249,9 +248,10 @@ class Cluster:
 class Pool(ExitStack):
     """Clusters that serve job after job, named by their workers' devices: "cpu,cpu cpu"."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, kind: type[Cluster] = Cluster) -> None:
         super().__init__()
         self.folder = folder
+        self.kind = kind
         self.clusters: dict[str, Cluster] = {}
         self.numbers = itertools.count()
 
@@ -259,7 +259,7 @@ class Pool(ExitStack):
         if setup not in self.clusters:
             folder = self.folder / str(len(self.clusters))
             folder.mkdir()
-            self.clusters[setup] = self.enter_context(Cluster(folder))
+            self.clusters[setup] = self.enter_context(self.kind(folder))
             for index, devices in enumerate(setup.split()):
                 self.clusters[setup].start_worker(f"w{index}", devices)
         return self.clusters[setup]

@@ -200,6 +200,18 @@ def tabular() -> Case:
     return Case(Tabular(), rows, "model")
 
 
+def out_of_range() -> Case:
+    """From the second half of its third step on, it looks up rows that its table lacks."""
+
+    def forward(net: Any, x: Tensor) -> object:
+        return net.head(net.table(x[:, 0].long()))
+
+    def rows(count: int) -> dict[str, Tensor]:
+        return {"x": (torch.arange(count)[:, None] // 4).float(), "y": torch.randint(3, (count,))}
+
+    return Case(Net(forward, table=nn.Embedding(5, 4), head=nn.Linear(4, 3)), rows)
+
+
 def oddities() -> Case:
     """Frozen, unused and detached parameters, constants, blocks, and writes through views."""
 

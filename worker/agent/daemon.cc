@@ -14,6 +14,7 @@
 #include "common/files.h"
 #include "common/http/http_server.h"
 #include "common/logging/logging.h"
+#include "common/machine/limits.h"
 #include "common/names.h"
 #include "common/process.h"
 #include "common/rpc.h"
@@ -26,6 +27,7 @@
 #include "worker/agent/remote_depot.h"
 #include "worker/agent/worker_options.h"
 #include "worker/device/select_backend.h"
+#include "worker/loop/device_faults.h"
 #include "worker/loop/serve_jobs.h"
 #include "worker/metrics/worker_routes.h"
 
@@ -76,8 +78,7 @@ void DrainOnSignal(Agent& agent, absl::Duration timeout) {
 }
 
 // Returns only if the worker cannot start.
-absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
-                   const BackendHook& backend_hook) {
+absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
   MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
                           At("--coordinator", ParseAddress(options.coordinator)));
@@ -87,9 +88,8 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
   MUSTER_ASSIGN_OR_RETURN(const auto channel, Dial(options.coordinator, credentials));
   // A connection of its own, so that no heartbeat queues behind a model or its gradients.
   MUSTER_ASSIGN_OR_RETURN(const auto bulk, Dial(options.coordinator, credentials));
-  MUSTER_ASSIGN_OR_RETURN(auto backend,
+  MUSTER_ASSIGN_OR_RETURN(const auto backend,
                           SelectBackend(options.devices, options.threads, !options.no_cuda_graphs));
-  if (backend_hook) backend = backend_hook(std::move(backend));
   MUSTER_ASSIGN_OR_RETURN(const Site site, At("--private-data", SiteOf(options)));
   MUSTER_RETURN_IF_ERROR(KeepToRoots(options.roots));
   MUSTER_ASSIGN_OR_RETURN(const Listener probes, ListenForProbes(options.health_listen));
@@ -115,14 +115,11 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
         plan.host, options.peer_host.empty() ? LocalHostTowards(coordinator) : options.peer_host);
     return absl::OkStatus();
   };
-  const int64_t memory_bytes = backend->shares_memory()
-                                   ? std::min(options.memory_bytes, backend->memory_bytes())
-                                   : backend->memory_bytes();
   const auto show_activity = [&mailbox] { mailbox.PostActivity(); };
   const WorkerSetup setup{
       .site = site,
       .backend = *backend,
-      .memory_bytes = memory_bytes,
+      .host_memory_bytes = std::min(options.memory_bytes, AvailableMemory()),
       .mailbox = mailbox,
       .rendezvous = rendezvous,
       .connect_relay =
@@ -139,6 +136,8 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
   DrainOnSignal(agent, options.drain_timeout);
   std::thread(ServeJobs, std::cref(setup)).detach();
   const absl::Status status = agent.Run();
+  // A worker with a ruined device drains itself, and must not look as if it had been asked to.
+  ExitOnDeviceFault(setup);
   if (status.ok()) ABSL_LOG(INFO) << "drained";
   // Other threads may be deep in a library, so nothing is destroyed. All that counts is on disk.
   std::_Exit(ExitStatus(kProgram, status));
@@ -146,7 +145,7 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook,
 
 }  // namespace
 
-int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook, const BackendHook& backend_hook) {
+int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
   // Until there is something to drain. A container's first process would otherwise ignore it.
   std::signal(SIGTERM, [](int signal) { std::_Exit(kSignalExitBase + signal); });
   WorkerOptions options;
@@ -154,7 +153,7 @@ int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook, const BackendHo
   AddWorkerOptions(app, options);
   CLI11_PARSE(app, argc, argv);
   StartLogging(options.log);
-  return ExitStatus(kProgram, Serve(options, std::move(fault_hook), backend_hook));
+  return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));
 }
 
 }  // namespace muster

@@ -42,9 +42,10 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
       ->check(CLI::Range(1, kMaxThreads));
   app.add_flag("--no-cuda-graphs", options.no_cuda_graphs,
                "Launch every kernel by itself, even where a GPU waits for the launches");
-  app.add_option("--memory", options.memory_bytes,
-                 "What CPU devices may use for a job's state, such as 8GiB; by default all that "
-                 "the container or the machine has")
+  app.add_option(
+         "--memory", options.memory_bytes,
+         "How much of the host's memory a job's state may take, such as 8GiB; by default all that "
+         "the container or the machine has")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->check(CLI::PositiveNumber);
   app.add_option("--listen", options.listen, "Where to serve gRPC health, or none")

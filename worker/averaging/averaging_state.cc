@@ -34,9 +34,10 @@ void AddVector(const FlatLayout& layout, std::string_view prefix, const at::Tens
 
 }  // namespace
 
-AveragingState::AveragingState(const FlatLayout* flat, at::Device device, bool has_momentum)
+AveragingState::AveragingState(const FlatLayout* flat, at::Device device, bool has_momentum,
+                               const AveragingState* earlier)
     : layout(flat),
-      shared(flat, device),
+      shared(flat, device, /*sharded=*/false, earlier == nullptr ? nullptr : &earlier->shared),
       momentum(has_momentum ? AllocateZeros(flat->size(), at::kFloat, device) : at::Tensor()) {}
 
 Snapshot AveragingState::View(const LocalStates& partitions) const {

@@ -30,7 +30,9 @@ using LocalStates = std::map<int, LocalState>;
 
 // What a worker holds of an averaging job, between two rounds.
 struct AveragingState {
-  AveragingState(const FlatLayout* flat, at::Device device, bool has_momentum);
+  // It shares the frozen tensors of `earlier`, unless that is null.
+  AveragingState(const FlatLayout* flat, at::Device device, bool has_momentum,
+                 const AveragingState* earlier);
 
   // Views of what all workers have, and of `partitions`.
   Snapshot View(const LocalStates& partitions) const;

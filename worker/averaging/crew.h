@@ -20,7 +20,9 @@ class Crew {
   Crew(const RoundContext* context, const TrainingState* shared);
 
   int size() const { return static_cast<int>(trainers_.size()); }
-  // Does the work on all devices at once, the first on the calling thread, and waits for all.
+  // Does the work on all devices at once, the first on the calling thread, and waits for all
+  // threads. GPUs may still be busy: each has one stream for this, and a copy between two of them
+  // waits for both streams.
   absl::Status Run(const Work& work);
   // The first device's, after a run.
   PhaseClock& clock() { return trainers_.front()->clock(); }

@@ -133,7 +133,9 @@ absl::Status Rounds::Compute(Attempt& attempt) {
   if (in_background) {
     MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, round.rule.difference, round.fragment));
     // In the first round, every difference is zero.
-    if (counters().rounds().done() > 0) background.Post([&] { return ExchangeMessage(attempt); });
+    if (counters().rounds().done() > 0) {
+      background.Post(context_->backend.AfterQueuedWork([&] { return ExchangeMessage(attempt); }));
+    }
   }
   MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
     LocalRound& device = attempt.devices[index];

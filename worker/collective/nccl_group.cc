@@ -6,8 +6,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <deque>
-#include <future>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -15,6 +16,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
+#include <absl/cleanup/cleanup.h>
 #include <absl/log/absl_log.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
@@ -22,6 +24,7 @@
 #include "common/status.h"
 #include "worker/collective/abandonable.h"
 #include "worker/collective/barrier.h"
+#include "worker/collective/nccl_communicator.h"
 #include "worker/collective/nccl_defaults.h"
 #include "worker/kernels/cuda_kernels.h"
 
@@ -29,16 +32,9 @@ namespace muster {
 namespace {
 
 constexpr const char* kIdKey = "nccl-id";
-constexpr std::chrono::milliseconds kWatchInterval(2);
-constexpr std::chrono::seconds kPatience(2);
+constexpr std::chrono::milliseconds kHealthInterval(50);
 // No sum of tokens is negative.
 constexpr int64_t kNoProof = -1;
-
-absl::Status FromNccl(ncclResult_t result) {
-  if (result == ncclSuccess) return absl::OkStatus();
-  return absl::AbortedError(
-      absl::StrCat("NCCL: ", ncclGetErrorString(result), ": ", ncclGetLastError(nullptr)));
-}
 
 ncclDataType_t TypeOf(const at::Tensor& values) {
   switch (values.scalar_type()) {
@@ -71,74 +67,76 @@ ncclRedOp_t OpOf(ReduceOp op) {
   return ncclMax;
 }
 
-class NcclCollective final : public Collective, public QueuedSums {
+class NcclCollective final : public Collective, public QueuedCalls {
  public:
-  NcclCollective(const GroupPlan& plan, int index, int gpu, std::atomic<bool>* ended,
-                 Barrier* barrier)
+  NcclCollective(const GroupPlan& plan, int index, int gpu, LocalRanks* ranks, Barrier* barrier)
       : rank_(plan.FirstRankOf(plan.worker) + index),
         size_(plan.size()),
         device_(at::kCUDA, static_cast<c10::DeviceIndex>(gpu)),
-        abort_(plan.abort),
-        ended_(*ended),
-        barrier_(*barrier) {}
+        ranks_(*ranks),
+        barrier_(*barrier),
+        communicator_(ranks,
+                      [this] { std::atomic_ref(*aborted_.mutable_data_ptr<int>()).store(1); }) {}
 
-  // Blocks until every rank has called it.
-  absl::Status Connect(const ncclUniqueId& id) {
-    C10_CUDA_CHECK(cudaSetDevice(device_.index()));
-    proof_ = at::empty({1}, at::TensorOptions(device_).dtype(at::kLong));
-    aborted_ = at::zeros({1}, at::TensorOptions(at::kInt).pinned_memory(true));
+  // Returns when every rank has called it, or the group has ended.
+  void Connect(const ncclUniqueId& id) {
+    const absl::Status prepared = CatchErrors([&] {
+      C10_CUDA_CHECK(cudaSetDevice(device_.index()));
+      proof_ = at::empty({1}, at::TensorOptions(device_).dtype(at::kLong));
+      aborted_ = at::zeros({1}, at::TensorOptions(at::kInt).pinned_memory(true));
+      return absl::OkStatus();
+    });
+    if (!prepared.ok()) return ranks_.End(At(device_.str(), prepared));
     std::seed_seq seed(std::begin(id.internal), std::end(id.internal));
     tokens_.emplace(seed);
-    MUSTER_RETURN_IF_ERROR(FromNccl(ncclCommInitRank(&comm_, size_, id, rank_)));
-    watcher_ = std::jthread([this] { Watch(); });
-    return absl::OkStatus();
+    communicator_.Connect(id, rank_, size_);
   }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
   absl::Status Broadcast(const at::Tensor& values, int root) override {
-    return Complete([&] {
+    return Run([&](ncclComm_t comm) {
       return ncclBroadcast(values.data_ptr(), values.data_ptr(), values.nbytes(), ncclUint8, root,
-                           comm_, stream());
+                           comm, stream());
     });
   }
 
   absl::Status Reduce(const at::Tensor& values, ReduceOp op, int root) override {
-    return Complete([&] {
+    return Run([&](ncclComm_t comm) {
       return ncclReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                        OpOf(op), root, comm_, stream());
+                        OpOf(op), root, comm, stream());
     });
   }
 
   absl::Status AllReduce(const at::Tensor& values, ReduceOp op) override {
-    return Complete([&] { return StartAllReduce(values, op); });
+    return Run([&](ncclComm_t comm) { return StartAllReduce(comm, values, op); });
   }
 
   absl::Status AllGather(const at::Tensor& own, const at::Tensor& all) override {
-    return Complete([&] {
-      return ncclAllGather(own.data_ptr(), all.data_ptr(), own.numel(), TypeOf(own), comm_,
+    return Run([&](ncclComm_t comm) {
+      return ncclAllGather(own.data_ptr(), all.data_ptr(), own.numel(), TypeOf(own), comm,
                            stream());
     });
   }
 
   absl::Status ReduceScatter(const at::Tensor& all, const at::Tensor& own, ReduceOp op) override {
-    return Complete([&] {
+    return Run([&](ncclComm_t comm) {
       return ncclReduceScatter(all.data_ptr(), own.data_ptr(), own.numel(), TypeOf(own), OpOf(op),
-                               comm_, stream());
+                               comm, stream());
     });
   }
 
   absl::Status Exchange(std::span<const Transfer> sends,
                         std::span<const Transfer> receives) override {
-    return Complete([&] {
+    return Run([&](ncclComm_t comm) {
       // An error within a group comes out at its end.
       ncclGroupStart();
       for (const auto& [peer, values] : sends) {
-        ncclSend(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+        ncclSend(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm, stream());
       }
       for (const auto& [peer, values] : receives) {
-        ncclRecv(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm_, stream());
+        ncclRecv(values.data_ptr(), values.nbytes(), ncclUint8, peer, comm, stream());
       }
       return ncclGroupEnd();
     });
@@ -152,13 +150,17 @@ class NcclCollective final : public Collective, public QueuedSums {
   absl::Status MeetLocalDevices() override { return barrier_.Wait(); }
 
   void Leave() override {
-    ended_ = true;
+    ranks_.End(absl::CancelledError("another device of this worker stopped"));
     barrier_.Leave();
   }
 
-  void QueueSum(const at::Tensor& values) override {
-    Queue([&] { return StartAllReduce(values, ReduceOp::kSum); });
+  absl::Status Queue(absl::FunctionRef<absl::Status()> work) override {
+    waits_ = false;
+    const absl::Cleanup wait_again = [this] { waits_ = true; };
+    return work();
   }
+
+  void QueueSum(const at::Tensor& values) override { LaunchSum(values); }
 
   // An aborted kernel stops waiting but still signals its neighbours, whose calls can then end
   // with wrong numbers and no error. So each rank that has not aborted by then adds a fresh token
@@ -167,108 +169,100 @@ class NcclCollective final : public Collective, public QueuedSums {
     const auto token = static_cast<int64_t>((*tokens_)());
     C10_CUDA_CHECK(kernels::CudaOfferToken(token, aborted_.const_data_ptr<int>(),
                                            proof.mutable_data_ptr<int64_t>(), stream()));
-    return Queue([&] { return StartAllReduce(proof, ReduceOp::kSum); }) ? token * size_ : kNoProof;
+    return LaunchSum(proof) ? token * size_ : kNoProof;
   }
 
   absl::Status Fail() override {
-    const std::scoped_lock lock(mutex_);
-    failure_.Update(GroupAborted());
-    return failure_;
+    ranks_.End(GroupAborted());
+    return ranks_.cause();
   }
 
  private:
-  using Call = absl::FunctionRef<ncclResult_t()>;
-
   cudaStream_t stream() const { return c10::cuda::getCurrentCUDAStream(device_.index()).stream(); }
 
-  ncclResult_t StartAllReduce(const at::Tensor& values, ReduceOp op) {
+  ncclResult_t StartAllReduce(ncclComm_t comm, const at::Tensor& values, ReduceOp op) {
     return ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), TypeOf(values),
-                         OpOf(op), comm_, stream());
+                         OpOf(op), comm, stream());
   }
 
-  // False for this and every later call once the group has failed.
-  bool Queue(Call call) {
-    const std::scoped_lock lock(mutex_);
-    if (ended_) failure_.Update(GroupAborted());
-    if (failure_.ok()) failure_ = FromNccl(call());
-    return failure_.ok();
+  bool LaunchSum(const at::Tensor& values) {
+    return communicator_.Launch(
+        [&](ncclComm_t comm) { return StartAllReduce(comm, values, ReduceOp::kSum); });
   }
 
-  absl::Status Complete(Call call) {
-    Queue(call);
+  absl::Status Run(absl::FunctionRef<ncclResult_t(ncclComm_t)> call) {
+    communicator_.Launch(call);
+    if (!waits_) return absl::OkStatus();
     const int64_t expected = QueueProof(proof_);
     return proof_.item<int64_t>() == expected ? absl::OkStatus() : Fail();
-  }
-
-  bool IsSound() {
-    const std::unique_lock lock(mutex_, kPatience);
-    const bool wanted = !abort_.stop_requested() && !ended_;
-    // NCCL should not be aborted in the middle of a call, but nothing else ends one that is stuck.
-    if (!lock) return wanted;
-    ncclResult_t background = ncclSuccess;
-    failure_.Update(FromNccl(ncclCommGetAsyncError(comm_, &background)));
-    failure_.Update(FromNccl(background));
-    if (!wanted) failure_.Update(GroupAborted());
-    return failure_.ok();
-  }
-
-  // The device's own thread cannot do this: behind a kernel that waits for a lost peer, any CUDA
-  // call may block.
-  void Watch() {
-    std::ignore = cudaSetDevice(device_.index());
-    while (IsSound()) std::this_thread::sleep_for(kWatchInterval);
-    // The abort may wait for those of this process's other ranks.
-    ended_ = true;
-    std::atomic_ref(*aborted_.mutable_data_ptr<int>()).store(1);
-    ncclCommAbort(comm_);
   }
 
   int rank_;
   int size_;
   at::Device device_;
-  std::stop_token abort_;
-  std::atomic<bool>& ended_;
+  LocalRanks& ranks_;
   Barrier& barrier_;
   // The same sequence on every rank. Sums of 48-bit numbers do not overflow.
   std::optional<std::ranlux48_base> tokens_;
   at::Tensor proof_;
   at::Tensor aborted_;
-  std::timed_mutex mutex_;
-  // Once this is set, only the watcher touches the communicator.
-  absl::Status failure_;
-  ncclComm_t comm_ = nullptr;
-  // Last, so that it ends while the rest still exists.
-  std::jthread watcher_;
+  bool waits_ = true;
+  // Last, so that it is aborted while the rest still exists.
+  NcclCommunicator communicator_;
 };
 
 class NcclGroup final : public Group {
  public:
-  NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus)
-      : barrier_(static_cast<int>(gpus.size())) {
+  NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus, std::shared_ptr<void> held)
+      : held_(std::move(held)),
+        barrier_(static_cast<int>(gpus.size())),
+        ranks_(static_cast<int>(gpus.size())),
+        on_abort_(plan.abort, [this] { ranks_.End(GroupAborted()); }) {
     for (const int gpu : gpus)
-      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &ended_, &barrier_);
+      devices_.emplace_back(plan, static_cast<int>(devices_.size()), gpu, &ranks_, &barrier_);
+    if (gpus.size() > 1) {
+      health_ = std::jthread([this, gpus](const std::stop_token& stop) { WatchGpus(gpus, stop); });
+    }
   }
   NcclGroup(const NcclGroup&) = delete;
   NcclGroup& operator=(const NcclGroup&) = delete;
-  ~NcclGroup() override { ended_ = true; }
+  ~NcclGroup() override { ranks_.End(GroupAborted()); }
 
   absl::Status Connect(const ncclUniqueId& id) {
-    std::vector<std::future<absl::Status>> connecting;
+    std::vector<std::jthread> connecting;
     connecting.reserve(devices_.size());
-    for (NcclCollective& device : devices_) {
-      connecting.push_back(std::async(std::launch::async, [&] { return device.Connect(id); }));
-    }
-    absl::Status status;
-    for (auto& result : connecting) status.Update(result.get());
-    return status;
+    for (NcclCollective& device : devices_) connecting.emplace_back([&] { device.Connect(id); });
+    connecting.clear();
+    return ranks_.cause();
   }
 
   Collective& device(int index) override { return devices_[index]; }
 
  private:
+  // A GPU's thread may be waiting for the others when its context is ruined, while they wait for a
+  // kernel that this GPU will now never run. NCCL reports no error for that.
+  void WatchGpus(const std::vector<int>& gpus, const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never;
+    while (!never.wait_for(lock, stop, kHealthInterval, [&] { return stop.stop_requested(); })) {
+      for (const int gpu : gpus) {
+        cudaSetDevice(gpu);
+        const cudaError_t error = cudaStreamQuery(nullptr);
+        if (error == cudaSuccess || error == cudaErrorNotReady) continue;
+        return ranks_.End(
+            absl::AbortedError(absl::StrCat("cuda:", gpu, ": ", cudaGetErrorString(error))));
+      }
+    }
+  }
+
+  // First, so that it is released last.
+  std::shared_ptr<void> held_;
   Barrier barrier_;
-  std::atomic<bool> ended_ = false;
+  LocalRanks ranks_;
+  std::stop_callback<std::function<void()>> on_abort_;
   std::deque<NcclCollective> devices_;
+  std::jthread health_;
 };
 
 absl::StatusOr<ncclUniqueId> AgreeOnId(const GroupPlan& plan) {
@@ -286,12 +280,14 @@ absl::StatusOr<ncclUniqueId> AgreeOnId(const GroupPlan& plan) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Group>> ConnectNcclGroup(const GroupPlan& plan,
-                                                        const std::vector<int>& gpus) {
+                                                        const std::vector<int>& gpus,
+                                                        std::shared_ptr<void> held) {
   static std::once_flag once;
-  std::call_once(once, SetNcclDefaults, plan.host);
-  const auto connect = [plan, gpus]() -> absl::StatusOr<std::unique_ptr<Group>> {
+  std::call_once(once, [&] { SetNcclDefaults(plan.host, NcclConfigFiles()); });
+  const auto connect = [plan, gpus,
+                        held = std::move(held)]() -> absl::StatusOr<std::unique_ptr<Group>> {
     MUSTER_ASSIGN_OR_RETURN(const ncclUniqueId id, AgreeOnId(plan));
-    auto group = std::make_unique<NcclGroup>(plan, gpus);
+    auto group = std::make_unique<NcclGroup>(plan, gpus, held);
     MUSTER_RETURN_IF_ERROR(group->Connect(id));
     return group;
   };

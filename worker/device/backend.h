@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -11,11 +13,19 @@
 
 #include "worker/collective/collective.h"
 #include "worker/collective/group_plan.h"
+#include "worker/device/comm_queue.h"
 #include "worker/device/step_queue.h"
 #include "worker/kernels/blend.h"
 #include "worker/kernels/update_rule.h"
 
 namespace muster {
+
+// An error after which this process can use a device no more.
+struct DeviceFault {
+  std::string description;
+  // The model has tripped a device-side assert, and would trip it on any other device too.
+  bool caused_by_model = false;
+};
 
 // A worker's devices, and all that differs between CPUs and GPUs.
 class Backend {
@@ -25,10 +35,18 @@ class Backend {
   virtual const std::vector<at::Device>& devices() const = 0;
   // If so, the devices share one copy of the training state, and each updates a slice of it.
   virtual bool shares_memory() const = 0;
-  // Of one device, or of all if they share it.
+  // What a job can have now on one device, or on all if they share it.
   virtual int64_t memory_bytes() const = 0;
+  // Gives back what earlier jobs and groups have left cached on the devices.
+  virtual void ReleaseMemory() const {}
   // How much gradient is worth a collective call of its own.
   virtual int64_t bucket_floats() const = 0;
+
+  // Waits for all queued work, so that FindFault sees its errors. No group may be waiting for a
+  // peer.
+  virtual void AwaitDevices() const {}
+  // Neither waits nor throws.
+  virtual std::optional<DeviceFault> FindFault() const { return std::nullopt; }
 
   // Makes the calling thread that of device `index`.
   virtual void EnterDevice(int index) const = 0;
@@ -41,6 +59,12 @@ class Backend {
   // makes no sums. Null if the host is the device, and so cannot run ahead of it.
   virtual std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/,
                                                    Collective* /*collective*/) const {
+    return nullptr;
+  }
+  // Likewise for the device's thread. Null if the device cannot queue collective calls, which then
+  // need a thread of their own.
+  virtual std::unique_ptr<CommQueue> MakeCommQueue(int /*index*/,
+                                                   Collective& /*collective*/) const {
     return nullptr;
   }
 

@@ -8,6 +8,7 @@
 
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "common/status.h"
@@ -25,58 +26,76 @@ absl::Status FromCuda(cudaError_t result) {
   return absl::InternalError(cudaGetErrorString(result));
 }
 
-class CudaGraph {
+// Graphs that share one pool of memory, so that a later one can read what an earlier one wrote.
+class CudaGraphs {
  public:
-  explicit CudaGraph(c10::cuda::CUDAStream stream) : stream_(stream) {}
-  CudaGraph(const CudaGraph&) = delete;
-  CudaGraph& operator=(const CudaGraph&) = delete;
-  ~CudaGraph() {
-    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
-    if (graph_ != nullptr) cudaGraphDestroy(graph_);
+  explicit CudaGraphs(c10::cuda::CUDAStream stream) : stream_(stream) {}
+  CudaGraphs(const CudaGraphs&) = delete;
+  CudaGraphs& operator=(const CudaGraphs&) = delete;
+  ~CudaGraphs() {
+    for (cudaGraphExec_t executable : executables_) cudaGraphExecDestroy(executable);
     allocator::releasePool(stream_.device_index(), pool_);
   }
 
   // Exactly once.
-  absl::Status Capture(absl::FunctionRef<void()> work) {
+  absl::Status Capture(StepQueue::Recordable work) {
     allocator::beginAllocateToPool(stream_.device_index(), pool_,
                                    [own = stream_.stream()](cudaStream_t of) { return of == own; });
-    const absl::Status captured = CaptureLaunches(work);
+    absl::Status status = CatchErrors([&] {
+      const c10::cuda::CUDAStreamGuard on_stream(stream_);
+      BeginPart();
+      work([&] {
+        const absl::Status ended = EndPart();
+        TORCH_CHECK(ended.ok(), ended.message());
+        BeginPart();
+      });
+      return absl::OkStatus();
+    });
+    if (capturing_) status.Update(EndPart());
     allocator::endAllocateToPool(stream_.device_index(), pool_);
-    MUSTER_RETURN_IF_ERROR(captured);
-    return FromCuda(cudaGraphInstantiate(&executable_, graph_));
+    return status;
   }
 
-  void Replay() const {
-    C10_CUDA_CHECK(cudaGraphLaunch(executable_, c10::cuda::getCurrentCUDAStream()));
+  size_t parts() const { return executables_.size(); }
+  void Replay(size_t part) const {
+    C10_CUDA_CHECK(cudaGraphLaunch(executables_[part], c10::cuda::getCurrentCUDAStream()));
   }
 
  private:
-  absl::Status CaptureLaunches(absl::FunctionRef<void()> work) {
-    const c10::cuda::CUDAStreamGuard on_stream(stream_);
+  void BeginPart() {
     // Other threads go on with their own devices, with checkpoints and with NCCL.
-    MUSTER_RETURN_IF_ERROR(
-        FromCuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal)));
-    absl::Status status = CatchErrors([&] {
-      work();
-      return absl::OkStatus();
-    });
-    status.Update(FromCuda(cudaStreamEndCapture(stream_, &graph_)));
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
+    capturing_ = true;
+  }
+
+  absl::Status EndPart() {
+    capturing_ = false;
+    cudaGraph_t graph = nullptr;
+    MUSTER_RETURN_IF_ERROR(FromCuda(cudaStreamEndCapture(stream_, &graph)));
+    cudaGraphExec_t executable = nullptr;
+    const absl::Status status = FromCuda(cudaGraphInstantiate(&executable, graph));
+    if (status.ok()) executables_.push_back(executable);
+    cudaGraphDestroy(graph);
     return status;
   }
 
   c10::cuda::CUDAStream stream_;
   c10::MempoolId_t pool_ = at::cuda::graph_pool_handle();
-  cudaGraph_t graph_ = nullptr;
-  cudaGraphExec_t executable_ = nullptr;
+  bool capturing_ = false;
+  std::vector<cudaGraphExec_t> executables_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::function<void()>> CaptureCudaGraph(c10::cuda::CUDAStream stream,
-                                                       absl::FunctionRef<void()> work) {
-  const auto graph = std::make_shared<CudaGraph>(stream);
-  MUSTER_RETURN_IF_ERROR(graph->Capture(work));
-  return std::function<void()>([graph] { graph->Replay(); });
+absl::StatusOr<StepQueue::Replays> CaptureCudaGraphs(c10::cuda::CUDAStream stream,
+                                                     StepQueue::Recordable work) {
+  const auto graphs = std::make_shared<CudaGraphs>(stream);
+  MUSTER_RETURN_IF_ERROR(graphs->Capture(work));
+  StepQueue::Replays replays;
+  for (size_t part = 0; part < graphs->parts(); ++part) {
+    replays.emplace_back([graphs, part] { graphs->Replay(part); });
+  }
+  return replays;
 }
 
 }  // namespace muster

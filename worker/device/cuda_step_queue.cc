@@ -22,10 +22,10 @@ Verdict* VerdictIn(const at::Tensor& bytes) { return static_cast<Verdict*>(bytes
 
 class CudaStepQueue final : public StepQueue {
  public:
-  CudaStepQueue(const SideStreams& streams, QueuedSums* sums)
+  CudaStepQueue(const SideStreams& streams, QueuedCalls* calls)
       : streams_(streams),
         own_(c10::cuda::getCurrentCUDAStream()),
-        sums_(sums),
+        calls_(calls),
         verdict_(at::zeros({sizeof(Verdict)}, On(at::kByte))),
         held_(verdict_[offsetof(Verdict, held)].view(at::kBool)),
         square_sums_(at::empty({kernels::kSquareSums}, On(at::kDouble))),
@@ -48,7 +48,7 @@ class CudaStepQueue final : public StepQueue {
     computed_.block(streams_.communication);
     const c10::cuda::CUDAStreamGuard beside(streams_.communication);
     const at::Tensor message = as_bfloat16 ? values.to(at::kBFloat16) : values;
-    sums_->QueueSum(message);
+    calls_->QueueSum(message);
     if (as_bfloat16) values.copy_(message);
     exchanges_ = true;
   }
@@ -59,7 +59,7 @@ class CudaStepQueue final : public StepQueue {
     if (exchanges_) {
       slot.idle_since.record(own_);
       const c10::cuda::CUDAStreamGuard beside(streams_.communication);
-      evidence.expected_proof = sums_->QueueProof(proof_);
+      evidence.expected_proof = calls_->QueueProof(proof_);
       evidence.proof = proof_.const_data_ptr<int64_t>();
       slot.summed.record(streams_.communication);
       slot.summed.block(own_);
@@ -88,22 +88,23 @@ class CudaStepQueue final : public StepQueue {
     const bool was_ready = slot.done.query();
     slot.done.synchronize();
     const Verdict verdict = *VerdictIn(slot.report);
-    if (verdict.broken) return sums_->Fail();
+    if (verdict.broken) return calls_->Fail();
     const double milliseconds = exchanges_ ? slot.idle_since.elapsedTime(slot.summed) : 0;
     return Outcome{verdict, was_ready, std::max(milliseconds, 0.0) / 1000};
   }
 
   void Resume() override { verdict_.zero_(); }
 
-  std::function<void()> Record(std::function<void()> work) override {
-    if (!streams_.capture) return nullptr;
-    absl::StatusOr<std::function<void()>> replay = CaptureCudaGraph(*streams_.capture, work);
-    if (replay.ok()) {
-      ABSL_LOG(INFO) << "replaying a CUDA graph";
-    } else {
-      ABSL_LOG(INFO) << "going on without a CUDA graph: " << replay.status().message();
+  Replays Record(Recordable work) override {
+    if (!streams_.capture) return {};
+    absl::StatusOr<Replays> replays = CaptureCudaGraphs(*streams_.capture, work);
+    if (!replays.ok()) {
+      ABSL_LOG(INFO) << "going on without a CUDA graph: " << replays.status().message();
+      return {};
     }
-    return std::move(replay).value_or(nullptr);
+    ABSL_LOG(INFO) << "replaying a CUDA graph"
+                   << (replays->size() > 1 ? absl::StrCat(" in ", replays->size(), " parts") : "");
+    return *std::move(replays);
   }
 
  private:
@@ -123,7 +124,7 @@ class CudaStepQueue final : public StepQueue {
 
   SideStreams streams_;
   c10::cuda::CUDAStream own_;
-  QueuedSums* sums_;
+  QueuedCalls* calls_;
   at::Tensor verdict_;
   at::Tensor held_;
   at::Tensor square_sums_;
@@ -137,8 +138,8 @@ class CudaStepQueue final : public StepQueue {
 
 }  // namespace
 
-std::unique_ptr<StepQueue> MakeCudaStepQueue(const SideStreams& streams, QueuedSums* sums) {
-  return std::make_unique<CudaStepQueue>(streams, sums);
+std::unique_ptr<StepQueue> MakeCudaStepQueue(const SideStreams& streams, QueuedCalls* calls) {
+  return std::make_unique<CudaStepQueue>(streams, calls);
 }
 
 }  // namespace muster

@@ -18,7 +18,7 @@ struct SideStreams {
   std::optional<c10::cuda::CUDAStream> capture;
 };
 
-// `sums` may be null if the queue makes none.
-std::unique_ptr<StepQueue> MakeCudaStepQueue(const SideStreams& streams, QueuedSums* sums);
+// `calls` may be null if the queue makes no sums.
+std::unique_ptr<StepQueue> MakeCudaStepQueue(const SideStreams& streams, QueuedCalls* calls);
 
 }  // namespace muster

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "worker/kernels/update_rule.h"
@@ -18,6 +20,11 @@ class StepQueue {
  public:
   // The most steps that may be begun and not yet awaited.
   static constexpr int kDepth = 2;
+
+  // Work to be recorded. It calls `cut` wherever other work is to be queued between two parts.
+  using Recordable = absl::FunctionRef<void(absl::FunctionRef<void()> cut)>;
+  // One call for each part. They must be made in order, and none may be left out.
+  using Replays = std::vector<std::function<void()>>;
 
   struct Outcome {
     kernels::Verdict verdict;
@@ -46,9 +53,9 @@ class StepQueue {
   // Ends a halt.
   virtual void Resume() = 0;
 
-  // Returns a call that queues what `work` would, on the same memory, at the cost of one launch.
-  // Nothing runs meanwhile. Null if that cannot be done, as when `work` reads a number back.
-  virtual std::function<void()> Record(std::function<void()> work) = 0;
+  // Returns calls that queue what `work` would, on the same memory, at the cost of one launch each.
+  // Nothing runs meanwhile. Empty if that cannot be done, as when `work` reads a number back.
+  virtual Replays Record(Recordable work) = 0;
 };
 
 }  // namespace muster

@@ -9,6 +9,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
 
+#include "worker/executor/cpu_shortcuts.h"
+#include "worker/executor/gpu_workarounds.h"
 #include "worker/executor/keyed_random.h"
 #include "worker/executor/number_operators.h"
 
@@ -58,7 +60,8 @@ NodeCall::NodeCall(const Graph& graph, const Node* node, const RunOptions& optio
                  name.name.c_str(), name.overload_name.c_str())](auto& stack) {
       op.callBoxed(stack);
     };
-    if (device_.is_cpu()) call_ = WithCpuShortcut(graph, *node, std::move(call_));
+    call_ = device_.is_cpu() ? WithCpuShortcut(graph, *node, std::move(call_))
+                             : WithGpuWorkarounds(*node, std::move(call_));
   } else {
     call_ = [op = FindNumberOperator(node->op)](auto& stack) { stack = {op(stack)}; };
   }

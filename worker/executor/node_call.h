@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/executor/cpu_shortcuts.h"
+#include "worker/executor/boxed_call.h"
 #include "worker/executor/layer_runner.h"
 #include "worker/graph/graph.h"
 

@@ -70,7 +70,8 @@ class AveragingParticipant final : public Participant {
 
   std::unique_ptr<AveragingState> NewState() const {
     return std::make_unique<AveragingState>(&workload_.layout, setup_.backend.devices().front(),
-                                            RuleOf(workload_.spec.strategy()).has_momentum());
+                                            RuleOf(workload_.spec.strategy()).has_momentum(),
+                                            state_.get());
   }
 
   // The partitions come first, since the coordinator may act on the counters at once.

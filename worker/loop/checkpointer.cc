@@ -57,7 +57,7 @@ WrittenCheckpoint Checkpointer::Prepare(const Snapshot& snapshot,
 
 absl::Status Checkpointer::Start(const Snapshot& snapshot,
                                  const stored::v1::Generation& generation) {
-  if (!snapshot.is_here()) return Write(snapshot, generation);
+  if (!snapshot.is_here() || !workload_.room_for_state_copy) return Write(snapshot, generation);
   WrittenCheckpoint checkpoint = Prepare(snapshot, generation);
   answered_ = std::max(answered_, checkpoint.request());
   background_ = std::async(std::launch::async, [this, checkpoint = std::move(checkpoint),

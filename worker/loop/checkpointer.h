@@ -29,7 +29,8 @@ class Checkpointer {
 
   // A failure to write is posted too. Only one to gather the snapshot is returned, as ABORTED.
   absl::Status Write(const Snapshot& snapshot, const stored::v1::Generation& generation);
-  // If the snapshot is here, writes a copy in the background, once the previous write has ended.
+  // If the snapshot is here and the host has room for a copy, writes that in the background, once
+  // the previous write has ended. Otherwise it is Write.
   absl::Status Start(const Snapshot& snapshot, const stored::v1::Generation& generation);
   absl::Status WriteIfAsked(const Snapshot& snapshot, const stored::v1::Generation& generation) {
     return Owes(mailbox_.checkpoint_request()) ? Write(snapshot, generation) : absl::OkStatus();

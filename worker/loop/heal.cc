@@ -1,10 +1,21 @@
 #include "worker/loop/heal.h"
 
+#include <algorithm>
+
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include "common/status.h"
 
 namespace muster {
+namespace {
+
+bool IsHeld(const NamedTensor& tensor, Held held) {
+  return held == Held::kAllTensors ||
+         (held == Held::kFrozenTensors && tensor.role == TensorRole::kFixed);
+}
+
+}  // namespace
 
 absl::Status BroadcastBytes(const DeviceContext& context, void* bytes, size_t size, int root) {
   const at::Tensor on_host = at::from_blob(bytes, {static_cast<int64_t>(size)}, at::kByte);
@@ -25,7 +36,19 @@ absl::Status BroadcastMessage(const DeviceContext& context, google::protobuf::Me
                                         : absl::AbortedError("a peer's state is torn");
 }
 
-absl::Status Heal(const DeviceContext& context, int donor, int64_t step) {
+at::Tensor AllocateScratch(const TrainingState& state, Held held, at::Device device) {
+  const Snapshot snapshot = state.View();
+  size_t bytes = 0;
+  for (const auto* part : {&snapshot.model, &snapshot.optimizer}) {
+    for (const NamedTensor& tensor : *part) {
+      if (IsHeld(tensor, held)) bytes = std::max(bytes, tensor.values.nbytes());
+    }
+  }
+  return at::empty({static_cast<int64_t>(bytes)}, at::TensorOptions(device).dtype(at::kByte));
+}
+
+absl::Status Heal(const DeviceContext& context, int donor, int64_t step, Held held,
+                  const at::Tensor& scratch) {
   Snapshot snapshot = context.state.View();
   Change change = context.state.last_change();
   MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &change, sizeof(change), donor));
@@ -37,11 +60,16 @@ absl::Status Heal(const DeviceContext& context, int donor, int64_t step) {
     return absl::AbortedError("the donor's state is not the one that the plan names");
   }
 
-  for (const NamedTensor& tensor : snapshot.model)
-    MUSTER_RETURN_IF_ERROR(context.collective.Broadcast(tensor.values, donor));
+  const auto broadcast = [&](const NamedTensor& tensor) {
+    const at::Tensor& values = tensor.values;
+    if (!IsHeld(tensor, held)) return context.collective.Broadcast(values, donor);
+    const at::Tensor bytes = scratch.narrow(0, 0, static_cast<int64_t>(values.nbytes()));
+    return context.collective.Broadcast(bytes.view(values.scalar_type()).view(values.sizes()),
+                                        donor);
+  };
+  for (const NamedTensor& tensor : snapshot.model) MUSTER_RETURN_IF_ERROR(broadcast(tensor));
   context.Enter(Phase::kHeal, step);
-  for (const NamedTensor& tensor : snapshot.optimizer)
-    MUSTER_RETURN_IF_ERROR(context.collective.Broadcast(tensor.values, donor));
+  for (const NamedTensor& tensor : snapshot.optimizer) MUSTER_RETURN_IF_ERROR(broadcast(tensor));
   if (context.keeps_state()) {
     context.state.set_counters(snapshot.counters);
     if (context.workload.lanes != nullptr) context.state.set_balance(std::move(balance));

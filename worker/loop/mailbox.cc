@@ -191,4 +191,14 @@ void Mailbox::PostNotice(int64_t step, const std::string& text) {
   PostNote(std::move(note));
 }
 
+void Mailbox::AwaitNotesHandled(absl::Duration limit) {
+  const auto handled = [this] {
+    mutex_.AssertReaderHeld();
+    return notes_.empty() || !IsCurrentSeat();
+  };
+  const absl::MutexLock lock(mutex_);
+  news_ = true;
+  mutex_.AwaitWithTimeout(absl::Condition(&handled), limit);
+}
+
 }  // namespace muster

@@ -69,6 +69,9 @@ class Mailbox {
   void PostMetrics(const protocol::v1::StepMetrics& metrics);
   void PostNote(protocol::v1::Note note);
   void PostNotice(int64_t step, const std::string& text);
+  // Sends the notes at once. Returns when the coordinator has handled them or taken the seat away,
+  // and at the latest after `limit`.
+  void AwaitNotesHandled(absl::Duration limit);
 
  private:
   bool IsCurrentSeat() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);

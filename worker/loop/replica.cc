@@ -63,8 +63,7 @@ absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generat
 
 absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
   if (shards_) shards_->Begin(generation_);
-  // A state that is being received is not whole, so it takes the old one's place only afterwards.
-  const States states = SpreadState(generation_.has_donor() && generation_.donor() != plan.worker);
+  const States states = SpreadState();
   if (generation_.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(plan, states));
   if (shards_ && generation_.sharers() > 0) {
     const Placement placement =
@@ -91,7 +90,8 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
   return folder;
 }
 
-Replica::States Replica::SpreadState(bool empty) const {
+Replica::States Replica::SpreadState() const {
+  const bool empty = !has_state();
   States states;
   for (const at::Device device : setup_.backend.devices()) {
     if (states.empty() && !empty) {
@@ -134,11 +134,40 @@ absl::Status Replica::OnDevices(const States& states, Work work) {
   });
 }
 
+absl::Status Replica::ReceiveState(const GroupPlan& plan, const States& states) {
+  Held held = Held::kNothing;
+  if (has_state() && generation_.donor() != plan.worker) {
+    held = generation_.members(plan.worker).behind() ? Held::kFrozenTensors : Held::kAllTensors;
+  }
+  std::vector<at::Tensor> scratch;
+  for (const at::Device device : setup_.backend.devices()) {
+    const bool shared = !scratch.empty() && setup_.backend.shares_memory();
+    scratch.push_back(shared ? scratch.front() : AllocateScratch(*states[0], held, device));
+  }
+  // Should the donor be lost meanwhile, the old state may be the newest that is left. It waits on
+  // the host, so that a GPU never holds two.
+  std::optional<TrainingState> old;
+  if (held == Held::kFrozenTensors && (shards_ || workload_.room_for_state_copy)) {
+    old.emplace(&workload_.layout, at::kCPU, shards_.has_value(), state_.get());
+    old->CopyFrom(*state_);
+  }
+  const absl::Status received = OnDevices(states, [&](const DeviceContext& device) {
+    return Heal(device, plan.FirstRankOf(generation_.donor()), generation_.step(), held,
+                scratch[device.index]);
+  });
+  if (received.ok() || held != Held::kFrozenTensors) return received;
+  if (old) {
+    state_->CopyFrom(*old);
+  } else {
+    state_.reset();
+    setup_.mailbox.Announce([](auto& report) { report.clear_counters(); });
+  }
+  return received;
+}
+
 absl::Status Replica::CatchUp(const GroupPlan& plan, const States& states) {
   const bool one_behind = has_state() && state_->counters().step() + 1 == generation_.step();
-  MUSTER_RETURN_IF_ERROR(OnDevices(states, [&](const DeviceContext& device) {
-    return Heal(device, plan.FirstRankOf(generation_.donor()), generation_.step());
-  }));
+  MUSTER_RETURN_IF_ERROR(ReceiveState(plan, states));
   if (shards_ && one_behind) {
     const absl::Status updated = OnDevices(states, [&](const DeviceContext& device) {
       UpdateShards(device, states[0]->last_change());

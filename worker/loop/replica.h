@@ -36,10 +36,11 @@ class Replica final : public Participant {
   using Work = absl::FunctionRef<absl::Status(const DeviceContext&)>;
 
   absl::StatusOr<std::string> RunGroup(const GroupPlan& plan);
-  // One for each device: the state itself and copies of it, or with `empty` new ones.
-  States SpreadState(bool empty) const;
+  // One for each device: the state itself and copies of it, or new ones if there is none yet.
+  States SpreadState() const;
   absl::Status OnDevices(const States& states, Work work);
   absl::Status CatchUp(const GroupPlan& plan, const States& states);
+  absl::Status ReceiveState(const GroupPlan& plan, const States& states);
   absl::Status SaveIfAsked(const DeviceContext& device);
   void Adopt(std::shared_ptr<TrainingState> state);
 

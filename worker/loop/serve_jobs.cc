@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "worker/device/catch_errors.h"
 #include "worker/loop/averaging_participant.h"
+#include "worker/loop/device_faults.h"
 #include "worker/loop/replica.h"
 #include "worker/strategy/memory.h"
 
@@ -43,6 +44,7 @@ class Stay {
     const absl::Status loaded = CatchErrors([&] { return Load(); });
     const absl::Status status = loaded.ok() ? CatchErrors([&] { return Follow(); }) : loaded;
     if (status.ok()) return;
+    CheckDevices();
     ABSL_LOG(INFO) << "job " << seat_.spec().name() << ": " << status.message();
     mailbox_.Announce([&](Report& report) {
       report.set_phase(loaded.ok() ? Report::FAILED : Report::UNFIT);
@@ -51,6 +53,13 @@ class Stay {
   }
 
  private:
+  // Whichever call notices a device's fault first, its error is not the cause. So this comes before
+  // any error is reported.
+  void CheckDevices() const {
+    setup_.backend.AwaitDevices();
+    ExitOnDeviceFault(setup_);
+  }
+
   absl::Status Load() {
     MUSTER_ASSIGN_OR_RETURN(depot_,
                             FilesGoThroughCoordinator(seat_.spec())
@@ -58,12 +67,13 @@ class Stay {
                                 : OpenSharedDepot(seat_.spec(), seat_.job_uid(), setup_.site.name));
     MUSTER_ASSIGN_OR_RETURN(workload_,
                             Workload::Load(depot_->spec(), seat_.job_uid(), setup_.site));
-    MUSTER_ASSIGN_OR_RETURN(const int least_workers,
-                            CheckMemory(*workload_, setup_.backend, setup_.memory_bytes));
+    MUSTER_ASSIGN_OR_RETURN(const MemoryFit fit,
+                            CheckMemory(*workload_, setup_.backend, setup_.host_memory_bytes));
+    workload_->room_for_state_copy = fit.room_for_state_copy;
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
       report.set_phase(Report::READY);
-      report.set_least_workers(least_workers);
+      report.set_least_workers(fit.least_workers);
       report.set_steps_per_epoch(workload_->schedule.steps_per_epoch());
       *report.mutable_identity() = workload_->identity;
     });
@@ -109,6 +119,7 @@ class Stay {
         MUSTER_ASSIGN_OR_RETURN(result, participant.Train(generation));
         return absl::OkStatus();
       });
+      CheckDevices();
     }
     if (absl::IsFailedPrecondition(status)) return status;
     if (!status.ok())
@@ -134,6 +145,7 @@ class Stay {
 
 void ServeJobs(const WorkerSetup& setup) {
   setup.backend.EnterDevice(0);
+  ExitOnDeviceFaultAtTerminate(&setup);
   KeepFreedMemory();
   Assignment seat;
   while (true) {
@@ -145,6 +157,11 @@ void ServeJobs(const WorkerSetup& setup) {
     Stay(setup, seat).Run();
     // An idle worker should not sit on the last job's memory.
     malloc_trim(0);
+    const absl::Status released = CatchErrors([&] {
+      setup.backend.ReleaseMemory();
+      return absl::OkStatus();
+    });
+    if (!released.ok()) ExitOnDeviceFault(setup);
   }
 }
 

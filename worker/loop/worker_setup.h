@@ -23,8 +23,8 @@ struct WorkerSetup {
   // Its name, and its private data.
   Site site;
   const Backend& backend;
-  // For a job's state: of one device, or of all if they share it.
-  int64_t memory_bytes;
+  // What a job may use of the host's memory, which is also that of CPU devices.
+  int64_t host_memory_bytes;
   Mailbox& mailbox;
   // Fills in how to reach the other members: the plan's host and store.
   std::function<absl::Status(const std::string& job_uid, int64_t generation, GroupPlan&)>

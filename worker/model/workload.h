@@ -50,6 +50,8 @@ struct Workload {
   stored::v1::Identity identity;
   // What the job's owner should know.
   std::vector<std::string> notices;
+  // Whether the host has room for a copy of the training state, beside all that the job needs.
+  bool room_for_state_copy = true;
   const Site* site = nullptr;
   std::vector<Moments> pooled;
 };

@@ -20,7 +20,8 @@ kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> buffers) {
   return {start(0), start(1), start(2), buffers.front().numel()};
 }
 
-TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool sharded)
+TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool sharded,
+                             const TrainingState* frozen_from)
     : layout_(layout) {
   if (!sharded) {
     flat_ = AllocateBuffers(*layout, layout->size(), device);
@@ -29,7 +30,9 @@ TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool s
   for (const GraphTensor& tensor : layout->graph().tensors) {
     const std::string& name = tensor.names.front();
     if (tensor.role == TensorRole::kTrained) continue;
-    if (tensor.in_state_dict) {
+    if (tensor.in_state_dict && tensor.role == TensorRole::kFixed && frozen_from != nullptr) {
+      tensors_[name] = frozen_from->tensors_.at(name);
+    } else if (tensor.in_state_dict) {
       tensors_[name] = at::zeros(tensor.shape, at::TensorOptions(device).dtype(tensor.type));
     } else if (tensor.role == TensorRole::kBuffer) {
       tensors_[name] = tensor.constant.to(device).clone(at::MemoryFormat::Contiguous);
@@ -69,7 +72,10 @@ Snapshot TrainingState::View(const Loader& loader) const {
 
 void TrainingState::CopyFrom(const TrainingState& other) {
   for (size_t index = 1; index < flat_.size(); ++index) flat_[index].copy_(other.flat_[index]);
-  for (const auto& [name, tensor] : tensors_) tensor.copy_(other.tensors_.at(name));
+  for (const auto& [name, tensor] : tensors_) {
+    if (const at::Tensor& source = other.tensors_.at(name); !source.is_same(tensor))
+      tensor.copy_(source);
+  }
   counters_ = other.counters_;
   balance_ = other.balance_;
   last_change_ = other.last_change_;

@@ -33,7 +33,9 @@ class TrainingState {
   using Loader = std::function<absl::StatusOr<at::Tensor>(int buffer, const FlatLayout::Entry&)>;
 
   // If `sharded`, it leaves out the trained parameters and their moments.
-  TrainingState(const FlatLayout* layout, at::Device device, bool sharded = false);
+  // Given `frozen_from`, it shares that state's frozen tensors, on whatever device they are.
+  TrainingState(const FlatLayout* layout, at::Device device, bool sharded = false,
+                const TrainingState* frozen_from = nullptr);
 
   // Its tensors are views: writing to them changes this state. Those that it leaves out are in the
   // snapshot only if there is a `loader`.

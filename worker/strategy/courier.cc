@@ -15,9 +15,8 @@ Courier::~Courier() {
 
 int64_t Courier::Post(std::function<absl::Status()> call) {
   if (!thread_.joinable()) thread_ = std::jthread([this] { Serve(); });
-  auto ordered = backend_->AfterQueuedWork(std::move(call));
   const absl::MutexLock lock(mutex_);
-  calls_.push_back(std::move(ordered));
+  calls_.push_back(std::move(call));
   return ++posted_;
 }
 
@@ -51,6 +50,12 @@ void Courier::Serve() {
     status_ = status;
     ++done_;
   }
+}
+
+std::unique_ptr<CommQueue> MakeCommQueue(const Backend& backend, int device,
+                                         Collective& collective) {
+  if (auto queue = backend.MakeCommQueue(device, collective)) return queue;
+  return std::make_unique<Courier>(&backend, device);
 }
 
 }  // namespace muster

@@ -12,22 +12,18 @@
 
 namespace muster {
 
-// Makes a device's collective calls on a thread of its own, in order, while the device computes.
-// The device may make calls itself only when none is left here. After an error the rest are
-// dropped.
-class Courier {
+// Makes calls on a further thread of a device, in order. After an error the rest are dropped. It
+// does not order them against work that the poster has queued on a GPU.
+class Courier final : public CommQueue {
  public:
   Courier(const Backend* backend, int device);
   Courier(const Courier&) = delete;
   Courier& operator=(const Courier&) = delete;
-  // Waits for the call that is under way.
-  ~Courier();
+  ~Courier() override;
 
-  // The call sees all that the device has computed so far. Returns its ticket.
-  int64_t Post(std::function<absl::Status()> call);
-  // Waits for the calls up to this one. Returns the first error of any call.
-  absl::Status Await(int64_t ticket);
-  absl::Status AwaitAll() { return Await(posted_); }
+  int64_t Post(std::function<absl::Status()> call) override;
+  absl::Status Await(int64_t ticket) override;
+  absl::Status AwaitAll() override { return Await(posted_); }
 
  private:
   void Serve();
@@ -43,5 +39,9 @@ class Courier {
   // Last, so that it ends while the rest still exists.
   std::jthread thread_;
 };
+
+// The device's own queue if it has one, and otherwise a Courier.
+std::unique_ptr<CommQueue> MakeCommQueue(const Backend& backend, int device,
+                                         Collective& collective);
 
 }  // namespace muster

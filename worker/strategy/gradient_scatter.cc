@@ -7,8 +7,8 @@
 
 namespace muster {
 
-GradientScatter::GradientScatter(const DeviceContext* context, Courier* courier, bool keep)
-    : context_(context), courier_(courier), keep_(keep) {
+GradientScatter::GradientScatter(const DeviceContext* context, CommQueue* comm, bool keep)
+    : context_(context), comm_(comm), keep_(keep) {
   const ShardLayout& layout = *context->shards->layout;
   const FlatLayout& flat = layout.flat();
   for (int layer = 0; layer < layout.layers(); ++layer) {
@@ -43,7 +43,7 @@ absl::Status GradientScatter::Enter(int layer) {
   for (const int written : first_written_[layer]) {
     while (sent_.size() > 1 || (!sent_.empty() && sent_.front().layer == written)) {
       const PhaseClock::Scope timed(context_->clock, PhaseClock::kCommunication);
-      MUSTER_RETURN_IF_ERROR(courier_->Await(sent_.front().ticket));
+      MUSTER_RETURN_IF_ERROR(comm_->Await(sent_.front().ticket));
       pool_.Reclaim(layers_[sent_.front().layer]);
       sent_.pop_front();
     }
@@ -56,7 +56,7 @@ void GradientScatter::Send(int layer, bool add, Trailer& trailer) {
   if (layers_[layer].numel() == 0) return;
   for (const at::Tensor& padding : paddings_[layer]) padding.zero_();
   trailer.CheckFinite(layers_[layer]);
-  const int64_t ticket = courier_->Post([this, layer, add] { return Scatter(layer, add); });
+  const int64_t ticket = comm_->Post([this, layer, add] { return Scatter(layer, add); });
   if (!keep_) sent_.push_back({layer, ticket});
 }
 
@@ -95,7 +95,7 @@ void GradientScatter::SendToCopies() {
   for (const Shard& shard : shards.held) {
     if (shard.index != rank) receives.push_back({shard.index, shard.gradient});
   }
-  courier_->Post([&collective, sends, receives] { return collective.Exchange(sends, receives); });
+  comm_->Post([&collective, sends, receives] { return collective.Exchange(sends, receives); });
 }
 
 }  // namespace muster

@@ -4,8 +4,8 @@
 #include <deque>
 #include <vector>
 
+#include "worker/device/comm_queue.h"
 #include "worker/sharding/buffer_pool.h"
-#include "worker/strategy/courier.h"
 #include "worker/strategy/strategy.h"
 #include "worker/strategy/trailer.h"
 
@@ -16,7 +16,7 @@ namespace muster {
 class GradientScatter {
  public:
   // Without `keep`, a layer's gradient has memory only until it has been sent.
-  GradientScatter(const DeviceContext* context, Courier* courier, bool keep);
+  GradientScatter(const DeviceContext* context, CommQueue* comm, bool keep);
 
   // They have memory from Enter on.
   const TensorsByName& gradients() const { return gradients_; }
@@ -38,7 +38,7 @@ class GradientScatter {
   absl::Status Scatter(int layer, bool add);
 
   const DeviceContext* context_;
-  Courier* courier_;
+  CommQueue* comm_;
   bool keep_;
   BufferPool pool_;
   std::vector<at::Tensor> layers_;
@@ -48,7 +48,7 @@ class GradientScatter {
   std::vector<std::vector<int>> first_written_;
   TensorsByName gradients_;
   std::deque<Sent> sent_;
-  // For the courier alone.
+  // For the posted calls alone.
   at::Tensor compressed_;
 };
 

@@ -15,7 +15,7 @@ GradientSum::GradientSum(const DeviceContext* context)
       buckets_(context->workload.model.training.layers.size()),
       rest_{0, message_.numel()},
       compress_(context->compresses()),
-      courier_(&context->backend, context->index) {
+      comm_(MakeCommQueue(context->backend, context->index, context->collective)) {
   const Workload& workload = context->workload;
   for (int layer = static_cast<int>(buckets_.size()) - 1; layer >= 0; --layer) {
     const Range bucket{trailer_size_ + workload.layout.RangeOf(layer).begin, rest_.end};
@@ -36,7 +36,7 @@ at::Tensor GradientSum::GradientIn(const at::Tensor& part, Range range) const {
 
 at::Tensor GradientSum::CloseBucket(int layer) {
   if (layer == 0) trailer_.CheckFinite(Slice(message_, {trailer_size_, rest_.end}));
-  if (buckets_[layer].size() == 0) return {};
+  if (!EndsBucket(layer)) return {};
   const at::Tensor bucket = Slice(message_, buckets_[layer]);
   trailer_.CheckFinite(bucket);
   return bucket;
@@ -44,7 +44,7 @@ at::Tensor GradientSum::CloseBucket(int layer) {
 
 void GradientSum::OnLayerFinished(int layer) {
   if (const at::Tensor bucket = CloseBucket(layer); bucket.defined()) {
-    courier_.Post([this, bucket] { return SumBucket(bucket); });
+    comm_->Post([this, bucket] { return SumBucket(bucket); });
   }
 }
 
@@ -70,10 +70,10 @@ absl::StatusOr<std::vector<at::Tensor>> GradientSum::Finish(absl::FunctionRef<vo
     meanwhile();
     return context_->collective.SumInParts(message_);
   }
-  courier_.Post(
+  comm_->Post(
       [this] { return context_->collective.AllReduce(Slice(message_, rest_), ReduceOp::kSum); });
   meanwhile();
-  MUSTER_RETURN_IF_ERROR(courier_.AwaitAll());
+  MUSTER_RETURN_IF_ERROR(comm_->AwaitAll());
   return std::vector{message_};
 }
 

@@ -35,6 +35,8 @@ class GradientSum {
   // Instead of those two, for a device whose host does not wait. The sum ends up in place.
   void QueueLayer(int layer, StepQueue& queue);
   void QueueRest(StepQueue& queue);
+  // Whether a sum starts when the layer is finished.
+  bool EndsBucket(int layer) const { return buckets_[layer].size() > 0; }
 
  private:
   // Checks what the layer completes, and returns its bucket, which is undefined if it has none.
@@ -52,9 +54,9 @@ class GradientSum {
   bool compress_;
   // Whether all goes in one call, on the device's own thread.
   bool at_once_;
-  // For the courier alone.
+  // For the posted calls alone.
   at::Tensor compressed_;
-  Courier courier_;
+  std::unique_ptr<CommQueue> comm_;
 };
 
 }  // namespace muster

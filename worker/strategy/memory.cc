@@ -1,77 +1,18 @@
 #include "worker/strategy/memory.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <absl/strings/str_format.h>
-#include <c10/util/accumulate.h>
 
 #include "common/spec/job_spec.h"
 #include "common/status.h"
 #include "common/strategy_kind.h"
-#include "worker/averaging/rules/rules.h"
+#include "worker/strategy/memory_estimate.h"
 
 namespace muster {
 namespace {
 
 constexpr int kLastStage = 3;
-// The one in use, the one on its way, and one that is tied to a later layer.
-constexpr double kLayersAtOnce = 3;
-
-class Estimate {
- public:
-  Estimate(const Workload& workload, const Backend& backend)
-      : devices_(static_cast<double>(backend.devices().size())),
-        sharers_(backend.shares_memory() ? devices_ : 1),
-        trained_(Bytes(workload.layout.size())),
-        buffers_(workload.layout.buffers()) {
-    const Graph& graph = workload.model.training;
-    for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
-      layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
-    }
-    layers_ = std::min(layers_, trained_);
-    for (const GraphTensor& tensor : graph.tensors) {
-      if (tensor.role == TensorRole::kTrained) continue;
-      others_ +=
-          static_cast<double>(c10::multiply_integers(tensor.shape) * at::elementSize(tensor.type));
-    }
-  }
-
-  // Stage 0 is ddp.
-  double Of(int stage, int workers, bool redundancy) const {
-    if (stage == 0) return others_ + trained_ * (buffers_ + sharers_);
-    const bool copies = workers > 1 && redundancy;
-    const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
-    const double training = shards * (buffers_ + 1) + (stage < 3 ? trained_ : layers_) +
-                            (stage < 2 ? trained_ : layers_);
-    // In resharding, old shards stay until the new ones are whole.
-    return others_ + sharers_ * std::max(training, 2 * shards * buffers_);
-  }
-
-  // Each partition has two versions of its state while a round is merged.
-  double OfAveraging(const v1::JobSpec& spec, int workers) const {
-    const MergeRule rule = RuleOf(spec.strategy());
-    const double hosted = spec.data().has_private_()
-                              ? 1
-                              : std::ceil(static_cast<double>(spec.data().partitions()) / workers);
-    const double kept = (rule.keep ? 1 : 0) + (rule.clears_optimizer ? 0 : buffers_ - 1);
-    const double shared = buffers_ + (rule.has_momentum() ? 1 : 0);
-    const double trainers = std::min(sharers_, hosted) * (buffers_ + 2);
-    return others_ +
-           trained_ * (shared + trainers + 2 * kept * std::ceil(hosted * sharers_ / devices_));
-  }
-
- private:
-  static double Bytes(int64_t floats) { return static_cast<double>(floats) * sizeof(float); }
-
-  double devices_;
-  // The devices that are in the memory that is being counted.
-  double sharers_;
-  double trained_;
-  double buffers_;
-  double layers_ = 0;
-  double others_ = 0;
-};
 
 std::string SizeText(double bytes) {
   constexpr double kMiB = 1 << 20;
@@ -81,10 +22,11 @@ std::string SizeText(double bytes) {
 }
 
 // The fewest workers from `least` on, and for those the lowest stage; empty if none would do.
-std::string WhatWouldFit(const Estimate& estimate, int least, bool redundancy, double available) {
+std::string WhatWouldFit(const MemoryEstimate& estimate, int least, bool redundancy,
+                         double available) {
   for (int workers = least; workers <= kMaxWorkers; ++workers) {
     for (int stage = 0; stage <= kLastStage; ++stage) {
-      const double needed = estimate.Of(stage, workers, redundancy);
+      const double needed = estimate.OnDevice(stage, workers, redundancy);
       if (needed > available) continue;
       const std::string strategy =
           stage == 0
@@ -99,26 +41,34 @@ std::string WhatWouldFit(const Estimate& estimate, int least, bool redundancy, d
 
 }  // namespace
 
-absl::StatusOr<int> CheckMemory(const Workload& workload, const Backend& backend,
-                                int64_t memory_bytes) {
-  const Estimate estimate(workload, backend);
-  const v1::Strategy::Sharded& sharded = workload.spec.strategy().sharded();
-  const auto needed = [&](int workers) {
-    return Averages(workload.spec)
-               ? estimate.OfAveraging(workload.spec, workers)
-               : estimate.Of(sharded.stage(), workers, sharded.redundancy() > 0);
+absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& backend,
+                                      int64_t host_memory_bytes) {
+  const MemoryEstimate estimate(workload, backend);
+  const auto host = static_cast<double>(host_memory_bytes);
+  const auto own = static_cast<double>(backend.memory_bytes());
+  const double device = backend.shares_memory() ? std::min(host, own) : own;
+  const auto fits = [&](int workers) {
+    return estimate.OnDevice(workers) <= device && estimate.OnHost(workers) <= host;
   };
-  const auto available = static_cast<double>(memory_bytes);
   int workers = workload.spec.workers().min();
-  if (needed(workers) <= available) {
-    while (workers > 1 && needed(workers - 1) <= available) --workers;
-    return workers;
+  if (fits(workers)) {
+    const bool room_for_copy = estimate.OnHost(workers) + estimate.OfStateCopy() <= host;
+    while (workers > 1 && fits(workers - 1)) --workers;
+    return MemoryFit{workers, room_for_copy};
   }
-  const std::string with_copies = WhatWouldFit(estimate, workers, /*redundancy=*/true, available);
-  const std::string without = WhatWouldFit(estimate, workers, /*redundancy=*/false, available);
-  return Refused("model: ", workload.model.description, " needs ", SizeText(needed(workers)),
+  const std::string model = absl::StrCat("model: ", workload.model.description, " needs ");
+  if (estimate.OnDevice(workers) <= device) {
+    return Refused(
+        model, SizeText(estimate.OnHost(workers)),
+        " of the host's memory to save, load and exchange its state, but the worker has ",
+        SizeText(host), "; give it more memory",
+        Averages(workload.spec) ? ", or use fewer partitions" : "");
+  }
+  const std::string with_copies = WhatWouldFit(estimate, workers, /*redundancy=*/true, device);
+  const std::string without = WhatWouldFit(estimate, workers, /*redundancy=*/false, device);
+  return Refused(model, SizeText(estimate.OnDevice(workers)),
                  " for weights, gradients and optimizer state, but the worker has ",
-                 SizeText(available),
+                 SizeText(device), backend.shares_memory() ? "" : " free on a GPU",
                  Averages(workload.spec) ? "; more workers or fewer partitions need less" : "",
                  with_copies == without ? "" : with_copies,
                  without.empty() ? "; sharding would not help, since its largest layers and frozen "

@@ -7,10 +7,16 @@
 
 namespace muster {
 
-// Refuses a job whose state, without its activations, cannot fit this worker when there are
-// `workers.min` like it. The message says what would fit. Otherwise returns the fewest such workers
-// that would do.
-absl::StatusOr<int> CheckMemory(const Workload& workload, const Backend& backend,
-                                int64_t memory_bytes);
+struct MemoryFit {
+  // The fewest workers like this one among which the job would fit.
+  int least_workers;
+  // Whether the host can hold a copy of the training state besides.
+  bool room_for_state_copy;
+};
+
+// Refuses a job whose state, without its activations, cannot fit this worker's devices and its host
+// when there are `workers.min` like it. The message says what would fit.
+absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& backend,
+                                      int64_t host_memory_bytes);
 
 }  // namespace muster

@@ -7,8 +7,8 @@
 
 namespace muster {
 
-ParameterGatherer::ParameterGatherer(const DeviceContext* context, Courier* courier, bool keep)
-    : context_(context), courier_(courier), keep_(keep), tensors_(context->state.tensors()) {
+ParameterGatherer::ParameterGatherer(const DeviceContext* context, CommQueue* comm, bool keep)
+    : context_(context), comm_(comm), keep_(keep), tensors_(context->state.tensors()) {
   const ShardLayout& layout = *context->shards->layout;
   for (int layer = 0; layer < layout.layers(); ++layer) {
     layers_.push_back(
@@ -25,7 +25,7 @@ void ParameterGatherer::Fetch(int layer) {
   Collective& collective = context_->collective;
   const at::Tensor own =
       Slice(shards.Find(collective.rank()).buffers[0], shards.layout->Block(layer));
-  tickets_[layer] = courier_->Post(
+  tickets_[layer] = comm_->Post(
       [&collective, own, all = layers_[layer]] { return collective.AllGather(own, all); });
 }
 
@@ -37,8 +37,7 @@ absl::Status ParameterGatherer::Enter(std::span<const Visit> visits, size_t visi
   // A validation is no part of a step.
   const PhaseClock::Scope timed(context_->clock,
                                 step > 0 ? PhaseClock::kCommunication : PhaseClock::kNone);
-  for (const int layer : visits[visit].needs)
-    MUSTER_RETURN_IF_ERROR(courier_->Await(tickets_[layer]));
+  for (const int layer : visits[visit].needs) MUSTER_RETURN_IF_ERROR(comm_->Await(tickets_[layer]));
   return absl::OkStatus();
 }
 

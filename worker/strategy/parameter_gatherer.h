@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "worker/device/comm_queue.h"
 #include "worker/sharding/buffer_pool.h"
 #include "worker/sharding/visits.h"
-#include "worker/strategy/courier.h"
 #include "worker/strategy/strategy.h"
 
 namespace muster {
@@ -16,7 +16,7 @@ namespace muster {
 class ParameterGatherer {
  public:
   // With `keep`, a layer stays until the next update.
-  ParameterGatherer(const DeviceContext* context, Courier* courier, bool keep);
+  ParameterGatherer(const DeviceContext* context, CommQueue* comm, bool keep);
 
   // All of the model's. The trained ones have values only between Enter and Leave.
   const TensorsByName& tensors() const { return tensors_; }
@@ -30,11 +30,11 @@ class ParameterGatherer {
   void Fetch(int layer);
 
   const DeviceContext* context_;
-  Courier* courier_;
+  CommQueue* comm_;
   bool keep_;
   BufferPool pool_;
   std::vector<at::Tensor> layers_;
-  // For each layer, the courier's ticket; 0 if it is neither here nor on its way.
+  // For each layer, the ticket of its gather; 0 if it is neither here nor on its way.
   std::vector<int64_t> tickets_;
   TensorsByName tensors_;
 };

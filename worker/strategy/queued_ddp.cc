@@ -18,7 +18,7 @@ class QueuedDdp final : public Ddp {
         weights_(std::move(weights)),
         gradient_(sum().gradient()),
         passes_{layout(), feeder(), sum().trailer(), Host::kRunsAhead},
-        recording_(queue.get(), passes_, &weights_.tensors(), gradient_),
+        recording_(queue.get(), passes_, &weights_.tensors(), &sum()),
         queue_(std::move(queue)) {}
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override {
@@ -55,11 +55,7 @@ class QueuedDdp final : public Ddp {
     context().Enter(Phase::kForward, request.step);
     feeder().Prepare(request.step);
     const auto send = [&](int layer) { sum().QueueLayer(layer, *queue_); };
-    if (recording_.ReplayPasses()) {
-      for (int layer = executor().layers() - 1; layer >= 0; --layer) send(layer);
-    } else {
-      passes_.Run(executor(), send);
-    }
+    if (!recording_.ReplayPasses(send)) passes_.Run(executor(), send);
     sum().trailer().Raise(request);
 
     context().Enter(Phase::kExchange, request.step);

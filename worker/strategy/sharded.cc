@@ -3,6 +3,7 @@
 #include "common/status.h"
 #include "worker/collective/combine.h"
 #include "worker/device/allocate.h"
+#include "worker/strategy/courier.h"
 #include "worker/strategy/feeder.h"
 #include "worker/strategy/gradient_scatter.h"
 #include "worker/strategy/judge.h"
@@ -46,11 +47,15 @@ class Sharded final : public Strategy {
         message_(AllocateZeros(Trailer::SizeFor(context.workload.model.training), at::kFloat,
                                context.device())),
         trailer_(&context_, message_),
-        parameters_(&context_, &courier_, /*keep=*/stage_ < 3),
-        gradients_(&context_, &courier_, /*keep=*/stage_ < 2),
+        comm_(MakeCommQueue(context.backend, context.index, context.collective)),
+        parameters_(&context_, comm_.get(), /*keep=*/stage_ < 3),
+        gradients_(&context_, comm_.get(), /*keep=*/stage_ < 2),
         executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
-                  feeder_.TrainingOptions()),
-        courier_(&context.backend, context.index) {}
+                  feeder_.TrainingOptions()) {}
+  Sharded(const Sharded&) = delete;
+  Sharded& operator=(const Sharded&) = delete;
+  // The posted calls must end while all that they use still exists.
+  ~Sharded() override { comm_.reset(); }
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest /*next*/) override {
     context_.Enter(Phase::kForward, request.step);
@@ -69,9 +74,9 @@ class Sharded final : public Strategy {
     context_.Enter(Phase::kExchange, request.step);
     context_.clock.Switch(PhaseClock::kCommunication);
     gradients_.SendToCopies();
-    courier_.Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
+    comm_->Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
     feeder_.Prepare(request.step + 1);
-    MUSTER_RETURN_IF_ERROR(courier_.AwaitAll());
+    MUSTER_RETURN_IF_ERROR(comm_->AwaitAll());
     const std::span parts(&message_, 1);
     MUSTER_ASSIGN_OR_RETURN(const StepResult result, Judge(context_, request, trailer_, parts, [&] {
                               const Shard& own = context_.shards->Find(context_.collective.rank());
@@ -139,11 +144,10 @@ class Sharded final : public Strategy {
   Feeder feeder_;
   at::Tensor message_;
   Trailer trailer_;
+  std::unique_ptr<CommQueue> comm_;
   ParameterGatherer parameters_;
   GradientScatter gradients_;
   Executor executor_;
-  // Last, so that its calls end while all that they use still exists.
-  Courier courier_;
 };
 
 }  // namespace

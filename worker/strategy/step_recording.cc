@@ -11,11 +11,11 @@ constexpr int kIdleStepsBeforeRecording = 4;
 }  // namespace
 
 StepRecording::StepRecording(StepQueue* queue, Backpropagation passes, const TensorsByName* tensors,
-                             at::Tensor gradient)
+                             const GradientSum* sum)
     : queue_(queue),
       passes_(passes),
       tensors_(tensors),
-      gradient_(std::move(gradient)),
+      sum_(sum),
       // A replay would draw the recorded step's numbers again.
       may_record_(std::ranges::none_of(passes.layout.graph().nodes, &Node::DrawsRandomNumbers)) {}
 
@@ -23,7 +23,7 @@ void StepRecording::Observe(const StepQueue::Outcome& outcome) {
   idle_steps_ = outcome.was_ready ? std::min(idle_steps_ + 1, kIdleStepsBeforeRecording) : 0;
 }
 
-bool StepRecording::ReplayPasses() {
+bool StepRecording::ReplayPasses(absl::FunctionRef<void(int layer)> on_layer) {
   Feeder& feeder = passes_.feeder;
   if (feeder.passes() != 1 || !(may_record_ || in_use())) return false;
   Shape shape{.rows = feeder.own_rows().size(), .share = feeder.share()};
@@ -34,22 +34,38 @@ bool StepRecording::ReplayPasses() {
     Record();
   }
   if (!in_use() || shape != shape_) return false;
-  replay_();
+  // A layer is finished once the part that ends its bucket, or else the last part, is queued.
+  int unfinished = executor_->layers();
+  auto replay = replays_.begin();
+  const auto replay_down_to = [&](int layer) {
+    (*replay++)();
+    while (unfinished > layer) on_layer(--unfinished);
+  };
+  for (int layer = executor_->layers() - 1; layer >= 0; --layer) {
+    if (sum_->EndsBucket(layer)) replay_down_to(layer);
+  }
+  replay_down_to(0);
   return true;
 }
 
 void StepRecording::QueueEpilogue(const std::function<void()>& work) {
   if (!in_use()) return work();
-  if (!epilogue_) epilogue_ = queue_->Record(work);
-  if (!epilogue_) epilogue_ = work;
+  if (!epilogue_) {
+    const StepQueue::Replays whole = queue_->Record([&](auto /*cut*/) { work(); });
+    epilogue_ = whole.empty() ? work : whole.front();
+  }
   epilogue_();
 }
 
 void StepRecording::Record() {
   may_record_ = false;
-  executor_.emplace(passes_.layout.graph(), *tensors_, passes_.layout.Views(gradient_),
+  executor_.emplace(passes_.layout.graph(), *tensors_, passes_.layout.Views(sum_->gradient()),
                     passes_.feeder.TrainingOptions());
-  replay_ = queue_->Record([this] { passes_.Run(*executor_, [](int /*layer*/) {}); });
+  replays_ = queue_->Record([this](absl::FunctionRef<void()> cut) {
+    passes_.Run(*executor_, [&](int layer) {
+      if (sum_->EndsBucket(layer)) cut();
+    });
+  });
   if (!in_use()) executor_.reset();
 }
 

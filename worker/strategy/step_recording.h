@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "worker/strategy/backpropagation.h"
+#include "worker/strategy/gradient_sum.h"
 
 namespace muster {
 
@@ -12,13 +13,13 @@ namespace muster {
 // them for steps of that shape.
 class StepRecording {
  public:
-  // `tensors` and `gradient` are those that the steps compute with. All must outlive this.
+  // `tensors` and `sum` are those that the steps compute with. All must outlive this.
   StepRecording(StepQueue* queue, Backpropagation passes, const TensorsByName* tensors,
-                at::Tensor gradient);
+                const GradientSum* sum);
 
   void Observe(const StepQueue::Outcome& outcome);
   // Queues what Backpropagation::Run would for the prepared step, or returns false.
-  bool ReplayPasses();
+  bool ReplayPasses(absl::FunctionRef<void(int layer)> on_layer);
   // For launches that are the same in every step. They too are recorded, once the passes are.
   void QueueEpilogue(const std::function<void()>& work);
 
@@ -32,19 +33,20 @@ class StepRecording {
     double share = 0;
   };
 
-  bool in_use() const { return replay_ != nullptr; }
+  bool in_use() const { return !replays_.empty(); }
   void Record();
 
   StepQueue* queue_;
   Backpropagation passes_;
   const TensorsByName* tensors_;
-  at::Tensor gradient_;
+  const GradientSum* sum_;
   bool may_record_;
   int idle_steps_ = 0;
   Shape shape_;
   // Its own, so that steps of other shapes never move its memory.
   std::optional<Executor> executor_;
-  std::function<void()> replay_;
+  // A part ends with each bucket, whose sum can then run beside the rest of the backward pass.
+  StepQueue::Replays replays_;
   std::function<void()> epilogue_;
 };
 
