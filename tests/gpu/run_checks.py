@@ -42,6 +42,9 @@ SCENARIOS = [
     "killed-worker",
     "killed-ahead",
     "frozen-worker",
+    "device-assert",
+    "two-gpus",
+    "two-gpus-lstm",
 ]
 WORKLOADS = ["small", "gpt2", "medium", "large"]
 PARTS = {

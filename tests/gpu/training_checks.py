@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,100 +11,36 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
 
-from tests.gpu import outcome
+from tests.gpu import outcome, several_gpus
+from tests.gpu.job_checks import (
+    CLIPPED,
+    OPTIMIZERS,
+    check,
+    compare,
+    complete,
+    expect,
+    new_folder,
+    start_worker,
+    start_workers,
+    train,
+    with_cudas_autocast,
+    within,
+)
 from tests.harness import averaging, balancing, eager, models, reference
 from tests.harness.cluster import Cluster, wait_for
 from tests.harness.jobs import (
     ADAMW,
     TOLERANCE,
     Job,
-    Weights,
     distance,
     make_endless_job,
     make_job,
     sharded,
 )
 
-OPTIMIZERS = {
-    "sgd": {"learning_rate": 0.05, "sgd": {"momentum": 0.9, "weight_decay": 0.01}},
-    "adamw": ADAMW,
-}
-CLIPPED = {"learning_rate": 0.05, "sgd": {}, "clip_norm": 0.5}
 
-
-def expect(actual: object, expected: object, what: str) -> None:
-    if actual != expected:
-        raise AssertionError(f"{what}: {actual}, but expected {expected}")
-
-
-def start_workers(cluster: Cluster, device: str, *faults: str, flags: Sequence[str] = ()) -> None:
-    # A rehearsal takes a GPU's path as far as a CPU can. Its stand-in ignores the flags.
-    started = "queued" if device == "cpu" and not flags else device
-    for index, script in enumerate(faults):
-        # NCCL refuses two ranks on one card unless it takes them for different hosts.
-        launcher = ["env", f"NCCL_HOSTID=muster-{index}"]
-        cluster.start_worker(f"w{index}", started, script, launcher, flags)
-    for daemon in cluster.daemons[1:]:
-        daemon.await_log("is listening on ")
-    cluster.await_pool(len(faults))
-    expect([worker["devices"] for worker in cluster.pool()], [[device]] * len(faults), "devices")
-
-
-def complete(cluster: Cluster, job: Job) -> Job:
-    cluster.submit(job)
-    cluster.await_state(job)
-    return job
-
-
-def new_folder(cluster: Cluster, name: str) -> Path:
-    (cluster.folder / name).mkdir()
-    return cluster.folder / name
-
-
-def train(cluster: Cluster, optimizer: str, loss: str, fewest: int, most: int) -> Job:
-    folder = new_folder(cluster, f"{optimizer}-{loss}")
-    job = make_job(
-        folder,
-        loss=loss,
-        name=folder.name.replace("_", "-"),
-        optimizer=OPTIMIZERS[optimizer],
-        workers={"min": fewest, "max": most},
-        checkpoint={"every_steps": 5},
-        record_order=True,
-    )
-    return complete(cluster, job)
-
-
-def compare(
-    job: Job, expected: reference.Outcome | None = None, tolerance: float = TOLERANCE
-) -> float:
-    """Returns the largest difference from PyTorch, and raises if that is too large."""
-    expected = expected or reference.train(job)
-    lines, summary = job.lines(), job.summary()
-    expect([line["step"] for line in lines], list(range(1, job.spec["max_steps"] + 1)), "steps")
-    expect(summary["examples"], expected.examples, "examples")
-    losses = np.array([line["loss"] for line in lines])
-    differences: dict[str, float] = {
-        "weights": distance(job.weights(), expected.weights),
-        "losses": float(np.abs(losses - expected.losses).max()),
-        "validation loss": abs(summary["validation"]["loss"] - expected.validation_loss),
-    }
-    if expected.norms:
-        norms = np.array([line["gradient_norm"] for line in lines])
-        differences["norms"] = float(np.abs(norms / expected.norms - 1).max())
-    if not all(difference < tolerance for difference in differences.values()):
-        raise AssertionError(f"{job.name} differs from PyTorch by {differences}")
-    return max(differences.values())
-
-
-def within(tolerance: float, difference: float, what: str) -> float:
-    if not difference < tolerance:
-        raise AssertionError(f"{what}: off by {difference}, where {tolerance} is allowed")
-    return difference
-
-
-def check(job: Job, expected: Weights, tolerance: float = 1e-4) -> float:
-    return within(tolerance, distance(job.weights(), expected), job.name)
+# The exit status of a worker whose context is ruined.
+RESTART_ME = 75
 
 
 def undisturbed(cluster: Cluster, device: str, workers: int) -> list[float]:
@@ -130,18 +66,39 @@ def lose_a_worker(cluster: Cluster, device: str, workers: int, action: str) -> l
     return [compare(job)]
 
 
-def recordings(cluster: Cluster, device: str) -> int:
-    line = "recorded work" if device == "cpu" else "replaying a CUDA graph"
-    return sum(daemon.log.count(line) for daemon in cluster.daemons)
+def device_assert(cluster: Cluster, device: str) -> list[float]:
+    """A model that ruins a worker's context fails its own job, and not the next."""
+    workers = start_workers(cluster, device, "", "")
+    faulty = models.out_of_range().job(new_folder(cluster, "faulty"), workers={"min": 2})
+    # Only the second worker meets a bad row.
+    faulty.spec["max_steps"] = 3
+    cluster.submit(faulty)
+    sound = make_job(new_folder(cluster, "sound"), name="sound", record_order=True)
+    sound.spec["workers"] = {"min": 2}
+    cluster.submit(sound)
+    message = cluster.await_state(faulty, "FAILED")["message"]
+    expect(message.startswith("the model failed "), True, f"the blame in {message!r}")
+    if device != "cpu":
+        expect("device-side assert" in message, True, f"the cause in {message!r}")
+        expect(workers[1].wait(), RESTART_ME, "the exit status")
+        # This is what systemd or Kubernetes would do.
+        start_worker(cluster, "w1", device)
+    cluster.await_state(sound)
+    expect(cluster.events(sound, "WORKER_LOST"), [], "losses in the sound job")
+    return [compare(sound)]
+
+
+def recordings(cluster: Cluster) -> int:
+    return sum(daemon.log.count("replaying a CUDA graph") for daemon in cluster.daemons)
 
 
 def graphs(cluster: Cluster, device: str) -> list[float]:
     start_workers(cluster, device, "")
 
     def replayed(job: Job) -> Job:
-        before = recordings(cluster, device)
+        before = recordings(cluster)
         complete(cluster, job)
-        expect(recordings(cluster, device) > before, True, f"{job.name} replayed a graph")
+        expect(recordings(cluster) > before, device != "cpu", f"{job.name} replayed a graph")
         return job
 
     fields: dict[str, Any] = {
@@ -176,11 +133,11 @@ def graphs(cluster: Cluster, device: str) -> list[float]:
         complete(cluster, mlp.variant("passes", micro_batch_size=6)),
         complete(cluster, dropout),
     ]
-    with Cluster(new_folder(cluster, "plain")) as plain:
+    with type(cluster)(new_folder(cluster, "plain")) as plain:
         start_workers(plain, device, "", flags=["--no-cuda-graphs"])
         for job in pairs:
             check(job, complete(plain, job.variant(f"plain-{job.name}")).weights(), TOLERANCE)
-        expect(recordings(plain, device), 0, "graphs with --no-cuda-graphs")
+        expect(recordings(plain), 0, "graphs with --no-cuda-graphs")
     return differences
 
 
@@ -268,8 +225,11 @@ def exported(cluster: Cluster, device: str) -> list[float]:
     job = prepare("dropout", models.transformer(0.2), micro_batch_size=3)
     differences.append(check(run(job), run(job.variant("alone"), 1).weights()))
     case = models.mlp()
-    job = prepare("bfloat16", case, optimizer=CLIPPED, precision="bfloat16", compression="bfloat16")
-    check(run(job), eager.train(job, case.module).weights, 2e-3)
+    job = prepare(
+        "bfloat16", case, rows=48, optimizer=CLIPPED, precision="bfloat16", compression="bfloat16"
+    )
+    module = case.module if device == "cpu" else with_cudas_autocast(case.module)
+    check(run(job), eager.train(job, module).weights, 2e-3)
     return differences
 
 
@@ -324,15 +284,19 @@ SCENARIOS: dict[str, Callable[[Cluster, str], list[float]]] = {
     "sharded": shards,
     "averaging": rounds,
     "ordering": balanced,
+    "device-assert": device_assert,
     "one-worker": partial(undisturbed, workers=1),
     "two-workers": partial(undisturbed, workers=2),
     "killed-worker": partial(lose_a_worker, workers=2, action="kill"),
     # Its sockets stay open, so only an abort frees the others, who must then connect again.
     "frozen-worker": partial(lose_a_worker, workers=3, action="freeze"),
+    **several_gpus.SCENARIOS,
 }
 
 
 def main(scenario: str, device: str, folder: Path) -> None:
+    if scenario in several_gpus.SCENARIOS and device != "cpu" and torch.cuda.device_count() < 2:
+        outcome.skip("needs two GPUs")
     with Cluster(folder) as cluster:
         differences = SCENARIOS[scenario](cluster, device)
     outcome.show(f"{len(differences)} jobs on {device} within {max(differences):.1e} of PyTorch")

@@ -1,0 +1,2 @@
+// The product's kernels as host code.
+#include "worker/kernels/cuda_kernels.cu"
