@@ -38,7 +38,6 @@ from tests.harness.jobs import (
     sharded,
 )
 
-
 # The exit status of a worker whose context is ruined.
 RESTART_ME = 75
 
