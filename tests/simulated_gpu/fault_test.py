@@ -1,9 +1,12 @@
 """Losses, joins, ruined contexts and tight memory on simulated GPUs."""
 
+import json
 import math
 import re
+import subprocess
 
 import pytest
+from safetensors.torch import save_file
 from torch import nn
 
 from tests.gpu.job_checks import complete
@@ -14,7 +17,7 @@ from tests.harness.cluster import wait_for
 from tests.harness.faults import assert_undisturbed, elastic_job, messages, steps_loaded
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job, sharded
 from tests.harness.models import Case, Net
-from tests.simulated_gpu.fixtures import THREE_GPUS, GpuCluster
+from tests.simulated_gpu.fixtures import SIMULATED_WORKER, THREE_GPUS, GpuCluster
 
 pytest_plugins = ["tests.simulated_gpu.fixtures"]
 
@@ -127,6 +130,29 @@ def test_an_assert_on_one_of_a_workers_gpus_fails_the_job_at_once(cluster, tmp_p
     assert worker.wait() == RESTART_ME
 
 
+def test_eval_and_predict_on_a_gpu_say_where_to_look_after_an_assert(cluster, tmp_path):
+    def forward(net, x):
+        return net.out(x).gather(1, x[:, :3].long().abs() // 100)
+
+    case = Case(Net(forward, out=nn.Linear(7, 3)), models.floats(7))
+    start(cluster, "")
+    job = complete(cluster, case.job(tmp_path))
+
+    def apply(command, data, *flags):
+        program = [SIMULATED_WORKER.with_name("muster-worker"), command, job.output, data, *flags]
+        return subprocess.run(program, capture_output=True, text=True, check=False)
+
+    scored = json.loads(apply("eval", tmp_path / "test.safetensors", "--json").stdout)
+    assert scored["loss"] == pytest.approx(job.summary()["validation"]["loss"], abs=TOLERANCE)
+    rows = case.rows(40)
+    rows["x"][3] = 1000
+    save_file(rows, tmp_path / "bad.safetensors")
+    for command in ("eval", "predict"):
+        result = apply(command, tmp_path / "bad.safetensors")
+        assert result.returncode == 1
+        assert "device-side assert triggered; the usual cause" in result.stderr.splitlines()[-1]
+
+
 def mostly_frozen(tmp_path, **fields):
     """16 MiB of frozen weights and 4 MiB of trained ones, in layers of 1 MiB."""
     layers = [nn.Linear(512, 512, bias=False).requires_grad_(it % 5 == 0) for it in range(20)]
@@ -150,7 +176,7 @@ def test_a_join_and_an_uneven_recovery_fit_where_training_does(cluster, tmp_path
 @pytest.mark.parametrize(
     "fields",
     [
-        {"precision": "bfloat16"},
+        {"precision": "bfloat16", "compression": "bfloat16"},
         {"precision": "bfloat16", "strategy": sharded(3)},
         {"strategy": sharded(1), "compression": "bfloat16"},
         {"strategy": {"overlap": {}}, "period": {"steps": 2}, "precision": "bfloat16"},

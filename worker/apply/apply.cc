@@ -29,9 +29,12 @@ using Outputs = std::span<Value* const>;
 
 void Notify(std::string_view notice) { std::cerr << "notice: " << Printable(notice) << "\n"; }
 
+// It lasts as long as the process, for the sake of std::terminate.
+const Backend* backend = nullptr;
+
 absl::StatusOr<at::Device> EnterDevice(const Application& application) {
-  MUSTER_ASSIGN_OR_RETURN(const auto backend,
-                          SelectBackend(application.device, application.threads));
+  MUSTER_ASSIGN_OR_RETURN(auto selected, SelectBackend(application.device, application.threads));
+  backend = selected.release();
   if (backend->devices().size() != 1) return Invalid("--device: name one, such as cpu or cuda:0");
   backend->EnterDevice(0);
   return backend->devices().front();
@@ -96,6 +99,14 @@ absl::StatusOr<size_t> PredictionIndex(const Graph& graph, v1::Loss loss) {
 }
 
 }  // namespace
+
+absl::Status CheckDevice() {
+  const std::optional<DeviceFault> fault = backend == nullptr ? std::nullopt : backend->FindFault();
+  if (!fault) return absl::OkStatus();
+  if (!fault->caused_by_model) return Refused(fault->description);
+  return Refused("the model failed on ", fault->description,
+                 "; the usual cause is an index out of range, and --device cpu names the module");
+}
 
 absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
   const SavedJob& job = application.job;

@@ -26,4 +26,7 @@ absl::StatusOr<v1::Validation> Evaluate(const Application& application);
 // Writes CSV to standard output if `path` is empty. An error leaves `path` as it was.
 absl::Status Predict(const Application& application, const std::string& path);
 
+// The fault of the device that one of these has used, which is then the cause of any other error.
+absl::Status CheckDevice();
+
 }  // namespace muster

@@ -151,7 +151,16 @@ int RunApplyCommand(int argc, char** argv) {
   AddOptions(app, options);
   CLI11_PARSE(app, argc, argv);
   StartLogging({.warnings_only = true});
-  return ExitStatus(kProgram, CatchErrors([&] { return Run(options); }));
+  // In a ruined CUDA context, LibTorch throws even from destructors.
+  static const std::terminate_handler usual = std::set_terminate([] {
+    if (const absl::Status fault = CheckDevice(); !fault.ok())
+      std::_Exit(ExitStatus(kProgram, fault));
+    usual();
+  });
+  const absl::Status status = CatchErrors([&] { return Run(options); });
+  absl::Status cause = CheckDevice();
+  cause.Update(status);
+  return ExitStatus(kProgram, cause);
 }
 
 }  // namespace muster

@@ -52,7 +52,9 @@ absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& b
   };
   int workers = workload.spec.workers().min();
   if (fits(workers)) {
-    const bool room_for_copy = estimate.OnHost(workers) + estimate.OfStateCopy() <= host;
+    // A worker may have to catch up while its checkpoint is still being written.
+    const int copies = workload.spec.workers().max() > 1 ? 2 : 1;
+    const bool room_for_copy = estimate.OnHost(workers) + copies * estimate.OfStateCopy() <= host;
     while (workers > 1 && fits(workers - 1)) --workers;
     return MemoryFit{workers, room_for_copy};
   }

@@ -58,6 +58,10 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
   if (!on_cpu_ && (bfloat16 || spec_.model().has_exported())) {
     layer_gradient_ = layers_ / kLayersAtOnce * (bfloat16 ? 1.5 : 1);
   }
+  if (spec_.compression() == v1::BFLOAT16) {
+    // A bucket ends with the layer that fills it.
+    compressed_ = std::min(trained_, Bytes(backend.bucket_floats()) + layers_ / kLayersAtOnce) / 2;
+  }
   layers_ = std::min(layers_, trained_);
   for (const GraphTensor& tensor : graph.tensors) {
     largest_tensor_ = std::max(largest_tensor_, BytesOf(tensor));
@@ -79,14 +83,14 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   if (stage == 0) {
     // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
     const bool rounds = !on_cpu_ && spec_.precision() == v1::BFLOAT16;
-    const double training =
-        sharers_ * (trained_ + layer_gradient_ + std::max(casts_, rounds ? trained_ / 2 : 0));
+    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ +
+                                        std::max(casts_, rounds ? trained_ / 2 : 0));
     return untrained + trained_ * flat_buffers_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
   const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
   const double passes = (stage < 3 ? trained_ : layers_) + (stage < 2 ? trained_ : layers_) +
-                        casts_ + layer_gradient_;
+                        casts_ + layer_gradient_ + compressed_;
   const double training = shards * (flat_buffers_ + 1) + std::max(passes, scratch / sharers_);
   // In resharding, old shards stay until the new ones are whole.
   return untrained + sharers_ * std::max(training, 2 * shards * flat_buffers_);

@@ -44,6 +44,8 @@ class MemoryEstimate {
   double casts_ = 0;
   // What autograd holds of one layer's gradients until they are in the flat buffer.
   double layer_gradient_ = 0;
+  // The bfloat16 copy of the largest bucket, while it travels.
+  double compressed_ = 0;
 };
 
 }  // namespace muster
