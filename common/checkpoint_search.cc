@@ -30,9 +30,9 @@ absl::StatusOr<std::optional<FoundCheckpoint>> NewestWhole(const std::string& ro
                                                            const std::string& job_uid,
                                                            Notice notice) {
   const auto pass_over = [&](const absl::Status& damage) {
-    // Neither a later release's checkpoint nor one that is out of reach is damaged, and an older
-    // one is no substitute for it.
-    if (absl::IsUnimplemented(damage) || IsStoreFailure(root, damage)) return damage;
+    // Neither a later release's checkpoint nor one that a disk or a store fails to read is damaged,
+    // and an older one is no substitute for it.
+    if (absl::IsUnimplemented(damage) || absl::IsFailedPrecondition(damage)) return damage;
     notice(absl::StrCat("passed over a checkpoint: ", damage.message()));
     return absl::OkStatus();
   };

@@ -118,6 +118,16 @@ def test_changed_data_is_refused(cluster, whole, tmp_path):
     assert "the data differs" in cluster.refusal(resumed(whole, whole.output), "--wait")
 
 
+def test_an_unreadable_checkpoint_is_not_taken_for_a_damaged_one(cluster, whole):
+    weights = whole.checkpoints()[-1] / "model.safetensors"
+    weights.unlink()
+    # Reading this at offset 0 gives EIO, even to root.
+    weights.symlink_to("/proc/self/mem")
+    message = cluster.refusal(resumed(whole, whole.output), "--wait")
+    assert str(weights) in message
+    assert "Input/output error" in message
+
+
 def test_a_later_format_is_refused_and_not_passed_over(cluster, whole):
     manifest = whole.checkpoints()[-1] / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
