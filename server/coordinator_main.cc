@@ -40,6 +40,8 @@ int Main(int argc, char** argv) {
                     "Drop a worker that is silent for this long");
   AddDurationOption(app, "--stall-timeout", options.timeouts.stall,
                     "Regroup a job that makes no progress for this long");
+  AddDurationOption(app, "--rejoin-timeout", options.timeouts.rejoin,
+                    "Wait this long for lost workers that may hold a job's only state");
   AddHealthOption(app, options.health_listen);
   AddSecurityOptions(app, options.security,
                      "Lines of ROLE:TOKEN, with the roles reader, operator, worker and worker/NAME",

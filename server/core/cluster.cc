@@ -97,6 +97,11 @@ absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
     Drop(hello.name(), "it was restarted");
   }
   PoolWorker& worker = workers_[hello.name()];
+  for (JobRun* run : jobs_.live()) {
+    if (!run->Readmit(hello)) continue;
+    worker.job = run->job().name();
+    worker.draining = run->roster().at(hello.name()).stored.draining();
+  }
   worker.hello = hello;
   worker.connected = true;
   has_inputs_ = true;
@@ -132,7 +137,7 @@ void Cluster::OnDisconnect(const std::string& worker) {
 
 void Cluster::Drop(const std::string& name, const std::string& cause) {
   if (JobRun* run = JobOf(workers_.at(name))) {
-    run->OnWorkerLost(name, cause);
+    run->OnContactLost(name, cause);
   } else {
     context_.effects.log.push_back({"worker " + name + " left: " + cause});
   }

@@ -100,6 +100,31 @@ TEST_F(ClusterTest, TwoJobsThatAreShortOfWorkersDoNotDeadlock) {
   EXPECT_THAT(View("younger").workers(), ElementsAre("e", "f"));
 }
 
+TEST_F(ClusterTest, APausedJobGivesItsWorkersOnlyToOneThatCanThenRun) {
+  for (const char* name : {"a", "b"}) Join(name);
+  Create("paused", 2, 2);
+  ASSERT_THAT(cluster.Steer("paused", &JobRun::Pause), IsOk());
+  Create("huge", 3, 3);
+  EXPECT_THAT(View("paused").workers(), ElementsAre("a", "b"));
+  Create("small", 1, 1);
+  cluster.Tick();
+  EXPECT_THAT(View("small").workers(), ElementsAre("a"));
+}
+
+TEST_F(ClusterTest, AJobThatStaysShortOfWorkersGivesWayToAYoungerOne) {
+  for (const char* name : {"a", "b"}) Join(name);
+  Create("large", 2, 2);
+  cluster.OnDisconnect("b");
+  Create("small", 1, 1);
+  for (absl::Time now = kStart; now <= kStart + 2 * kTimeouts.heartbeat; now += absl::Seconds(1)) {
+    EXPECT_THAT(View("large").workers(), ElementsAre("a"));
+    cluster.SetTime(now);
+    Heartbeat("a");
+  }
+  cluster.Tick();
+  EXPECT_THAT(View("small").workers(), ElementsAre("a"));
+}
+
 TEST_F(ClusterTest, AJobGetsOneKindOfDevice) {
   Join("a");
   Join("b", "cuda:0");
@@ -141,7 +166,7 @@ TEST_F(ClusterTest, ALiveWorkerKeepsItsName) {
   EXPECT_THAT(cluster.OnHello(twin), IsOk());
 }
 
-TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainOnlyIfTheStoreMayBeBack) {
+TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainAfterAMinute) {
   for (const std::string path : {"s3://bucket/data", "/data"}) {
     stored::v1::JobRecord record;
     v1::Job& job = *record.mutable_job();
@@ -168,7 +193,7 @@ TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainOnlyIfTheStoreMayBeBack) {
     ASSERT_EQ(seats_after(unfit), 0);
     EXPECT_EQ(seats_after({}), 0);
     restarted.SetTime(kStart + absl::Minutes(1));
-    EXPECT_EQ(seats_after({}), path == "/data" ? 0 : 1);
+    EXPECT_EQ(seats_after({}), 1);
   }
 }
 

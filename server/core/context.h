@@ -20,6 +20,8 @@ struct Timeouts {
   absl::Duration heartbeat = absl::Seconds(5);
   // A group that does no work for this long is aborted, and whoever then fails to stop is dropped.
   absl::Duration stall = absl::Minutes(5);
+  // A job waits this long for dropped workers without which it would go back to a checkpoint.
+  absl::Duration rejoin = absl::Minutes(1);
 };
 
 // Work on a job's `output`. Tasks run one at a time, in order, and each may run more than once.

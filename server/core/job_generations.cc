@@ -6,6 +6,7 @@
 #include <absl/strings/str_join.h>
 #include <google/protobuf/util/message_differencer.h>
 
+#include "common/job_state.h"
 #include "server/core/job_run.h"
 
 namespace muster {
@@ -79,6 +80,12 @@ void JobRun::Break(const std::string& cause) {
 
 std::string JobRun::PrepareGeneration() {
   if (std::string reason = AwaitMembers(); !reason.empty()) return reason;
+  if (std::string reason = AwaitAbsentMembers(); !reason.empty()) {
+    RecordPause();
+    return reason;
+  }
+  GiveUpIfCrashing();
+  if (HasEnded(job())) return "";
   if (fruitless_generations_ >= kMaxFruitlessGenerations) {
     End(v1::Job::FAILED, absl::StrCat("gave up after ", fruitless_generations_,
                                       " tries without a step: ", record().recovery_cause()));
@@ -96,10 +103,7 @@ std::string JobRun::PrepareGeneration() {
     ApplyUpdates(holder->step());
   }
   const bool paused = job().state() == v1::Job::PAUSED;
-  if (paused && !record().pause_recorded()) {
-    journal_.Change().set_pause_recorded(true);
-    journal_.AddEvent(v1::Event::PAUSED, "paused");
-  }
+  RecordPause();
   if (scattered() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
     StartGeneration(*holder, Purpose::kHandOver);
     return "";
@@ -126,6 +130,12 @@ std::string JobRun::PrepareGeneration() {
   return "";
 }
 
+void JobRun::RecordPause() {
+  if (job().state() != v1::Job::PAUSED || record().pause_recorded()) return;
+  journal_.Change().set_pause_recorded(true);
+  journal_.AddEvent(v1::Event::PAUSED, "paused");
+}
+
 std::string JobRun::AwaitMembers() {
   std::vector<std::string> unsettled;
   for (const auto& [worker, seat] : roster_) {
@@ -150,7 +160,7 @@ void JobRun::ReleaseLeavers() {
     if (!seat.leaving() || needed.contains(&seat)) continue;
     released.push_back(worker);
     if (!seat.stored.member()) continue;
-    const char* surplus = yielding_ ? "an older job needs it" : "beyond workers.max";
+    const char* surplus = yielding_ ? "another job needs it" : "beyond workers.max";
     journal_.AddEvent(
         v1::Event::WORKER_DRAINED,
         absl::StrCat("worker ", worker, " left: ", seat.stored.draining() ? "drained" : surplus));

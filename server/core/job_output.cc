@@ -152,6 +152,10 @@ bool JobOutput::checkpoint_wanted() const {
   return journal_->record().checkpoints_requested() > journal_->record().checkpoints_answered();
 }
 
+bool JobOutput::IsUnsaveable(int64_t step) const {
+  return unsaveable_step_ == step && journal_->job().checkpoint().step() != step;
+}
+
 bool JobOutput::SecureState(int64_t step) {
   // Before its first generation, a job's state can be made again from where it came.
   if (journal_->job().generation() == 0) return true;

@@ -33,6 +33,8 @@ class JobOutput {
   bool checkpoint_wanted() const;
   // Whether the state at `step` is in a checkpoint, or cannot be put in one. If not, sees to it.
   bool SecureState(int64_t step);
+  // Whether a checkpoint of that step has failed, and none has been written.
+  bool IsUnsaveable(int64_t step) const;
   // Why the latest request failed; empty if it did not.
   const std::string& checkpoint_error() const { return checkpoint_error_; }
 

@@ -37,6 +37,9 @@ stored::v1::JobRecord JobRun::RecordToStore() const {
   stored::v1::JobRecord result = record();
   result.clear_seats();
   for (const Seat& seat : roster_ | std::views::values) *result.add_seats() = seat.stored;
+  // After a restart they are members that have yet to be heard, like all others.
+  for (const Absence& absence : absent_ | std::views::values)
+    *result.add_seats() = absence.seat.stored;
   return result;
 }
 
@@ -112,7 +115,10 @@ void JobRun::OnOutputDone(const OutputTask& task, const absl::Status& status) {
   if (!outcome.ok()) End(v1::Job::FAILED, std::string(outcome.message()));
 }
 
-void JobRun::ForgiveSilence() { last_activity_ = break_time_ = context_->now; }
+void JobRun::ForgiveSilence() {
+  last_activity_ = break_time_ = context_->now;
+  for (Absence& absence : absent_ | std::views::values) absence.since = context_->now;
+}
 
 void JobRun::End(v1::Job::State state, const std::string& message) {
   stored::v1::JobRecord& changed = journal_.Change();
@@ -124,6 +130,7 @@ void JobRun::End(v1::Job::State state, const std::string& message) {
                     absl::StrCat(absl::AsciiStrToLower(v1::Job::State_Name(state)),
                                  message.empty() ? "" : ": ", message));
   while (!roster_.empty()) Release(roster_.begin()->first);
+  absent_.clear();
   journal_.Queue(OutputTask::Close{});
 }
 
@@ -135,7 +142,9 @@ void JobRun::Advance() {
     RejectUnfitSeats();
     GiveUpIfCrashing();
     if (HasEnded(job())) return;
-    if (roster_.empty()) yielding_ = false;
+    if (roster_.empty() || output_.IsUnsaveable(job().step())) yielding_ = false;
+    const bool is_short = !roster_.empty() && WorkersNeeded() > 0;
+    short_since_ = is_short ? std::min(short_since_, context_->now) : absl::InfiniteFuture();
     MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
     if (record().has_running()) SuperviseGeneration();
   }

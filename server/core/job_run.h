@@ -65,12 +65,20 @@ class JobRun {
   std::optional<absl::Status> CheckpointAnswer(int64_t request) const;
 
   void AddSeat(const protocol::v1::Hello& worker);
-  void OnWorkerLost(const std::string& worker, const std::string& cause);
+  // The worker's process may still be alive. If it was a member, its seat is kept for it until the
+  // job goes on without it.
+  void OnContactLost(const std::string& worker, const std::string& cause);
+  // For a worker that is new to the pool. Returns whether it has got a seat back.
+  bool Readmit(const protocol::v1::Hello& worker);
   void Drain(const std::string& worker);
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
   void OnOutputDone(const OutputTask& task, const absl::Status& status);
   void SetPlaceInQueue(PlaceInQueue place) { place_ = std::move(place); }
-  // Saves the state and lets all workers go, so that an older job can have them.
+  // Whether it holds workers that do not train, and could let them go without losing anything.
+  bool CanYield() const;
+  // Whether it is paused, or has lacked workers for longer than it takes to restart one.
+  bool IsParked() const;
+  // Saves the state and lets all workers go, so that another job can have them.
   void Yield() { yielding_ = true; }
   // The coordinator was not listening, so the time since the last activity proves nothing.
   void ForgiveSilence();
@@ -95,6 +103,16 @@ class JobRun {
     bool operator==(const Orders&) const = default;
   };
 
+  // A member that is out of contact, and may come back with its state.
+  struct Absence {
+    Seat seat;
+    absl::Time since;
+    // Until then it is awaited even if the others have the whole state.
+    absl::Time expected_until = absl::InfinitePast();
+    // It counts as a crash if it does not come back.
+    bool may_have_crashed = false;
+  };
+
   enum class Purpose : uint8_t { kTrain, kHandOver, kCheckpoint };
 
   bool sharded() const { return job().spec().strategy().has_sharded(); }
@@ -112,11 +130,21 @@ class JobRun {
   int StayingSeats() const;
   void OpenSeat(Seat& seat);
   void Release(const std::string& worker);
+  // Takes the seat away for good.
+  void OnWorkerLost(const std::string& worker, const std::string& cause);
+  // The same, but for the count of crashes.
+  void RemoveLostSeat(const std::string& worker, const std::string& cause);
   // Whether the job's model can be what took the seat's worker away.
   bool MayHaveCrashed(const Seat& seat) const;
   void CountCrash();
   void GiveUpIfCrashing();
   void RejectUnfitSeats();
+
+  // In job_absences.cc.
+  bool IsWorthWaitingFor(const Seat& seat) const;
+  // Gives up on those that the job can do without or has waited for in vain, and names the rest.
+  std::string AwaitAbsentMembers();
+  void GiveUpOn(const std::string& worker);
 
   // In job_commands.cc.
   absl::Status RequireSteerable() const;
@@ -128,6 +156,7 @@ class JobRun {
   std::string PrepareGeneration();
   std::string AwaitMembers();
   void ReleaseLeavers();
+  void RecordPause();
   void ApplyUpdates(int64_t step);
   std::string AwaitWorkers() const;
   void ChooseRestorer();
@@ -158,6 +187,9 @@ class JobRun {
   JobJournal journal_;
   JobOutput output_{&journal_};
   Roster roster_;
+  // By worker name. It is empty before anything follows from the roster's newest step, so an absent
+  // worker's state never competes with one that came later.
+  std::map<std::string, Absence> absent_;
   Orders orders_;
   // While the orders say to train: an encoded plan that holds only the generation.
   std::shared_ptr<const std::string> generation_plan_;
@@ -171,6 +203,8 @@ class JobRun {
   std::map<uint64_t, absl::Time> barred_;
   absl::Time last_activity_;
   absl::Time break_time_;
+  // Since when it has held some workers, but too few.
+  absl::Time short_since_ = absl::InfiniteFuture();
   // Generations in a row that broke, with all their workers alive, before doing a step.
   int fruitless_generations_ = 0;
   int64_t seats_at_last_crash_ = 0;

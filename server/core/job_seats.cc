@@ -6,7 +6,6 @@
 
 #include "common/identity.h"
 #include "common/job_state.h"
-#include "common/storage/address.h"
 #include "server/core/job_run.h"
 
 namespace muster {
@@ -15,14 +14,8 @@ using protocol::v1::Report;
 
 namespace {
 
-// What a worker could not read from an object store, it may be able to read later.
-absl::Duration BarTime(const v1::JobSpec& spec) {
-  const bool reads_objects = std::ranges::any_of(spec.data().train(), IsObjectAddress) ||
-                             std::ranges::any_of(spec.data().validation(), IsObjectAddress) ||
-                             IsObjectAddress(spec.model().exported().path()) ||
-                             IsObjectAddress(spec.output());
-  return reads_objects ? absl::Minutes(1) : absl::InfiniteDuration();
-}
+// What a worker could not read or fit, it may be able to later.
+constexpr absl::Duration kBarTime = absl::Minutes(1);
 
 }  // namespace
 
@@ -45,6 +38,18 @@ bool JobRun::Accepts(const protocol::v1::Hello& worker) const {
   return (bar == barred_.end() || bar->second <= context_->now) && HasItsData(worker) &&
          (roster_.empty() ||
           DeviceKind(roster_.begin()->second.stored.devices(0)) == DeviceKind(worker.devices(0)));
+}
+
+bool JobRun::CanYield() const {
+  const bool waits = job().state() == v1::Job::PAUSED || WorkersNeeded() > 0;
+  // A site keeps state that no checkpoint has.
+  return waits && !roster_.empty() && absent_.empty() && !has_sites() &&
+         !output_.IsUnsaveable(job().step());
+}
+
+bool JobRun::IsParked() const {
+  return job().state() == v1::Job::PAUSED ||
+         context_->now - short_since_ >= 2 * context_->timeouts.heartbeat;
 }
 
 bool JobRun::HasSeat(int64_t id) const {
@@ -73,12 +78,15 @@ void JobRun::Release(const std::string& worker) {
 }
 
 void JobRun::OnWorkerLost(const std::string& worker, const std::string& cause) {
+  if (MayHaveCrashed(roster_.at(worker))) CountCrash();
+  RemoveLostSeat(worker, cause);
+}
+
+void JobRun::RemoveLostSeat(const std::string& worker, const std::string& cause) {
   const std::string loss = absl::StrCat("lost worker ", worker, ": ", cause);
   journal_.AddEvent(v1::Event::WORKER_LOST, loss);
   ++workers_lost_;
-  const Seat& seat = roster_.at(worker);
-  if (job().spec().has_max_crashes() && MayHaveCrashed(seat)) CountCrash();
-  if (seat.stored.member()) {
+  if (roster_.at(worker).stored.member()) {
     Break(loss);
     // The loss explains any error that its peers reported first.
     journal_.Change().set_recovery_cause(loss);
@@ -89,7 +97,7 @@ void JobRun::OnWorkerLost(const std::string& worker, const std::string& cause) {
 
 // Workers that fall together count once.
 bool JobRun::MayHaveCrashed(const Seat& seat) const {
-  if (seat.stored.draining()) return false;
+  if (!job().spec().has_max_crashes() || seat.stored.draining()) return false;
   if (seat.stored.member() && record().has_running()) return true;
   const bool loading =
       seat.report.phase() == Report::LOADING || seat.report.phase() == Report::PHASE_UNSPECIFIED;
@@ -155,7 +163,7 @@ void JobRun::RejectUnfitSeats() {
       End(v1::Job::FAILED, reason);
       return;
     }
-    barred_[roster_.at(worker).stored.incarnation()] = context_->now + BarTime(job().spec());
+    barred_[roster_.at(worker).stored.incarnation()] = context_->now + kBarTime;
     OnWorkerLost(worker, "it cannot serve this job: " + reason);
   }
 }

@@ -34,6 +34,8 @@ class Scheduler {
       if (worker.connected && !worker.draining)
         (is_idle(worker) ? idle_ : busy_).push_back(&worker);
     }
+    std::ranges::copy_if(jobs | std::views::reverse, std::back_inserter(waiting_),
+                         &JobRun::CanYield);
   }
 
   void Run() {
@@ -41,7 +43,7 @@ class Scheduler {
       if (run->roster().empty()) continue;
       // No other worker can stand in for a site that has come back.
       Give(*run, run->has_sites() ? run->WorkersWanted() : run->WorkersNeeded(), idle_);
-      if (run->WorkersNeeded() > 0) ReclaimFor(*run);
+      if (run->WorkersNeeded() > 0) ReclaimFor(*run, run->WorkersNeeded());
     }
     for (JobRun* run : jobs_) {
       if (run->roster().empty() && run->WorkersNeeded() > 0) ServeQueued(*run);
@@ -72,6 +74,7 @@ class Scheduler {
       // Its turn will come, and smaller jobs must not starve it. One that the pool could never
       // hold blocks nobody.
       first_in_line_ = run.job().name();
+      ReclaimFor(run, needed - std::ssize(offer));
     }
   }
 
@@ -102,18 +105,20 @@ class Scheduler {
     common_supply_.reset();
   }
 
-  // Jobs that each hold too few workers would otherwise wait for each other for ever.
-  void ReclaimFor(const JobRun& needy) {
+  // Takes workers from jobs that cannot use them, if that gives `needy` all that it is missing. Of
+  // two jobs that each hold too few, the younger gives way at once.
+  void ReclaimFor(const JobRun& needy, int64_t missing) {
     std::vector<JobRun*> donors;
-    int64_t missing = needy.WorkersNeeded();
-    for (JobRun* younger : jobs_ | std::views::reverse) {
-      if (younger == &needy || missing <= 0) break;
-      if (younger->roster().empty() || younger->WorkersNeeded() == 0) continue;
+    for (JobRun* donor : waiting_) {
+      if (missing <= 0) break;
+      const bool younger = donor->record().number() > needy.record().number();
+      const bool gives_way = donor->IsParked() || (younger && !needy.roster().empty());
+      if (donor == &needy || !gives_way || !donor->CanYield()) continue;
       const int64_t usable =
-          std::ranges::count_if(younger->roster() | std::views::values, [&](const Seat& seat) {
-            return !seat.leaving() && needy.Accepts(pool_.at(seat.worker()).hello);
+          std::ranges::count_if(donor->roster() | std::views::values, [&](const Seat& seat) {
+            return !seat.stored.draining() && needy.Accepts(pool_.at(seat.worker()).hello);
           });
-      if (usable > 0) donors.push_back(younger);
+      if (usable > 0) donors.push_back(donor);
       missing -= usable;
     }
     if (missing > 0) return;
@@ -122,6 +127,8 @@ class Scheduler {
 
   std::span<JobRun* const> jobs_;
   const Pool& pool_;
+  // The jobs that hold workers without training, youngest first.
+  std::vector<JobRun*> waiting_;
   Workers idle_;
   Workers busy_;
   std::optional<Supply> common_supply_;

@@ -100,6 +100,9 @@ class Cluster:
     ) -> None:
         self.folder = folder
         self.flags = (*flags, *credentials.coordinator_flags()) if credentials else flags
+        # Most tests kill their workers for good, and have no use for a minute's wait.
+        if "--rejoin-timeout" not in flags:
+            self.flags += ("--rejoin-timeout", "200ms")
         self.credentials = credentials
         self.launcher = launcher
         self.address = f"{host}:0"

@@ -20,6 +20,21 @@ constexpr size_t kMaxNotes = 100'000;
 constexpr int kMaxUncommittedCheckpoints = 2;
 // A commit there takes more requests than writing the files does.
 constexpr int kMaxUncommittedObjectCheckpoints = 8;
+// A longer backlog goes in several reports, far below gRPC's limit on a message.
+constexpr size_t kReportBytes = 1 << 20;
+
+// Adds the items after `sent` until the report is full. Returns whether none is left.
+template <typename Item, typename Key>
+bool AddUnsent(const std::deque<Item>& items, Key key, int64_t& sent, size_t& bytes,
+               google::protobuf::RepeatedPtrField<Item>& field) {
+  for (auto item = std::ranges::upper_bound(items, sent, {}, key); item != items.end(); ++item) {
+    if (bytes >= kReportBytes) return false;
+    bytes += item->ByteSizeLong();
+    *field.Add() = *item;
+    sent = std::invoke(key, *item);
+  }
+  return true;
+}
 
 bool AsksToTrain(const Assignment& assignment, int64_t generation) {
   return assignment.train() && assignment.generation_number() == generation;
@@ -74,16 +89,19 @@ Report Mailbox::NextReport(Cursor& cursor) {
   report.set_draining(draining_);
   report.set_activity(activity_);
   if (cursor.stay != stay_) cursor = {.stay = stay_};
-  report.mutable_notes()->Add(std::ranges::upper_bound(notes_, cursor.note, {}, &Note::number),
-                              notes_.end());
-  cursor.note = last_note_;
+  size_t bytes = 0;
   // Every worker has every line. The others hand theirs over when a generation ends, in case
   // the first worker has died with some unsent.
-  if (!metrics_.empty() && (first_worker_ || report_.phase() != Report::TRAINING)) {
-    report.mutable_metrics()->Add(
-        std::ranges::upper_bound(metrics_, cursor.step, {}, &protocol::v1::StepMetrics::step),
-        metrics_.end());
-    cursor.step = metrics_.back().step();
+  const bool sends_metrics = first_worker_ || report_.phase() != Report::TRAINING;
+  const bool complete =
+      (!sends_metrics || AddUnsent(metrics_, &protocol::v1::StepMetrics::step, cursor.step, bytes,
+                                   *report.mutable_metrics())) &&
+      AddUnsent(notes_, &Note::number, cursor.note, bytes, *report.mutable_notes());
+  if (!complete) {
+    // The coordinator must not act on the end of a generation before it has all that came before.
+    if (report.phase() == Report::READY) report.set_phase(Report::TRAINING);
+    report.set_activity(++activity_);
+    news_ = true;
   }
   return report;
 }

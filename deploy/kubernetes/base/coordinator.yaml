@@ -3,6 +3,8 @@ kind: Service
 metadata:
   name: muster-coordinator
 spec:
+  # Workers must find a restarted coordinator at once, and not only after its probes.
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: coordinator}
   ports:
     - {name: grpc, port: 7470, targetPort: grpc}

@@ -24,7 +24,8 @@ constexpr int kSteps = 25;
 constexpr int kStormyTurns = 120;
 constexpr int kCalmTurns = 600;
 constexpr absl::Duration kTurn = absl::Milliseconds(100);
-constexpr Timeouts kTimeouts{.heartbeat = absl::Seconds(1), .stall = absl::Seconds(3)};
+constexpr Timeouts kTimeouts{
+    .heartbeat = absl::Seconds(1), .stall = absl::Seconds(3), .rejoin = absl::Seconds(20)};
 constexpr const char* kJob = "job";
 
 enum class Stage : uint8_t { kHeal, kReshard, kCommit, kStep };
@@ -45,8 +46,10 @@ struct Host {
 
 class Simulation {
  public:
-  Simulation(int seed, const v1::Strategy& strategy)
+  // Without `deaths`, no process ends or hangs, and workers only lose contact.
+  Simulation(int seed, const v1::Strategy& strategy, bool deaths)
       : random_(seed),
+        deaths_(deaths),
         sharded_(strategy.has_sharded()),
         redundancy_(strategy.sharded().redundancy() > 0) {
     for (int index = 0; index < kWorkers; ++index) hosts_.push_back(NewHost(index));
@@ -144,6 +147,11 @@ class Simulation {
     EXPECT_EQ(known->second, generation.SerializeAsString()) << "a generation changed";
     EXPECT_EQ(generations_.rbegin()->first, generation.number()) << "generations went back";
     if (!is_new) return;
+    if (!deaths_) {
+      EXPECT_GE(generation.step() + 1, newest_step_)
+          << "work was thrown away that a worker held: " << run().View(0).DebugString();
+      newest_step_ = generation.step();
+    }
     if (!generation.errand()) {
       EXPECT_GE(generation.members_size(), generation.spec().workers().min());
       EXPECT_LE(generation.members_size(), generation.spec().workers().max());
@@ -193,8 +201,8 @@ class Simulation {
   void Disturb(int index) {
     Host& host = hosts_[index];
     const std::string name = host.worker.hello().name();
-    const bool dies =
-        Mishap(150) || host.worker.exited() || (host.stuck && !stormy_ && Below(60) == 0);
+    const bool dies = (deaths_ && Mishap(150)) || host.worker.exited() ||
+                      (host.stuck && !stormy_ && Below(60) == 0);
     if (host.connected && (dies || Mishap(300))) {
       EndSession(host);
       cluster_->OnDisconnect(name);
@@ -202,6 +210,7 @@ class Simulation {
     }
     if (dies) host = NewHost(index);
     if (Mishap(200)) host.frozen_turns = Below(25);
+    if (!deaths_) return;
     if (Mishap(300)) host.stuck = host.worker.training();
     if (Mishap(500)) host.worker.Drain();
     if (Mishap(500)) cluster_->DrainWorker(name).IgnoreError();
@@ -271,6 +280,10 @@ class Simulation {
       }
       Perform(stage, worker, rank, source);
       if (stage == Stage::kStep) last_fruitful_ = generation.number();
+      // A group that the job has gone on without may be ahead, but its work does not count.
+      if (generation.number() == generations_.rbegin()->first) {
+        newest_step_ = std::max(newest_step_, worker.state()->step);
+      }
       if (group[rank]->stage == Stage::kStep) Conclude(worker, /*first=*/rank == 0, stop);
     }
   }
@@ -334,11 +347,25 @@ class Simulation {
       worker.EndGeneration("", state.step == kSteps && first ? result : "");
   }
 
+  // A load balancer resets all connections, or a proxy or a paused machine holds up all workers.
+  void DisturbAll() {
+    const int frozen_turns = Mishap(100) ? Below(40) : 0;
+    const bool reset = Mishap(50);
+    for (Host& host : hosts_) {
+      host.frozen_turns = std::max(host.frozen_turns, frozen_turns);
+      if (!reset || !host.connected) continue;
+      EndSession(host);
+      cluster_->OnDisconnect(host.worker.hello().name());
+      MayFlush();
+    }
+  }
+
   void Turn() {
     now_ += kTurn;
     if (Mishap(60)) Restart();
     cluster_->SetTime(now_);
     Operate();
+    DisturbAll();
     for (int index = 0; index < kWorkers; ++index) {
       Disturb(index);
       MayFlush();
@@ -357,6 +384,7 @@ class Simulation {
   }
 
   std::mt19937_64 random_;
+  bool deaths_;
   bool sharded_;
   bool redundancy_;
   absl::Time now_ = absl::UnixEpoch();
@@ -364,6 +392,8 @@ class Simulation {
   uint64_t last_incarnation_ = 0;
   // The latest generation that did a step.
   int64_t last_fruitful_ = 0;
+  // That any worker has reached in the latest generation.
+  int64_t newest_step_ = 0;
   std::vector<Host> hosts_;
   std::unique_ptr<Cluster> cluster_;
   std::optional<stored::v1::JobRecord> stored_;
@@ -374,16 +404,17 @@ class Simulation {
   double rate_ = 0;
 };
 
-void Simulate(const v1::Strategy& strategy) {
+void Simulate(const v1::Strategy& strategy, bool deaths = true) {
   std::map<v1::Event::Kind, int> events_seen;
   for (int seed = 0; seed < kSchedules && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Simulation(seed, strategy).Run(events_seen);
+    Simulation(seed, strategy, deaths).Run(events_seen);
   }
   if (testing::Test::HasFailure()) return;
   for (const auto kind :
        {v1::Event::WORKER_JOINED, v1::Event::WORKER_LOST, v1::Event::WORKER_DRAINED,
         v1::Event::RECOVERED, v1::Event::UPDATED, v1::Event::PAUSED, v1::Event::CHECKPOINTED}) {
+    if (!deaths && kind == v1::Event::WORKER_DRAINED) continue;
     EXPECT_GT(events_seen[kind], kSchedules / 4)
         << "too few schedules had " << v1::Event::Kind_Name(kind);
   }
@@ -396,6 +427,15 @@ TEST(Simulation, SoDoesEveryShardedOne) {
   for (const int redundancy : {0, 1}) {
     strategy.mutable_sharded()->set_redundancy(redundancy);
     Simulate(strategy);
+  }
+}
+
+TEST(Simulation, LostContactAloneCostsAtMostOneStep) {
+  v1::Strategy strategy;
+  Simulate(strategy, /*deaths=*/false);
+  for (const int redundancy : {0, 1}) {
+    strategy.mutable_sharded()->set_redundancy(redundancy);
+    Simulate(strategy, /*deaths=*/false);
   }
 }
 
