@@ -50,12 +50,21 @@ class ClusterTest : public testing::Test {
     Heartbeat(name);
   }
 
+  void Wait(int seconds, const std::vector<std::string>& workers) {
+    for (int second = 0; second < seconds; ++second) {
+      cluster.SetTime(time += absl::Seconds(1));
+      for (const std::string& name : workers) Heartbeat(name);
+      cluster.Tick();
+    }
+  }
+
   void Create(const std::string& name, int min, int max) {
     ASSERT_THAT(cluster.CreateJob(Job(name, min, max)), IsOk());
   }
   v1::Job View(const std::string& name) const { return Must(cluster.FindJob(name))->View(0); }
 
   Cluster cluster{"id", kTimeouts, {}, kStart};
+  absl::Time time = kStart;
   int64_t sequence = 0;
 };
 
@@ -105,6 +114,7 @@ TEST_F(ClusterTest, APausedJobGivesItsWorkersOnlyToOneThatCanThenRun) {
   Create("paused", 2, 2);
   ASSERT_THAT(cluster.Steer("paused", &JobRun::Pause), IsOk());
   Create("huge", 3, 3);
+  Wait(10, {"a", "b"});
   EXPECT_THAT(View("paused").workers(), ElementsAre("a", "b"));
   Create("small", 1, 1);
   cluster.Tick();
@@ -116,12 +126,9 @@ TEST_F(ClusterTest, AJobThatStaysShortOfWorkersGivesWayToAYoungerOne) {
   Create("large", 2, 2);
   cluster.OnDisconnect("b");
   Create("small", 1, 1);
-  for (absl::Time now = kStart; now <= kStart + 2 * kTimeouts.heartbeat; now += absl::Seconds(1)) {
-    EXPECT_THAT(View("large").workers(), ElementsAre("a"));
-    cluster.SetTime(now);
-    Heartbeat("a");
-  }
-  cluster.Tick();
+  Wait(9, {"a"});
+  EXPECT_THAT(View("large").workers(), ElementsAre("a"));
+  Wait(1, {"a"});
   EXPECT_THAT(View("small").workers(), ElementsAre("a"));
 }
 

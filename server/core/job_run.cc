@@ -143,8 +143,8 @@ void JobRun::Advance() {
     GiveUpIfCrashing();
     if (HasEnded(job())) return;
     if (roster_.empty() || output_.IsUnsaveable(job().step())) yielding_ = false;
-    const bool is_short = !roster_.empty() && WorkersNeeded() > 0;
-    short_since_ = is_short ? std::min(short_since_, context_->now) : absl::InfiniteFuture();
+    idle_since_ =
+        HoldsIdleWorkers() ? std::min(idle_since_, context_->now) : absl::InfiniteFuture();
     MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
     if (record().has_running()) SuperviseGeneration();
   }

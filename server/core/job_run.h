@@ -76,8 +76,8 @@ class JobRun {
   void SetPlaceInQueue(PlaceInQueue place) { place_ = std::move(place); }
   // Whether it holds workers that do not train, and could let them go without losing anything.
   bool CanYield() const;
-  // Whether it is paused, or has lacked workers for longer than it takes to restart one.
-  bool IsParked() const;
+  // Whether it has held them for so long that any job may have them.
+  bool HasIdledLong() const;
   // Saves the state and lets all workers go, so that another job can have them.
   void Yield() { yielding_ = true; }
   // The coordinator was not listening, so the time since the last activity proves nothing.
@@ -126,6 +126,8 @@ class JobRun {
   void UpdateOrders();
 
   // In job_seats.cc.
+  // Whether it has workers, but is paused or has too few.
+  bool HoldsIdleWorkers() const;
   bool HasSeat(int64_t id) const;
   int StayingSeats() const;
   void OpenSeat(Seat& seat);
@@ -203,8 +205,8 @@ class JobRun {
   std::map<uint64_t, absl::Time> barred_;
   absl::Time last_activity_;
   absl::Time break_time_;
-  // Since when it has held some workers, but too few.
-  absl::Time short_since_ = absl::InfiniteFuture();
+  // Since when it has held idle workers.
+  absl::Time idle_since_ = absl::InfiniteFuture();
   // Generations in a row that broke, with all their workers alive, before doing a step.
   int fruitless_generations_ = 0;
   int64_t seats_at_last_crash_ = 0;

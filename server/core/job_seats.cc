@@ -16,6 +16,8 @@ namespace {
 
 // What a worker could not read or fit, it may be able to later.
 constexpr absl::Duration kBarTime = absl::Minutes(1);
+// Long enough to restart a worker, or for a script to pause a job, change it and resume it.
+constexpr absl::Duration kIdleTime = absl::Seconds(10);
 
 }  // namespace
 
@@ -40,17 +42,17 @@ bool JobRun::Accepts(const protocol::v1::Hello& worker) const {
           DeviceKind(roster_.begin()->second.stored.devices(0)) == DeviceKind(worker.devices(0)));
 }
 
+bool JobRun::HoldsIdleWorkers() const {
+  return !roster_.empty() && (job().state() == v1::Job::PAUSED || WorkersNeeded() > 0);
+}
+
 bool JobRun::CanYield() const {
-  const bool waits = job().state() == v1::Job::PAUSED || WorkersNeeded() > 0;
   // A site keeps state that no checkpoint has.
-  return waits && !roster_.empty() && absent_.empty() && !has_sites() &&
+  return HoldsIdleWorkers() && absent_.empty() && !has_sites() &&
          !output_.IsUnsaveable(job().step());
 }
 
-bool JobRun::IsParked() const {
-  return job().state() == v1::Job::PAUSED ||
-         context_->now - short_since_ >= 2 * context_->timeouts.heartbeat;
-}
+bool JobRun::HasIdledLong() const { return context_->now - idle_since_ >= kIdleTime; }
 
 bool JobRun::HasSeat(int64_t id) const {
   return std::ranges::any_of(roster_ | std::views::values,

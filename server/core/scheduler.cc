@@ -111,8 +111,9 @@ class Scheduler {
     std::vector<JobRun*> donors;
     for (JobRun* donor : waiting_) {
       if (missing <= 0) break;
-      const bool younger = donor->record().number() > needy.record().number();
-      const bool gives_way = donor->IsParked() || (younger && !needy.roster().empty());
+      const bool both_short = donor->WorkersNeeded() > 0 && !needy.roster().empty();
+      const bool gives_way = donor->HasIdledLong() ||
+                             (both_short && donor->record().number() > needy.record().number());
       if (donor == &needy || !gives_way || !donor->CanYield()) continue;
       const int64_t usable =
           std::ranges::count_if(donor->roster() | std::views::values, [&](const Seat& seat) {
