@@ -18,6 +18,7 @@ dependencies:
   - libhwy=1.4.0
   - libsqlite=3.54
   - yaml-cpp=0.8.0
+  - zlib=1.3
   - nlohmann_json=3.12.0
   - cli11=2.7
   - indicators=2.3

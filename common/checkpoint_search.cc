@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <span>
 #include <vector>
 
 #include "common/files.h"
@@ -12,17 +13,39 @@
 namespace muster {
 namespace {
 
+constexpr std::string_view kPassedOver = "passed over a checkpoint: ";
+
 absl::StatusOr<bool> LooksLikeCheckpoint(const std::string& folder) {
   if (layout::IsCheckpointFolder(std::filesystem::path(folder).filename().string())) return true;
-  const absl::StatusOr<FileFacts> manifest = Examine(JoinPath(folder, layout::kManifest));
-  if (IsStoreFailure(folder, manifest.status())) return manifest.status();
-  return manifest.ok() && manifest->exists();
+  const absl::StatusOr<CommitState> state = CommitStateOf(folder);
+  if (IsStoreFailure(folder, state.status())) return state.status();
+  return state.value_or(CommitState::kUnfinished) != CommitState::kUnfinished;
 }
 
-absl::StatusOr<stored::v1::Manifest> ReadUnlessAbandoned(const std::string& folder) {
-  MUSTER_ASSIGN_OR_RETURN(const bool abandoned, IsAbandoned(folder));
-  if (!abandoned) return ReadManifest(folder);
-  return absl::OutOfRangeError(folder + ": training has since gone on from an earlier step");
+absl::StatusOr<FoundCheckpoint> Describe(const std::string& folder) {
+  FoundCheckpoint found{.folder = folder};
+  MUSTER_ASSIGN_OR_RETURN(found.state, CommitStateOf(folder));
+  if (found.state == CommitState::kUnconfirmed) {
+    // If that file is missing or torn, the manifest may still be whole.
+    const auto unconfirmed = ReadUnconfirmed(folder);
+    if (absl::IsFailedPrecondition(unconfirmed.status())) return unconfirmed.status();
+    if (unconfirmed.ok()) {
+      found.manifest = unconfirmed->manifest();
+      return found;
+    }
+  }
+  MUSTER_ASSIGN_OR_RETURN(found.manifest, ReadManifest(folder));
+  return found;
+}
+
+// Whether its job went on without the worker that wrote it, as a later generation's commit shows.
+bool WasLeftBehind(const FoundCheckpoint& found, std::span<const FoundCheckpoint> all) {
+  return found.state == CommitState::kUnconfirmed &&
+         std::ranges::any_of(all, [&](const FoundCheckpoint& other) {
+           return other.state == CommitState::kCommitted &&
+                  other.manifest.job_uid() == found.manifest.job_uid() &&
+                  other.manifest.generation() > found.manifest.generation();
+         });
 }
 
 // Among the checkpoints in `root`: those of one job, or with an empty uid those of any.
@@ -33,7 +56,7 @@ absl::StatusOr<std::optional<FoundCheckpoint>> NewestWhole(const std::string& ro
     // Neither a later release's checkpoint nor one that a disk or a store fails to read is damaged,
     // and an older one is no substitute for it.
     if (absl::IsUnimplemented(damage) || absl::IsFailedPrecondition(damage)) return damage;
-    notice(absl::StrCat("passed over a checkpoint: ", damage.message()));
+    notice(absl::StrCat(kPassedOver, damage.message()));
     return absl::OkStatus();
   };
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(root));
@@ -44,23 +67,30 @@ absl::StatusOr<std::optional<FoundCheckpoint>> NewestWhole(const std::string& ro
                                                    ? LooksLikeCheckpoint(folder)
                                                    : layout::IsCheckpointFolderOf(name, job_uid));
     if (!wanted) continue;
-    auto manifest = ReadUnlessAbandoned(folder);
-    if (manifest.ok()) {
-      candidates.push_back({folder, *std::move(manifest)});
-    } else {
-      MUSTER_RETURN_IF_ERROR(pass_over(manifest.status()));
+    absl::StatusOr<FoundCheckpoint> found = Describe(folder);
+    if (!found.ok()) {
+      MUSTER_RETURN_IF_ERROR(pass_over(found.status()));
+    } else if (found->state == CommitState::kAbandoned) {
+      notice(
+          absl::StrCat(kPassedOver, folder, ": training has since gone on from an earlier step"));
+    } else if (found->state == CommitState::kCommitted || job_uid.empty()) {
+      // A job's own coordinator has committed all that count before the job loads one.
+      candidates.push_back(*std::move(found));
     }
   }
   std::ranges::stable_sort(candidates, std::greater(), [](const FoundCheckpoint& found) {
     return found.manifest.counters().step();
   });
   for (const FoundCheckpoint& found : candidates) {
+    if (WasLeftBehind(found, candidates)) continue;
     const absl::Status verified = VerifyFiles(found.folder, found.manifest);
     if (verified.ok()) return found;
     MUSTER_RETURN_IF_ERROR(pass_over(verified));
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 absl::StatusOr<FoundCheckpoint> FindResumePoint(const std::string& path, Notice notice) {
   MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
@@ -72,9 +102,9 @@ absl::StatusOr<FoundCheckpoint> FindResumePoint(const std::string& path, Notice 
   }
   MUSTER_ASSIGN_OR_RETURN(const bool is_checkpoint, LooksLikeCheckpoint(path));
   if (is_checkpoint) {
-    MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(path));
-    MUSTER_RETURN_IF_ERROR(VerifyFiles(path, manifest));
-    return FoundCheckpoint{path, std::move(manifest)};
+    MUSTER_ASSIGN_OR_RETURN(FoundCheckpoint found, Describe(path));
+    MUSTER_RETURN_IF_ERROR(VerifyFiles(path, found.manifest));
+    return found;
   }
   const std::string inner = JoinPath(path, layout::kCheckpoints);
   MUSTER_ASSIGN_OR_RETURN(const FileFacts inner_facts, Examine(inner));
@@ -83,8 +113,6 @@ absl::StatusOr<FoundCheckpoint> FindResumePoint(const std::string& path, Notice 
   if (!newest) return absl::NotFoundError(path + " holds no whole checkpoint");
   return *std::move(newest);
 }
-
-}  // namespace
 
 absl::StatusOr<std::optional<FoundCheckpoint>> FindCheckpoint(const v1::JobSpec& spec,
                                                               const std::string& job_uid,

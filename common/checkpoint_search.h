@@ -6,7 +6,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
-#include "muster/stored/v1/checkpoint.pb.h"
+#include "common/manifest.h"
 #include "muster/v1/job_spec.pb.h"
 
 namespace muster {
@@ -20,7 +20,11 @@ struct FoundCheckpoint {
   bool in_output = false;
   // Where the coordinator has it, if `folder` is a copy.
   std::string origin;
+  CommitState state = CommitState::kCommitted;
 };
+
+// The checkpoint that `path` is, or the newest whole one in it, with its files verified.
+absl::StatusOr<FoundCheckpoint> FindResumePoint(const std::string& path, Notice notice);
 
 // The job's own newest whole checkpoint, or else the one that `resume_from` leads to; unset if it
 // has neither. Tells `notice` what it passed over.

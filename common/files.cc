@@ -1,8 +1,11 @@
 #include "common/files.h"
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
+#include <limits>
 
+#include <absl/cleanup/cleanup.h>
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 
@@ -15,6 +18,16 @@
 
 namespace muster {
 namespace {
+
+std::atomic<int> waiting_writes = 0;
+std::atomic<int64_t> write_activity = 0;
+
+// Adds `change` to `waiting_writes` until the result is destroyed.
+auto CountWaiting(int change) {
+  waiting_writes += change;
+  ++write_activity;
+  return absl::Cleanup([change] { waiting_writes -= change; });
+}
 
 // The one way to a store.
 template <typename Result, typename... Parameters, typename... Arguments>
@@ -48,6 +61,10 @@ bool IsStoreFailure(const std::string& path, const absl::Status& status) {
 
 absl::StatusOr<FileFacts> Examine(const std::string& path) {
   return Call(&Store::Examine, FileAccess::kRead, path);
+}
+
+absl::StatusOr<FileVersion> VersionOf(const std::string& path) {
+  return Call(&Store::Version, FileAccess::kRead, path);
 }
 
 bool Exists(const std::string& path) { return Examine(path).value_or(FileFacts()).exists(); }
@@ -92,7 +109,24 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes)
 
 absl::Status StreamToFile(const std::string& path,
                           absl::FunctionRef<absl::Status(Append)> produce) {
-  return Call(&Store::Write, FileAccess::kWrite, path, produce);
+  const auto writing = CountWaiting(1);
+  const auto counted = [&](Append append) {
+    // `produce` may wait for a peer that is stuck, which is no activity.
+    const auto producing = CountWaiting(-1);
+    return produce([&](std::string_view bytes) {
+      const auto appending = CountWaiting(1);
+      return append(bytes);
+    });
+  };
+  return Call(&Store::Write, FileAccess::kWrite, path, Store::Produce(counted));
+}
+
+int64_t WriteActivity() { return waiting_writes > 0 ? ++write_activity : write_activity.load(); }
+
+int64_t MaxFileBytes(const std::string& path) {
+  // S3 takes 10,000 parts, and Arrow's have 10 MiB.
+  constexpr int64_t kMaxObjectBytes = 10'000 * (int64_t{10} << 20);
+  return IsObjectAddress(path) ? kMaxObjectBytes : std::numeric_limits<int64_t>::max();
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {

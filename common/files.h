@@ -26,6 +26,7 @@ bool IsWithin(const std::string& path, const std::string& folder);
 bool IsStoreFailure(const std::string& path, const absl::Status& status);
 
 absl::StatusOr<FileFacts> Examine(const std::string& path);
+absl::StatusOr<FileVersion> VersionOf(const std::string& path);
 // These are also false after an error, so nothing may be removed or passed over on their word.
 bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
@@ -49,6 +50,11 @@ using Append = absl::FunctionRef<absl::Status(std::string_view)>;
 // Writes what `produce` appends, and returns once that is on disk. An object appears only then.
 absl::Status StreamToFile(const std::string& path, absl::FunctionRef<absl::Status(Append)> produce);
 absl::Status WriteFile(const std::string& path, std::string_view content);
+// Rises with each write, and with each call while a write waits for its store. So two equal values
+// mean that this process wrote nothing in between, however slowly.
+int64_t WriteActivity();
+// The size of the largest file that can be written at `path`.
+int64_t MaxFileBytes(const std::string& path);
 
 // Readers of a large object may lack its latest appends until SettleFile; see storage/tail.h.
 absl::Status AppendToFile(const std::string& path, std::string_view content);

@@ -1,6 +1,7 @@
 // manifest.json, which makes a folder a checkpoint.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include <absl/status/statusor.h>
@@ -9,14 +10,25 @@
 
 namespace muster {
 
-// Adds the format version and the checksum.
+enum class CommitState : uint8_t {
+  // Its worker is still writing it, or never finished.
+  kUnfinished,
+  // It is whole, but the coordinator has yet to say whether it is part of the job's history.
+  kUnconfirmed,
+  kCommitted,
+  // Training has since gone on from an earlier step.
+  kAbandoned,
+};
+
+absl::StatusOr<CommitState> CommitStateOf(const std::string& folder);
+
+// Both add the format version and the checksum, and refuse what could not be read back.
 absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manifest);
+absl::Status WriteUnconfirmed(const std::string& folder, stored::v1::Unconfirmed unconfirmed);
 
-// DATA_LOSS: torn or corrupt. UNIMPLEMENTED: written by a later release.
+// DATA_LOSS, from both: missing, torn or corrupt. UNIMPLEMENTED: written by a later release.
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder);
-
-// Whether training has since gone on from an earlier step than this checkpoint's.
-absl::StatusOr<bool> IsAbandoned(const std::string& folder);
+absl::StatusOr<stored::v1::Unconfirmed> ReadUnconfirmed(const std::string& folder);
 
 // Reads every file of the checkpoint and compares its size and checksum.
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest);

@@ -28,6 +28,8 @@ inline constexpr std::array kResultFiles = {kPreprocessing, kOrder, kGraph, kEva
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";
+// What the worker leaves for the coordinator. The commit removes it.
+inline constexpr std::string_view kUnconfirmed = "unconfirmed.binpb";
 // An empty file: training went on from an earlier step, so a search passes this checkpoint over.
 inline constexpr std::string_view kAbandoned = "abandoned";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
@@ -45,6 +47,10 @@ inline std::string WorkFolder(std::string_view job_uid) { return ".muster-" + Ta
 inline std::string ResultFolder(std::string_view job_uid, int64_t generation) {
   return absl::StrCat(WorkFolder(job_uid), "/generation-", generation);
 }
+
+// In the work folder: an empty file that a worker leaves if it exits without the coordinator, which
+// then need not wait for it.
+inline std::string ExitMark(int64_t seat) { return absl::StrCat("exited-", seat); }
 
 // Names sort by step. A seat reaches each step once, so no two writers share a name.
 inline std::string CheckpointFolder(int64_t step, std::string_view job_uid, int64_t seat) {

@@ -17,7 +17,8 @@ enum class RandomUse : uint8_t {
   kPass = 4,
   kNode = 5,
   kParticipation = 6,
-  kSketch = 7
+  kSketch = 7,
+  kRow = 8
 };
 
 // SplitMix64.

@@ -20,7 +20,7 @@ using Json = nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little);
 constexpr int64_t kLengthBytes = 8;
-constexpr int64_t kMaxHeaderBytes = int64_t{16} << 20;
+constexpr int64_t kMaxDataHeaderBytes = int64_t{16} << 20;
 constexpr int kMaxHeaderDepth = 4;
 constexpr size_t kMaxNamesShown = 12;
 constexpr const char* kMetadataKey = "__metadata__";
@@ -89,7 +89,7 @@ std::string SafetensorsHeader(std::span<const TensorInfo> tensors, const TensorM
 
 absl::StatusOr<SafetensorsFile> SafetensorsFile::Map(const std::string& path) {
   MUSTER_ASSIGN_OR_RETURN(auto file, MapFile(path));
-  return From(path, std::move(file));
+  return From(path, std::move(file), kMaxDataHeaderBytes);
 }
 
 absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const std::string& path) {
@@ -98,14 +98,15 @@ absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const std::string& path) {
 }
 
 absl::StatusOr<SafetensorsFile> SafetensorsFile::From(
-    const std::string& path, std::shared_ptr<arrow::io::RandomAccessFile> file) {
+    const std::string& name, std::shared_ptr<arrow::io::RandomAccessFile> file,
+    int64_t max_header_bytes) {
   SafetensorsFile result;
-  result.path_ = path;
+  result.path_ = name;
   result.file_ = std::move(file);
   try {
-    MUSTER_RETURN_IF_ERROR(At(path, result.ReadHeader()));
+    MUSTER_RETURN_IF_ERROR(At(name, result.ReadHeader(max_header_bytes)));
   } catch (const Json::exception& error) {
-    return Invalid(path, ": the safetensors header is damaged: ", error.what());
+    return Invalid(name, ": the safetensors header is damaged: ", error.what());
   }
   return result;
 }
@@ -115,7 +116,7 @@ int SafetensorsFile::descriptor() const {
   return mapped == nullptr ? -1 : mapped->file_descriptor();
 }
 
-absl::Status SafetensorsFile::ReadHeader() {
+absl::Status SafetensorsFile::ReadHeader(int64_t max_bytes) {
   MUSTER_ASSIGN_OR_RETURN(const int64_t size, FromArrow(file_->GetSize()));
   int64_t length = 0;
   if (size >= kLengthBytes) {
@@ -124,8 +125,8 @@ absl::Status SafetensorsFile::ReadHeader() {
   if (length <= 0 || length > size - kLengthBytes) {
     return Invalid("is not a safetensors file, or is truncated");
   }
-  if (length > kMaxHeaderBytes) {
-    return Invalid("the header has ", length, " bytes; the limit is ", kMaxHeaderBytes);
+  if (length > max_bytes) {
+    return Invalid("the header has ", length, " bytes; the limit is ", max_bytes);
   }
   MUSTER_ASSIGN_OR_RETURN(const auto text, FromArrow(file_->ReadAt(kLengthBytes, length)));
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {

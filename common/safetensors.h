@@ -33,6 +33,9 @@ using TensorMetadata = std::map<std::string, std::string>;
 // "[3, 4]"
 std::string ShapeText(std::span<const int64_t> shape);
 
+// The format's own limit. Data files have a lower one.
+inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;
+
 // All that comes before the bytes of `tensors`, which must follow in this order.
 std::string SafetensorsHeader(std::span<const TensorInfo> tensors, const TensorMetadata& metadata);
 
@@ -43,6 +46,10 @@ class SafetensorsFile {
   static absl::StatusOr<SafetensorsFile> Map(const std::string& path);
   // Tensors are read into new buffers.
   static absl::StatusOr<SafetensorsFile> Open(const std::string& path);
+  // For a file that has no path. Errors call it `name`.
+  static absl::StatusOr<SafetensorsFile> From(
+      const std::string& name, std::shared_ptr<arrow::io::RandomAccessFile> file,
+      int64_t max_header_bytes = kMaxSafetensorsHeaderBytes);
 
   const std::string& path() const { return path_; }
   // Of the mapped file, which for an object is a copy. Lives as long as this; -1 without a map.
@@ -59,9 +66,7 @@ class SafetensorsFile {
                                                       int64_t size) const;
 
  private:
-  static absl::StatusOr<SafetensorsFile> From(const std::string& path,
-                                              std::shared_ptr<arrow::io::RandomAccessFile> file);
-  absl::Status ReadHeader();
+  absl::Status ReadHeader(int64_t max_bytes);
 
   std::string path_;
   std::shared_ptr<arrow::io::RandomAccessFile> file_;

@@ -247,3 +247,28 @@ def test_a_checkpoint_that_recovery_passes_over_is_kept(cluster, tmp_path):
     cluster.run("cancel", job.name)
     rescue = job.variant("rescue", resume_from=str(saved), max_steps=1)
     assert "loaded step" in cluster.run("submit", rescue.write(), "--wait").stdout
+
+
+def test_a_built_in_model_that_kills_its_workers_fails_with_the_likely_cause(cluster, tmp_path):
+    job = make_job(tmp_path, checkpoint={"every_steps": 0})
+    cluster.start_workers(*["forward:1:kill"] * 4)
+    cluster.submit(job)
+    message = cluster.await_state(job, "FAILED")["message"]
+    assert message.startswith("gave up after 3 tries that lost a worker at step 0")
+    assert "run out of memory" in message
+
+
+def test_losses_in_one_step_that_a_survivor_covers_are_no_crashes(cluster, tmp_path):
+    job = elastic_job(tmp_path, 4, max_crashes=1)
+    cluster.start_workers("forward:5:kill", "exchange:5:kill", "exchange:5:kill", "")
+    cluster.submit(job)
+    cluster.await_state(job)
+    assert len(messages(cluster, job, "WORKER_LOST")) == 3
+    assert distance(job.weights(), reference.train(job).weights) < TOLERANCE
+
+
+def test_a_job_saves_its_state_before_it_gives_up(cluster, tmp_path):
+    job = make_job(tmp_path)
+    cluster.start_workers(",".join(["forward:6:throw"] * 9))
+    cluster.submit(job)
+    assert cluster.await_state(job, "FAILED")["checkpoint"]["step"] == 5

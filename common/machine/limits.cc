@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "common/machine/cgroup.h"
 
@@ -19,6 +20,14 @@ int AvailableCores() {
 int64_t AvailableMemory() {
   const int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   return std::min(bytes, CgroupMemoryLimit("/").value_or(bytes));
+}
+
+int64_t PrivateMemoryInUse() {
+  int64_t mapped = 0;
+  int64_t resident = 0;
+  int64_t shared = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
+  return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace muster

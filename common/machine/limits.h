@@ -12,4 +12,7 @@ int AvailableCores();
 // The bytes that this process may use: the machine's, or its container's limit.
 int64_t AvailableMemory();
 
+// The bytes that this process has resident now, without those that a file backs.
+int64_t PrivateMemoryInUse();
+
 }  // namespace muster

@@ -97,11 +97,14 @@ void ResolveExported(v1::JobSpec& spec, FieldChecks& checks) {
     constexpr const char* kReason = "needs `model: {exported: {path: ...}}`";
     checks.Require(spec.loss() != v1::MODEL, "loss", "model ", kReason);
     checks.Require(!spec.data().has_sequence_length(), "data.sequence_length", kReason);
-    checks.Require(!spec.has_max_crashes(), "max_crashes", kReason);
+    checks.Require(!spec.has_virtual_devices(), "virtual_devices", kReason);
     return;
   }
-  if (!spec.has_max_crashes()) spec.set_max_crashes(3);
-  checks.AtLeast("max_crashes", spec.max_crashes(), 1);
+  if (spec.has_virtual_devices()) {
+    checks.Between("virtual_devices", spec.virtual_devices(), 1, kMaxExactCount);
+    checks.Require(!Averages(spec), "virtual_devices",
+                   "is for ddp and sharded; under averaging, data.partitions cuts the batch");
+  }
   if (spec.data().has_sequence_length()) {
     checks.Between("data.sequence_length", spec.data().sequence_length(), 1, kMaxExactCount);
   }
@@ -216,6 +219,8 @@ void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
   if (spec.has_epochs()) checks.AtLeast("epochs", spec.epochs(), 1);
   if (spec.has_max_steps()) checks.AtLeast("max_steps", spec.max_steps(), 1);
   checks.AtLeast("max_skipped_steps", spec.max_skipped_steps(), 1);
+  if (!spec.has_max_crashes()) spec.set_max_crashes(3);
+  checks.AtLeast("max_crashes", spec.max_crashes(), 1);
   checks.Require(spec.precision() != v1::INT8, "precision",
                  "int8 is only for `compression`; use float32 or bfloat16");
 }
@@ -260,9 +265,12 @@ void ResolveWorkers(v1::WorkerRange& workers, FieldChecks& checks) {
 void ResolveOutputs(v1::JobSpec& spec, FieldChecks& checks) {
   v1::Checkpointing& checkpoint = *spec.mutable_checkpoint();
   if (!checkpoint.has_every_steps()) checkpoint.set_every_steps(1000);
+  if (!checkpoint.has_every_seconds()) checkpoint.set_every_seconds(600);
   if (!checkpoint.has_keep()) checkpoint.set_keep(3);
   if (!spec.has_log_every()) spec.set_log_every(10);
   checks.AtLeast("checkpoint.every_steps", checkpoint.every_steps(), 0);
+  checks.Require(checkpoint.every_seconds() >= 0, "checkpoint.every_seconds",
+                 checkpoint.every_seconds(), " must be at least 0");
   checks.AtLeast("checkpoint.keep", checkpoint.keep(), 1);
   checks.AtLeast("log_every", spec.log_every(), 1);
   checks.Require(!spec.output().empty(), "output", "is required; name a folder for the results");

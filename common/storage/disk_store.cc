@@ -48,6 +48,13 @@ class DiskStore final : public Store {
     return FactsOf(info);
   }
 
+  absl::StatusOr<FileVersion> Version(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    return FileVersion{absl::StrCat(facts.size, " ", absl::ToUnixNanos(facts.modified)),
+                       facts.modified};
+  }
+
   // Arrow's listing follows links and omits those to nowhere, and so tells what is outside a root.
   absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
     std::vector<std::string> names;

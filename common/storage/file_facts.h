@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include <absl/time/time.h>
 
@@ -15,6 +16,12 @@ struct FileFacts {
   Kind kind = kMissing;
   int64_t size = 0;
   // By the clock of whoever keeps the file.
+  absl::Time modified;
+};
+
+struct FileVersion {
+  // Changes whenever the file is written to or replaced.
+  std::string tag;
   absl::Time modified;
 };
 

@@ -1,23 +1,19 @@
 #include "common/storage/object_store.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
-#include <filesystem>
 #include <mutex>
 #include <set>
 
 #include <absl/debugging/leak_check.h>
 #include <arrow/filesystem/filesystem.h>
 #include <arrow/io/file.h>
+#include <arrow/util/key_value_metadata.h>
 
 #include "common/arrow_status.h"
 #include "common/status.h"
 #include "common/storage/address.h"
 #include "common/storage/object_reader.h"
 #include "common/storage/s3_client.h"
+#include "common/storage/scratch_file.h"
 #include "common/storage/tail.h"
 
 namespace muster {
@@ -56,26 +52,6 @@ void Abandon(std::shared_ptr<arrow::io::OutputStream> stream) {
   if (!stream->Abort().ok()) absl::IgnoreLeak(new auto(std::move(stream)));
 }
 
-// The copy has no name, so its space is freed however the process ends.
-absl::StatusOr<Store::File> MapCopy(arrow::io::RandomAccessFile& object) {
-  std::error_code error;
-  const std::string folder = std::filesystem::temp_directory_path(error);
-  if (error) return Refused("cannot be copied to $TMPDIR: ", error.message());
-  const std::string place = absl::StrCat("cannot be copied to ", folder, " ($TMPDIR)");
-  std::string name = folder + "/muster-copy-XXXXXX";
-  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor < 0) return absl::ErrnoToStatus(errno, place);
-  unlink(name.c_str());
-  MUSTER_ASSIGN_OR_RETURN(const auto copy,
-                          FromArrow(arrow::io::FileOutputStream::Open(descriptor)));
-  MUSTER_ASSIGN_OR_RETURN(const int64_t size, FromArrow(object.GetSize()));
-  MUSTER_RETURN_IF_ERROR(CopyBytes(object, size, [&](std::string_view bytes) {
-    return At(place, FromArrow(copy->Write(bytes.data(), std::ssize(bytes))));
-  }));
-  return FromArrow(arrow::io::MemoryMappedFile::Open(absl::StrCat("/proc/self/fd/", descriptor),
-                                                     arrow::io::FileMode::READ));
-}
-
 class ObjectStore final : public Store {
  public:
   explicit ObjectStore(std::shared_ptr<arrow::fs::FileSystem> client)
@@ -86,6 +62,17 @@ class ObjectStore final : public Store {
     const FileFacts facts = FactsOf(info);
     if (!facts.exists()) MUSTER_RETURN_IF_ERROR(At(path, RequireBucket(path)));
     return facts;
+  }
+
+  // An object's time is in whole seconds, so only its ETag tells two quick writes apart.
+  absl::StatusOr<FileVersion> Version(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const File object,
+                            At(path, FromS3(client_->OpenInputFile(KeyOf(path)))));
+    MUSTER_ASSIGN_OR_RETURN(const auto headers, At(path, FromS3(object->ReadMetadata())));
+    const std::string time = headers->Get("Last-Modified").ValueOr("");
+    FileVersion version{.tag = headers->Get("ETag").ValueOr(time)};
+    absl::ParseTime(absl::RFC3339_full, time, &version.modified, nullptr);
+    return version;
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
@@ -129,7 +116,8 @@ class ObjectStore final : public Store {
 
   absl::StatusOr<File> Map(const std::string& path) override {
     MUSTER_ASSIGN_OR_RETURN(const File object, Open(path));
-    return At(path, MapCopy(*object));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t size, At(path, FromArrow(object->GetSize())));
+    return At(path, MapScratchFile([&](Sink sink) { return CopyBytes(*object, size, sink); }));
   }
 
   absl::Status Write(const std::string& path, Produce produce) override {

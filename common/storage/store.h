@@ -25,6 +25,7 @@ class Store {
   virtual ~Store() = default;
 
   virtual absl::StatusOr<FileFacts> Examine(const std::string& path) = 0;
+  virtual absl::StatusOr<FileVersion> Version(const std::string& path) = 0;
   // In any order.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& path) = 0;
   virtual absl::Status CreateFolders(const std::string& path) = 0;

@@ -21,6 +21,10 @@ class MemoryStore final : public Store {
     if (!objects.contains(path)) return FileFacts();
     return FileFacts{FileFacts::kFile, std::ssize(objects[path])};
   }
+  absl::StatusOr<FileVersion> Version(const std::string& /*path*/) override {
+    return absl::UnimplementedError("a tail needs no versions");
+  }
+
   absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
     std::vector<std::string> names;
     for (const auto& [key, content] : objects) {

@@ -95,6 +95,18 @@ std::string ResumeCommand(const TrainArguments& arguments, const v1::Job& create
   return absl::StrJoin(words, " ");
 }
 
+// The workers end with this process, so it stays for as long as they hold what cannot be saved.
+absl::StatusOr<v1::Job> SaveOnceItCan(const Client& client, const std::string& name) {
+  for (bool first = true;; first = false) {
+    absl::StatusOr<v1::Job> saved = client.CallOn(&Client::Jobs::CheckpointJob, name);
+    if (saved.ok()) return saved;
+    const absl::StatusOr<v1::Job> job = client.CallOn(&Client::Jobs::GetJob, name);
+    if (!job.ok() || job->output_error().empty()) return saved;
+    if (first) std::cout << "waiting for the output: " << job->output_error() << "\n" << std::flush;
+    absl::SleepFor(absl::Seconds(1));
+  }
+}
+
 absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
                          const v1::Job& created, const std::stop_token& stop) {
   const std::string& name = created.name();
@@ -107,7 +119,7 @@ absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
   }
   absl::Status status = Interrupted();
   if (paused->generation() > 0) {
-    if (const auto saved = client.CallOn(&Client::Jobs::CheckpointJob, name); saved.ok()) {
+    if (const auto saved = SaveOnceItCan(client, name); saved.ok()) {
       std::cout << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
                 << ResumeCommand(arguments, created, *saved) << "\n";
     } else {

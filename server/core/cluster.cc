@@ -7,6 +7,7 @@
 #include "common/job_state.h"
 #include "common/names.h"
 #include "common/proto_time.h"
+#include "common/protocol_version.h"
 #include "common/status.h"
 
 namespace muster {
@@ -83,6 +84,15 @@ void Cluster::Tick() {
 
 absl::Status Cluster::OnHello(const protocol::v1::Hello& hello) {
   MUSTER_RETURN_IF_ERROR(CheckWorkerName(hello.name()));
+  if (hello.protocol_version() != kProtocolVersion) {
+    const std::string mismatch = VersionMismatch(hello.protocol_version(), kProtocolVersion);
+    // It tries again many times a second.
+    if (context_.now - last_mismatch_line_ >= absl::Minutes(1)) {
+      last_mismatch_line_ = context_.now;
+      context_.effects.log.push_back({"refused worker " + hello.name() + ": " + mismatch});
+    }
+    return absl::UnimplementedError(mismatch);
+  }
   if (hello.devices().empty()) return Invalid("worker ", hello.name(), " has no devices");
   if (!hello.coordinator_id().empty() && hello.coordinator_id() != id_) {
     return Refused("this coordinator does not know the job that worker ", hello.name(),
@@ -167,6 +177,7 @@ std::optional<WorkerPlan> Cluster::PlanFor(const std::string& worker) {
   WorkerPlan plan = run == nullptr ? WorkerPlan() : run->PlanFor(run->roster().at(worker));
   plan.own.set_sequence(++last_plan_);
   plan.own.set_coordinator_id(id_);
+  plan.own.set_protocol_version(kProtocolVersion);
   *plan.own.mutable_heartbeat_timeout() = ToProto(context_.timeouts.heartbeat);
   plan.own.set_exit(run == nullptr && found->second.draining);
   return plan;

@@ -84,6 +84,7 @@ class Cluster {
   // After a start or a freeze, workers have until then to be heard again.
   absl::Time grace_end_;
   absl::Time thaw_time_ = absl::InfinitePast();
+  absl::Time last_mismatch_line_ = absl::InfinitePast();
   Pool workers_;
   JobTable jobs_;
   bool has_inputs_ = false;

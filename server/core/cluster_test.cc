@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include "common/protocol_version.h"
 #include "common/spec/job_spec.h"
 #include "common/testing/status_matchers.h"
 
@@ -35,6 +36,7 @@ class ClusterTest : public testing::Test {
     protocol::v1::Hello hello;
     hello.set_name(name);
     hello.add_devices(device);
+    hello.set_protocol_version(kProtocolVersion);
     return hello;
   }
 
@@ -204,44 +206,70 @@ TEST_F(ClusterTest, AWorkerThatCouldNotReadTriesAgainAfterAMinute) {
   }
 }
 
-TEST_F(ClusterTest, ProgressThatIsReportedAfterALossStillCounts) {
-  for (const int64_t survivors_step : {0, 3}) {
-    stored::v1::JobRecord record;
-    v1::Job& job = *record.mutable_job();
-    *job.mutable_spec() = Job("job", 1, 2).spec;
-    job.mutable_spec()->set_max_crashes(2);
-    job.set_name("job");
-    job.set_uid("uid");
-    job.set_state(v1::Job::RUNNING);
-    job.set_generation(1);
-    record.set_crashes(1);
-    record.mutable_running()->set_number(1);
-    for (const char* name : {"a", "b"}) {
-      auto& seat = *record.add_seats();
-      seat.set_id(record.seats_size());
-      seat.set_worker(name);
-      seat.add_devices("cpu");
-      seat.set_member(true);
-      record.mutable_running()->add_members()->set_seat(seat.id());
-    }
-    Cluster restarted("id", kTimeouts, {record}, kStart);
-    ASSERT_THAT(restarted.OnHello(Hello("a")), IsOk());
-    ASSERT_THAT(restarted.OnHello(Hello("b")), IsOk());
-    restarted.OnDisconnect("b");
-    restarted.Tick();
+TEST_F(ClusterTest, AWorkerOfAnotherProtocolVersionIsToldWhatToUpgrade) {
+  protocol::v1::Hello hello = Hello("a");
+  hello.clear_protocol_version();
+  EXPECT_THAT(cluster.OnHello(hello), FailsWith("upgrade the worker"));
+  hello.set_protocol_version(kProtocolVersion + 1);
+  EXPECT_THAT(cluster.OnHello(hello), FailsWith("upgrade the coordinator"));
+  EXPECT_EQ(cluster.pool_size(), 0);
+}
 
-    protocol::v1::Report stopped;
-    stopped.set_sequence(1);
-    stopped.set_job_uid("uid");
-    stopped.set_seat(1);
-    stopped.set_phase(protocol::v1::Report::READY);
-    stopped.set_generation(1);
-    stopped.mutable_counters()->set_step(survivors_step);
-    restarted.OnReport("a", stopped);
-    restarted.Tick();
-    EXPECT_EQ(Must(restarted.FindJob("job"))->job().state(),
-              survivors_step > 0 ? v1::Job::RUNNING : v1::Job::FAILED);
+// A job that has crashed once at step 100 loses worker b, and worker a if there is no survivor.
+v1::Job::State StateAfterALoss(const v1::JobSpec& spec, int64_t step, bool survivor) {
+  stored::v1::JobRecord record;
+  v1::Job& job = *record.mutable_job();
+  *job.mutable_spec() = spec;
+  job.mutable_spec()->set_max_crashes(2);
+  job.set_name("job");
+  job.set_uid("uid");
+  job.set_state(v1::Job::RUNNING);
+  job.set_generation(1);
+  job.set_step(step);
+  job.mutable_checkpoint()->set_step(step);
+  record.set_crashes(1);
+  record.set_crash_step(100);
+  record.mutable_running()->set_number(1);
+  protocol::v1::Hello hello;
+  hello.add_devices("cpu");
+  hello.set_protocol_version(kProtocolVersion);
+  for (const char* name : {"a", "b"}) {
+    auto& seat = *record.add_seats();
+    seat.set_id(record.seats_size());
+    seat.set_worker(name);
+    seat.add_devices("cpu");
+    seat.set_member(true);
+    record.mutable_running()->add_members()->set_seat(seat.id());
   }
+  Cluster cluster("id", {.rejoin = absl::ZeroDuration()}, {record}, kStart);
+  for (const char* name : {"a", "b"}) {
+    hello.set_name(name);
+    EXPECT_THAT(cluster.OnHello(hello), IsOk());
+  }
+  cluster.OnDisconnect("b");
+  protocol::v1::Report stopped;
+  stopped.set_sequence(1);
+  stopped.set_job_uid("uid");
+  stopped.set_seat(1);
+  stopped.set_phase(protocol::v1::Report::READY);
+  stopped.set_generation(1);
+  stopped.mutable_counters()->set_step(step);
+  survivor ? cluster.OnReport("a", stopped) : cluster.OnDisconnect("a");
+  for (const OutputTask& task : cluster.TakeEffects().tasks) {
+    cluster.OnOutputDone(task, absl::OkStatus());
+  }
+  cluster.Tick();
+  return Must(cluster.FindJob("job"))->job().state();
+}
+
+TEST_F(ClusterTest, OnlyLossesAtOnePlaceThatNoSurvivorCoversAreCrashes) {
+  const v1::JobSpec spec = Job("job", 1, 2).spec;
+  EXPECT_EQ(StateAfterALoss(spec, 100, /*survivor=*/false), v1::Job::FAILED);
+  EXPECT_EQ(StateAfterALoss(spec, 100, /*survivor=*/true), v1::Job::RUNNING);
+  EXPECT_EQ(StateAfterALoss(spec, 101, /*survivor=*/false), v1::Job::RUNNING);
+  EXPECT_EQ(StateAfterALoss(spec, 50, /*survivor=*/false), v1::Job::RUNNING);
+  // The survivor alone is too few to go on.
+  EXPECT_EQ(StateAfterALoss(Job("job", 2, 2).spec, 100, /*survivor=*/true), v1::Job::FAILED);
 }
 
 TEST_F(ClusterTest, ALimitThatAJobHasPassedDoesNotFallBelowItsStep) {

@@ -25,6 +25,7 @@ struct Timeouts {
 };
 
 // Work on a job's `output`. Tasks run one at a time, in order, and each may run more than once.
+// Lines and rewinds that fail are kept, so a later task that logs succeeds only if they have too.
 struct OutputTask {
   // Forgets the lines and checkpoints after `step`, from which training will go on. The first
   // time, it clears an earlier run.
@@ -34,6 +35,16 @@ struct OutputTask {
   };
   struct Log {
     std::vector<protocol::v1::StepMetrics> metrics;
+  };
+  // Tries again what the output has refused of the tasks that only log.
+  struct Flush {};
+  // Looks for what lost workers have left in the output, and fills in its other fields.
+  struct Collect {
+    std::vector<int64_t> seats;
+    // Those of `seats` whose processes have ended.
+    std::set<int64_t> exited;
+    // For each unconfirmed checkpoint, oldest first: what its worker would have reported.
+    std::vector<protocol::v1::Report> reports;
   };
   // Writes down a note: logs a validation, or commits a checkpoint.
   struct Handle {
@@ -46,11 +57,17 @@ struct OutputTask {
     v1::Job job;
   };
   // Removes what an ended job has left unfinished.
-  struct Close {};
+  struct Close {
+    // A lost worker's unconfirmed checkpoint may be the newest.
+    bool keep_unconfirmed = false;
+  };
 
   std::string job_uid;
   v1::JobSpec spec;
-  std::variant<Rewind, Log, Handle, Publish, Close> work;
+  std::variant<Rewind, Log, Flush, Collect, Handle, Publish, Close> work;
+  absl::Time job_create_time;
+  // Filled in by whoever runs the task: a failure that holds nothing up.
+  std::string notice;
 };
 
 struct LogLine {

@@ -34,7 +34,8 @@ absl::Status JobRun::Resume() {
 
 absl::Status JobRun::Cancel() {
   if (job().state() == v1::Job::CANCELLED) return absl::OkStatus();
-  MUSTER_RETURN_IF_ERROR(RequireSteerable());
+  // A job whose result cannot be written keeps trying until this.
+  if (HasEnded(job()) || !output_.result_failing()) MUSTER_RETURN_IF_ERROR(RequireSteerable());
   End(v1::Job::CANCELLED, "");
   return absl::OkStatus();
 }
@@ -62,6 +63,16 @@ absl::StatusOr<int64_t> JobRun::RequestCheckpoint() {
   if (HasEnded(job())) return RequireSteerable();
   if (job().generation() == 0) return Refused("job ", job().name(), " has not started training");
   return output_.RequestCheckpoint();
+}
+
+absl::StatusOr<int64_t> JobRun::RequestWeights() {
+  if (HasEnded(job())) return RequireSteerable();
+  if (job().generation() == 0) return Refused("job ", job().name(), " has not started training");
+  return ++weights_requested_;
+}
+
+bool JobRun::HasAnsweredForWeights(int64_t request) const {
+  return weights_answered_ >= request || IsStateless();
 }
 
 std::optional<absl::Status> JobRun::CheckpointAnswer(int64_t request) const {

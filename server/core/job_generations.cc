@@ -6,13 +6,10 @@
 #include <absl/strings/str_join.h>
 #include <google/protobuf/util/message_differencer.h>
 
-#include "common/job_state.h"
 #include "server/core/job_run.h"
 
 namespace muster {
 namespace {
-
-constexpr int kMaxFruitlessGenerations = 5;
 
 std::string Count(int64_t number, std::string_view noun) {
   return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
@@ -43,6 +40,7 @@ bool SameSettings(stored::v1::RateChange a, const stored::v1::RateChange& b) {
 void JobRun::SuperviseGeneration() {
   bool all_settled = true;
   std::string error;
+  std::string output_error;
   for (const auto& [worker, seat] : roster_) {
     if (!seat.stored.member()) continue;
     if (seat.step() > record().running().step()) fruitless_generations_ = 0;
@@ -57,15 +55,18 @@ void JobRun::SuperviseGeneration() {
       return;
     } else if (!seat.report.error().empty()) {
       error = absl::StrCat("worker ", worker, ": ", seat.report.error());
+    } else if (!seat.report.output_error().empty()) {
+      output_error = seat.report.output_error();
     }
   }
   if (error.empty() && !all_settled && context_->now - last_activity_ > context_->timeouts.stall) {
     error = "no progress for " + absl::FormatDuration(context_->timeouts.stall);
   }
   if (!error.empty()) {
-    ++fruitless_generations_;
+    if (++fruitless_generations_ == 1) fruitless_since_ = context_->now;
     Break(error);
   } else if (all_settled) {
+    if (!output_error.empty()) output_.OnResultFailed(output_error);
     fruitless_generations_ = 0;
     journal_.Change().clear_running();
   }
@@ -84,13 +85,7 @@ std::string JobRun::PrepareGeneration() {
     RecordPause();
     return reason;
   }
-  GiveUpIfCrashing();
-  if (HasEnded(job())) return "";
-  if (fruitless_generations_ >= kMaxFruitlessGenerations) {
-    End(v1::Job::FAILED, absl::StrCat("gave up after ", fruitless_generations_,
-                                      " tries without a step: ", record().recovery_cause()));
-    return "";
-  }
+  if (std::string reason = GiveUpIfHopeless(Holder()); !reason.empty()) return reason;
   ReleaseLeavers();
   ForgetFragments();
 
@@ -98,24 +93,22 @@ std::string JobRun::PrepareGeneration() {
   if (job().generation() == 0) {
     ApplyUpdates(job().step());
   } else if (holder != nullptr) {
+    if (!record().lost_seats().empty()) journal_.Change().clear_lost_seats();
     // First, so that no checkpoint of a later step can bring back settings that are replaced here.
     if (!output_.RewindTo(holder->step())) return "preparing the output";
     ApplyUpdates(holder->step());
   }
-  const bool paused = job().state() == v1::Job::PAUSED;
   RecordPause();
   if (scattered() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
     StartGeneration(*holder, Purpose::kHandOver);
     return "";
   }
-  if (std::string reason = paused ? "paused" : AwaitWorkers(); !reason.empty()) {
+  if (std::string reason = ReasonToWait(); !reason.empty()) {
     if (holder == nullptr) return reason;
-    // The wait may be long, and its workers may not last.
-    output_.SecureState(holder->step());
-    // Not while the answer may be on its way to the disk.
-    if (scattered() && output_.checkpoint_wanted() && output_.caught_up()) {
-      StartGeneration(*holder, Purpose::kCheckpoint);
-    }
+    // The wait may be long, and its workers may not last. But if the output has room for only one
+    // of the two, it is the result that matters.
+    if (!output_.result_failing()) output_.SecureState(holder->step());
+    GatherIfAsked(*holder);
     return reason;
   }
 
@@ -124,10 +117,26 @@ std::string JobRun::PrepareGeneration() {
     if (output_.caught_up()) ChooseRestorer();
     return "loading the model";
   }
-  if (holder->leaving()) return "saving the state of worker " + holder->worker();
+  if (holder->leaving()) {
+    GatherIfAsked(*holder);
+    return "saving the state of worker " + holder->worker();
+  }
   if (!output_.RewindTo(holder->step())) return "preparing the output";
   StartGeneration(*holder, Purpose::kTrain);
   return "";
+}
+
+std::string JobRun::ReasonToWait() const {
+  if (job().state() == v1::Job::PAUSED) return "paused";
+  if (std::string reason = AwaitWorkers(); !reason.empty()) return reason;
+  if (output_.backlog_is_full()) return "stopped, so that no line of metrics is lost";
+  return output_.MayTryResult() ? "" : "writing the results";
+}
+
+void JobRun::GatherIfAsked(const Seat& holder) {
+  // Not while the answer to a request for a checkpoint may be on its way to the disk.
+  const bool asked = weights_wanted() || (output_.checkpoint_wanted() && output_.caught_up());
+  if (scattered() && asked) StartGeneration(holder, Purpose::kSnapshot);
 }
 
 void JobRun::RecordPause() {
@@ -142,8 +151,15 @@ std::string JobRun::AwaitMembers() {
     if (seat.stored.member() && !seat.Settled(job().generation())) unsettled.push_back(worker);
   }
   if (unsettled.empty()) return "";
-  const absl::Time deadline = std::max(last_activity_ + context_->timeouts.stall,
-                                       break_time_ + context_->timeouts.heartbeat);
+  absl::Time deadline = std::max(last_activity_ + context_->timeouts.stall,
+                                 break_time_ + context_->timeouts.heartbeat);
+  const auto has_stopped_with_state = [&](const Seat& seat) {
+    return seat.Settled(job().generation()) && seat.holds_state();
+  };
+  // The last holders get as long as they would if they were out of contact.
+  if (std::ranges::none_of(roster_ | std::views::values, has_stopped_with_state)) {
+    deadline += context_->timeouts.rejoin;
+  }
   if (context_->now <= deadline) return "waiting for worker " + unsettled.front() + " to stop";
   for (const std::string& worker : unsettled) OnWorkerLost(worker, "it is stuck");
   return "";
@@ -246,10 +262,18 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
       member.set_worker(worker);
       member.set_devices(seat.stored.devices_size());
     }
-    if (scattered() && !leaving && purpose != Purpose::kCheckpoint) {
+    if (scattered() && !leaving && purpose != Purpose::kSnapshot) {
       generation.set_sharers(generation.members_size());
     }
   }
+  if (!changed.has_identity()) {
+    *changed.mutable_identity() = holder.report.identity();
+    *changed.mutable_checksums() = holder.report.checksums();
+    for (const auto& member : generation.members()) {
+      changed.set_first_devices(changed.first_devices() + member.devices());
+    }
+  }
+  generation.set_first_devices(changed.first_devices());
   if (!all_current) generation.set_donor(holder_rank);
   generation.set_errand(purpose != Purpose::kTrain);
   if (sharded()) DescribeShards(generation);

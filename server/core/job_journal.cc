@@ -45,7 +45,8 @@ void JobJournal::AddEventAt(int64_t step, v1::Event::Kind kind, const std::strin
 }
 
 void JobJournal::Queue(decltype(OutputTask::work) work) {
-  context_->effects.tasks.push_back({job().uid(), spec(), std::move(work)});
+  context_->effects.tasks.push_back(
+      {job().uid(), spec(), std::move(work), FromProto(job().create_time())});
 }
 
 }  // namespace muster

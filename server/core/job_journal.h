@@ -16,6 +16,7 @@ class JobJournal {
   const stored::v1::JobRecord& record() const { return record_; }
   const v1::Job& job() const { return record_.job(); }
   const v1::JobSpec& spec() const { return job().spec(); }
+  absl::Time now() const { return context_->now; }
 
   // For a change that must be stored before anyone learns of it.
   stored::v1::JobRecord& Change();

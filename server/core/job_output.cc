@@ -12,6 +12,10 @@ namespace muster {
 namespace {
 
 constexpr double kRateWindowSeconds = 1;
+// Half of what a worker keeps, since training goes on until the stop is heard.
+constexpr int64_t kMaxUnwrittenLines = 250'000;
+// A checkpoint that fails has held up training all the same.
+constexpr absl::Duration kCheckpointPauseInTraining = absl::Seconds(30);
 
 // After a loss, an averaging job may validate another model, or other rows, at the same step.
 bool Supersedes(const v1::Validation& next, const v1::Validation& known) {
@@ -24,8 +28,7 @@ bool Supersedes(const v1::Validation& next, const v1::Validation& known) {
 void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
   if (report.has_counters()) ObserveProgress(report);
   if (!report.metrics().empty()) {
-    ++tasks_in_hand_;
-    journal_->Queue(OutputTask::Log{{report.metrics().begin(), report.metrics().end()}});
+    Queue(OutputTask::Log{{report.metrics().begin(), report.metrics().end()}});
   }
   for (const protocol::v1::Note& note : report.notes()) {
     if (note.number() <= seat.seen_note) continue;
@@ -37,9 +40,13 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
         (Supersedes(note.validation(), job.validation()) || job.validation().step() > job.step())) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
-    ++tasks_in_hand_;
-    journal_->Queue(OutputTask::Handle{seat.stored.id(), note, seat.worker()});
+    Queue(OutputTask::Handle{seat.stored.id(), note, seat.worker()});
   }
+}
+
+void JobOutput::Queue(decltype(OutputTask::work) work) {
+  ++tasks_in_hand_;
+  journal_->Queue(std::move(work));
 }
 
 void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
@@ -47,6 +54,10 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   v1::Job& job = journal_->Observe();
   if (counters.step() < job.step()) return;
   job.set_step(counters.step());
+  if (counters.virtual_devices() > 0 && !job.spec().has_virtual_devices()) {
+    journal_->Change().mutable_job()->mutable_spec()->set_virtual_devices(
+        counters.virtual_devices());
+  }
   v1::Progress& progress = *job.mutable_progress();
   const int64_t steps_per_epoch = std::max<int64_t>(report.steps_per_epoch(), 1);
   if (!Averages(job.spec())) progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
@@ -76,38 +87,54 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   if (seconds >= kRateWindowSeconds || examples < 0) rate_start_ = counters;
 }
 
-void JobOutput::OnLogged(const OutputTask::Log& log, const absl::Status& status) {
+absl::Status JobOutput::OnDone(const OutputTask& task, const absl::Status& status, Roster& roster) {
+  if (!task.notice.empty()) journal_->AddNotice(task.notice, journal_->job().step());
+  if (const auto* rewind = std::get_if<OutputTask::Rewind>(&task.work)) {
+    return OnRewound(*rewind, status);
+  }
   --tasks_in_hand_;
-  // Lines that cannot be written are no reason to stop training.
-  logged_step_ = std::max(logged_step_, log.metrics.back().step());
-  if (status.ok()) return;
-  journal_->AddNotice(absl::StrCat("metrics cannot be written: ", status.message()), logged_step_);
+  // Once the logs are failing, only a Flush tries to write them.
+  if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work)) {
+    const auto held = roster.find(handle->worker);
+    if (held != roster.end() && held->second.stored.id() == handle->seat) {
+      held->second.handled_note = handle->note.number();
+    }
+    if (handle->note.has_checkpoint()) {
+      OnCommitted(handle->note.checkpoint(), status);
+    } else if (!logs_.failing()) {
+      OnLogged(status);
+    }
+  } else if (const auto* collect = std::get_if<OutputTask::Collect>(&task.work)) {
+    OnCollected(*collect, status);
+  } else if (std::holds_alternative<OutputTask::Publish>(task.work)) {
+    OnPublished(status);
+  } else {
+    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
+      logged_step_ = std::max(logged_step_, log->metrics.back().step());
+    }
+    const bool is_flush = std::holds_alternative<OutputTask::Flush>(task.work);
+    if (is_flush) flushing_ = false;
+    if (is_flush || !logs_.failing()) OnLogged(status);
+  }
+  return absl::OkStatus();
 }
 
-void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& status,
-                          Roster& roster) {
-  --tasks_in_hand_;
-  if (const auto held = roster.find(handle.worker);
-      held != roster.end() && held->second.stored.id() == handle.seat) {
-    held->second.handled_note = handle.note.number();
-  }
-  if (!handle.note.has_checkpoint()) {
-    if (!status.ok()) journal_->AddNotice(std::string(status.message()), journal_->job().step());
-    return;
-  }
+void JobOutput::OnLogged(const absl::Status& status) {
+  if (!logs_.Record(status, journal_->now())) return;
+  backlog_start_ = journal_->job().step();
+  journal_->AddNotice(absl::StrCat("metrics cannot be written: ", status.message()),
+                      backlog_start_);
+}
 
-  const protocol::v1::WrittenCheckpoint& written = handle.note.checkpoint();
+void JobOutput::OnCommitted(const protocol::v1::WrittenCheckpoint& written,
+                            const absl::Status& status) {
   const int64_t step = written.manifest().counters().step();
   const bool answers = written.request() > journal_->record().checkpoints_answered();
-  if (answers) {
-    journal_->Change().set_checkpoints_answered(written.request());
-    checkpoint_error_ = status.message();
-  }
-  if (!status.ok()) {
-    unsaveable_step_ = step;
+  if (answers) journal_->Change().set_checkpoints_answered(written.request());
+  if (checkpoint_.Record(status, journal_->now())) {
     journal_->AddNotice(absl::StrCat("a checkpoint failed: ", status.message()), step);
-    return;
   }
+  if (!status.ok()) return;
   ++checkpoints_;
   v1::Checkpoint& checkpoint = *journal_->Change().mutable_job()->mutable_checkpoint();
   checkpoint.set_step(step);
@@ -121,7 +148,10 @@ void JobOutput::OnHandled(const OutputTask::Handle& handle, const absl::Status& 
 
 bool JobOutput::RewindTo(int64_t step) {
   if (rewinding_) return false;
-  if (rewound_ == step) return true;
+  // A rewind that has failed is kept only in memory, so the job must not go on with another history
+  // than the output has.
+  const bool goes_back = journal_->job().step() > step || journal_->record().restorer() != 0;
+  if (rewound_ == step) return !goes_back || !logs_.failing();
   rewinding_ = true;
   journal_->Queue(OutputTask::Rewind{.step = step, .first = !journal_->record().output_opened()});
   return false;
@@ -138,7 +168,7 @@ absl::Status JobOutput::OnRewound(const OutputTask::Rewind& rewind, const absl::
     journal_->Change().set_output_opened(status.ok());
     return status;
   }
-  if (!status.ok()) journal_->AddNotice(std::string(status.message()), rewind.step);
+  if (!logs_.failing()) OnLogged(status);
   return absl::OkStatus();
 }
 
@@ -152,16 +182,84 @@ bool JobOutput::checkpoint_wanted() const {
   return journal_->record().checkpoints_requested() > journal_->record().checkpoints_answered();
 }
 
-bool JobOutput::IsUnsaveable(int64_t step) const {
-  return unsaveable_step_ == step && journal_->job().checkpoint().step() != step;
-}
-
 bool JobOutput::SecureState(int64_t step) {
   // Before its first generation, a job's state can be made again from where it came.
-  if (journal_->job().generation() == 0) return true;
-  if (journal_->job().checkpoint().step() == step || unsaveable_step_ == step) return true;
-  if (!checkpoint_wanted()) RequestCheckpoint();
+  if (journal_->job().generation() == 0 || journal_->job().checkpoint().step() == step) return true;
+  // One of that step may be about to be committed.
+  if (!checkpoint_wanted() && caught_up() && checkpoint_.MayTry(journal_->now()))
+    RequestCheckpoint();
   return false;
+}
+
+void JobOutput::Retry() {
+  const absl::Time now = journal_->now();
+  if (logs_.failing() && !flushing_ && logs_.MayTry(now)) {
+    flushing_ = true;
+    Queue(OutputTask::Flush{});
+  }
+  if (checkpoint_.failing() && journal_->record().has_running() && !checkpoint_wanted() &&
+      checkpoint_.MayTry(now, kCheckpointPauseInTraining)) {
+    RequestCheckpoint();
+  }
+}
+
+bool JobOutput::CollectFromLostSeats(absl::Time since) {
+  const auto& seats = journal_->record().lost_seats();
+  if (seats.empty() || collected_until_ >= since) return true;
+  if (caught_up() && checkpoint_.MayTry(journal_->now())) {
+    collection_start_ = journal_->now();
+    Queue(OutputTask::Collect{.seats = {seats.begin(), seats.end()}});
+  }
+  return false;
+}
+
+void JobOutput::OnCollected(const OutputTask::Collect& collect, const absl::Status& status) {
+  checkpoint_.Record(status, journal_->now());
+  if (!status.ok()) return;
+  exited_ = collect.exited;
+  if (collect.reports.empty()) collected_until_ = collection_start_;
+  for (const protocol::v1::Report& report : collect.reports) {
+    Seat gone;
+    OnReport(report, gone);
+  }
+}
+
+void JobOutput::OnResultFailed(const std::string& error) {
+  if (result_.Record(absl::UnavailableError(error), journal_->now())) {
+    journal_->AddNotice("cannot save the model yet: " + error, journal_->job().step());
+  }
+  // It makes the output again, if that is what is missing.
+  Queue(OutputTask::Flush{});
+}
+
+void JobOutput::Publish() {
+  if (!caught_up() || !MayTryResult()) return;
+  Queue(OutputTask::Publish{journal_->record().result(), journal_->job()});
+}
+
+void JobOutput::OnPublished(const absl::Status& status) {
+  if (status.ok()) return;
+  OnResultFailed(std::string(status.message()));
+  // The staged files are gone, so the workers must write them again.
+  if (absl::IsNotFound(status)) journal_->Change().clear_result();
+}
+
+const std::string& JobOutput::error() const {
+  if (result_.failing()) return result_.error();
+  return checkpoint_.failing() ? checkpoint_.error() : logs_.error();
+}
+
+bool JobOutput::backlog_is_full() const {
+  return logs_.failing() &&
+         (journal_->job().step() - backlog_start_) / journal_->spec().log_every() >=
+             kMaxUnwrittenLines;
+}
+
+void JobOutput::Acknowledge(const Seat& seat, protocol::v1::Assignment& assignment) const {
+  assignment.set_checkpoint_step(journal_->job().checkpoint().step());
+  if (logs_.failing()) return;
+  assignment.set_logged_step(logged_step_);
+  assignment.set_handled_note(seat.handled_note);
 }
 
 }  // namespace muster

@@ -2,60 +2,96 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include <absl/status/status.h>
 
 #include "server/core/job_journal.h"
+#include "server/core/output_failure.h"
 #include "server/core/roster.h"
 
 namespace muster {
 
-// Turns what a job's workers report into progress and tasks on its output, and follows those
-// tasks. Only reports from a seat reach it, which is what fences off a dropped worker.
+// Turns what a job's workers report into progress and tasks on its output, follows those tasks,
+// and repeats the ones that fail. Only what comes from a seat that counts reaches it, which is what
+// fences off a dropped worker.
 class JobOutput {
  public:
   explicit JobOutput(JobJournal* journal) : journal_(journal) {}
 
   void OnReport(const protocol::v1::Report& report, Seat& seat);
-  void OnLogged(const OutputTask::Log& log, const absl::Status& status);
-  void OnHandled(const OutputTask::Handle& handle, const absl::Status& status, Roster& roster);
+  // An error means that the job cannot start.
+  absl::Status OnDone(const OutputTask& task, const absl::Status& status, Roster& roster);
+  // Repeats what has failed, if it is time to.
+  void Retry();
 
   // Whether the logs are ready for training on from `step`. If not, sees to it.
   bool RewindTo(int64_t step);
-  // An error means that the job cannot start.
-  absl::Status OnRewound(const OutputTask::Rewind& rewind, const absl::Status& status);
   // Training is about to add to the logs.
   void OnGenerationStarted() { rewound_.reset(); }
+  // A higher limit has put the result off.
+  void OnTrainingGoesOn() { result_ = {}; }
 
   // Returns the request's number.
   int64_t RequestCheckpoint();
   bool checkpoint_wanted() const;
-  // Whether the state at `step` is in a checkpoint, or cannot be put in one. If not, sees to it.
+  // Whether the state at `step` is in a checkpoint. If not, sees to it.
   bool SecureState(int64_t step);
-  // Whether a checkpoint of that step has failed, and none has been written.
-  bool IsUnsaveable(int64_t step) const;
-  // Why the latest request failed; empty if it did not.
-  const std::string& checkpoint_error() const { return checkpoint_error_; }
+  // Why the latest checkpoint failed; empty if it did not.
+  const std::string& checkpoint_error() const { return checkpoint_.error(); }
 
-  // Whether all that the workers have reported is written down, and no rewind is under way.
+  // Whether a look that began at `since` or later has found that all which the lost seats have left
+  // is committed. If not, sees to it.
+  bool CollectFromLostSeats(absl::Time since);
+  bool HasExited(int64_t seat) const { return exited_.contains(seat); }
+
+  // A worker could not write the job's result.
+  void OnResultFailed(const std::string& error);
+  bool result_failing() const { return result_.failing(); }
+  bool MayTryResult() const { return result_.MayTry(journal_->now()); }
+  // Publishes the staged result, unless that is under way or has just failed.
+  void Publish();
+
+  // What is wrong with the output; empty if nothing is.
+  const std::string& error() const;
+  // Whether more steps would make more lines than workers keep.
+  bool backlog_is_full() const;
+  // Whether all that the workers have reported has had its turn, and no rewind is under way.
   bool caught_up() const { return !rewinding_ && tasks_in_hand_ == 0; }
+  // Tells a worker what it may forget, which is nothing while the logs cannot be written.
+  void Acknowledge(const Seat& seat, protocol::v1::Assignment& assignment) const;
 
-  int64_t logged_step() const { return logged_step_; }
   // How many have been committed.
   int64_t checkpoints() const { return checkpoints_; }
 
  private:
   void ObserveProgress(const protocol::v1::Report& report);
+  void Queue(decltype(OutputTask::work) work);
+  void OnLogged(const absl::Status& status);
+  void OnCommitted(const protocol::v1::WrittenCheckpoint& written, const absl::Status& status);
+  absl::Status OnRewound(const OutputTask::Rewind& rewind, const absl::Status& status);
+  void OnCollected(const OutputTask::Collect& collect, const absl::Status& status);
+  void OnPublished(const absl::Status& status);
 
   JobJournal* journal_;
   int64_t logged_step_ = 0;
   int64_t checkpoints_ = 0;
   int tasks_in_hand_ = 0;
   bool rewinding_ = false;
+  bool flushing_ = false;
   std::optional<int64_t> rewound_;
-  std::string checkpoint_error_;
-  std::optional<int64_t> unsaveable_step_;
+
+  OutputFailure logs_;
+  OutputFailure checkpoint_;
+  OutputFailure result_;
+  // The job's step when the logs began to fail.
+  int64_t backlog_start_ = 0;
+
+  std::set<int64_t> exited_;
+  // When the latest look began, and the latest that found nothing to commit.
+  absl::Time collection_start_ = absl::InfinitePast();
+  absl::Time collected_until_ = absl::InfinitePast();
   // Where the current measurement of throughput began.
   stored::v1::Counters rate_start_;
 };

@@ -9,6 +9,7 @@
 
 #include "common/job_state.h"
 #include "common/proto_time.h"
+#include "common/spec/job_spec.h"
 
 namespace muster {
 
@@ -30,6 +31,13 @@ JobRun::JobRun(stored::v1::JobRecord record, Context* context)
     roster_[seat.worker()] = {.stored = seat, .since = context_->now};
   }
   if (BalancingOf(job().spec()) != nullptr) generation_before_restart_ = job().generation();
+  // Workers remember the numbers of an earlier process's requests.
+  weights_requested_ = weights_answered_ = absl::ToUnixMicros(context_->now);
+  last_loss_ = context_->now;
+  // A job that an earlier release has stored lacks the defaults of newer fields.
+  if (auto resolved = ResolveSpec(job().spec()); resolved.ok() && !HasEnded(job())) {
+    *journal_.Observe().mutable_spec() = *std::move(resolved);
+  }
   ForgiveSilence();
 }
 
@@ -50,6 +58,7 @@ v1::Job JobRun::View(int64_t after_event) const {
                std::ranges::upper_bound(events, after_event, {}, &v1::Event::number));
   for (const std::string& worker : roster_ | std::views::keys) view.add_workers(worker);
   view.set_message(message());
+  if (!HasEnded(job())) view.set_output_error(OutputError());
   return view;
 }
 
@@ -72,9 +81,9 @@ WorkerPlan JobRun::PlanFor(const Seat& seat) const {
   assignment.set_restore(orders_.restorer == seat.stored.id());
   if (orders_.writer == seat.stored.id()) {
     assignment.set_checkpoint_request(orders_.checkpoint_request);
+    assignment.set_weights_request(orders_.weights_request);
   }
-  assignment.set_logged_step(output_.logged_step());
-  assignment.set_handled_note(seat.handled_note);
+  output_.Acknowledge(seat, assignment);
   return plan;
 }
 
@@ -91,6 +100,9 @@ void JobRun::OnReport(const std::string& worker, const Report& report) {
   if (seat.stored.member() && report.activity() != seat.report.activity()) {
     last_activity_ = context_->now;
   }
+  if (report.counters().step() > job().step()) output_.OnTrainingGoesOn();
+  if (report.fatal()) Fail(report.error());
+  weights_answered_ = std::max(weights_answered_, report.weights_answered());
   output_.OnReport(report, seat);
   seat.time_split.Observe(report);
   seat.report = report;
@@ -99,20 +111,13 @@ void JobRun::OnReport(const std::string& worker, const Report& report) {
 }
 
 void JobRun::OnOutputDone(const OutputTask& task, const absl::Status& status) {
-  if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work)) {
-    output_.OnHandled(*handle, status, roster_);
-  }
+  const absl::Status outcome = output_.OnDone(task, status, roster_);
   if (HasEnded(job())) return;
-  absl::Status outcome;
-  if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
-    output_.OnLogged(*log, status);
-  } else if (const auto* rewind = std::get_if<OutputTask::Rewind>(&task.work)) {
-    outcome = output_.OnRewound(*rewind, status);
-  } else if (std::holds_alternative<OutputTask::Publish>(task.work)) {
-    outcome = status;
-    if (status.ok()) End(v1::Job::SUCCEEDED, "");
+  if (!outcome.ok()) {
+    End(v1::Job::FAILED, std::string(outcome.message()));
+  } else if (std::holds_alternative<OutputTask::Publish>(task.work) && status.ok()) {
+    End(v1::Job::SUCCEEDED, "");
   }
-  if (!outcome.ok()) End(v1::Job::FAILED, std::string(outcome.message()));
 }
 
 void JobRun::ForgiveSilence() {
@@ -129,9 +134,12 @@ void JobRun::End(v1::Job::State state, const std::string& message) {
   journal_.AddEvent(v1::Event::ENDED,
                     absl::StrCat(absl::AsciiStrToLower(v1::Job::State_Name(state)),
                                  message.empty() ? "" : ": ", message));
+  const auto is_unheard = [](const Seat& seat) { return seat.stored.member() && !seat.loaded(); };
+  const bool may_have_left_more = !record().lost_seats().empty() ||
+                                  std::ranges::any_of(roster_ | std::views::values, is_unheard);
   while (!roster_.empty()) Release(roster_.begin()->first);
   absent_.clear();
-  journal_.Queue(OutputTask::Close{});
+  journal_.Queue(OutputTask::Close{may_have_left_more && state != v1::Job::SUCCEEDED});
 }
 
 void JobRun::Advance() {
@@ -140,26 +148,48 @@ void JobRun::Advance() {
   if (record().result().empty()) {
     FixPartitions();
     RejectUnfitSeats();
-    GiveUpIfCrashing();
     if (HasEnded(job())) return;
-    if (roster_.empty() || output_.IsUnsaveable(job().step())) yielding_ = false;
+    if (roster_.empty() || !output_.checkpoint_error().empty()) yielding_ = false;
     idle_since_ =
         HoldsIdleWorkers() ? std::min(idle_since_, context_->now) : absl::InfiniteFuture();
     MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
-    if (record().has_running()) SuperviseGeneration();
   }
+  if (record().has_running()) SuperviseGeneration();
   if (!record().result().empty()) {
-    waiting_for_ = "writing the results";
-    if (!std::exchange(publishing_, true))
-      journal_.Queue(OutputTask::Publish{record().result(), job()});
+    PublishResult();
   } else if (!record().has_running()) {
     waiting_for_ = PrepareGeneration();
   }
+  if (HasEnded(job())) return;
+  output_.Retry();
   if (record().running().errand()) {
     waiting_for_ = absl::StrCat(record().running().sharers() > 0 ? "moving the " : "saving the ",
                                 sharded() ? "shards" : "partitions");
   }
+  if (const std::string error = OutputError(); !error.empty()) {
+    absl::StrAppend(&waiting_for_, waiting_for_.empty() ? "" : "; ",
+                    "waiting for the output: ", error);
+  }
   UpdateOrders();
+}
+
+void JobRun::PublishResult() {
+  waiting_for_ = "writing the results";
+  // After a restart, the workers may have lines that never reached the logs. Any one has them all.
+  auto members = roster_ | std::views::values |
+                 std::views::filter([](const Seat& seat) { return seat.stored.member(); });
+  if (members.empty() || std::ranges::any_of(members, &Seat::ready)) output_.Publish();
+  if (const Seat* holder = Holder(); holder != nullptr && IsStill() && absent_.empty()) {
+    GatherIfAsked(*holder);
+  }
+}
+
+std::string JobRun::OutputError() const {
+  if (!output_.error().empty() || record().restorer() == 0) return output_.error();
+  for (const Seat& seat : roster_ | std::views::values) {
+    if (seat.stored.id() == record().restorer()) return seat.report.output_error();
+  }
+  return "";
 }
 
 void JobRun::UpdateOrders() {
@@ -167,7 +197,7 @@ void JobRun::UpdateOrders() {
   const Seat* holder = Holder();
   if (orders.train) {
     orders.stop = job().state() == v1::Job::PAUSED || !record().pending_updates().empty() ||
-                  orders.generation == generation_before_restart_ ||
+                  orders.generation == generation_before_restart_ || output_.backlog_is_full() ||
                   std::ranges::any_of(roster_ | std::views::values, [&](const Seat& seat) {
                     // A newcomer is let in only once the members' data is known to match its own.
                     return seat.stored.member()
@@ -177,8 +207,9 @@ void JobRun::UpdateOrders() {
   } else if (holder == nullptr) {
     orders.restorer = record().restorer();
   }
-  if (output_.checkpoint_wanted()) {
-    orders.checkpoint_request = record().checkpoints_requested();
+  if (output_.checkpoint_wanted()) orders.checkpoint_request = record().checkpoints_requested();
+  if (weights_wanted()) orders.weights_request = weights_requested_;
+  if (output_.checkpoint_wanted() || weights_wanted()) {
     if (orders.train) {
       orders.writer = record().running().members(0).seat();
     } else if (!scattered() && IsStill() && holder != nullptr) {

@@ -61,6 +61,8 @@ class JobRun {
   bool IsChoosy() const { return has_sites() || !barred_.empty(); }
   // Whether it is certain that no worker holds the job's state.
   bool IsStateless() const { return IsStill() && Holder() == nullptr; }
+  // Whether a worker has tried to send the weights since that request, or none can.
+  bool HasAnsweredForWeights(int64_t request) const;
   // Unset until the request is answered.
   std::optional<absl::Status> CheckpointAnswer(int64_t request) const;
 
@@ -88,6 +90,7 @@ class JobRun {
   absl::Status Cancel();
   absl::Status Update(const v1::JobSpec& values, const std::vector<std::string>& paths);
   absl::StatusOr<int64_t> RequestCheckpoint();
+  absl::StatusOr<int64_t> RequestWeights();
 
   void Advance();
 
@@ -100,6 +103,7 @@ class JobRun {
     int64_t restorer = 0;
     int64_t writer = 0;
     int64_t checkpoint_request = 0;
+    int64_t weights_request = 0;
     bool operator==(const Orders&) const = default;
   };
 
@@ -113,7 +117,7 @@ class JobRun {
     bool may_have_crashed = false;
   };
 
-  enum class Purpose : uint8_t { kTrain, kHandOver, kCheckpoint };
+  enum class Purpose : uint8_t { kTrain, kHandOver, kSnapshot };
 
   bool sharded() const { return job().spec().strategy().has_sharded(); }
   // Whether no single seat holds all of the state.
@@ -123,6 +127,10 @@ class JobRun {
   // Whether no worker trains or can apply another step.
   bool IsStill() const;
   void End(v1::Job::State state, const std::string& message);
+  void PublishResult();
+  bool weights_wanted() const { return weights_requested_ > weights_answered_; }
+  // Why the output cannot be written or read; empty if it can.
+  std::string OutputError() const;
   void UpdateOrders();
 
   // In job_seats.cc.
@@ -134,17 +142,25 @@ class JobRun {
   void Release(const std::string& worker);
   // Takes the seat away for good.
   void OnWorkerLost(const std::string& worker, const std::string& cause);
-  // The same, but for the count of crashes.
+  // The same, without suspecting a crash.
   void RemoveLostSeat(const std::string& worker, const std::string& cause);
-  // Whether the job's model can be what took the seat's worker away.
-  bool MayHaveCrashed(const Seat& seat) const;
-  void CountCrash();
-  void GiveUpIfCrashing();
+  // How a newcomer's model or data differs from the job's.
+  absl::Status CheckInputs(const Seat& seat, const Seat* reference) const;
   void RejectUnfitSeats();
+
+  // In job_failures.cc.
+  // The job ends in failure once its state is saved.
+  void Fail(const std::string& message);
+  // Whether the job itself can be what took the seat's worker away.
+  bool MayHaveCrashed(const Seat& seat) const;
+  void CountCrash(const Seat* holder);
+  // Ends a job that cannot go on. Returns what it waits for until then; empty if it can go on.
+  std::string GiveUpIfHopeless(const Seat* holder);
 
   // In job_absences.cc.
   bool IsWorthWaitingFor(const Seat& seat) const;
   // Gives up on those that the job can do without or has waited for in vain, and names the rest.
+  // Without a holder, it then waits until the checkpoints that they have left are committed.
   std::string AwaitAbsentMembers();
   void GiveUpOn(const std::string& worker);
 
@@ -161,6 +177,10 @@ class JobRun {
   void RecordPause();
   void ApplyUpdates(int64_t step);
   std::string AwaitWorkers() const;
+  // Why no generation may train now; empty if one may.
+  std::string ReasonToWait() const;
+  // Starts an errand if a checkpoint or the weights are wanted, and no one worker can give them.
+  void GatherIfAsked(const Seat& holder);
   void ChooseRestorer();
   void StartGeneration(const Seat& holder, Purpose purpose);
   void AnnounceGeneration(int64_t steps_lost);
@@ -195,7 +215,6 @@ class JobRun {
   Orders orders_;
   // While the orders say to train: an encoded plan that holds only the generation.
   std::shared_ptr<const std::string> generation_plan_;
-  bool publishing_ = false;
   std::string waiting_for_;
   PlaceInQueue place_;
   bool yielding_ = false;
@@ -209,7 +228,15 @@ class JobRun {
   absl::Time idle_since_ = absl::InfiniteFuture();
   // Generations in a row that broke, with all their workers alive, before doing a step.
   int fruitless_generations_ = 0;
+  absl::Time fruitless_since_;
+  // The newest seat that may have crashed since the last generation began; 0 if none.
+  int64_t suspect_seat_ = 0;
   int64_t seats_at_last_crash_ = 0;
+  int64_t checkpoints_at_last_crash_ = 0;
+  // When a seat was last lost for good. Its worker may have written a checkpoint until then.
+  absl::Time last_loss_;
+  int64_t weights_requested_ = 0;
+  int64_t weights_answered_ = 0;
   int64_t workers_lost_ = 0;
 };
 

@@ -31,7 +31,9 @@ int JobRun::WorkersNeeded() const {
 }
 
 int JobRun::WorkersWanted() const {
-  if (!RequireSteerable().ok() || job().state() == v1::Job::PAUSED || yielding_) return 0;
+  if (!RequireSteerable().ok() || job().state() == v1::Job::PAUSED || yielding_ ||
+      !record().failure().empty())
+    return 0;
   return std::max(job().spec().workers().max() - StayingSeats(), 0);
 }
 
@@ -49,7 +51,7 @@ bool JobRun::HoldsIdleWorkers() const {
 bool JobRun::CanYield() const {
   // A site keeps state that no checkpoint has.
   return HoldsIdleWorkers() && absent_.empty() && !has_sites() &&
-         !output_.IsUnsaveable(job().step());
+         output_.checkpoint_error().empty();
 }
 
 bool JobRun::HasIdledLong() const { return context_->now - idle_since_ >= kIdleTime; }
@@ -80,7 +82,9 @@ void JobRun::Release(const std::string& worker) {
 }
 
 void JobRun::OnWorkerLost(const std::string& worker, const std::string& cause) {
-  if (MayHaveCrashed(roster_.at(worker))) CountCrash();
+  if (const Seat& seat = roster_.at(worker); MayHaveCrashed(seat)) {
+    suspect_seat_ = std::max(suspect_seat_, seat.stored.id());
+  }
   RemoveLostSeat(worker, cause);
 }
 
@@ -88,49 +92,17 @@ void JobRun::RemoveLostSeat(const std::string& worker, const std::string& cause)
   const std::string loss = absl::StrCat("lost worker ", worker, ": ", cause);
   journal_.AddEvent(v1::Event::WORKER_LOST, loss);
   ++workers_lost_;
-  if (roster_.at(worker).stored.member()) {
+  if (const auto& seat = roster_.at(worker).stored; seat.member()) {
+    if (std::ranges::count(record().lost_seats(), seat.id()) == 0) {
+      journal_.Change().add_lost_seats(seat.id());
+    }
+    last_loss_ = context_->now;
     Break(loss);
     // The loss explains any error that its peers reported first.
     journal_.Change().set_recovery_cause(loss);
     fruitless_generations_ = 0;
   }
   Release(worker);
-}
-
-// Workers that fall together count once.
-bool JobRun::MayHaveCrashed(const Seat& seat) const {
-  if (!job().spec().has_max_crashes() || seat.stored.draining()) return false;
-  if (seat.stored.member() && record().has_running()) return true;
-  const bool loading =
-      seat.report.phase() == Report::LOADING || seat.report.phase() == Report::PHASE_UNSPECIFIED;
-  return (loading || seat.stored.id() == record().restorer()) &&
-         seat.stored.id() > seats_at_last_crash_;
-}
-
-void JobRun::CountCrash() {
-  stored::v1::JobRecord& changed = journal_.Change();
-  changed.set_crashes(job().step() > changed.crash_step() ? 1 : changed.crashes() + 1);
-  changed.set_crash_step(std::max(job().step(), changed.crash_step()));
-  seats_at_last_crash_ = changed.last_seat_id();
-}
-
-void JobRun::GiveUpIfCrashing() {
-  const auto at_limit = [&] {
-    return record().crashes() >= std::max(job().spec().max_crashes(), 1);
-  };
-  // A loss is counted at once, but only the survivors can say how far the job had come.
-  const bool survivors_owe_steps = !record().has_running() && !IsStill();
-  if (HasEnded(job()) || !at_limit() || survivors_owe_steps) return;
-  if (job().step() > record().crash_step()) {
-    journal_.Change().set_crashes(1);
-    journal_.Change().set_crash_step(job().step());
-  }
-  if (!at_limit()) return;
-  End(v1::Job::FAILED,
-      absl::StrCat("gave up after ", record().crashes(),
-                   " tries that lost a worker without getting past step ", record().crash_step(),
-                   "; the model may crash its workers or exhaust their memory: see their "
-                   "logs, lower micro_batch_size, or raise max_crashes"));
 }
 
 void JobRun::Drain(const std::string& worker) {
@@ -140,9 +112,40 @@ void JobRun::Drain(const std::string& worker) {
   seat.stored.set_draining(true);
 }
 
+absl::Status JobRun::CheckInputs(const Seat& seat, const Seat* reference) const {
+  const bool started = record().has_identity();
+  if (!seat.loaded() || seat.stored.member() || (!started && reference == nullptr)) {
+    return absl::OkStatus();
+  }
+  const Report& own = seat.report;
+  const stored::v1::Identity& identity =
+      started ? record().identity() : reference->report.identity();
+  const stored::v1::InputChecksums& sums =
+      started ? record().checksums() : reference->report.checksums();
+  const std::string other = started ? "the job" : reference->worker();
+  absl::Status same = CheckSameRun(own.identity(), "worker " + seat.worker(), identity, other);
+  const bool validation_differs = own.checksums().validation() != sums.validation();
+  if (same.ok() && validation_differs) {
+    same = Refused("the validation data differs between worker ", seat.worker(), " and ", other);
+  }
+  const bool data_differs = validation_differs || own.identity().data() != identity.data();
+  if (data_differs && !own.newest_data_file().empty()) {
+    return Refused(same.message(), "; the file that changed last is ", own.newest_data_file());
+  }
+  if (same.ok() && own.checksums().has_initial_weights() && sums.has_initial_weights() &&
+      own.checksums().initial_weights() != sums.initial_weights()) {
+    const v1::Model& model = job().spec().model();
+    return Refused(
+        model.initial_weights().empty() ? model.exported().path() : model.initial_weights(),
+        ": has other weights than when the job started");
+  }
+  return same;
+}
+
 void JobRun::RejectUnfitSeats() {
   const Seat* reference = ReferenceSeat(roster_);
   std::vector<std::pair<std::string, std::string>> unfit;
+  size_t differing = 0;
   for (const auto& [worker, seat] : roster_) {
     const bool failed = seat.report.phase() == Report::FAILED;
     // A site that cannot load the job's checkpoint may be the only one whose columns differ.
@@ -153,15 +156,16 @@ void JobRun::RejectUnfitSeats() {
     }
     if (failed || seat.report.phase() == Report::UNFIT) {
       unfit.emplace_back(worker, seat.report.error());
-    } else if (reference != nullptr && seat.loaded() && !seat.stored.member()) {
-      const absl::Status same = CheckSameRun(seat.report.identity(), "worker " + worker,
-                                             reference->report.identity(), reference->worker());
-      if (!same.ok()) unfit.emplace_back(worker, same.message());
+    } else if (const absl::Status same = CheckInputs(seat, reference); !same.ok()) {
+      unfit.emplace_back(worker, same.message());
+      ++differing;
     }
   }
+  // Once the job has trained, the fault lies with the newcomer, unless no worker is left that has
+  // the job's own files. Each site has files of its own.
+  const bool files_changed = differing == roster_.size() && absent_.empty() && !has_sites();
   for (const auto& [worker, reason] : unfit) {
-    // Once the job has trained, the fault lies with the newcomer.
-    if (job().generation() == 0) {
+    if (job().generation() == 0 || files_changed) {
       End(v1::Job::FAILED, reason);
       return;
     }

@@ -20,13 +20,14 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::util::FieldMaskUtil;
 
-constexpr std::array<std::string_view, 8> kSteerable = {"optimizer.learning_rate",
+constexpr std::array<std::string_view, 9> kSteerable = {"optimizer.learning_rate",
                                                         "epochs",
                                                         "max_steps",
                                                         "max_rounds",
                                                         "workers.min",
                                                         "workers.max",
                                                         "checkpoint.every_steps",
+                                                        "checkpoint.every_seconds",
                                                         "checkpoint.keep"};
 
 // Under averaging, so is most of what these two hold.

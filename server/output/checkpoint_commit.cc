@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <ranges>
 
 #include "common/files.h"
 #include "common/manifest.h"
@@ -34,15 +35,41 @@ std::string PathOf(const std::string& output, const std::string& name) {
 // Unset unless the checkpoint is committed, and training has gone on from it.
 absl::StatusOr<std::optional<stored::v1::Counters>> CountersOf(const std::string& folder) {
   const auto manifest = ReadManifest(folder);
-  const absl::StatusOr<bool> abandoned = manifest.ok() ? IsAbandoned(folder) : manifest.status();
-  if (IsStoreFailure(folder, abandoned.status())) return abandoned.status();
-  if (abandoned.value_or(true)) return std::nullopt;
+  const absl::StatusOr<CommitState> state =
+      manifest.ok() ? CommitStateOf(folder) : manifest.status();
+  if (IsStoreFailure(folder, state.status())) return state.status();
+  if (!state.ok() || *state != CommitState::kCommitted) return std::nullopt;
   return manifest->counters();
 }
 
-absl::StatusOr<bool> IsCommitted(const std::string& folder) {
-  MUSTER_ASSIGN_OR_RETURN(const FileFacts manifest, Examine(JoinPath(folder, layout::kManifest)));
-  return manifest.exists();
+absl::Status RemoveUnlessCommitted(const std::string& folder, bool keep_unconfirmed) {
+  MUSTER_ASSIGN_OR_RETURN(const CommitState state, CommitStateOf(folder));
+  const bool goes = state == CommitState::kUnfinished ||
+                    (state == CommitState::kUnconfirmed && !keep_unconfirmed);
+  return goes ? Remove(folder) : absl::OkStatus();
+}
+
+absl::Status CheckName(const protocol::v1::WrittenCheckpoint& written) {
+  const bool is_own = layout::IsCheckpointFolderOf(written.folder(), written.manifest().job_uid());
+  if (is_own && written.folder().find('/') == std::string::npos) return absl::OkStatus();
+  return Invalid(written.folder(), " is not the name of a checkpoint");
+}
+
+// Unset if the worker was cut short while it wrote that last file.
+absl::StatusOr<std::optional<protocol::v1::Report>> ReportLeftIn(const std::string& output,
+                                                                 const std::string& name) {
+  const absl::StatusOr<stored::v1::Unconfirmed> left = ReadUnconfirmed(PathOf(output, name));
+  if (absl::IsDataLoss(left.status())) return std::nullopt;
+  MUSTER_RETURN_IF_ERROR(left.status());
+  protocol::v1::Report report;
+  if (!report.ParseFromString(left->backlog())) report.Clear();
+  *report.mutable_counters() = left->manifest().counters();
+  const int64_t last_note = report.notes().empty() ? 0 : report.notes().rbegin()->number();
+  protocol::v1::Note& note = *report.add_notes();
+  note.set_number(last_note + 1);
+  note.mutable_checkpoint()->set_folder(name);
+  *note.mutable_checkpoint()->mutable_manifest() = left->manifest();
+  return report;
 }
 
 // `names` are those of ListCheckpoints.
@@ -73,17 +100,16 @@ absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(
 absl::Status CommitCheckpoint(const std::string& output,
                               const protocol::v1::WrittenCheckpoint& written,
                               const v1::Checkpointing& settings) {
-  if (!written.error().empty()) return Refused(written.error());
   const std::string& job_uid = written.manifest().job_uid();
-  if (!layout::IsCheckpointFolderOf(written.folder(), job_uid) ||
-      written.folder().find('/') != std::string::npos) {
-    return Invalid(written.folder(), " is not the name of a checkpoint");
-  }
+  MUSTER_RETURN_IF_ERROR(CheckName(written));
   const std::string folder = PathOf(output, written.folder());
   // An object store would take a manifest for files that are gone.
-  MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(folder, layout::kModel)).status());
+  const absl::Status present = OpenFile(JoinPath(folder, layout::kModel)).status();
+  if (absl::IsNotFound(present)) Remove(folder).IgnoreError();
+  MUSTER_RETURN_IF_ERROR(present);
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
+  MUSTER_RETURN_IF_ERROR(Remove(JoinPath(folder, layout::kUnconfirmed)));
 
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   MUSTER_ASSIGN_OR_RETURN(const auto best,
@@ -103,27 +129,58 @@ absl::Status CommitCheckpoint(const std::string& output,
   return absl::OkStatus();
 }
 
-absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step) {
+absl::Status CollectCheckpoints(const std::string& output, const std::string& job_uid,
+                                OutputTask::Collect& collect) {
+  // First, since a worker leaves its mark after its last checkpoint.
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> marks,
+                          ListFolder(JoinPath(output, layout::WorkFolder(job_uid))));
+  for (const int64_t seat : collect.seats) {
+    if (std::ranges::binary_search(marks, layout::ExitMark(seat))) collect.exited.insert(seat);
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
+  for (const std::string& name : names | std::views::reverse) {
+    const auto wrote = [&](int64_t seat) {
+      return layout::IsCheckpointFolderOf(name, job_uid, seat);
+    };
+    if (std::ranges::none_of(collect.seats, wrote)) continue;
+    MUSTER_ASSIGN_OR_RETURN(const CommitState state, CommitStateOf(PathOf(output, name)));
+    if (state != CommitState::kUnconfirmed) continue;
+    MUSTER_ASSIGN_OR_RETURN(auto report, ReportLeftIn(output, name));
+    if (report) collect.reports.push_back(*std::move(report));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AbandonLaterCheckpoints(const std::string& output, const std::string& job_uid,
+                                     int64_t step) {
   const std::string first_later = layout::CheckpointFolder(step + 1, "", /*seat=*/0);
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
     if (name < first_later) continue;
     const std::string folder = PathOf(output, name);
-    const absl::StatusOr<bool> committed = IsCommitted(folder);
-    if (IsStoreFailure(folder, committed.status())) return committed.status();
-    if (committed.value_or(false)) {
+    const absl::StatusOr<CommitState> state = CommitStateOf(folder);
+    if (IsStoreFailure(folder, state.status())) return state.status();
+    if (!state.ok()) continue;
+    if (*state == CommitState::kCommitted ||
+        (*state == CommitState::kUnconfirmed && !layout::IsCheckpointFolderOf(name, job_uid))) {
       MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, layout::kAbandoned), ""));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid) {
+absl::Status DiscardCheckpoint(const std::string& output,
+                               const protocol::v1::WrittenCheckpoint& written) {
+  MUSTER_RETURN_IF_ERROR(CheckName(written));
+  return RemoveUnlessCommitted(PathOf(output, written.folder()), /*keep_unconfirmed=*/false);
+}
+
+absl::Status RemoveUncommittedCheckpoints(const std::string& output, const std::string& job_uid,
+                                          bool keep_unconfirmed) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListCheckpoints(output));
   for (const std::string& name : names) {
     if (!layout::IsCheckpointFolderOf(name, job_uid)) continue;
-    MUSTER_ASSIGN_OR_RETURN(const bool committed, IsCommitted(PathOf(output, name)));
-    if (!committed) MUSTER_RETURN_IF_ERROR(Remove(PathOf(output, name)));
+    MUSTER_RETURN_IF_ERROR(RemoveUnlessCommitted(PathOf(output, name), keep_unconfirmed));
   }
   return absl::OkStatus();
 }

@@ -6,7 +6,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "muster/protocol/v1/session.pb.h"
+#include "server/core/context.h"
 
 namespace muster {
 
@@ -28,11 +28,20 @@ absl::Status CommitCheckpoint(const std::string& output,
                               const protocol::v1::WrittenCheckpoint& written,
                               const v1::Checkpointing& settings);
 
-// Marks the checkpoints after `step`, of any job, as no longer part of this output's history. They
-// stay, since one that was passed over as unreadable may be whole.
-absl::Status AbandonLaterCheckpoints(const std::string& output, int64_t step);
+// Fills in what the seats of `collect` have left.
+absl::Status CollectCheckpoints(const std::string& output, const std::string& job_uid,
+                                OutputTask::Collect& collect);
 
-// Removes this job's folders that never got a manifest.
-absl::Status RemoveUnfinishedCheckpoints(const std::string& output, const std::string& job_uid);
+// Marks the checkpoints after `step` as no longer part of this output's history. They stay, since
+// `resume_from` may name one. This job's unconfirmed ones may be new, and are left alone.
+absl::Status AbandonLaterCheckpoints(const std::string& output, const std::string& job_uid,
+                                     int64_t step);
+
+// Removes a folder that a worker of this job has written, unless it is committed.
+absl::Status DiscardCheckpoint(const std::string& output,
+                               const protocol::v1::WrittenCheckpoint& written);
+// Removes this job's folders that were never committed.
+absl::Status RemoveUncommittedCheckpoints(const std::string& output, const std::string& job_uid,
+                                          bool keep_unconfirmed);
 
 }  // namespace muster

@@ -6,12 +6,36 @@
 #include <vector>
 
 #include "common/files.h"
+#include "common/manifest.h"
 #include "common/output_layout.h"
 #include "common/status.h"
 #include "server/tensorboard/event_log.h"
 
 namespace muster {
 namespace {
+
+constexpr int64_t kMaxSummaryBytes = 16 << 20;
+
+// The files by which other runs show that they have trained in `output`.
+absl::StatusOr<std::vector<std::string>> FilesOfOtherRuns(const std::string& output,
+                                                          const std::string& job_uid) {
+  std::vector<std::string> paths;
+  MUSTER_ASSIGN_OR_RETURN(const bool owns_result, OwnsResult(output, job_uid));
+  if (!owns_result) paths.push_back(JoinPath(output, layout::kSummary));
+  const std::string checkpoints = JoinPath(output, layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(checkpoints));
+  for (const std::string& name : names) {
+    if (!layout::IsCheckpointFolder(name) || layout::IsCheckpointFolderOf(name, job_uid)) continue;
+    const std::string folder = JoinPath(checkpoints, name);
+    MUSTER_ASSIGN_OR_RETURN(const CommitState state, CommitStateOf(folder));
+    if (state == CommitState::kCommitted) paths.push_back(JoinPath(folder, layout::kManifest));
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> events, EventFiles(output));
+  std::ranges::copy_if(events, std::back_inserter(paths), [&](const std::string& path) {
+    return !path.ends_with(layout::Tag(job_uid));
+  });
+  return paths;
+}
 
 // The paths that this job would replace.
 absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
@@ -67,6 +91,25 @@ absl::Status ClearOutput(const v1::JobSpec& spec) {
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> paths, Leftovers(spec));
   for (const std::string& path : paths) {
     if (!IsWithin(spec.model().initial_weights(), path)) MUSTER_RETURN_IF_ERROR(Remove(path));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> OwnsResult(const std::string& output, const std::string& job_uid) {
+  const auto text = ReadFile(JoinPath(output, layout::kSummary), kMaxSummaryBytes);
+  if (absl::IsFailedPrecondition(text.status())) return text.status();
+  return text.ok() && text->find(job_uid) != std::string::npos;
+}
+
+absl::Status CheckNoLaterRun(const std::string& output, const std::string& job_uid,
+                             absl::Time since) {
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> paths, FilesOfOtherRuns(output, job_uid));
+  for (const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+    if (!facts.exists() || facts.modified <= since) continue;
+    return absl::AlreadyExistsError(
+        absl::StrCat("another run has since written ", path,
+                     "; move its files away, or fetch this job's weights and cancel it"));
   }
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@
 #include "common/status.h"
 #include "common/storage/address.h"
 #include "server/output/checkpoint_commit.h"
+#include "server/output/earlier_run.h"
 #include "server/output/output_lease.h"
 #include "server/output/output_lock.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 // In the work folder: the output did not exist before this job.
 constexpr std::string_view kMadeOutput = "made-output";
+// Its time is by the same clock as those of other runs' files.
+constexpr std::string_view kOpened = "opened";
 
 }  // namespace
 
@@ -34,17 +37,35 @@ void ReclaimOutput(const std::string& output, const std::string& job_uid) {
     CreateFolders(output).IgnoreError();
     RenewLease(output, job_uid);
   } else {
-    // If the folder is gone, the job's workers will say so.
+    // If the folder is gone, ConfirmClaim makes it again.
     LockWorkFolder(output, job_uid).IgnoreError();
   }
 }
 
-absl::Status ReleaseOutput(const std::string& output, const std::string& job_uid) {
+absl::Status MarkOutputOpened(const std::string& output, const std::string& job_uid) {
+  return WriteFile(JoinPath(JoinPath(output, layout::WorkFolder(job_uid)), kOpened), "");
+}
+
+absl::Status ConfirmClaim(const std::string& output, const std::string& job_uid,
+                          absl::Time job_create_time, bool has_lapsed) {
+  const std::string work = JoinPath(output, layout::WorkFolder(job_uid));
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts opened, Examine(JoinPath(work, kOpened)));
+  MUSTER_RETURN_IF_ERROR(
+      CheckNoLaterRun(output, job_uid, opened.exists() ? opened.modified : job_create_time));
+  if (!has_lapsed && (opened.exists() || IsFolder(work))) return absl::OkStatus();
+  if (IsObjectAddress(output)) return RetakeLease(output, job_uid);
+  MUSTER_RETURN_IF_ERROR(CreateFolders(work));
+  UnlockOutput(job_uid);
+  return LockOutput(output, job_uid);
+}
+
+absl::Status ReleaseOutput(const std::string& output, const std::string& job_uid,
+                           bool keep_unconfirmed) {
   const std::string work = JoinPath(output, layout::WorkFolder(job_uid));
   const bool made_output = !IsObjectAddress(work) && Exists(JoinPath(work, kMadeOutput));
   StopRenewingLease(job_uid);
   absl::Status status = Remove(work);
-  status.Update(RemoveUnfinishedCheckpoints(output, job_uid));
+  status.Update(RemoveUncommittedCheckpoints(output, job_uid, keep_unconfirmed));
   // Fails, as it should, unless the job has left nothing at all.
   if (made_output) rmdir(output.c_str());
   UnlockOutput(job_uid);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include <absl/status/status.h>
+#include <absl/time/time.h>
 
 namespace muster {
 
@@ -12,7 +13,14 @@ namespace muster {
 absl::Status ClaimOutput(const std::string& output, const std::string& job_uid);
 // For a job that an earlier process has claimed it for. Does not wait for an object store.
 void ReclaimOutput(const std::string& output, const std::string& job_uid);
-// Undoes either, and removes what the job has left unfinished. May be repeated.
-absl::Status ReleaseOutput(const std::string& output, const std::string& job_uid);
+// Records that whatever other runs have left in the output is from before this job.
+absl::Status MarkOutputOpened(const std::string& output, const std::string& job_uid);
+// Checks that no other run has written to the output since the job did, and claims it again if its
+// work folder is gone or the claim `has_lapsed`. ALREADY_EXISTS: another run has.
+absl::Status ConfirmClaim(const std::string& output, const std::string& job_uid,
+                          absl::Time job_create_time, bool has_lapsed);
+// Undoes a claim, and removes what the job has left unfinished. May be repeated.
+absl::Status ReleaseOutput(const std::string& output, const std::string& job_uid,
+                           bool keep_unconfirmed = false);
 
 }  // namespace muster

@@ -65,15 +65,17 @@ absl::Status CheckOtherLeases(const std::string& output, const std::string& own)
 
 }  // namespace
 
-absl::Status TakeLease(const std::string& output, const std::string& job_uid) {
+absl::Status RetakeLease(const std::string& output, const std::string& job_uid) {
   const std::string own = layout::WorkFolder(job_uid);
   MUSTER_RETURN_IF_ERROR(WriteFile(LeaseIn(output, own), job_uid));
-  const absl::Status status = CheckOtherLeases(output, own);
-  if (status.ok()) {
-    RenewLease(output, job_uid);
-  } else {
-    Remove(JoinPath(output, own)).IgnoreError();
-  }
+  MUSTER_RETURN_IF_ERROR(CheckOtherLeases(output, own));
+  RenewLease(output, job_uid);
+  return absl::OkStatus();
+}
+
+absl::Status TakeLease(const std::string& output, const std::string& job_uid) {
+  const absl::Status status = RetakeLease(output, job_uid);
+  if (!status.ok()) Remove(JoinPath(output, layout::WorkFolder(job_uid))).IgnoreError();
   return status;
 }
 

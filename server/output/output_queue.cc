@@ -72,10 +72,10 @@ std::vector<OutputTask> OutputQueue::Take(Line& line) {
 }
 
 void OutputQueue::Serve(const std::string& key, Line& line) {
-  OutputWriter writer;
+  OutputWriter writer(start_time_);
   const absl::MutexLock lock(mutex_);
   while (true) {
-    const std::vector<OutputTask> tasks = Take(line);
+    std::vector<OutputTask> tasks = Take(line);
     if (tasks.empty()) break;
     mutex_.unlock();
     const absl::Status status = writer.Run(tasks);

@@ -8,7 +8,7 @@
 
 #include <absl/status/status.h>
 #include <absl/synchronization/mutex.h>
-#include <absl/time/time.h>
+#include <absl/time/clock.h>
 
 #include "server/core/context.h"
 
@@ -43,6 +43,7 @@ class OutputQueue {
   std::vector<OutputTask> Take(Line& line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Done done_;
+  const absl::Time start_time_ = absl::Now();
   absl::Mutex mutex_;
   // Each has a thread. By job uid, or "" for the disks.
   std::map<std::string, Line> lines_ ABSL_GUARDED_BY(mutex_);

@@ -1,10 +1,11 @@
 #include "server/output/output_writer.h"
 
-#include <vector>
+#include <algorithm>
 
 #include "common/files.h"
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "common/storage/address.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
 #include "server/output/output_claim.h"
@@ -13,140 +14,144 @@
 namespace muster {
 namespace {
 
-constexpr int64_t kMaxSummaryBytes = 16 << 20;
+bool HasWorkFolder(const OutputTask& task) {
+  return IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
+}
 
-absl::Status Commit(const OutputTask& task, const protocol::v1::WrittenCheckpoint& written) {
-  if (written.manifest().job_uid() != task.job_uid)
-    return Invalid("the checkpoint is another job's");
-  return CommitCheckpoint(task.spec.output(), written, task.spec.checkpoint());
+// A torn summary would pass for another run's.
+absl::Status WriteSummary(const OutputTask& task, const std::string& text) {
+  const std::string& output = task.spec.output();
+  const std::string path = JoinPath(output, layout::kSummary);
+  if (IsObjectAddress(output)) return WriteFile(path, text);
+  const std::string staged =
+      JoinPath(JoinPath(output, layout::WorkFolder(task.job_uid)), layout::kSummary);
+  MUSTER_RETURN_IF_ERROR(WriteFile(staged, text));
+  return Move(staged, path);
 }
 
 }  // namespace
 
-absl::StatusOr<bool> OwnsResult(const v1::Job& job) {
-  const auto text = ReadFile(JoinPath(job.spec().output(), layout::kSummary), kMaxSummaryBytes);
-  if (IsStoreFailure(job.spec().output(), text.status())) return text.status();
-  return text.ok() && text->find(job.uid()) != std::string::npos;
-}
-
 bool OnlyLogs(const OutputTask& task) {
-  const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
-  return handle != nullptr ? !handle->note.has_checkpoint()
-                           : std::holds_alternative<OutputTask::Log>(task.work);
+  if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work)) {
+    return !handle->note.has_checkpoint();
+  }
+  return std::holds_alternative<OutputTask::Log>(task.work) ||
+         std::holds_alternative<OutputTask::Flush>(task.work);
 }
 
-absl::Status OutputWriter::Run(std::span<const OutputTask> tasks) {
-  const OutputTask& task = tasks.front();
-  if (OnlyLogs(task)) return Log(tasks);
-  if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work))
-    return Commit(task, handle->note.checkpoint());
-  if (const auto* rewind = std::get_if<OutputTask::Rewind>(&task.work))
-    return Rewind(task, *rewind);
-  if (const auto* publish = std::get_if<OutputTask::Publish>(&task.work))
-    return Publish(task, *publish);
-  return Close(task);
+absl::Status OutputWriter::Run(std::span<OutputTask> tasks) {
+  OutputTask& task = tasks.front();
+  const bool is_old = task.job_create_time < start_time_;
+  Job& job =
+      jobs_.try_emplace(task.job_uid, JobLogs(task.spec.output(), task.job_uid), is_old, is_old)
+          .first->second;
+  absl::Status status;
+  bool released = false;
+  if (OnlyLogs(task)) {
+    status = Log(tasks, job);
+  } else if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work)) {
+    status = Commit(task, *handle, job);
+  } else if (const auto* rewind = std::get_if<OutputTask::Rewind>(&task.work)) {
+    status = Rewind(task, *rewind, job);
+  } else if (auto* collect = std::get_if<OutputTask::Collect>(&task.work)) {
+    status = Prepare(task, job);
+    if (status.ok()) status = CollectCheckpoints(task.spec.output(), task.job_uid, *collect);
+  } else if (const auto* publish = std::get_if<OutputTask::Publish>(&task.work)) {
+    status = Publish(task, *publish, job);
+    released = status.ok();
+  } else {
+    status = Close(task, std::get<OutputTask::Close>(task.work), job);
+    released = true;
+  }
+  // A lease may have run out during the failure.
+  if (!status.ok()) job.claim_in_doubt = true;
+  if (released) jobs_.erase(task.job_uid);
+  return status;
 }
 
-OutputWriter::Logs& OutputWriter::LogsOf(const OutputTask& task) {
+absl::Status OutputWriter::Prepare(const OutputTask& task, Job& job) {
   const std::string& output = task.spec.output();
-  return logs_
-      .try_emplace(task.job_uid, StepLog(JoinPath(output, layout::kMetrics)),
-                   StepLog(JoinPath(output, layout::kValidation)), EventLog(output, task.job_uid))
-      .first->second;
+  // In an object store, the renewal of the lease makes the work folder again.
+  if (!IsObjectAddress(output) && !HasWorkFolder(task)) job.claim_lapsed = true;
+  if (job.claim_lapsed || job.claim_in_doubt) {
+    MUSTER_RETURN_IF_ERROR(
+        ConfirmClaim(output, task.job_uid, task.job_create_time, job.claim_lapsed));
+    job.claim_lapsed = job.claim_in_doubt = false;
+  }
+  if (job.abandon_after) {
+    MUSTER_RETURN_IF_ERROR(AbandonLaterCheckpoints(output, task.job_uid, *job.abandon_after));
+    job.abandon_after.reset();
+  }
+  return absl::OkStatus();
 }
 
-absl::Status OutputWriter::SettleLogs(const OutputTask& task) {
-  MUSTER_RETURN_IF_ERROR(LogsOf(task).metrics.Settle());
-  // The result does not depend on them.
-  LogsOf(task).events.Flush().IgnoreError();
-  return LogsOf(task).validation.Settle();
-}
-
-absl::Status OutputWriter::Rewind(const OutputTask& task, const OutputTask::Rewind& rewind) {
-  if (rewind.first) MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
-  absl::Status status = AbandonLaterCheckpoints(task.spec.output(), rewind.step);
-  // Each log must hear of it, even if it can comply only later.
-  Logs& logs = LogsOf(task);
-  if (logs.last_validation.step > rewind.step) logs.last_validation = {};
-  status.Update(logs.metrics.Rewind(rewind.step));
-  status.Update(logs.validation.Rewind(rewind.step));
-  status.Update(logs.events.Rewind(rewind.step));
-  MUSTER_RETURN_IF_ERROR(status);
-  // The file exists from the start, for those who follow it.
-  return logs.metrics.Append({});
-}
-
-absl::Status OutputWriter::Log(std::span<const OutputTask> tasks) {
-  std::vector<protocol::v1::StepMetrics> metrics;
-  std::vector<v1::Validation> validations;
+absl::Status OutputWriter::Log(std::span<OutputTask> tasks, Job& job) {
+  bool tries = job.log_status.ok();
   for (const OutputTask& task : tasks) {
-    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
-      metrics.insert(metrics.end(), log->metrics.begin(), log->metrics.end());
-    } else if (const auto& note = std::get<OutputTask::Handle>(task.work).note;
-               note.has_validation()) {
-      validations.push_back(note.validation());
-    }
+    const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
+    if (handle != nullptr && handle->note.has_validation()) job.logs.Add(handle->note.validation());
+    if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) job.logs.Add(log->metrics);
+    if (std::holds_alternative<OutputTask::Flush>(task.work)) tries = job.claim_in_doubt = true;
   }
-  absl::Status status;
-  if (!metrics.empty()) status.Update(LogMetrics(tasks.front(), metrics));
-  if (!validations.empty()) status.Update(LogValidations(tasks.front(), validations));
-  return status;
+  if (!tries) return job.log_status;
+  job.log_status = Prepare(tasks.front(), job);
+  if (job.log_status.ok()) job.log_status = job.logs.Write(tasks.front().notice);
+  return job.log_status;
 }
 
-absl::Status OutputWriter::LogMetrics(const OutputTask& task,
-                                      std::span<const protocol::v1::StepMetrics> metrics) {
-  std::vector<StepLog::Line> lines;
-  lines.reserve(metrics.size());
-  for (const protocol::v1::StepMetrics& step : metrics) lines.push_back(MetricsLine(step));
-  absl::Status status = LogsOf(task).metrics.Append(lines);
-  status.Update(LogsOf(task).events.Append(metrics));
-  return status;
-}
-
-absl::Status OutputWriter::LogValidations(const OutputTask& task,
-                                          std::span<const v1::Validation> validations) {
-  Logs& logs = LogsOf(task);
-  absl::Status status;
-  std::vector<StepLog::Line> lines;
-  for (const v1::Validation& validation : validations) {
-    const StepLog::Line line = ValidationLine(validation);
-    if (line.step == logs.last_validation.step && line.json != logs.last_validation.json) {
-      std::erase_if(lines, [&](const StepLog::Line& other) { return other.step == line.step; });
-      status.Update(logs.validation.Rewind(line.step - 1));
-    }
-    if (line.step >= logs.last_validation.step) logs.last_validation = line;
-    lines.push_back(line);
+absl::Status OutputWriter::Rewind(OutputTask& task, const OutputTask::Rewind& rewind, Job& job) {
+  if (rewind.first) {
+    MUSTER_RETURN_IF_ERROR(At("output", Prepare(task, job)));
+    MUSTER_RETURN_IF_ERROR(ClearOutput(task.spec));
+    MUSTER_RETURN_IF_ERROR(MarkOutputOpened(task.spec.output(), task.job_uid));
+    job.log_status = absl::OkStatus();
   }
-  status.Update(logs.validation.Append(lines));
-  status.Update(logs.events.Append(validations));
-  return status;
+  job.abandon_after = std::min(rewind.step, job.abandon_after.value_or(rewind.step));
+  job.logs.Rewind(rewind.step);
+  return Log({&task, 1}, job);
 }
 
-absl::Status OutputWriter::Publish(const OutputTask& task, const OutputTask::Publish& publish) {
+absl::Status OutputWriter::Commit(const OutputTask& task, const OutputTask::Handle& handle,
+                                  Job& job) {
+  const protocol::v1::WrittenCheckpoint& written = handle.note.checkpoint();
+  if (written.manifest().job_uid() != task.job_uid)
+    return Invalid("the checkpoint is another job's");
+  // Also after the worker's error, whose cause may be that the work folder is gone.
+  const absl::Status prepared = Prepare(task, job);
+  if (!written.error().empty()) return Refused(written.error());
+  // They would otherwise pile up in the other run's output.
+  if (absl::IsAlreadyExists(prepared)) DiscardCheckpoint(task.spec.output(), written).IgnoreError();
+  MUSTER_RETURN_IF_ERROR(prepared);
+  return CommitCheckpoint(task.spec.output(), written, task.spec.checkpoint());
+}
+
+absl::Status OutputWriter::Publish(OutputTask& task, const OutputTask::Publish& publish, Job& job) {
   const std::string& output = task.spec.output();
-  MUSTER_RETURN_IF_ERROR(SettleLogs(task));
+  job.claim_in_doubt = true;
+  MUSTER_RETURN_IF_ERROR(Prepare(task, job));
+  MUSTER_RETURN_IF_ERROR(job.logs.Settle(task.notice));
   for (const std::string_view name : layout::kResultFiles) {
-    // A file that is not there was moved before a restart, or was not asked for.
+    // A file that is not there was moved by an earlier try, or was not asked for.
     const std::string staged = JoinPath(JoinPath(output, publish.folder), name);
     MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(staged));
     if (facts.exists()) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));
   }
   MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(output, layout::kModel)).status());
   MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, task.spec.checkpoint()));
-  MUSTER_RETURN_IF_ERROR(
-      WriteFile(JoinPath(output, layout::kSummary), SummaryText(publish.job, best)));
-  // Once released, the output may be another job's.
-  logs_.erase(task.job_uid);
+  MUSTER_RETURN_IF_ERROR(WriteSummary(task, SummaryText(publish.job, best)));
   // Whoever sees the job succeed should find the output tidy. Close tries again.
   ReleaseOutput(output, task.job_uid).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status OutputWriter::Close(const OutputTask& task) {
-  const bool is_claimed = IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
-  absl::Status status = is_claimed ? SettleLogs(task) : absl::OkStatus();
-  logs_.erase(task.job_uid);
-  status.Update(ReleaseOutput(task.spec.output(), task.job_uid));
+absl::Status OutputWriter::Close(OutputTask& task, const OutputTask::Close& close, Job& job) {
+  absl::Status status;
+  // Once released, the output may be another job's.
+  if (HasWorkFolder(task)) {
+    status = Prepare(task, job);
+    if (status.ok()) status = job.logs.Settle(task.notice);
+  }
+  status.Update(ReleaseOutput(task.spec.output(), task.job_uid, close.keep_unconfirmed));
   return status;
 }
 

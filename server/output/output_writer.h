@@ -1,19 +1,17 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
+#include <absl/time/time.h>
 
 #include "server/core/context.h"
-#include "server/output/step_log.h"
-#include "server/tensorboard/event_log.h"
+#include "server/output/job_logs.h"
 
 namespace muster {
-
-// Whether the final model in the job's output is this job's, and not a later run's.
-absl::StatusOr<bool> OwnsResult(const v1::Job& job);
 
 // Whether a task at most adds lines to the logs.
 bool OnlyLogs(const OutputTask& task);
@@ -21,29 +19,35 @@ bool OnlyLogs(const OutputTask& task);
 // Carries out the core's tasks. One caller at a time.
 class OutputWriter {
  public:
+  // Jobs from before `start_time` have spent a while with no coordinator to hold their outputs.
+  explicit OutputWriter(absl::Time start_time) : start_time_(start_time) {}
+
   // One task, or several of one job that only log, for which it writes each file once.
-  absl::Status Run(std::span<const OutputTask> tasks);
+  absl::Status Run(std::span<OutputTask> tasks);
 
  private:
-  struct Logs {
-    StepLog metrics;
-    StepLog validation;
-    EventLog events;
-    // A later one of the same step replaces it.
-    StepLog::Line last_validation{};
+  // What it keeps of one job between tasks.
+  struct Job {
+    JobLogs logs;
+    // Whether another job may have taken the output, and whether one may have written there.
+    bool claim_lapsed;
+    bool claim_in_doubt;
+    // While it is an error, lines are only kept, until a Flush.
+    absl::Status log_status;
+    // The checkpoints after this step are yet to be marked as abandoned.
+    std::optional<int64_t> abandon_after;
   };
 
-  Logs& LogsOf(const OutputTask& task);
-  absl::Status Log(std::span<const OutputTask> tasks);
-  absl::Status LogMetrics(const OutputTask& task,
-                          std::span<const protocol::v1::StepMetrics> metrics);
-  absl::Status LogValidations(const OutputTask& task, std::span<const v1::Validation> validations);
-  absl::Status SettleLogs(const OutputTask& task);
-  absl::Status Rewind(const OutputTask& task, const OutputTask::Rewind& rewind);
-  absl::Status Publish(const OutputTask& task, const OutputTask::Publish& publish);
-  absl::Status Close(const OutputTask& task);
+  // Makes sure that the output is still the job's, and marks the checkpoints that it has abandoned.
+  static absl::Status Prepare(const OutputTask& task, Job& job);
+  static absl::Status Log(std::span<OutputTask> tasks, Job& job);
+  static absl::Status Rewind(OutputTask& task, const OutputTask::Rewind& rewind, Job& job);
+  static absl::Status Commit(const OutputTask& task, const OutputTask::Handle& handle, Job& job);
+  static absl::Status Publish(OutputTask& task, const OutputTask::Publish& publish, Job& job);
+  static absl::Status Close(OutputTask& task, const OutputTask::Close& close, Job& job);
 
-  std::map<std::string, Logs> logs_;  // By job uid.
+  absl::Time start_time_;
+  std::map<std::string, Job> jobs_;  // By uid.
 };
 
 }  // namespace muster

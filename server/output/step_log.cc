@@ -17,8 +17,6 @@ namespace {
 constexpr int64_t kNoStep = -1;
 constexpr int64_t kFirstWindowBytes = 64 << 10;
 constexpr int64_t kLargeWindowBytes = 16 << 20;
-// As many as a worker keeps while the coordinator is away.
-constexpr size_t kMaxUnwrittenLines = 500'000;
 
 // kNoStep for a line that is torn or not one of ours.
 int64_t StepOf(std::string_view line) {
@@ -59,33 +57,20 @@ absl::StatusOr<Cut> FindCut(const std::string& path, int64_t size, int64_t step)
 }  // namespace
 
 absl::Status StepLog::Append(std::span<const Line> lines) {
-  for (const Line& line : lines) {
-    const int64_t last = unwritten_.empty() ? last_step_.value_or(kNoStep) : unwritten_.back().step;
-    if (line.step > last) unwritten_.push_back(line);
-  }
-  if (unwritten_.empty() && !lines.empty()) return absl::OkStatus();
-  const absl::Status status = WriteUnwritten();
-  unwritten_.resize(IsStoreFailure(path_, status) ? std::min(unwritten_.size(), kMaxUnwrittenLines)
-                                                  : 0);
-  return status;
-}
-
-absl::Status StepLog::WriteUnwritten() {
   MUSTER_RETURN_IF_ERROR(Rewind(kNoCut));
   int64_t last = std::exchange(last_step_, std::nullopt).value_or(kNoStep);
   std::string text;
-  for (const Line& line : unwritten_) {
+  for (const Line& line : lines) {
     if (line.step <= last) continue;
     last = line.step;
     absl::StrAppend(&text, line.json, "\n");
   }
-  MUSTER_RETURN_IF_ERROR(AppendToFile(path_, text));
+  if (!text.empty() || lines.empty()) MUSTER_RETURN_IF_ERROR(AppendToFile(path_, text));
   last_step_ = last;
   return absl::OkStatus();
 }
 
 absl::Status StepLog::Rewind(int64_t step) {
-  std::erase_if(unwritten_, [&](const Line& line) { return line.step > step; });
   if (last_step_ && *last_step_ <= step) return absl::OkStatus();
   last_step_.reset();
   owed_cut_ = std::min(owed_cut_, step);
@@ -101,7 +86,6 @@ absl::Status StepLog::Rewind(int64_t step) {
 
 absl::Status StepLog::Settle() {
   if (owed_cut_ != kNoCut) MUSTER_RETURN_IF_ERROR(Rewind(kNoCut));
-  if (!unwritten_.empty()) MUSTER_RETURN_IF_ERROR(Append({}));
   return SettleFile(path_);
 }
 

@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include <absl/status/status.h>
 
@@ -22,8 +21,7 @@ class StepLog {
 
   explicit StepLog(std::string path) : path_(std::move(path)) {}
 
-  // Passes over lines for steps that the file has reached already. If an object store fails,
-  // the lines are kept for the next call.
+  // Passes over lines for steps that the file has reached already, so it may be repeated.
   absl::Status Append(std::span<const Line> lines);
   // Removes the lines after `step`, and a torn last line. If it fails, the next call does so.
   absl::Status Rewind(int64_t step);
@@ -33,13 +31,10 @@ class StepLog {
  private:
   static constexpr int64_t kNoCut = std::numeric_limits<int64_t>::max();
 
-  absl::Status WriteUnwritten();
-
   std::string path_;
   // Unset until the file has been looked at, and after an error.
   std::optional<int64_t> last_step_;
   int64_t owed_cut_ = kNoCut;
-  std::vector<Line> unwritten_;
 };
 
 }  // namespace muster

@@ -39,7 +39,8 @@ absl::StatusOr<Sources> FindStart(const v1::Job& job, DownloadResponse& first) {
   const auto add = [&](const std::string& name) {
     sources[name] = {"the checkpoint", JoinPath(found->folder, name)};
   };
-  add(std::string(layout::kManifest));
+  const bool unconfirmed = found->state == CommitState::kUnconfirmed;
+  add(std::string(unconfirmed ? layout::kUnconfirmed : layout::kManifest));
   for (const auto& file : found->manifest.files()) add(file.name());
   return sources;
 }
@@ -90,7 +91,8 @@ absl::Status ReceiveJobFiles(const v1::Job& job, int64_t seat, const std::string
   bool has_manifest = false;
   absl::Status status = ReceiveFiles(path, [&] {
     const FilePiece* piece = next();
-    has_manifest = piece != nullptr && piece->name() == layout::kManifest;
+    has_manifest = piece != nullptr &&
+                   (piece->name() == layout::kManifest || piece->name() == layout::kUnconfirmed);
     return has_manifest ? nullptr : piece;
   });
   if (has_manifest) status = Invalid("only the coordinator writes a manifest");

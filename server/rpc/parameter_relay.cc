@@ -127,6 +127,19 @@ class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayServic
                                   [&] { return stream->Read(&next) ? &next.piece() : nullptr; }));
   }
 
+  grpc::Status SendWeights(grpc::ServerContext* context,
+                           grpc::ServerReader<protocol::v1::SendWeightsRequest>* stream,
+                           protocol::v1::SendWeightsResponse* /*reply*/) override {
+    protocol::v1::SendWeightsRequest first;
+    if (!stream->Read(&first)) return grpc::Status::CANCELLED;
+    const absl::StatusOr<v1::Job> job =
+        Gate(*context).JobOfSeat(first.seat().job_uid(), first.seat().seat());
+    if (!job.ok()) return ToGrpc(job.status());
+    protocol::v1::SendWeightsRequest next;
+    return ToGrpc(coordinator_.live_weights().Receive(
+        first, [&] { return stream->Read(&next) ? &next.data() : nullptr; }));
+  }
+
  private:
   WorkerGate Gate(const grpc::ServerContextBase& context) const {
     return {coordinator_, guard_, context};

@@ -16,6 +16,7 @@
 #include "server/core/cluster.h"
 #include "server/http/histories.h"
 #include "server/output/output_queue.h"
+#include "server/runtime/live_weights.h"
 #include "server/runtime/outbox.h"
 #include "server/runtime/rendezvous.h"
 #include "server/store/job_store.h"
@@ -72,6 +73,7 @@ class Coordinator {
   // Each has a lock of its own.
   Rendezvous& rendezvous() { return rendezvous_; }
   Histories& histories() { return histories_; }
+  LiveWeights& live_weights() { return live_weights_; }
 
  private:
   struct Outcome;
@@ -101,6 +103,7 @@ class Coordinator {
 
   Histories histories_;
   Rendezvous rendezvous_;
+  LiveWeights live_weights_;
   const std::unique_ptr<JobStore> store_;
 
   absl::Mutex turn_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);

@@ -13,7 +13,6 @@
 #include "common/strategy_kind.h"
 #include "server/output/earlier_run.h"
 #include "server/output/output_claim.h"
-#include "server/output/output_writer.h"
 
 namespace muster {
 namespace {
@@ -38,7 +37,8 @@ absl::Status AwaitJob(Coordinator& coordinator, const std::string& name,
 
 absl::StatusOr<Weights> OpenStoredWeights(const v1::Job& job) {
   const bool final = job.state() == v1::Job::SUCCEEDED;
-  MUSTER_ASSIGN_OR_RETURN(const bool is_there, final ? OwnsResult(job) : true);
+  MUSTER_ASSIGN_OR_RETURN(const bool is_there,
+                          final ? OwnsResult(job.spec().output(), job.uid()) : true);
   if (!is_there) {
     return Refused("the model of job ", job.name(), " is no longer in ", job.spec().output());
   }
@@ -46,6 +46,24 @@ absl::StatusOr<Weights> OpenStoredWeights(const v1::Job& job) {
   const std::string& folder = final ? job.spec().output() : job.checkpoint().path();
   MUSTER_ASSIGN_OR_RETURN(auto file, SafetensorsFile::Open(JoinPath(folder, layout::kModel)));
   return Weights{std::move(file), final ? job.step() : job.checkpoint().step()};
+}
+
+// Unset if no worker has sent them.
+absl::StatusOr<std::optional<Weights>> AskWorkersForWeights(
+    Coordinator& coordinator, const std::string& name, const Coordinator::Abandoned& abandoned) {
+  std::shared_ptr<const LiveWeights::Delivery> delivery;
+  int64_t request = 0;
+  const auto job = SteerJob(
+      coordinator, name,
+      [&](JobRun& run) -> absl::Status {
+        delivery = coordinator.live_weights().Expect(run.job().uid());
+        MUSTER_ASSIGN_OR_RETURN(request, run.RequestWeights());
+        return absl::OkStatus();
+      },
+      [&](const JobRun& run) { return run.HasAnsweredForWeights(request); }, abandoned);
+  if (absl::IsFailedPrecondition(job.status())) return std::nullopt;
+  MUSTER_RETURN_IF_ERROR(job.status());
+  return delivery->Since(request);
 }
 
 // So that it can resume on another number of devices. Its workers will name any fault of the files.
@@ -159,6 +177,8 @@ absl::StatusOr<v1::Job> CheckpointJob(Coordinator& coordinator, const std::strin
 
 absl::StatusOr<Weights> OpenWeights(Coordinator& coordinator, const std::string& name,
                                     const Coordinator::Abandoned& abandoned) {
+  MUSTER_ASSIGN_OR_RETURN(auto live, AskWorkersForWeights(coordinator, name, abandoned));
+  if (live) return *std::move(live);
   for (int attempt = 1;; ++attempt) {
     const absl::Status saved = CheckpointJob(coordinator, name, abandoned).status();
     MUSTER_ASSIGN_OR_RETURN(const v1::Job job, GetJob(coordinator, name));

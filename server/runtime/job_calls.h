@@ -34,12 +34,8 @@ absl::StatusOr<v1::Job> SteerJob(Coordinator& coordinator, const std::string& na
 absl::StatusOr<v1::Job> CheckpointJob(Coordinator& coordinator, const std::string& name,
                                       const Coordinator::Abandoned& abandoned);
 
-struct Weights {
-  SafetensorsFile file;
-  int64_t step;
-};
-
-// A live job's weights come from a checkpoint that is taken for the purpose.
+// A live job's weights come from a worker's memory. If the coordinator has no room for them, they
+// come from a checkpoint that is taken for the purpose.
 absl::StatusOr<Weights> OpenWeights(Coordinator& coordinator, const std::string& name,
                                     const Coordinator::Abandoned& abandoned);
 

@@ -15,7 +15,12 @@ from random import Random
 from tests.fuzz import seeds
 from tests.fuzz.mutate import change_bytes, mutate
 
-SEEDS = {"graph": seeds.graphs, "safetensors": seeds.safetensors, "manifest": seeds.manifests}
+SEEDS = {
+    "graph": seeds.graphs,
+    "safetensors": seeds.safetensors,
+    "manifest": seeds.manifests,
+    "zip": seeds.zips,
+}
 # Bazel runs this elsewhere.
 HERE = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
 PATIENCE = 20

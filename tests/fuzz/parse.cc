@@ -18,6 +18,7 @@
 #include "common/safetensors.h"
 #include "common/status.h"
 #include "worker/archive/program.h"
+#include "worker/archive/zip_checksums.h"
 #include "worker/graph/evaluation_mode.h"
 #include "worker/graph/layers.h"
 #include "worker/graph/needs.h"
@@ -70,9 +71,16 @@ absl::Status ParseManifest(const std::string& path) {
   return VerifyFiles(folder, manifest);
 }
 
+absl::Status ParseZip(const std::string& path) {
+  return ZipChecksums::Read(*OpenFile(path).value()).status();
+}
+
 int Main(int argc, char** argv) {
   const std::map<std::string, absl::Status (*)(const std::string&)> parsers = {
-      {"graph", ParseGraph}, {"safetensors", ParseSafetensors}, {"manifest", ParseManifest}};
+      {"graph", ParseGraph},
+      {"safetensors", ParseSafetensors},
+      {"manifest", ParseManifest},
+      {"zip", ParseZip}};
   ABSL_CHECK_EQ(argc, 3);
   for (std::string line; std::getline(std::cin, line);) {
     const absl::Status status = parsers.at(argv[1])(argv[2]);

@@ -110,3 +110,12 @@ def manifests() -> list[Parts]:
         "files": [{"name": "empty", "size_bytes": 0, "crc32c": 0}],
     }
     return [[json.dumps(manifest).encode()]]
+
+
+def zips() -> list[Parts]:
+    """PyTorch writes a zip64 directory, and zipfile a plain one."""
+    saved, plain = io.BytesIO(), io.BytesIO()
+    torch.save(torch.ones(1), saved)
+    with zipfile.ZipFile(plain, "w") as archive:
+        archive.writestr("root/record", "bytes")
+    return [[saved.getvalue()], [plain.getvalue()]]

@@ -147,13 +147,15 @@ class Cluster:
         faults: str = "",
         launcher: Sequence[str] = (),
         flags: Sequence[str] = (),
+        *,
+        via: str = "",
     ) -> Daemon:
-        """`faults` is a script for scripted_faults.h."""
+        """`faults` is a script for scripted_faults.h, and `via` the address of a proxy."""
         flags = [
             *flags,
             *(self.credentials.worker_flags(name) if self.credentials else ()),
             "--coordinator",
-            self.address,
+            via or self.address,
             "--name",
             name,
             "--devices",

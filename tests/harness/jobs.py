@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -65,6 +66,14 @@ class Job:
     def lines(self, name: str = "metrics.jsonl") -> list[dict[str, Any]]:
         """The whole lines, which is all but the last while it is being written."""
         return [json.loads(line) for line in (self.output / name).read_text().split("\n")[:-1]]
+
+    def last_line(self) -> dict[str, Any]:
+        """The last whole line of metrics, without reading all; empty if there is none."""
+        with (self.output / "metrics.jsonl").open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+            lines = file.read().split(b"\n")[:-1]
+        line: dict[str, Any] = json.loads(lines[-1]) if lines else {}
+        return line
 
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = json.loads((self.output / "summary.json").read_text())

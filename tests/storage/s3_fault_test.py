@@ -1,15 +1,19 @@
 """Jobs in S3 while workers, the coordinator or the store itself fail."""
 
+import signal
 import time
 
 import pytest
+from pyarrow.fs import FileSelector
+from safetensors.numpy import load_file
 
 from tests.harness import reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, wait_for
 from tests.harness.faults import QUICK, messages, steps_loaded
-from tests.harness.jobs import distance, make_endless_job, make_job, sharded
+from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job, sharded
 from tests.storage.gateway import Gateway
+from tests.storage.s3 import key_of
 
 pytest_plugins = ["tests.storage.s3"]
 
@@ -214,12 +218,107 @@ def test_a_checkpoint_out_of_reach_is_not_taken_for_damaged(s3, gateway, tmp_pat
     assert steps(resumed) == list(range(11, 26))
 
 
-def test_an_upload_that_breaks_leaves_no_object(s3, gateway, tmp_path):
+def test_an_upload_that_breaks_leaves_no_object_and_is_tried_again(s3, gateway, tmp_path):
     job = s3.stage(ordered_job(tmp_path, (1024, 3000, 3), rows=20, max_steps=1))
     gateway.refuses = "PUT .*/out/stored/model.safetensors.*partNumber=2"
     with Cluster(tmp_path) as cluster:
         cluster.start_workers("")
-        result = cluster.run("submit", job.write(), "--wait", check=False)
-    assert f"{job.address}/model.safetensors: the object store" in result.stderr
-    assert not {"model.safetensors", "summary.json"} & set(s3.names(job.address))
+        cluster.submit(job)
+        status = cluster.await_job(job, lambda it: it["output_error"], "the failure")
+        assert f"{job.address}/model.safetensors: the object store" in status["message"]
+        assert not {"model.safetensors", "summary.json"} & set(s3.names(job.address))
+        gateway.mend()
+        cluster.await_state(job)
     assert len(job.checkpoints()) == 1
+
+
+def test_a_job_that_ends_in_an_outage_waits_for_the_store(s3, gateway, tmp_path):
+    local = make_endless_job(tmp_path, ordering={"sequential": {}}, log_every=100)
+    job = s3.stage(local)
+    with Cluster(tmp_path) as cluster:
+        cluster.start_workers("")
+        cluster.submit(job)
+        cluster.await_progress(job, 100)
+        gateway.refuses = "."
+        cluster.run("update", job.name, "max_steps=1")
+        await_notice(cluster, job, "cannot save the model yet")
+        cluster.run("fetch", job.name, tmp_path / "live.safetensors")
+        gateway.mend()
+        local.spec["max_steps"] = cluster.await_state(job)["step"]
+    assert steps(job) == list(range(100, local.spec["max_steps"] + 1, 100))
+    assert distance(job.weights(), load_file(tmp_path / "live.safetensors")) == 0
+    assert distance(job.weights(), reference.train(local).weights) < TOLERANCE
+
+
+def test_a_slow_write_is_no_stall(s3, gateway, tmp_path):
+    job = s3.stage(ordered_job(tmp_path))
+    gateway.holds = "PUT .*generation-1/model.safetensors"
+    with Cluster(tmp_path, "--heartbeat-timeout", "2s", "--stall-timeout", "2s") as cluster:
+        cluster.start_workers("")
+        cluster.submit(job)
+        # The worker gives the request up after 10 s, and the next generation writes again.
+        assert cluster.await_state(job)["generation"] == 2
+        assert cluster.events(job, "WORKER_LOST") + cluster.events(job, "RECOVERED") == []
+
+
+def test_a_reboot_loses_no_step(s3, tmp_path):
+    job = s3.stage(make_endless_job(tmp_path, checkpoint={"every_steps": 0}, log_every=100))
+    with Cluster(tmp_path, *QUICK[:2], "--rejoin-timeout", "10m") as cluster:
+        (worker,) = cluster.start_workers("")
+        cluster.submit(job)
+        heard = cluster.await_progress(job, 100)["step"]
+        cluster.coordinator.kill()
+        worker.signal(signal.SIGTERM)
+        assert worker.wait() == 0
+        cluster.start_coordinator()
+        cluster.start_worker("next")
+        assert wait_for(lambda: steps_loaded(cluster, job), "the recovery")[0] >= heard
+        cluster.finish(job)
+    assert steps(job) == list(range(100, job.spec["max_steps"] + 1, 100))
+
+
+def test_a_deleted_output_is_made_again(s3, tmp_path):
+    job = s3.stage(make_endless_job(tmp_path, checkpoint={"every_steps": 0}, log_every=100))
+    with Cluster(tmp_path) as cluster:
+        cluster.start_workers("")
+        cluster.submit(job)
+        cluster.await_progress(job, 100)
+        s3.client.delete_dir(key_of(job.address))
+        cluster.finish(job)
+    assert job.summary()["steps"] == job.spec["max_steps"]
+
+
+def test_a_returning_coordinator_leaves_another_runs_result_alone(s3, tmp_path):
+    job = s3.stage(make_endless_job(tmp_path, checkpoint={"every_steps": 0}, log_every=100))
+    with Cluster(tmp_path, *QUICK) as cluster:
+        cluster.start_workers("")
+        cluster.submit(job)
+        cluster.await_progress(job, 100)
+        cluster.coordinator.kill()
+
+        def is_written_later():
+            s3.write(f"{job.address}/summary.json", b"{}")
+            infos = s3.client.get_file_info(FileSelector(key_of(job.address), recursive=True))
+            times = {it.base_name: it.mtime for it in infos}
+            return times["summary.json"] > times["opened"]
+
+        wait_for(is_written_later, "the store's next second")
+        model = s3.write(f"{job.address}/model.safetensors", b"another run's")
+        cluster.start_coordinator()
+        cluster.run("update", job.name, "max_steps=1")
+        assert "another run has since" in await_notice(cluster, job, "cannot save the model yet")
+        cluster.run("cancel", job.name)
+    assert s3.read(model) == b"another run's"
+
+
+def test_an_object_that_is_replaced_while_it_is_read_is_named(s3, gateway, tmp_path):
+    job = s3.stage(ordered_job(tmp_path))
+    (address,) = job.spec["data"]["train"]
+    gateway.holds = "GET .*test.safetensors"
+    with Cluster(tmp_path) as cluster:
+        cluster.start_workers("")
+        cluster.submit(job)
+        wait_for(lambda: gateway.disturbed, "the download")
+        s3.write(address, s3.read(address)[:-4] + bytes([1, 0, 0, 0]))
+        gateway.mend()
+        assert f"{address}: was changed" in cluster.await_state(job, "FAILED")["message"]

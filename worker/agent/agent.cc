@@ -5,6 +5,7 @@
 #include <absl/log/absl_log.h>
 
 #include "common/proto_time.h"
+#include "common/protocol_version.h"
 #include "common/report_pace.h"
 #include "common/rpc.h"
 #include "common/status.h"
@@ -25,15 +26,10 @@ int PeersFor(const protocol::v1::Assignment& assignment) {
 
 }  // namespace
 
-void Agent::Drain() {
-  draining_ = true;
-  mailbox_.Drain();
-}
-
 absl::Status Agent::Run() {
   while (true) {
     const absl::Status status = RunSession();
-    if (released_) return absl::OkStatus();
+    if (released_ || mailbox_.MayExit()) return absl::OkStatus();
     if (absl::IsInvalidArgument(status)) return status;
     // A worker that was once let in waits, so that a slip in the coordinator's file costs no state.
     const bool refused = absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
@@ -41,9 +37,8 @@ absl::Status Agent::Run() {
       return At("the coordinator at " + coordinator_, status);
     }
     OnSessionEnd(status);
-    // With no coordinator to release it, a draining worker goes once it is between steps.
-    if (draining_ && mailbox_.phase() != Report::TRAINING) return absl::OkStatus();
-    absl::SleepFor(refused || absl::IsAlreadyExists(status) ? kRefusedPause : kRetryPause);
+    const bool lasts = refused || absl::IsAlreadyExists(status) || absl::IsUnimplemented(status);
+    absl::SleepFor(lasts ? kRefusedPause : kRetryPause);
   }
 }
 
@@ -55,14 +50,26 @@ absl::Status Agent::RunSession() {
   const auto stream = stub->Session(&context);
 
   std::atomic<bool> over = false;
+  std::atomic<bool> answered = false;
+  absl::Status mismatch;
   std::jthread reader([&] {
-    for (protocol::v1::Plan plan; !released_ && stream->Read(&plan);) OnPlan(plan);
+    for (protocol::v1::Plan plan; !released_ && stream->Read(&plan);) {
+      if (plan.protocol_version() != kProtocolVersion) {
+        mismatch =
+            absl::UnimplementedError(VersionMismatch(kProtocolVersion, plan.protocol_version()));
+        break;
+      }
+      OnPlan(plan);
+      if (!answered.exchange(true)) mailbox_.Nudge();
+    }
     over = true;
     mailbox_.Nudge();
   });
   Mailbox::Cursor cursor;
-  while (!over) {
-    *request.mutable_report() = mailbox_.NextReport(cursor);
+  while (!over && !mailbox_.MayExit()) {
+    Report& report = *request.mutable_report() = mailbox_.NextReport(cursor);
+    // A coordinator that does not check versions must not take this worker for a free one.
+    if (!answered && report.job_uid().empty()) report.set_job_uid("none yet");
     if (!stream->Write(request)) break;
     request.clear_hello();
     const Clock::duration timeout = heartbeat_timeout_;
@@ -70,9 +77,11 @@ absl::Status Agent::RunSession() {
     const bool working = mailbox_.phase() == Report::TRAINING;
     mailbox_.AwaitNews(ReportInterval(absl::FromChrono(timeout), working ? peers_.load() : 0));
   }
+  if (mailbox_.MayExit()) context.TryCancel();
   reader.join();
-  if (released_) context.TryCancel();
-  return FromGrpc(stream->Finish());
+  if (released_ || !mismatch.ok()) context.TryCancel();
+  mismatch.Update(FromGrpc(stream->Finish()));
+  return mismatch;
 }
 
 void Agent::OnPlan(const protocol::v1::Plan& plan) {
@@ -81,6 +90,7 @@ void Agent::OnPlan(const protocol::v1::Plan& plan) {
     ABSL_LOG(INFO) << "connected to the coordinator at " << coordinator_;
   }
   last_plan_time_ = Clock::now();
+  mailbox_.set_in_contact(true);
   heartbeat_timeout_ = absl::ToChronoNanoseconds(FromProto(plan.heartbeat_timeout()));
   hello_.set_coordinator_id(plan.has_assignment() ? plan.coordinator_id() : "");
   if (plan.assignment().has_generation()) peers_ = PeersFor(plan.assignment());

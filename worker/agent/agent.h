@@ -26,8 +26,6 @@ class Agent {
 
   // Returns when the worker has been drained, or with an error that no retry can mend.
   absl::Status Run();
-  // From any thread: leave at the next step boundary.
-  void Drain();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -43,7 +41,6 @@ class Agent {
   // So that a retry does not repeat its complaint.
   std::string last_complaint_;
 
-  std::atomic<bool> draining_ = false;
   std::atomic<bool> released_ = false;
   // For ReportInterval, as of the latest generation.
   std::atomic<int> peers_ = 1;

@@ -17,6 +17,7 @@
 #include "common/machine/limits.h"
 #include "common/names.h"
 #include "common/process.h"
+#include "common/protocol_version.h"
 #include "common/rpc.h"
 #include "common/storage/address.h"
 #include "common/text.h"
@@ -25,6 +26,7 @@
 #include "worker/agent/order_client.h"
 #include "worker/agent/relay_transport.h"
 #include "worker/agent/remote_depot.h"
+#include "worker/agent/send_weights.h"
 #include "worker/agent/worker_options.h"
 #include "worker/device/select_backend.h"
 #include "worker/loop/device_faults.h"
@@ -59,19 +61,33 @@ protocol::v1::Hello MakeHello(const Site& site, const Backend& backend,
   for (const auto& [name, path] : site.files) hello.add_private_data(name);
   hello.set_incarnation(absl::Uniform<uint64_t>(absl::BitGen()));
   hello.set_address(address);
+  hello.set_protocol_version(kProtocolVersion);
   for (const at::Device device : backend.devices()) hello.add_devices(device.str());
   return hello;
 }
 
-// A second signal, or a drain that takes too long, ends the worker at once.
-void DrainOnSignal(Agent& agent, absl::Duration timeout) {
-  HandleStopSignals([&agent, timeout, draining = false](int /*signal*/) mutable {
+// Returns when the worker has done no work for `timeout`.
+void AwaitStandstill(Mailbox& mailbox, absl::Duration timeout) {
+  constexpr int kLooks = 10;
+  int64_t activity = mailbox.activity();
+  for (int idle_looks = 0; idle_looks < kLooks;) {
+    absl::SleepFor(timeout / kLooks);
+    const int64_t before = std::exchange(activity, mailbox.activity());
+    idle_looks = activity == before ? idle_looks + 1 : 0;
+    // Nobody else can end a step whose peer is gone, and the state is yet to be saved.
+    if (idle_looks >= kLooks / 2 && !mailbox.in_contact()) mailbox.AbortGeneration();
+  }
+}
+
+// A second signal, or a drain that has come to a standstill, ends the worker at once.
+void DrainOnSignal(Mailbox& mailbox, absl::Duration timeout) {
+  HandleStopSignals([&mailbox, timeout, draining = false](int /*signal*/) mutable {
     if (std::exchange(draining, true)) std::_Exit(1);
     ABSL_LOG(INFO) << "leaving at the next step boundary";
-    agent.Drain();
-    std::thread([timeout] {
-      absl::SleepFor(timeout);
-      ABSL_LOG(WARNING) << "leaving now: the drain has taken " << timeout;
+    mailbox.Drain();
+    std::thread([&mailbox, timeout] {
+      AwaitStandstill(mailbox, timeout);
+      ABSL_LOG(WARNING) << "leaving now: the drain has made no progress for " << timeout;
       std::_Exit(1);
     }).detach();
   });
@@ -130,10 +146,11 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
           [&](const protocol::v1::Assignment& seat) {
             return OpenRemoteDepot(bulk, seat, show_activity);
           },
+      .send_weights = std::bind_front(SendWeights, bulk),
       .connect_orders = std::bind_front(MakeOrderClient, bulk),
       .fault_hook = std::move(fault_hook)};
   Agent agent(channel, options.coordinator, hello, mailbox);
-  DrainOnSignal(agent, options.drain_timeout);
+  DrainOnSignal(mailbox, options.drain_timeout);
   std::thread(ServeJobs, std::cref(setup)).detach();
   const absl::Status status = agent.Run();
   // A worker with a ruined device drains itself, and must not look as if it had been asked to.

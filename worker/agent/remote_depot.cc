@@ -7,7 +7,6 @@
 
 #include "common/file_pieces.h"
 #include "common/files.h"
-#include "common/manifest.h"
 #include "common/output_layout.h"
 #include "common/rpc.h"
 #include "common/status.h"
@@ -70,10 +69,10 @@ class RemoteDepot final : public Depot {
         UntilReached([&] { return Download(DownloadRequest::START, StartFolder(), first); }));
     for (const std::string& text : first.notices()) notice(text);
     if (first.checkpoint().empty()) return std::nullopt;
-    MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(StartFolder()));
-    MUSTER_RETURN_IF_ERROR(VerifyFiles(StartFolder(), manifest));
-    return FoundCheckpoint{StartFolder(), std::move(manifest), first.in_output(),
-                           first.checkpoint()};
+    MUSTER_ASSIGN_OR_RETURN(FoundCheckpoint found, FindResumePoint(StartFolder(), notice));
+    found.in_output = first.in_output();
+    found.origin = first.checkpoint();
+    return found;
   }
 
   absl::Status Deliver(const std::string& folder) override {

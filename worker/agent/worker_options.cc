@@ -44,7 +44,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
                "Launch every kernel by itself, even where a GPU waits for the launches");
   app.add_option(
          "--memory", options.memory_bytes,
-         "How much of the host's memory a job's state may take, such as 8GiB; by default all that "
+         "How much of the host's memory the worker may take, such as 8GiB; by default all that "
          "the container or the machine has")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->check(CLI::PositiveNumber);
@@ -61,7 +61,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
                  "A file that jobs may train on here, and that never leaves; may be repeated")
       ->type_name("NAME=PATH");
   AddDurationOption(app, "--drain-timeout", options.drain_timeout,
-                    "After SIGTERM, the longest wait for a step boundary and a checkpoint");
+                    "After SIGTERM, exit once the drain has made no progress for this long");
   AddHealthOption(app, options.health_listen);
   AddClientSecurityOptions(app, options.security);
   app.add_option("--reader-token-file", options.reader_token_file,

@@ -76,7 +76,7 @@ absl::Status ForEachPass(const Application& application, const Model& model,
       rows.resize(std::min(most, examples.rows() - first));
       std::iota(rows.begin(), rows.end(), first);
       batch.Gather(rows);
-      executor.Forward(batch.Deliver(), /*random_key=*/first);
+      executor.Forward(batch.Deliver(), {.seed = static_cast<uint64_t>(first)});
       MUSTER_RETURN_IF_ERROR(visit(executor.outputs(), batch));
     }
   } catch (const ModelError& error) {

@@ -59,7 +59,9 @@ std::string NewestCheckpoint(const std::string& folder) {
   const auto names = ListFolder(folder).value_or(std::vector<std::string>());
   for (const std::string& name : names | std::views::reverse) {
     std::string path = JoinPath(folder, name);
-    if (ReadManifest(path).ok() && !IsAbandoned(path).value_or(true)) return path;
+    const bool counts =
+        CommitStateOf(path).value_or(CommitState::kAbandoned) != CommitState::kAbandoned;
+    if (counts && ReadManifest(path).ok()) return path;
   }
   return "";
 }

@@ -118,9 +118,10 @@ absl::StatusOr<Archive> Archive::Open(const std::string& path) {
   MUSTER_ASSIGN_OR_RETURN(const auto file, OpenFile(path));
   MUSTER_ASSIGN_OR_RETURN(const int64_t size, At(path, FromArrow(file->GetSize())));
   Archive archive;
-  const absl::Status status = CatchReadErrors([&] {
+  const absl::Status status = CatchReadErrors([&]() -> absl::Status {
     archive.zip_ = std::make_shared<caffe2::serialize::PyTorchStreamReader>(
         std::make_shared<FileReader>(file, size));
+    MUSTER_ASSIGN_OR_RETURN(archive.checksums_, ZipChecksums::Read(*file));
     return archive.ReadIndex();
   });
   if (absl::IsInternal(status)) {
@@ -137,6 +138,7 @@ absl::StatusOr<std::string> Archive::Text(const std::string& record) const {
   }
   std::string text(size, '\0');
   if (size > 0) zip_->getRecord(record, text.data(), size);
+  MUSTER_RETURN_IF_ERROR(At(record + " is damaged", checksums_.Verify(record, text)));
   return text;
 }
 
@@ -173,6 +175,8 @@ absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
     const auto element = static_cast<int64_t>(at::elementSize(tensor.type));
     const at::Tensor storage = AllocateZeros(size / element + 1, tensor.type, at::kCPU);
     zip_->getRecord(tensor.record, storage.data_ptr(), size);
+    MUSTER_RETURN_IF_ERROR(checksums_.Verify(
+        tensor.record, {static_cast<const char*>(storage.data_ptr()), static_cast<size_t>(size)}));
     values = storage.as_strided(tensor.shape, tensor.strides, tensor.offset);
     return absl::OkStatus();
   });

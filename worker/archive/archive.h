@@ -8,6 +8,8 @@
 #include <ATen/core/Tensor.h>
 #include <absl/status/statusor.h>
 
+#include "worker/archive/zip_checksums.h"
+
 namespace caffe2::serialize {
 class PyTorchStreamReader;
 }
@@ -51,6 +53,7 @@ class Archive {
   absl::StatusOr<std::string> Text(const std::string& record) const;
 
   std::shared_ptr<caffe2::serialize::PyTorchStreamReader> zip_;
+  ZipChecksums checksums_;
   std::string program_;
   StoredTensors tensors_;
   std::string evaluation_file_;

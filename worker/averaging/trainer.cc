@@ -72,7 +72,7 @@ void Trainer::Backpropagate(const Step& step, Host host) {
     if (sketcher_ != nullptr) sketcher_->BeginPass(step.place, pass);
     executor_.Forward(
         batch_.Deliver(),
-        Random(RandomUse::kPass, {step.key, static_cast<uint64_t>(pass.begin)}).Next());
+        {Random(RandomUse::kPass, {step.key, static_cast<uint64_t>(pass.begin)}).Next()});
     workload.loss->Add(executor_.outputs(), batch_, loss_, host);
     for (int layer = executor_.layers() - 1; layer >= 0; --layer) executor_.BackwardLayer(layer);
     if (sketcher_ != nullptr) sketcher_->EndPass();

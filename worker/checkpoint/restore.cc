@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <optional>
 
+#include <absl/crc/crc32c.h>
+
+#include "common/file_versions.h"
 #include "common/files.h"
 #include "common/identity.h"
 #include "common/job_length.h"
@@ -119,8 +123,15 @@ TensorSource::Fill FromSeed(const Workload& workload) {
   };
 }
 
+absl::crc32c_t ChecksumOf(const NamedTensor& tensor) {
+  const at::Tensor values = tensor.values.cpu().contiguous();
+  return absl::ComputeCrc32c({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+}
+
 absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSource::Fill& fill,
                                          const Snapshot& views) {
+  std::map<std::string, absl::crc32c_t> checksums;
+  absl::crc32c_t of_all{0};
   for (NamedTensor tensor : views.model) {
     if (std::exchange(tensor.load, nullptr)) {
       tensor.values =
@@ -129,8 +140,24 @@ absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSo
     MUSTER_RETURN_IF_ERROR(fill(tensor));
     const absl::Status finite = CheckFinite({&tensor, 1});
     if (!finite.ok()) return Invalid(path, ": tensor ", finite.message());
+    const absl::crc32c_t checksum = checksums[tensor.names.front()] = ChecksumOf(tensor);
+    of_all = absl::ConcatCrc32c(of_all, checksum, tensor.values.nbytes());
   }
-  return TensorSource{.model = fill};
+  // A sharded job reads its tensors a second time, when it cuts them.
+  const auto fill_again = [path, fill, checksums](const NamedTensor& tensor) -> absl::Status {
+    MUSTER_RETURN_IF_ERROR(fill(tensor));
+    if (ChecksumOf(tensor) == checksums.at(tensor.names.front())) return absl::OkStatus();
+    return Refused(path, ": was changed while it was read");
+  };
+  return TensorSource{.model = fill_again, .initial_crc32c = static_cast<uint32_t>(of_all)};
+}
+
+absl::StatusOr<TensorSource> LoadWeightsFile(const std::string& path, const Snapshot& views) {
+  const FileVersions version({&path, 1});
+  MUSTER_ASSIGN_OR_RETURN(const auto fill, FromFile(path, views.model));
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source, LoadWeights(path, fill, views));
+  MUSTER_RETURN_IF_ERROR(version.CheckUnchanged());
+  return source;
 }
 
 }  // namespace
@@ -146,9 +173,7 @@ absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
   if (workload.lanes != nullptr) state.set_balance(workload.lanes->NewBalance());
   const Snapshot views = AllViews(state);
   if (const std::string& path = spec.model().initial_weights(); !path.empty()) {
-    MUSTER_ASSIGN_OR_RETURN(const auto fill,
-                            At("model.initial_weights", FromFile(path, views.model)));
-    return At("model.initial_weights", LoadWeights(path, fill, views));
+    return At("model.initial_weights", LoadWeightsFile(path, views));
   }
   if (const std::optional<Archive>& archive = workload.model.archive) {
     const std::string& path = spec.model().exported().path();

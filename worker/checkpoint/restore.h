@@ -18,6 +18,8 @@ struct TensorSource {
 
   Fill model;
   Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
+  // Of the weights, if they are the initial ones and not from a checkpoint.
+  std::optional<uint32_t> initial_crc32c;
 };
 
 // Fills a new `state` from the first of these that exists: the checkpoint, `model.initial_weights`,

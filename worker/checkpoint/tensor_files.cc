@@ -8,7 +8,6 @@
 #include <absl/crc/crc32c.h>
 #include <arrow/buffer.h>
 
-#include "common/files.h"
 #include "common/status.h"
 
 namespace muster {
@@ -60,40 +59,51 @@ absl::StatusOr<std::string> HeaderOf(std::span<const NamedTensor> tensors,
                          static_cast<int64_t>(values.nbytes())});
     }
   }
-  return SafetensorsHeader(entries, metadata);
+  std::string header = SafetensorsHeader(entries, metadata);
+  if (std::ssize(header) <= kMaxSafetensorsHeaderBytes) return header;
+  return Invalid(entries.size(), " tensors are more than a safetensors header has room for");
 }
 
 }  // namespace
 
-absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
-                                                        std::string_view name,
-                                                        std::span<const NamedTensor> tensors,
-                                                        const TensorMetadata& metadata) {
+absl::Status EncodeTensors(std::span<const NamedTensor> tensors, const TensorMetadata& metadata,
+                           Append append) {
   // The widest types come first, so that each tensor is aligned for readers that map the file.
   std::vector<NamedTensor> sorted(tensors.begin(), tensors.end());
   std::ranges::stable_sort(sorted, std::greater(),
                            [](const NamedTensor& tensor) { return tensor.values.element_size(); });
   MUSTER_ASSIGN_OR_RETURN(const std::string header, HeaderOf(sorted, metadata));
+  MUSTER_RETURN_IF_ERROR(append(header));
+  for (const NamedTensor& tensor : sorted) {
+    MUSTER_ASSIGN_OR_RETURN(at::Tensor values, tensor.Load());
+    values = values.cpu();
+    for (size_t copy = 0; copy < tensor.names.size(); ++copy) {
+      MUSTER_RETURN_IF_ERROR(
+          append({static_cast<const char*>(values.const_data_ptr()), values.nbytes()}));
+    }
+  }
+  return absl::OkStatus();
+}
 
+int64_t EncodedBytes(std::span<const NamedTensor> tensors) {
+  size_t bytes = 0;
+  for (const NamedTensor& tensor : tensors) bytes += tensor.names.size() * tensor.values.nbytes();
+  return static_cast<int64_t>(bytes);
+}
+
+absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
+                                                        std::string_view name,
+                                                        std::span<const NamedTensor> tensors,
+                                                        const TensorMetadata& metadata) {
   stored::v1::Manifest::File file;
   file.set_name(name);
-  MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) -> absl::Status {
-    const auto write = [&](std::string_view piece) {
+  MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) {
+    return EncodeTensors(tensors, metadata, [&](std::string_view piece) {
       file.set_crc32c(
           static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{file.crc32c()}, piece)));
       file.set_size_bytes(file.size_bytes() + std::ssize(piece));
       return append(piece);
-    };
-    MUSTER_RETURN_IF_ERROR(write(header));
-    for (const NamedTensor& tensor : sorted) {
-      MUSTER_ASSIGN_OR_RETURN(at::Tensor values, tensor.Load());
-      values = values.cpu();
-      for (size_t copy = 0; copy < tensor.names.size(); ++copy) {
-        MUSTER_RETURN_IF_ERROR(
-            write({static_cast<const char*>(values.const_data_ptr()), values.nbytes()}));
-      }
-    }
-    return absl::OkStatus();
+    });
   }));
   return file;
 }

@@ -7,13 +7,19 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/files.h"
 #include "common/safetensors.h"
 #include "worker/state/snapshot.h"
 
 namespace muster {
 
-// Writes tensors under each of their names, as `name` in `folder`, and returns the file's entry for
-// a manifest.
+// Appends a safetensors file with the tensors under each of their names.
+absl::Status EncodeTensors(std::span<const NamedTensor> tensors, const TensorMetadata& metadata,
+                           Append append);
+// The size of that file, without its header.
+int64_t EncodedBytes(std::span<const NamedTensor> tensors);
+
+// Writes that file as `name` in `folder`, and returns its entry for a manifest.
 absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
                                                         std::string_view name,
                                                         std::span<const NamedTensor> tensors,

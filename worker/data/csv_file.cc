@@ -37,6 +37,15 @@ class CsvFile final : public TableFile {
 
   const ColumnNames& names() const override { return names_; }
 
+  absl::StatusOr<int64_t> CountRows(int64_t most) const override {
+    // For the header and for totals, which are records but no rows.
+    constexpr int64_t kOthers = 16;
+    MUSTER_ASSIGN_OR_RETURN(CsvRecords records,
+                            CsvRecords::Open(path_, layout_.delimiter, layout_.first_line - 1));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t count, records.CountRest(most + kOthers));
+    return count - kOthers;
+  }
+
   absl::Status ReadRows(const TableSink& sink) override {
     MUSTER_ASSIGN_OR_RETURN(CsvRecords records,
                             CsvRecords::Open(path_, layout_.delimiter, layout_.first_line - 1));

@@ -89,6 +89,31 @@ absl::StatusOr<bool> CsvRecords::Next() {
   }
 }
 
+absl::StatusOr<int64_t> CsvRecords::CountRest(int64_t most) {
+  const auto is_content = [&](char byte) {
+    return byte != delimiter_ && byte != '"' && static_cast<uint8_t>(byte) > ' ';
+  };
+  int64_t count = 0;
+  bool in_quotes = false;
+  bool has_content = false;
+  while (count <= most) {
+    MUSTER_RETURN_IF_ERROR(Refill());
+    if (Unread().empty()) break;
+    const bool has_quotes = absl::StrContains(Unread(), '"');
+    for (std::string_view rest = Unread(); !rest.empty();) {
+      const size_t end = rest.find('\n');
+      const std::string_view line = rest.substr(0, end);
+      has_content = has_content || std::ranges::any_of(line, is_content);
+      if (has_quotes) in_quotes ^= std::ranges::count(line, '"') % 2 == 1;
+      if (end == std::string_view::npos) break;
+      if (!in_quotes && std::exchange(has_content, false)) ++count;
+      rest.remove_prefix(end + 1);
+    }
+    Consume(Unread().size());
+  }
+  return count;
+}
+
 absl::Status CsvRecords::Refill() {
   while (stream_ != nullptr && Unread().size() <= kMaxRecord) {
     MUSTER_ASSIGN_OR_RETURN(const auto block, At(path_, FromArrow(stream_->Read(kReadBytes))));

@@ -29,6 +29,9 @@ class CsvRecords {
 
   // Moves to the next record that has any content. False at the end of the file.
   absl::StatusOr<bool> Next();
+  // Passes over the records that are left, without parsing them, until it has counted more than
+  // `most`. It misses those that no line feed ends.
+  absl::StatusOr<int64_t> CountRest(int64_t most);
 
   // Trimmed, and valid until the next move.
   std::span<const std::string_view> cells() const { return cells_; }

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include <absl/status/status.h>
+
 namespace muster {
 
 struct Field {
@@ -27,6 +29,11 @@ class Examples {
   virtual const std::vector<Field>& fields() const = 0;
   // Copies one field of `rows`, one row after another, into `values`.
   virtual void Gather(size_t field, std::span<const int64_t> rows, void* values) const = 0;
+  // Whether what has been gathered of `rows` so far, or with none of any rows, is what was loaded.
+  // Only rows that are read from files as they are needed can fail this.
+  virtual absl::Status CheckUnchanged(std::span<const int64_t> /*rows*/) const {
+    return absl::OkStatus();
+  }
 };
 
 }  // namespace muster

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/file_versions.h"
 #include "common/status.h"
 #include "common/strategy_kind.h"
+#include "worker/data/change_detector.h"
 #include "worker/data/data_files.h"
 #include "worker/data/data_limits.h"
 #include "worker/data/file_format.h"
@@ -124,12 +126,20 @@ absl::StatusOr<Encoded> Encode(const DataFiles& files, const RowList& rows,
   return encoded;
 }
 
-absl::StatusOr<std::unique_ptr<Examples>> LoadAllRows(const DataRequest& request, EmptyFile empty,
-                                                      JobData& data) {
+absl::StatusOr<Encoded> LoadAllRows(const DataRequest& request, EmptyFile empty, JobData& data) {
   MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, empty, data.notices));
-  MUSTER_ASSIGN_OR_RETURN(
-      Encoded all, Encode(*files, RowList(files->places().rows()), *request.preprocessing, data));
-  return std::move(all.examples);
+  return Encode(*files, RowList(files->places().rows()), *request.preprocessing, data);
+}
+
+// A change to a file explains any error in reading it.
+absl::StatusOr<JobData> UnlessChanged(const Paths& paths,
+                                      absl::FunctionRef<absl::StatusOr<JobData>()> load) {
+  const FileVersions versions(paths);
+  const ChangeDetector::Reading reading;
+  absl::StatusOr<JobData> data = load();
+  MUSTER_RETURN_IF_ERROR(versions.CheckUnchanged());
+  if (data.ok()) data->newest_file = versions.Newest();
+  return data;
 }
 
 std::vector<int64_t> CountPerFile(const RowList& rows, const RowPlaces& places) {
@@ -175,11 +185,12 @@ absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sour
     MUSTER_ASSIGN_OR_RETURN(Encoded held_out,
                             Encode(*files, split.held_out, data.preprocessing, data));
     data.validation = std::move(held_out.examples);
+    data.validation_crc32c = held_out.crc32c;
   }
   return data;
 }
 
-absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* needs,
+absl::StatusOr<JobData> ReadSources(const v1::JobSpec& spec, const ModelNeeds* needs,
                                     const Sources& sources) {
   MUSTER_RETURN_IF_ERROR(
       CheckData(spec.data(), sources.train, sources.validation, needs != nullptr));
@@ -191,9 +202,17 @@ absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* n
   if (sources.validation.empty()) return data;
   request.paths = sources.validation;
   request.preprocessing = &data.preprocessing;
-  MUSTER_ASSIGN_OR_RETURN(data.validation, LoadAllRows(request, sources.empty_validation, data));
-  if (data.validation->rows() == 0) data.validation = nullptr;
+  MUSTER_ASSIGN_OR_RETURN(Encoded rows, LoadAllRows(request, sources.empty_validation, data));
+  if (rows.examples->rows() > 0) data.validation = std::move(rows.examples);
+  data.validation_crc32c = rows.crc32c;
   return data;
+}
+
+absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* needs,
+                                    const Sources& sources) {
+  Paths paths = sources.train;
+  paths.insert(paths.end(), sources.validation.begin(), sources.validation.end());
+  return UnlessChanged(paths, [&] { return ReadSources(spec, needs, sources); });
 }
 
 }  // namespace
@@ -223,7 +242,7 @@ absl::StatusOr<JobData> LoadSiteData(const v1::JobSpec& spec, const ModelNeeds* 
 absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& spec,
                                     const ModelNeeds* needs, const Preprocessing& preprocessing,
                                     bool labelled) {
-  // A job of private data names no files, and an earlier release saved no spec.
+  // A job of private data names no files.
   const bool took_tensors =
       spec.data().train().empty() ? !IsForTable(preprocessing) : HoldsTensors(spec.data().train(0));
   if (HoldsTensors(path) != took_tensors) {
@@ -232,15 +251,17 @@ absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& 
                                 : "a table; give it a CSV or Parquet file with the same columns");
   }
   MUSTER_RETURN_IF_ERROR(CheckPreprocessing(preprocessing, !HoldsTensors(path)));
-  JobData data;
-  MUSTER_ASSIGN_OR_RETURN(data.train,
-                          LoadAllRows({.paths = {path},
-                                       .spec = &spec,
-                                       .needs = needs,
-                                       .preprocessing = &preprocessing,
-                                       .labelled = labelled && spec.loss() != v1::MODEL},
-                                      EmptyFile::kError, data));
-  return data;
+  const DataRequest request{.paths = {path},
+                            .spec = &spec,
+                            .needs = needs,
+                            .preprocessing = &preprocessing,
+                            .labelled = labelled && spec.loss() != v1::MODEL};
+  return UnlessChanged(request.paths, [&]() -> absl::StatusOr<JobData> {
+    JobData data;
+    MUSTER_ASSIGN_OR_RETURN(Encoded rows, LoadAllRows(request, EmptyFile::kError, data));
+    data.train = std::move(rows.examples);
+    return data;
+  });
 }
 
 }  // namespace muster

@@ -31,6 +31,10 @@ struct JobData {
   std::vector<Moments> moments;
   // Of the training rows as the model sees them, whatever the format of their files.
   uint32_t crc32c = 0;
+  // The same of the validation rows.
+  uint32_t validation_crc32c = 0;
+  // The one that was modified last.
+  std::string newest_file;
   // What the job's owner should know, such as the blanks that were filled.
   std::vector<std::string> notices;
   // False if no label of `train` or `validation` is kIgnoredLabel.

@@ -59,6 +59,11 @@ class MappedExamples final : public Examples {
     }
   }
 
+  // All fields are in the same files.
+  absl::Status CheckUnchanged(std::span<const int64_t> rows) const override {
+    return sources_.front().tensor.CheckUnchanged(NumbersOf(rows_, rows));
+  }
+
  private:
   std::vector<MappedField> sources_;
   std::vector<Field> fields_;

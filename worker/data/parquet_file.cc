@@ -8,6 +8,8 @@
 #include <arrow/array/array_primitive.h>
 #include <arrow/chunked_array.h>
 #include <arrow/compute/cast.h>
+#include <arrow/compute/exec.h>
+#include <arrow/memory_pool.h>
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 
@@ -16,12 +18,29 @@
 #include "common/spec/field_checks.h"
 #include "common/status.h"
 #include "worker/data/cell.h"
+#include "worker/data/data_limits.h"
 #include "worker/data/number_reader.h"
 
 namespace muster {
 namespace {
 
 constexpr int64_t kBatchRows = 4096;
+constexpr int64_t kReadBytes = 1 << 20;
+constexpr int64_t kMaxDecodedBytes = 512 << 20;
+
+// A few bytes of a file can stand for gigabytes of text, which its metadata need not show.
+arrow::MemoryPool* DecodingPool() {
+  static auto* const counted = new arrow::ProxyMemoryPool(arrow::default_memory_pool());
+  static auto* const capped = new arrow::CappedMemoryPool(counted, kMaxDecodedBytes);
+  return capped;
+}
+
+absl::Status FromDecoder(const std::string& place, const arrow::Status& status) {
+  if (!status.IsOutOfMemory()) return At(place, FromArrow(status));
+  return Invalid(place, ": takes more than ", kMaxDecodedBytes >> 20, " MiB for one page or for ",
+                 kBatchRows, " rows, and the limit for a category is ", kMaxCategoryBytes,
+                 " bytes; list it in data.exclude, or write smaller pages");
+}
 
 bool HoldsNumbers(arrow::Type::type type) {
   return arrow::is_numeric(type) || arrow::is_decimal(type) || type == arrow::Type::BOOL;
@@ -53,8 +72,11 @@ absl::Status AddNumbers(const arrow::Array& chunk, ColumnBuilder& column,
 
 absl::Status AddTexts(const arrow::Array& chunk, ColumnBuilder& column, const std::string& place,
                       NumberReader& numbers) {
-  MUSTER_ASSIGN_OR_RETURN(const auto cast,
-                          At(place, FromArrow(arrow::compute::Cast(chunk, arrow::large_utf8()))));
+  arrow::compute::ExecContext context(DecodingPool());
+  const auto result = arrow::compute::Cast(chunk, arrow::large_utf8(),
+                                           arrow::compute::CastOptions::Safe(), &context);
+  MUSTER_RETURN_IF_ERROR(FromDecoder(place, result.status()));
+  const std::shared_ptr<arrow::Array>& cast = *result;
   MUSTER_RETURN_IF_ERROR(At(place, FromArrow(cast->ValidateFull())));
   const auto& texts = static_cast<const arrow::LargeStringArray&>(*cast);
   for (int64_t i = 0; i < texts.length(); ++i) {
@@ -85,6 +107,10 @@ class ParquetFile final : public TableFile {
 
   const ColumnNames& names() const override { return names_; }
 
+  absl::StatusOr<int64_t> CountRows(int64_t /*most*/) const override {
+    return reader_->parquet_reader()->metadata()->num_rows();
+  }
+
   absl::Status ReadRows(const TableSink& sink) override {
     const int64_t rows = reader_->parquet_reader()->metadata()->num_rows();
     if (rows <= 0) return absl::OkStatus();
@@ -111,10 +137,10 @@ class ParquetFile final : public TableFile {
                      "; convert it to numbers or text, or list it in data.exclude");
     }
     std::unique_ptr<parquet::arrow::ColumnReader> batches;
-    MUSTER_RETURN_IF_ERROR(At(place, FromArrow(reader_->GetColumn(index, &batches))));
+    MUSTER_RETURN_IF_ERROR(FromDecoder(place, reader_->GetColumn(index, &batches)));
     while (rows > 0) {
       std::shared_ptr<arrow::ChunkedArray> batch;
-      MUSTER_RETURN_IF_ERROR(At(place, FromArrow(batches->NextBatch(kBatchRows, &batch))));
+      MUSTER_RETURN_IF_ERROR(FromDecoder(place, batches->NextBatch(kBatchRows, &batch)));
       if (batch == nullptr || batch->length() == 0 || batch->length() > rows) {
         return Invalid(place, ": has another number of rows than the file states; write it again");
       }
@@ -137,10 +163,16 @@ class ParquetFile final : public TableFile {
 
 absl::StatusOr<std::unique_ptr<TableFile>> Open(const std::string& path, std::string_view decimal) {
   MUSTER_ASSIGN_OR_RETURN(auto file, OpenFile(path));
-  MUSTER_ASSIGN_OR_RETURN(
-      auto reader,
-      At(path + ": cannot be read as Parquet",
-         FromArrow(parquet::arrow::OpenFile(std::move(file), arrow::default_memory_pool()))));
+  parquet::ReaderProperties properties(DecodingPool());
+  properties.set_page_checksum_verification(true);
+  // Otherwise a column of a row group is read whole.
+  properties.enable_buffered_stream();
+  properties.set_buffer_size(kReadBytes);
+  const std::string place = path + ": cannot be read as Parquet";
+  parquet::arrow::FileReaderBuilder builder;
+  MUSTER_RETURN_IF_ERROR(At(place, FromArrow(builder.Open(std::move(file), properties))));
+  MUSTER_ASSIGN_OR_RETURN(auto reader,
+                          At(place, FromArrow(builder.memory_pool(DecodingPool())->Build())));
   std::shared_ptr<arrow::Schema> schema;
   MUSTER_RETURN_IF_ERROR(At(path, FromArrow(reader->GetSchema(&schema))));
   arrow::util::InitializeUTF8();

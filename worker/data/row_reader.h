@@ -17,6 +17,8 @@ class RowReader {
 
   // Valid until the thread's next call. Null if the caller must use its map instead.
   const uint8_t* Read(int64_t offset, size_t size) const;
+  // -1 if the process has too many open files to keep one.
+  int descriptor() const { return descriptor_; }
 
  private:
   int descriptor_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "worker/data/column_builder.h"
 #include "worker/data/column_names.h"
@@ -30,6 +30,8 @@ class TableFile {
   virtual ~TableFile() = default;
 
   virtual const ColumnNames& names() const = 0;
+  // At most the rows that it holds, found quickly and in little memory. It may stop past `most`.
+  virtual absl::StatusOr<int64_t> CountRows(int64_t most) const = 0;
   // May be called once. After an error the sink's content is garbage.
   virtual absl::Status ReadRows(const TableSink& sink) = 0;
 };

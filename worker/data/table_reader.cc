@@ -157,8 +157,18 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
   TableSink sink{.places = &table.places,
                  .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
                  .notices = &notices};
+  const auto open = [&](const std::string& path) {
+    return OpenTableFile(path, data.csv(), columns.back().name);
+  };
+  // Reading up to the limit would take gigabytes and minutes.
+  for (int64_t rows = 0; const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(const auto file, open(path));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t more, file->CountRows(sink.max_rows - rows));
+    rows += std::clamp<int64_t>(more, 0, sink.max_rows + 1);
+    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(rows, path));
+  }
   for (const std::string& path : paths) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data.csv(), columns.back().name));
+    MUSTER_ASSIGN_OR_RETURN(const auto file, open(path));
     MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
     NoteUnusedColumns(file->names(), data, sink);
     table.places.StartFile(path);

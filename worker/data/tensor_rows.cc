@@ -137,6 +137,7 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
   MUSTER_ASSIGN_OR_RETURN(const auto mapping, file.Read(everything));
   parts_.push_back({.file = mapping,
                     .reader = std::make_shared<RowReader>(file.descriptor()),
+                    .detector = ChangeDetector(file.path(), file.descriptor()),
                     .bytes = mapping->data() + tensor.offset,
                     .type = type,
                     .first_row = rows_,
@@ -167,6 +168,7 @@ const uint8_t* TensorRows::AddressOf(const Part& part, int64_t start) const {
 
 template <typename Value>
 void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values) const {
+  const ChangeDetector::Reading reading;
   const uint8_t* bytes = AddressOf(part, start);
   const std::span mapped(bytes, values.size() * part.type->bytes);
   const bool fits = reach_ <= PageBudget::kBytes;
@@ -187,6 +189,7 @@ void TensorRows::Read(int64_t row, std::span<int64_t> values) const {
 
 template <typename Value>
 void TensorRows::Gather(std::span<const int64_t> rows, Value* values) const {
+  const ChangeDetector::Reading reading;
   const bool resident = StaysResident(rows);
   if (resident) {
     // So that the cache misses overlap.
@@ -212,6 +215,24 @@ void TensorRows::Gather(std::span<const int64_t> rows, Value* values) const {
 template void TensorRows::Gather(std::span<const int64_t>, double*) const;
 template void TensorRows::Gather(std::span<const int64_t>, float*) const;
 template void TensorRows::Gather(std::span<const int64_t>, int64_t*) const;
+
+absl::Status TensorRows::CheckUnchanged(std::span<const int64_t> rows) const {
+  const auto check = [](const Part& part) {
+    return part.detector.Check(part.reader->descriptor());
+  };
+  if (rows.empty() || parts_.size() == 1) {
+    for (const Part& part : parts_) MUSTER_RETURN_IF_ERROR(check(part));
+  } else {
+    std::vector<bool> checked(parts_.size());
+    for (const int64_t row : rows) {
+      const Part& part = PartOf(row);
+      if (checked[&part - parts_.data()]) continue;
+      checked[&part - parts_.data()] = true;
+      MUSTER_RETURN_IF_ERROR(check(part));
+    }
+  }
+  return parts_.empty() ? absl::OkStatus() : parts_.front().detector.CheckNoPageLost();
+}
 
 absl::Status TensorRows::Scan(const RowList& rows, Visitor visit) const {
   std::vector<double> buffer(kScanValues);

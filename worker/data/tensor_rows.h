@@ -9,6 +9,7 @@
 #include <absl/status/status.h>
 
 #include "common/safetensors.h"
+#include "worker/data/change_detector.h"
 #include "worker/data/page_budget.h"
 #include "worker/data/row_list.h"
 #include "worker/data/row_reader.h"
@@ -40,6 +41,8 @@ class TensorRows {
   void Gather(std::span<const int64_t> rows, Value* values) const;
   // Visits the values of `rows` in pieces that stay in the cache, and stops at an error.
   absl::Status Scan(const RowList& rows, Visitor visit) const;
+  // As Examples::CheckUnchanged.
+  absl::Status CheckUnchanged(std::span<const int64_t> rows) const;
 
  private:
   struct ElementType;
@@ -47,6 +50,7 @@ class TensorRows {
   struct Part {
     std::shared_ptr<arrow::Buffer> file;
     std::shared_ptr<RowReader> reader;
+    ChangeDetector detector;
     const uint8_t* bytes = nullptr;
     const ElementType* type = nullptr;
     int64_t first_row = 0;

@@ -54,7 +54,19 @@ class TokenExamples final : public Examples {
     }
   }
 
+  // A mask is in the file of its tokens.
+  absl::Status CheckUnchanged(std::span<const int64_t> rows) const override {
+    std::vector<int64_t> tokens(rows.size());
+    std::ranges::transform(rows, tokens.begin(),
+                           [&](int64_t index) { return FileOf(rows_[index]).first_token; });
+    return streams_.tokens.CheckUnchanged(tokens);
+  }
+
  private:
+  const Stream& FileOf(int64_t row) const {
+    return *std::ranges::upper_bound(streams_.files, row, {}, &Stream::end_row);
+  }
+
   template <typename Value>
   void Fill(TokenRole role, std::span<const int64_t> rows, Value* values) const {
     const int64_t length = streams_.layout.length;
@@ -62,7 +74,7 @@ class TokenExamples final : public Examples {
     std::vector<float> mask;
     for (const int64_t index : rows) {
       const int64_t row = rows_[index];
-      const Stream& file = *std::ranges::upper_bound(streams_.files, row, {}, &Stream::end_row);
+      const Stream& file = FileOf(row);
       const int64_t start =
           ((row - file.first_row) * length) + (role == TokenRole::kNextTokens ? 1 : 0);
       const std::span<Value> present(values, std::min(length, file.size - start));

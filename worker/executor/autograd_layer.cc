@@ -45,7 +45,7 @@ class AutogradLayer final : public LayerRunner {
     for (const auto& [value, node] : last_uses) dying_[node].push_back(value);
   }
 
-  void Forward(uint64_t random_key) override {
+  void Forward(const RandomKey& random_key) override {
     const EagerMode eager;
     random_key_ = random_key;
     if (options_.recompute) {
@@ -117,8 +117,9 @@ class AutogradLayer final : public LayerRunner {
     BlameModel([&] { return Place(nodes_[node]); },
                [&] {
                  for (; node < calls_.size(); ++node) {
-                   Random seed(RandomUse::kNode, {random_key_, layer_.nodes.begin + node});
-                   calls_[node].Run(frame_, options_.training, seed.Next());
+                   Random seed(RandomUse::kNode, {random_key_.seed, layer_.nodes.begin + node});
+                   calls_[node].Run(frame_, options_.training,
+                                    {seed.Next(), random_key_.first_row});
                    if (options_.observer != nullptr && again == options_.recompute)
                      Show(nodes_[node]);
                    for (const int value : dying_[node]) frame_[value] = {};
@@ -165,7 +166,7 @@ class AutogradLayer final : public LayerRunner {
   std::vector<std::vector<int>> dying_;
 
   // From a forward pass to its backward pass.
-  uint64_t random_key_ = 0;
+  RandomKey random_key_;
   std::vector<Tracked> leaves_;
   std::vector<Tracked> roots_;
   // For recomputing, which must neither see nor repeat the changes to buffers.

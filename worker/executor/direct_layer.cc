@@ -92,7 +92,7 @@ class DirectLayer final : public LayerRunner {
   DirectLayer(std::vector<Step> steps, NodeObserver* observer)
       : steps_(std::move(steps)), observer_(observer) {}
 
-  void Forward(uint64_t /*random_key*/) override {
+  void Forward(const RandomKey& /*random_key*/) override {
     for (const Step& step : steps_) {
       step.forward(step.inputs, *step.output);
       step.output->wants_gradient = std::ranges::any_of(step.inputs, &Value::wants_gradient);

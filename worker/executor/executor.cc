@@ -56,7 +56,7 @@ void Executor::BeginStep() {
   for (const Buffer& buffer : buffers_) buffer.working.copy_(buffer.original);
 }
 
-void Executor::BeginPass(std::span<const at::Tensor> inputs, uint64_t random_key) {
+void Executor::BeginPass(std::span<const at::Tensor> inputs, const RandomKey& random_key) {
   random_key_ = random_key;
   for (size_t index = 0; index < graph_.inputs.size(); ++index) {
     const int value = graph_.inputs[index].value;
@@ -71,7 +71,7 @@ void Executor::ForwardLayer(int layer) {
   for (const int value : dying_[layer]) values_[value].data = {};
 }
 
-void Executor::Forward(std::span<const at::Tensor> inputs, uint64_t random_key) {
+void Executor::Forward(std::span<const at::Tensor> inputs, const RandomKey& random_key) {
   BeginPass(inputs, random_key);
   for (int layer = 0; layer < layers(); ++layer) ForwardLayer(layer);
 }

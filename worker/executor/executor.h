@@ -29,10 +29,10 @@ class Executor {
   // Resets the buffers.
   void BeginStep();
   // A pass is this, each layer forward in order and, in training, each backward in reverse order.
-  void BeginPass(std::span<const at::Tensor> inputs, uint64_t random_key);
+  void BeginPass(std::span<const at::Tensor> inputs, const RandomKey& random_key);
   void ForwardLayer(int layer);
   // BeginPass, and all layers forward.
-  void Forward(std::span<const at::Tensor> inputs, uint64_t random_key);
+  void Forward(std::span<const at::Tensor> inputs, const RandomKey& random_key);
   void BackwardLayer(int layer) { layers_[layer]->Backward(); }
   // Zeroes the gradient if no backward pass has written it. The next one overwrites it.
   void FinishGradient(int tensor);
@@ -51,7 +51,7 @@ class Executor {
   std::vector<std::vector<int>> dying_;
   std::vector<Value*> outputs_;
   std::vector<Buffer> buffers_;
-  uint64_t random_key_ = 0;
+  RandomKey random_key_;
 };
 
 }  // namespace muster

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
-
 #include <c10/core/Device.h>
 
+#include "worker/executor/keyed_random.h"
 #include "worker/executor/node_observer.h"
 
 namespace muster {
@@ -22,7 +21,7 @@ class LayerRunner {
  public:
   virtual ~LayerRunner() = default;
   // `random_key` decides all that the layer draws.
-  virtual void Forward(uint64_t random_key) = 0;
+  virtual void Forward(const RandomKey& random_key) = 0;
   // Takes the gradients of the layer's outputs, and adds to those of its inputs.
   virtual void Backward() = 0;
 };

@@ -94,7 +94,7 @@ IValue NodeCall::Evaluate(size_t index, std::span<const IValue> frame) const {
   return list;
 }
 
-void NodeCall::Run(std::span<IValue> frame, bool with_gradient, uint64_t random_seed) {
+void NodeCall::Run(std::span<IValue> frame, bool with_gradient, const RandomKey& random_key) {
   if (const int condition = node_->region.condition; condition != kNoValue) {
     if (frame[condition].isNone() || !frame[condition].toBool()) return;
   }
@@ -105,7 +105,7 @@ void NodeCall::Run(std::span<IValue> frame, bool with_gradient, uint64_t random_
     // The cache would keep copies of weights that are about to change.
     at::autocast::set_autocast_cache_enabled(false);
   }
-  if (random_) SeedThread(device_, random_seed);
+  if (random_) SeedThread(device_, random_key);
 
   stack_ = constants_;
   for (const size_t index : variables_) stack_[index] = Evaluate(index, frame);

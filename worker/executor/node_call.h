@@ -16,7 +16,7 @@ class NodeCall {
 
   // Reads its arguments from `frame`, which has a place for each of the graph's values, and puts
   // its results there. Changes the thread's autocast and grad mode.
-  void Run(std::span<c10::IValue> frame, bool with_gradient, uint64_t random_seed);
+  void Run(std::span<c10::IValue> frame, bool with_gradient, const RandomKey& random_key);
 
  private:
   c10::IValue Evaluate(size_t index, std::span<const c10::IValue> frame) const;

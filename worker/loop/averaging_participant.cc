@@ -27,7 +27,7 @@ class AveragingParticipant final : public Participant {
         workload_(workload),
         depot_(depot),
         seat_(seat),
-        checkpointer_(workload, depot, seat, setup.mailbox, setup.fault_hook) {}
+        checkpointer_(setup, workload, depot, seat) {}
   AveragingParticipant(const AveragingParticipant&) = delete;
   AveragingParticipant& operator=(const AveragingParticipant&) = delete;
   ~AveragingParticipant() override { DiscardInBackground(transport_); }
@@ -40,17 +40,26 @@ class AveragingParticipant final : public Participant {
       setup_.mailbox.PostNotice(state->shared.counters().step(), text);
     };
     MUSTER_ASSIGN_OR_RETURN(const auto found, depot_.FindStart(notice));
-    MUSTER_RETURN_IF_ERROR(RestoreState(workload_, found, state->shared, notice).status());
+    MUSTER_ASSIGN_OR_RETURN(const TensorSource source,
+                            RestoreState(workload_, found, state->shared, notice));
+    AnnounceInitialWeights(source.initial_crc32c, setup_.mailbox);
     if (found) MUSTER_RETURN_IF_ERROR(state->LoadRounds(found->folder));
     state_ = std::move(state);
     Report();
     return absl::OkStatus();
   }
 
+  // The other workers' partitions then start afresh, as after those workers' loss.
+  bool SaveBeforeExit() override {
+    const Snapshot snapshot = state_->View(state_->local);
+    return checkpointer_.SaveBeforeExit(snapshot.counters.step(), &snapshot, generation_);
+  }
+
   absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) override {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
     const absl::Cleanup report = [this] { Report(); };
     DiscardInBackground(transport_);
+    generation_ = generation;
     const GroupPlan plan = EnterGeneration(generation, seat_, setup_.mailbox);
     MUSTER_ASSIGN_OR_RETURN(transport_, Connect(generation, plan));
     const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);
@@ -113,7 +122,7 @@ class AveragingParticipant final : public Participant {
     // A worker that hands over only its partitions need not wait for all the others' to travel.
     if (context.generation.sharers() > 0) return "";
     MUSTER_RETURN_IF_ERROR(WithGatheredSnapshot(context, *state_, [&](const Snapshot& snapshot) {
-      return checkpointer_.WriteIfAsked(snapshot, context.generation);
+      return checkpointer_.Save(snapshot, context.generation, {});
     }));
     return "";
   }
@@ -144,6 +153,8 @@ class AveragingParticipant final : public Participant {
   Workload& workload_;
   Depot& depot_;
   int64_t seat_;
+  // The latest that it has taken part in.
+  stored::v1::Generation generation_;
   std::unique_ptr<AveragingState> state_;
   // Kept after a clean stop, since a peer may still be receiving its last message.
   std::unique_ptr<Transport> transport_;

@@ -2,54 +2,70 @@
 
 #include <cstdint>
 #include <future>
+#include <optional>
 
 #include "worker/checkpoint/depot.h"
-#include "worker/loop/mailbox.h"
+#include "worker/loop/worker_setup.h"
 #include "worker/model/workload.h"
 #include "worker/state/snapshot.h"
-#include "worker/strategy/fault_hook.h"
 
 namespace muster {
 
-// Writes one seat's checkpoints, one at a time, and posts them for the coordinator to commit. The
-// caller must be between two steps.
+// Gets one seat's state out of its memory: as checkpoints for the coordinator to commit, as weights
+// for a reader, and as the job's result. It writes one at a time, and its caller must be between
+// two steps.
 class Checkpointer {
  public:
-  Checkpointer(const Workload& workload, Depot& depot, int64_t seat, Mailbox& mailbox,
-               const FaultHook& fault_hook)
-      : workload_(workload),
-        depot_(depot),
-        seat_(seat),
-        mailbox_(mailbox),
-        fault_hook_(fault_hook) {}
+  struct Options {
+    // Write a checkpoint even if the coordinator has asked for none.
+    bool checkpoint = false;
+    // Write from a copy, on another thread, if the snapshot is here and the host has room.
+    bool in_background = false;
+  };
 
-  bool Owes(int64_t request) const { return request > answered_; }
-  // Whether one should follow the steps after `from`, up to `to`.
-  bool IsDue(const v1::JobSpec& spec, int64_t from, int64_t to) const;
+  Checkpointer(const WorkerSetup& setup, const Workload& workload, Depot& depot, int64_t seat)
+      : setup_(setup), mailbox_(setup.mailbox), workload_(workload), depot_(depot), seat_(seat) {}
 
-  // A failure to write is posted too. Only one to gather the snapshot is returned, as ABORTED.
-  absl::Status Write(const Snapshot& snapshot, const stored::v1::Generation& generation);
-  // If the snapshot is here and the host has room for a copy, writes that in the background, once
-  // the previous write has ended. Otherwise it is Write.
-  absl::Status Start(const Snapshot& snapshot, const stored::v1::Generation& generation);
-  absl::Status WriteIfAsked(const Snapshot& snapshot, const stored::v1::Generation& generation) {
-    return Owes(mailbox_.checkpoint_request()) ? Write(snapshot, generation) : absl::OkStatus();
-  }
-  // Stages the job's `result` in `folder`, and writes the last checkpoint.
+  // Whether the coordinator waits for a checkpoint or for the weights.
+  bool IsAsked() const;
+  // Whether a periodic checkpoint should follow the steps after `from`, up to `to`.
+  bool IsDue(const v1::JobSpec& spec, int64_t from, int64_t to, double train_seconds);
+
+  // Answers the coordinator's requests, once the previous write has ended. A failure to write is
+  // posted. Only one to gather the snapshot is returned, as ABORTED.
+  absl::Status Save(const Snapshot& snapshot, const stored::v1::Generation& generation,
+                    Options options);
+  // Stages the job's `result`, and writes the last checkpoint. Sets `folder`, or else reports why
+  // the output has refused. OUT_OF_RANGE: the weights are not finite.
   absl::Status Finish(const Snapshot& result, const Snapshot& snapshot,
                       const stored::v1::Generation& generation, std::string& folder);
 
- private:
-  protocol::v1::WrittenCheckpoint Prepare(const Snapshot& snapshot,
-                                          const stored::v1::Generation& generation);
-  absl::Status Save(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
+  // The group has stopped after this step, and its first worker has been told to save it.
+  void OnSavedByGroup(int64_t step) { step_saved_by_group_ = step; }
+  // For a worker that leaves without the coordinator. `snapshot` is null if it has only a part of
+  // the state. Returns whether the state at `step` is safe without this process.
+  bool SaveBeforeExit(int64_t step, const Snapshot* snapshot,
+                      const stored::v1::Generation& generation);
 
+ private:
+  void AwaitBackground();
+  protocol::v1::WrittenCheckpoint Describe(const Snapshot& snapshot,
+                                           const stored::v1::Generation& generation) const;
+  absl::Status SendWeights(const Snapshot& snapshot, int64_t request) const;
+  absl::Status Write(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
+  absl::Status WriteFiles(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint& checkpoint);
+  std::string PathOf(const std::string& checkpoint_folder) const;
+
+  const WorkerSetup& setup_;
+  Mailbox& mailbox_;
   const Workload& workload_;
   Depot& depot_;
   int64_t seat_;
-  Mailbox& mailbox_;
-  const FaultHook& fault_hook_;
-  int64_t answered_ = 0;
+  int64_t checkpoint_answered_ = 0;
+  int64_t weights_answered_ = 0;
+  // The job's `train_seconds` at the latest checkpoint.
+  std::optional<double> saved_seconds_;
+  int64_t step_saved_by_group_ = 0;
   // The latest whole one. Belongs to the background write while there is one.
   protocol::v1::WrittenCheckpoint written_;
   // Last, so that its destructor waits while the rest still exists.

@@ -4,6 +4,7 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/files.h"
 #include "common/storage/address.h"
 #include "common/text.h"
 
@@ -22,6 +23,8 @@ constexpr int kMaxUncommittedCheckpoints = 2;
 constexpr int kMaxUncommittedObjectCheckpoints = 8;
 // A longer backlog goes in several reports, far below gRPC's limit on a message.
 constexpr size_t kReportBytes = 1 << 20;
+// Half of what the file that holds it may have.
+constexpr size_t kMaxBacklogBytes = 128 << 20;
 
 // Adds the items after `sent` until the report is full. Returns whether none is left.
 template <typename Item, typename Key>
@@ -50,6 +53,7 @@ void Mailbox::Apply() {
   const bool current = IsCurrentSeat();
   stop_ = assignment_.stop();
   checkpoint_request_ = current ? assignment_.checkpoint_request() : 0;
+  weights_request_ = current ? assignment_.weights_request() : 0;
   if (!current) return;
   while (!notes_.empty() && notes_.front().number() <= assignment_.handled_note())
     notes_.pop_front();
@@ -87,7 +91,6 @@ Report Mailbox::NextReport(Cursor& cursor) {
   Report report = report_;
   report.set_sequence(++last_report_);
   report.set_draining(draining_);
-  report.set_activity(activity_);
   if (cursor.stay != stay_) cursor = {.stay = stay_};
   size_t bytes = 0;
   // Every worker has every line. The others hand theirs over when a generation ends, in case
@@ -100,9 +103,10 @@ Report Mailbox::NextReport(Cursor& cursor) {
   if (!complete) {
     // The coordinator must not act on the end of a generation before it has all that came before.
     if (report.phase() == Report::READY) report.set_phase(Report::TRAINING);
-    report.set_activity(++activity_);
+    PostActivity();
     news_ = true;
   }
+  report.set_activity(activity());
   return report;
 }
 
@@ -120,17 +124,50 @@ void Mailbox::Drain() {
   Nudge();
 }
 
+void Mailbox::set_in_contact(bool in_contact) {
+  // Under the lock, so that AwaitAssignment looks again.
+  const absl::MutexLock lock(mutex_);
+  in_contact_ = in_contact;
+}
+
+void Mailbox::AllowExit() {
+  exit_allowed_ = true;
+  Nudge();
+}
+
+bool Mailbox::MayExit() const {
+  const Report::Phase now = phase();
+  const bool may_hold_state = now == Report::READY || now == Report::TRAINING;
+  return exit_allowed_ || (must_save_alone() && !may_hold_state);
+}
+
+void Mailbox::AbortGeneration() {
+  absl::ReleasableMutexLock lock(mutex_);
+  std::stop_source abort = abort_;
+  lock.Release();
+  abort.request_stop();
+}
+
+int64_t Mailbox::activity() const { return activity_ + WriteActivity(); }
+
+int64_t Mailbox::checkpoint_step() const {
+  const absl::MutexLock lock(mutex_);
+  return assignment_.checkpoint_step();
+}
+
 Report::Phase Mailbox::phase() const {
   const absl::MutexLock lock(mutex_);
   return report_.phase();
 }
 
-Assignment Mailbox::AwaitAssignment(absl::FunctionRef<bool(const Assignment&)> wanted) {
+Assignment Mailbox::AwaitAssignment(absl::FunctionRef<bool(const Assignment&)> wanted,
+                                    absl::Duration limit) {
   const auto arrived = [&] {
     mutex_.AssertReaderHeld();
     return wanted(assignment_);
   };
-  const absl::MutexLock lock(mutex_, absl::Condition(&arrived));
+  const absl::MutexLock lock(mutex_);
+  mutex_.AwaitWithTimeout(absl::Condition(&arrived), limit);
   return assignment_;
 }
 
@@ -161,6 +198,8 @@ std::stop_token Mailbox::BeginGeneration(int64_t number, bool first_worker) {
   report_.set_phase(Report::TRAINING);
   report_.set_generation(number);
   report_.clear_error();
+  report_.clear_fatal();
+  report_.clear_output_error();
   report_.clear_result();
   first_worker_ = first_worker;
   abort_ = std::stop_source();
@@ -175,6 +214,38 @@ bool Mailbox::CheckpointsPileUp() const {
   const auto uncommitted = std::ranges::count_if(notes_, &Note::has_checkpoint);
   return in_contact_ ? in_object_store_ && uncommitted >= kMaxUncommittedObjectCheckpoints
                      : uncommitted >= kMaxUncommittedCheckpoints;
+}
+
+std::vector<std::string> Mailbox::WithdrawOldCheckpoints() {
+  const absl::MutexLock lock(mutex_);
+  std::vector<std::string> folders;
+  int newer = 0;
+  for (int64_t index = std::ssize(notes_) - 1; !in_contact_ && index >= 0; --index) {
+    const protocol::v1::WrittenCheckpoint& written = notes_[index].checkpoint();
+    if (!notes_[index].has_checkpoint() || !written.error().empty()) continue;
+    const stored::v1::Counters& counters = written.manifest().counters();
+    const bool is_best = counters.standing().best_step() == counters.step();
+    if (++newer <= kMaxUncommittedCheckpoints || is_best || written.request() != 0) continue;
+    folders.push_back(written.folder());
+    notes_.erase(notes_.begin() + index);
+  }
+  return folders;
+}
+
+Report Mailbox::Backlog(int64_t step) const {
+  const absl::MutexLock lock(mutex_);
+  Report backlog;
+  backlog.set_steps_per_epoch(report_.steps_per_epoch());
+  size_t bytes = 0;
+  for (const protocol::v1::StepMetrics& line : metrics_) {
+    bytes += line.ByteSizeLong();
+    if (line.step() > step || bytes > kMaxBacklogBytes) break;
+    *backlog.add_metrics() = line;
+  }
+  for (const Note& note : notes_) {
+    if (note.has_validation() && note.validation().step() <= step) *backlog.add_notes() = note;
+  }
+  return backlog;
 }
 
 void Mailbox::PostCounters(const stored::v1::Counters& counters) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 #include <absl/synchronization/mutex.h>
@@ -45,13 +46,25 @@ class Mailbox {
   void AwaitNews(absl::Duration limit);
   void Nudge();
   void Drain();
-  void set_in_contact(bool in_contact) { in_contact_ = in_contact; }
+  void set_in_contact(bool in_contact);
+  bool in_contact() const { return in_contact_; }
+  // Whether the worker drains with no coordinator to release it, and has nothing left to save.
+  bool MayExit() const;
+  // Ends the current generation without waiting for a step boundary.
+  void AbortGeneration();
+  // Rises with any work done, which includes waiting for a write.
+  int64_t activity() const;
   protocol::v1::Report::Phase phase() const;
 
   // For the thread that serves jobs.
-  // Waits for an assignment that `wanted` accepts. It has no job if the worker should be free.
+  // Waits for an assignment that `wanted` accepts, or until `limit`. It has no job if the worker
+  // should be free.
   protocol::v1::Assignment AwaitAssignment(
-      absl::FunctionRef<bool(const protocol::v1::Assignment&)> wanted);
+      absl::FunctionRef<bool(const protocol::v1::Assignment&)> wanted,
+      absl::Duration limit = absl::InfiniteDuration());
+  // Whether it should save its state by itself, and then call AllowExit. `wanted` may ask this.
+  bool must_save_alone() const { return draining_ && !in_contact_ && !exit_allowed_; }
+  void AllowExit();
   // Starts the report and the outbox afresh, for the seat of `assignment`.
   void TakeSeat(const protocol::v1::Assignment& assignment);
   // Changes the report, and has it sent at once.
@@ -61,9 +74,18 @@ class Mailbox {
 
   // For the threads that train, or write checkpoints.
   bool stop_wanted() const { return stop_ || draining_; }
+  bool draining() const { return draining_; }
   int64_t checkpoint_request() const { return checkpoint_request_; }
+  int64_t weights_request() const { return weights_request_; }
+  // Of the job's newest committed checkpoint, as far as this worker has heard.
+  int64_t checkpoint_step() const;
   // Whether more checkpoints would only pile up, with nobody to commit them in time.
   bool CheckpointsPileUp() const;
+  // Without a coordinator, takes back the notes of checkpoints that newer ones have made needless,
+  // and returns their folders.
+  std::vector<std::string> WithdrawOldCheckpoints();
+  // The metrics and validations up to `step` that the coordinator may not have written down.
+  protocol::v1::Report Backlog(int64_t step) const;
   void PostCounters(const stored::v1::Counters& counters);
   void PostActivity() { ++activity_; }
   void PostMetrics(const protocol::v1::StepMetrics& metrics);
@@ -98,6 +120,8 @@ class Mailbox {
   std::atomic<bool> draining_ = false;
   std::atomic<bool> in_contact_ = false;
   std::atomic<int64_t> checkpoint_request_ = 0;
+  std::atomic<int64_t> weights_request_ = 0;
+  std::atomic<bool> exit_allowed_ = false;
   std::atomic<int64_t> activity_ = 0;
 };
 

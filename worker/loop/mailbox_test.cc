@@ -33,5 +33,22 @@ TEST(Mailbox, SendsABacklogInPiecesAndOnlyThenTheEndOfTheGeneration) {
   EXPECT_EQ(notes, 1);
 }
 
+TEST(Mailbox, WithoutACoordinatorKeepsTheTwoNewestCheckpointsAndTheBest) {
+  Mailbox mailbox;
+  for (int step = 1; step <= 5; ++step) {
+    protocol::v1::Note note;
+    note.mutable_checkpoint()->set_folder(std::to_string(step));
+    stored::v1::Counters& counters =
+        *note.mutable_checkpoint()->mutable_manifest()->mutable_counters();
+    counters.set_step(step);
+    counters.mutable_standing()->set_best_step(2);
+    mailbox.PostNote(note);
+  }
+  mailbox.set_in_contact(true);
+  EXPECT_TRUE(mailbox.WithdrawOldCheckpoints().empty());
+  mailbox.set_in_contact(false);
+  EXPECT_EQ(mailbox.WithdrawOldCheckpoints(), (std::vector<std::string>{"3", "1"}));
+}
+
 }  // namespace
 }  // namespace muster

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -22,13 +23,17 @@ class Participant {
   virtual bool has_state() const = 0;
   virtual absl::Status Restore() = 0;
 
-  // Whether it should write one now, outside any group. Only a holder of the whole state can.
-  virtual bool OwesCheckpoint(int64_t /*request*/) const { return false; }
-  virtual absl::Status Checkpoint() { return absl::OkStatus(); }
+  // Whether it should answer a request for a checkpoint or the weights now, outside any group. Only
+  // a holder of the whole state can.
+  virtual bool OwesAnswer() const { return false; }
+  virtual absl::Status Answer() { return absl::OkStatus(); }
+  // As Checkpointer::SaveBeforeExit. It must have a state.
+  virtual bool SaveBeforeExit() = 0;
 
   // Joins the generation's group, and trains until it ends. Returns the result's folder if the job
   // is finished and this worker wrote it; else "".
-  // FAILED_PRECONDITION: the job cannot go on. Any other error: this generation cannot.
+  // FAILED_PRECONDITION: the job cannot go on. OUT_OF_RANGE: nor is its state worth saving. Any
+  // other error: this generation cannot go on.
   virtual absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) = 0;
 };
 
@@ -42,6 +47,12 @@ inline GroupPlan EnterGeneration(const stored::v1::Generation& generation, int64
   }
   plan.abort = mailbox.BeginGeneration(generation.number(), plan.worker == 0);
   return plan;
+}
+
+// Lets the coordinator notice if a job that starts again gets other weights than the first time.
+inline void AnnounceInitialWeights(std::optional<uint32_t> crc32c, Mailbox& mailbox) {
+  if (!crc32c) return;
+  mailbox.Announce([&](auto& report) { report.mutable_checksums()->set_initial_weights(*crc32c); });
 }
 
 // Closing connections takes a while, which a recovery should not wait for.

@@ -20,7 +20,7 @@ Replica::Replica(const WorkerSetup& setup, const Workload& workload, Depot& depo
       workload_(workload),
       depot_(depot),
       seat_(seat),
-      checkpointer_(workload, depot, seat, setup.mailbox, setup.fault_hook) {
+      checkpointer_(setup, workload, depot, seat) {
   *generation_.mutable_spec() = workload.spec;
   if (!workload.spec.strategy().has_sharded()) return;
   shards_.emplace(&workload.layout, &setup.backend, [&setup](const ShardStore::Holdings& holdings) {
@@ -41,10 +41,18 @@ absl::Status Replica::Restore() {
   };
   MUSTER_ASSIGN_OR_RETURN(const auto found, depot_.FindStart(notice));
   MUSTER_ASSIGN_OR_RETURN(TensorSource source, RestoreState(workload_, found, *state, notice));
+  AnnounceInitialWeights(source.initial_crc32c, setup_.mailbox);
   // First, since the coordinator would take counters without shards for the remains of a loss.
   if (shards_) shards_->StartFrom(std::move(source));
   Adopt(std::move(state));
   return absl::OkStatus();
+}
+
+bool Replica::SaveBeforeExit() {
+  const int64_t step = state_->counters().step();
+  if (shards_) return checkpointer_.SaveBeforeExit(step, nullptr, generation_);
+  const Snapshot snapshot = state_->View();
+  return checkpointer_.SaveBeforeExit(step, &snapshot, generation_);
 }
 
 absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generation) {
@@ -73,6 +81,7 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
                                             [&](Work work) { return OnDevices(states, work); }));
   }
 
+  ChooseCut(group_->device(0).size());
   const GenerationContext shared{generation_, setup_.site.name, plan.abort, setup_.mailbox,
                                  checkpointer_};
   const stored::v1::Counters start = state_->counters();
@@ -88,6 +97,17 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
     });
   }));
   return folder;
+}
+
+void Replica::ChooseCut(int devices) {
+  cut_ = ChooseBatchCut(workload_.model.training, setup_.backend.devices()[0], generation_,
+                        state_->counters());
+  if (cut_.virtual_devices == 0 || devices <= cut_.virtual_devices) return;
+  setup_.mailbox.PostNotice(
+      generation_.step(),
+      absl::StrCat("only ", cut_.virtual_devices, " of ", devices,
+                   " devices get rows, since the model's result depends on how a batch is cut; "
+                   "a job that is to grow needs a higher virtual_devices"));
 }
 
 Replica::States Replica::SpreadState() const {
@@ -115,7 +135,7 @@ absl::Status Replica::OnDevices(const States& states, Work work) {
     PhaseClock clock;
     return work({workload_, setup_.backend, index, group_->device(index), *states[index],
                  shards_ ? &shards_->on(index) : nullptr, setup_.fault_hook, show_activity,
-                 order_link_.get(), clock});
+                 order_link_.get(), clock, cut_});
   };
   std::vector<absl::Status> outcomes(states.size());
   {
@@ -130,7 +150,8 @@ absl::Status Replica::OnDevices(const States& states, Work work) {
   }
   // The cause, rather than the errors of the devices that it took down.
   return *std::ranges::max_element(outcomes, {}, [](const absl::Status& status) {
-    return std::tuple(!status.ok(), !absl::IsCancelled(status), absl::IsFailedPrecondition(status));
+    return std::tuple(!status.ok(), !absl::IsCancelled(status),
+                      absl::IsFailedPrecondition(status) || absl::IsOutOfRange(status));
   });
 }
 
@@ -182,7 +203,7 @@ absl::Status Replica::CatchUp(const GroupPlan& plan, const States& states) {
 
 absl::Status Replica::SaveIfAsked(const DeviceContext& device) {
   return WithWholeSnapshot(device, [&](const Snapshot& snapshot) {
-    return checkpointer_.WriteIfAsked(snapshot, generation_);
+    return checkpointer_.Save(snapshot, generation_, {});
   });
 }
 

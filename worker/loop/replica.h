@@ -25,10 +25,9 @@ class Replica final : public Participant {
 
   bool has_state() const override { return state_ != nullptr; }
   absl::Status Restore() override;
-  bool OwesCheckpoint(int64_t request) const override {
-    return has_state() && !shards_ && checkpointer_.Owes(request);
-  }
-  absl::Status Checkpoint() override { return checkpointer_.Write(state_->View(), generation_); }
+  bool OwesAnswer() const override { return has_state() && !shards_ && checkpointer_.IsAsked(); }
+  absl::Status Answer() override { return checkpointer_.Save(state_->View(), generation_, {}); }
+  bool SaveBeforeExit() override;
   absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) override;
 
  private:
@@ -42,6 +41,7 @@ class Replica final : public Participant {
   absl::Status CatchUp(const GroupPlan& plan, const States& states);
   absl::Status ReceiveState(const GroupPlan& plan, const States& states);
   absl::Status SaveIfAsked(const DeviceContext& device);
+  void ChooseCut(int devices);
   void Adopt(std::shared_ptr<TrainingState> state);
 
   const WorkerSetup& setup_;
@@ -50,6 +50,7 @@ class Replica final : public Participant {
   int64_t seat_;
   // The latest that it has taken part in.
   stored::v1::Generation generation_;
+  BatchCut cut_;
   // On the first device.
   std::shared_ptr<TrainingState> state_;
   // For a sharded job, whose `state_` leaves out what is here.

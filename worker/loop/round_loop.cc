@@ -40,7 +40,7 @@ class RoundLoop {
       if (StopsEarly(spec_, counters())) return Finish(anchor);
       const bool saves = last.save || IsBestSoFar(spec_, counters());
       if (saves || last.stop) MUSTER_RETURN_IF_ERROR(RefreshLanes(context_, state_.shared));
-      if (saves) MUSTER_RETURN_IF_ERROR(Save());
+      if (saves) MUSTER_RETURN_IF_ERROR(Save(/*stops=*/last.stop));
       if (last.stop) return "";
       MUSTER_ASSIGN_OR_RETURN(last, RunRound());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters()));
@@ -57,8 +57,12 @@ class RoundLoop {
     const auto wishes = [&](int64_t step) {
       // Only the writer knows whether checkpoints pile up. With a period in seconds, it may learn a
       // round late that another worker's steps have made one due.
-      return Wishes{.stop = mailbox_.stop_wanted() || context_.abort.stop_requested(),
-                    .save = context_.rank == 0 && checkpointer_.IsDue(spec_, saved_step_, step)};
+      const bool wanted = context_.rank == 0 && (checkpointer_.IsAsked() || IsDue(step));
+      const bool stop = mailbox_.stop_wanted() || context_.abort.stop_requested();
+      // The coordinator may be shutting down too, and the partitions are gathered only in a group.
+      const bool saves_for_exit =
+          stop && mailbox_.draining() && context_.generation.members_size() > 1;
+      return Wishes{.stop = stop, .save = wanted || saves_for_exit};
     };
     MUSTER_ASSIGN_OR_RETURN(RoundResult result, rounds_.Run(wishes));
     for (protocol::v1::StepMetrics& line : result.metrics) {
@@ -69,13 +73,20 @@ class RoundLoop {
     return result.wishes;
   }
 
-  absl::Status Save() {
-    saved_step_ = counters().step();
+  bool IsDue(int64_t step) const {
+    return checkpointer_.IsDue(spec_, saved_step_, step, counters().train_seconds());
+  }
+
+  absl::Status Save(bool stops) {
     const bool best = IsBestSoFar(spec_, counters());
-    return WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
-      return best ? checkpointer_.Write(snapshot, context_.generation)
-                  : checkpointer_.Start(snapshot, context_.generation);
-    });
+    MUSTER_RETURN_IF_ERROR(WithGatheredSnapshot(context_, state_, [&](const Snapshot& snapshot) {
+      return checkpointer_.Save(
+          snapshot, context_.generation,
+          {.checkpoint = best || stops || IsDue(counters().step()), .in_background = !best});
+    }));
+    saved_step_ = counters().step();
+    if (stops) checkpointer_.OnSavedByGroup(saved_step_);
+    return absl::OkStatus();
   }
 
   // A site scores its own rows. Rows that all workers have are shared out.

@@ -4,6 +4,7 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/machine/limits.h"
 #include "common/status.h"
 #include "common/strategy_kind.h"
 #include "common/text.h"
@@ -18,6 +19,17 @@ namespace {
 
 using protocol::v1::Assignment;
 using protocol::v1::Report;
+
+constexpr absl::Duration kRetryPause = absl::Seconds(1);
+
+// What is left of the worker's memory beside its own code and the job's data.
+int64_t MemoryForState(int64_t limit) {
+  // For threads, buffers and small activations.
+  constexpr int64_t kReserve = 64 << 20;
+  // A limit this low cannot be meant for the whole process.
+  constexpr int64_t kLeast = 256 << 20;
+  return std::max(limit - PrivateMemoryInUse() - kReserve, std::min(limit, kLeast));
+}
 
 bool SameSeat(const Assignment& a, const Assignment& b) {
   return a.job_uid() == b.job_uid() && a.seat() == b.seat();
@@ -67,8 +79,10 @@ class Stay {
                                 : OpenSharedDepot(seat_.spec(), seat_.job_uid(), setup_.site.name));
     MUSTER_ASSIGN_OR_RETURN(workload_,
                             Workload::Load(depot_->spec(), seat_.job_uid(), setup_.site));
-    MUSTER_ASSIGN_OR_RETURN(const MemoryFit fit,
-                            CheckMemory(*workload_, setup_.backend, setup_.host_memory_bytes));
+    MUSTER_ASSIGN_OR_RETURN(
+        const MemoryFit fit,
+        CheckMemory(*workload_, setup_.backend, MemoryForState(setup_.host_memory_bytes)));
+    MUSTER_RETURN_IF_ERROR(CheckFileSizes(*workload_, setup_.backend, seat_.spec().output()));
     workload_->room_for_state_copy = fit.room_for_state_copy;
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
@@ -76,6 +90,10 @@ class Stay {
       report.set_least_workers(fit.least_workers);
       report.set_steps_per_epoch(workload_->schedule.steps_per_epoch());
       *report.mutable_identity() = workload_->identity;
+      // Each site has validation rows of its own, and keeps the names of its files to itself.
+      if (seat_.spec().data().has_private_()) return;
+      report.mutable_checksums()->set_validation(workload_->data.validation_crc32c);
+      report.set_newest_data_file(Printable(workload_->data.newest_file));
     });
     return absl::OkStatus();
   }
@@ -89,20 +107,44 @@ class Stay {
     while (true) {
       const Assignment next = mailbox_.AwaitAssignment([&](const Assignment& assignment) {
         return !SameSeat(assignment, seat_) || assignment.generation_number() > generation ||
-               (assignment.restore() && !participant->has_state()) ||
-               participant->OwesCheckpoint(assignment.checkpoint_request());
+               (assignment.restore() && !participant->has_state()) || participant->OwesAnswer() ||
+               mailbox_.must_save_alone();
       });
       if (!SameSeat(next, seat_)) return absl::OkStatus();
-      if (next.generation_number() > generation) {
+      if (mailbox_.must_save_alone()) {
+        PrepareToExit(*participant);
+      } else if (next.generation_number() > generation) {
         generation = next.generation_number();
         MUSTER_RETURN_IF_ERROR(TakePart(*participant, next));
-      } else if (!participant->has_state()) {
-        MUSTER_RETURN_IF_ERROR(participant->Restore());
-        mailbox_.Nudge();
-      } else {
-        MUSTER_RETURN_IF_ERROR(participant->Checkpoint());
+      } else if (participant->has_state()) {
+        MUSTER_RETURN_IF_ERROR(participant->Answer());
+      } else if (next.restore()) {
+        MUSTER_RETURN_IF_ERROR(Restore(*participant, /*has_trained=*/generation > 0));
       }
     }
+  }
+
+  void Pause() {
+    mailbox_.AwaitAssignment([&](const Assignment& next) { return !SameSeat(next, seat_); },
+                             kRetryPause);
+  }
+
+  void PrepareToExit(Participant& participant) {
+    if (!participant.has_state() || participant.SaveBeforeExit()) return mailbox_.AllowExit();
+    ABSL_LOG_EVERY_N_SEC(WARNING, 60) << "staying, since the job's state cannot be saved yet";
+    Pause();
+  }
+
+  // A job that has trained waits for a checkpoint that is out of reach. For one that has not, the
+  // cause is more likely a mistake.
+  absl::Status Restore(Participant& participant, bool has_trained) {
+    const absl::Status status = participant.Restore();
+    const bool waits = has_trained && absl::IsFailedPrecondition(status);
+    mailbox_.Announce(
+        [&](Report& report) { report.set_output_error(waits ? Printable(status.message()) : ""); });
+    if (!waits) return status;
+    Pause();
+    return absl::OkStatus();
   }
 
   // Trains in the assignment's generation if it should, and then says that it never will again.
@@ -121,7 +163,9 @@ class Stay {
       });
       CheckDevices();
     }
-    if (absl::IsFailedPrecondition(status)) return status;
+    if (absl::IsOutOfRange(status)) return status;
+    // Whichever worker notices a changed file first, the others see only that their group broke.
+    if (!status.ok()) status = workload_->ReloadChangedData().value_or(status);
     if (!status.ok())
       ABSL_LOG(INFO) << "generation " << assignment.generation_number()
                      << " broke: " << status.message();
@@ -129,6 +173,7 @@ class Stay {
       report.set_phase(Report::READY);
       report.set_generation(assignment.generation_number());
       report.set_error(Printable(status.message()));
+      report.set_fatal(absl::IsFailedPrecondition(status));
       report.set_result(result);
     });
     return absl::OkStatus();

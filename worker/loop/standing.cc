@@ -37,9 +37,10 @@ bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters) 
 
 absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters) {
   if (counters.skipped_in_a_row() < spec.max_skipped_steps()) return absl::OkStatus();
-  return Refused(counters.skipped_in_a_row(), " steps in a row, up to step ", counters.step(),
-                 ", had a gradient that was not finite, or only ignored labels; lower "
-                 "optimizer.learning_rate, or set data.standardize");
+  return absl::OutOfRangeError(
+      absl::StrCat(counters.skipped_in_a_row(), " steps in a row, up to step ", counters.step(),
+                   ", had a gradient that was not finite, or only ignored labels; lower "
+                   "optimizer.learning_rate, or set data.standardize"));
 }
 
 }  // namespace muster

@@ -16,7 +16,7 @@ bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 // Whether the job keeps its best checkpoint, and the latest validation makes this step that.
 bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
-// FAILED_PRECONDITION if too many in a row were skipped.
+// OUT_OF_RANGE if too many in a row were skipped.
 absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
 }  // namespace muster

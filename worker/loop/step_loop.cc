@@ -30,7 +30,9 @@ class StepLoop {
         spec_(shared.generation.spec()),
         steps_per_epoch_(device.workload.schedule.steps_per_epoch()),
         strategy_(MakeStrategy(device)),
-        counters_(std::move(counters)) {}
+        counters_(std::move(counters)) {
+    counters_.set_virtual_devices(device.cut.virtual_devices);
+  }
 
   // A generation that starts where a validation is due makes it again, since the last may have
   // broken just then. The log keeps one line.
@@ -43,7 +45,7 @@ class StepLoop {
       if (finished || saves || last.stop) MUSTER_RETURN_IF_ERROR(AwaitScan());
       // The last step's checkpoint is written with the result.
       if (finished) return true;
-      if (saves) MUSTER_RETURN_IF_ERROR(Save());
+      if (saves) MUSTER_RETURN_IF_ERROR(Save(/*stops=*/last.stop));
       if (last.stop) return false;
       MUSTER_ASSIGN_OR_RETURN(last, Step());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters_));
@@ -73,11 +75,20 @@ class StepLoop {
   // For the step that follows `ahead` more, none of them skipped.
   StepRequest Request(int64_t ahead) const {
     const int64_t done = counters_.step() + ahead;
+    const bool stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested();
+    // The coordinator may be shutting down too, and only a whole state can be saved without it.
+    const bool alone = shared_.generation.members_size() == 1 && device_.shards == nullptr;
+    const bool saves_for_exit = stop && shared_.mailbox.draining() && !alone;
     return {.step = done + 1,
             .update_number = counters_.updates() + ahead + 1,
             .learning_rate = LearningRate(shared_.generation, done, steps_per_epoch_),
-            .stop = shared_.mailbox.stop_wanted() || shared_.abort.stop_requested(),
-            .save = first_in_group() && shared_.checkpointer.IsDue(spec_, done, done + 1)};
+            .stop = stop,
+            .save = saves_for_exit ||
+                    (first_in_group() && (shared_.checkpointer.IsAsked() || IsDue(done + 1)))};
+  }
+
+  bool IsDue(int64_t step) const {
+    return shared_.checkpointer.IsDue(spec_, step - 1, step, counters_.train_seconds());
   }
 
   absl::StatusOr<StepResult> Step() {
@@ -134,13 +145,16 @@ class StepLoop {
     }
   }
 
-  absl::Status Save() {
+  absl::Status Save(bool stops) {
     const bool best = IsBestSoFar(spec_, counters_);
-    return WithWholeSnapshot(device_, [&](const Snapshot& snapshot) {
+    MUSTER_RETURN_IF_ERROR(WithWholeSnapshot(device_, [&](const Snapshot& snapshot) {
       // The best is not left to the background: should this worker die, the others still have it.
-      return best ? shared_.checkpointer.Write(snapshot, shared_.generation)
-                  : shared_.checkpointer.Start(snapshot, shared_.generation);
-    });
+      return shared_.checkpointer.Save(
+          snapshot, shared_.generation,
+          {.checkpoint = best || stops || IsDue(counters_.step()), .in_background = !best});
+    }));
+    if (stops && device_.index == 0) shared_.checkpointer.OnSavedByGroup(counters_.step());
+    return absl::OkStatus();
   }
 
   bool IsLast(int64_t step) const {

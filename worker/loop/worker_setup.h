@@ -6,7 +6,9 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/files.h"
 #include "common/strategy_kind.h"
+#include "muster/protocol/v1/parameter_relay.pb.h"
 #include "worker/checkpoint/depot.h"
 #include "worker/collective/group_plan.h"
 #include "worker/collective/transport.h"
@@ -23,7 +25,7 @@ struct WorkerSetup {
   // Its name, and its private data.
   Site site;
   const Backend& backend;
-  // What a job may use of the host's memory, which is also that of CPU devices.
+  // What the worker may use of the host's memory, which is also that of CPU devices.
   int64_t host_memory_bytes;
   Mailbox& mailbox;
   // Fills in how to reach the other members: the plan's host and store.
@@ -35,6 +37,10 @@ struct WorkerSetup {
       connect_relay;
   std::function<absl::StatusOr<std::unique_ptr<Depot>>(const protocol::v1::Assignment&)>
       open_remote_depot;
+  // Sends the first message, and then the safetensors file that the callback appends.
+  std::function<absl::Status(const protocol::v1::SendWeightsRequest&,
+                             absl::FunctionRef<absl::Status(Append)>)>
+      send_weights;
   std::function<std::unique_ptr<OrderLink>(const std::string& job_uid, int64_t generation,
                                            const std::stop_token& abort)>
       connect_orders;

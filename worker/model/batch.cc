@@ -1,5 +1,7 @@
 #include "worker/model/batch.h"
 
+#include <stdexcept>
+
 namespace muster {
 
 Batch::Batch(const Examples* examples, at::Device device) : examples_(examples) {
@@ -17,9 +19,11 @@ void Batch::Gather(std::span<const int64_t> rows) {
     examples_->Gather(index, rows, uploads_[index].Begin(shape));
     uploads_[index].Send();
   }
+  unchanged_ = examples_->CheckUnchanged(rows);
 }
 
 std::span<const at::Tensor> Batch::Deliver() {
+  if (!unchanged_.ok()) throw std::runtime_error(std::string(unchanged_.message()));
   for (Upload& upload : uploads_) upload.Deliver();
   return tensors_;
 }

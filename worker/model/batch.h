@@ -18,7 +18,8 @@ class Batch {
 
   // Reads the rows, and starts them on their way to the device.
   void Gather(std::span<const int64_t> rows);
-  // Returns one tensor for each field. A second call for the same rows queues nothing.
+  // Returns one tensor for each field. A second call for the same rows queues nothing. Throws if
+  // their file has changed, which Gather must not do, since it may run within a collective.
   std::span<const at::Tensor> Deliver();
 
   // Both of the rows that were delivered.
@@ -30,6 +31,7 @@ class Batch {
   const Examples* examples_;
   std::vector<Upload> uploads_;
   std::vector<at::Tensor> tensors_;
+  absl::Status unchanged_;
 };
 
 }  // namespace muster

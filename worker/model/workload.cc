@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "common/storage/job_roots.h"
 #include "common/strategy_kind.h"
+#include "worker/model/batch_cut.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
 #include "worker/optim/optimizer.h"
@@ -16,11 +17,10 @@
 namespace muster {
 namespace {
 
-// Whether a row's gradient depends on the pass that it is in.
-bool DependsOnPasses(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.DrawsRandomNumbers() || (node.op == "batch_norm" && node.Number("training") == 1);
-  });
+absl::StatusOr<JobData> ReadData(const v1::JobSpec& spec, const Site& site, const Model& model,
+                                 const std::vector<Moments>& pooled) {
+  return spec.data().has_private_() ? LoadOwnRows(site, spec, model.Needs(), pooled)
+                                    : LoadJobData(spec, model.Needs());
 }
 
 // Each partition's share of the batch is a batch of its own.
@@ -91,9 +91,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
   if (job_spec.model().has_exported()) {
     MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
   }
-  MUSTER_ASSIGN_OR_RETURN(JobData data, job_spec.data().has_private_()
-                                            ? LoadOwnRows(own_site, job_spec, model.Needs(), {})
-                                            : LoadJobData(job_spec, model.Needs()));
+  MUSTER_ASSIGN_OR_RETURN(JobData data, ReadData(job_spec, own_site, model, {}));
   if (!job_spec.model().has_exported()) {
     model =
         BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
@@ -147,13 +145,32 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
 
 absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {
   if (moments.empty() || moments == pooled) return absl::OkStatus();
-  MUSTER_ASSIGN_OR_RETURN(JobData scaled, LoadOwnRows(*site, spec, model.Needs(), moments));
+  MUSTER_ASSIGN_OR_RETURN(JobData scaled, ReadData(spec, *site, model, moments));
   if (scaled.rows_per_file != data.rows_per_file) {
     return Refused("data.private: the data of site ", site->name, " changed while it was read");
   }
   data = std::move(scaled);
   pooled = std::move(moments);
   return absl::OkStatus();
+}
+
+std::optional<absl::Status> Workload::ReloadChangedData() {
+  absl::Status change = data.train->CheckUnchanged({});
+  if (data.validation != nullptr) change.Update(data.validation->CheckUnchanged({}));
+  if (change.ok()) return std::nullopt;
+  if (spec.data().has_private_()) change = Refused("a file of site ", site->name, " was changed");
+  absl::StatusOr<JobData> again = ReadData(spec, *site, model, pooled);
+  // A file that is out of reach, or is being written, may yet be the same.
+  if (absl::IsFailedPrecondition(again.status()) || absl::IsNotFound(again.status())) {
+    return absl::UnavailableError(again.status().message());
+  }
+  if (!again.ok() || again->crc32c != data.crc32c ||
+      again->validation_crc32c != data.validation_crc32c) {
+    return Refused(change.message(),
+                   ", and no longer holds the same rows; restore it, and go on with resume_from");
+  }
+  data = *std::move(again);
+  return absl::AbortedError(absl::StrCat(change.message(), ", but holds the same rows"));
 }
 
 RunOptions Workload::Options(at::Device device, bool training, NodeObserver* observer) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,10 @@ struct Workload {
   // Reads private data again, on the scale of all sites, unless it is on that. Before training
   // only.
   absl::Status UsePooledMoments(std::vector<Moments> moments);
+  // Between generations only. Unset unless a mapped file has been written to since it was read.
+  // Then it reads the data again, and returns why the generation has broken. FAILED_PRECONDITION:
+  // the rows are no longer the job's.
+  std::optional<absl::Status> ReloadChangedData();
 
   // Settings that can be steered come from the generation, not from here.
   v1::JobSpec spec;

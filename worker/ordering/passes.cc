@@ -26,4 +26,16 @@ std::vector<Range> PassesOf(const PassRule& rule, int64_t rows, int rank, int de
   return rank < busy ? Cut(rule, Share(rows, rank, busy)) : std::vector<Range>();
 }
 
+std::vector<Pass> PassesOfShares(const PassRule& rule, int64_t rows, int rank, int devices,
+                                 int virtual_devices) {
+  std::vector<Pass> passes;
+  const Range own = Share(virtual_devices, rank, devices);
+  for (auto index = static_cast<int>(own.begin); index < own.end; ++index) {
+    const std::vector<Range> ranges = PassesOf(rule, rows, index, virtual_devices);
+    for (const Range range : ranges)
+      passes.push_back({range, {ranges.front().begin, ranges.back().end}});
+  }
+  return passes;
+}
+
 }  // namespace muster

@@ -20,4 +20,14 @@ struct PassRule {
 // has more passes than the first.
 std::vector<Range> PassesOf(const PassRule& rule, int64_t rows, int rank, int devices);
 
+struct Pass {
+  Range rows;
+  // The places of the virtual device that it belongs to.
+  Range share;
+};
+
+// The same, if the batch is cut as for `virtual_devices` and each device takes whole shares.
+std::vector<Pass> PassesOfShares(const PassRule& rule, int64_t rows, int rank, int devices,
+                                 int virtual_devices);
+
 }  // namespace muster

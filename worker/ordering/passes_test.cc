@@ -45,5 +45,26 @@ TEST(Passes, CoverEachRowOnceAndFixedOnesIgnoreTheDevices) {
   }
 }
 
+TEST(Passes, ThoseOfVirtualDevicesAreTheSameOnAnyNumberOfRealOnes) {
+  Random random(RandomUse::kPass, {2});
+  const auto draw = [&](int least, int span) {
+    return least + static_cast<int>(random.Below(span));
+  };
+  for (int trial = 0; trial < 2000; ++trial) {
+    PassRule rule{.least = draw(1, 2), .fixed = trial % 2 == 0};
+    rule.most = draw(2, 9);
+    const int rows = draw(2, 40);
+    const int devices = draw(1, 7);
+    const int shares = draw(1, 7);
+    std::vector<int64_t> ends;
+    for (int rank = 0; rank < devices; ++rank) {
+      const std::vector<Pass> passes = PassesOfShares(rule, rows, rank, devices, shares);
+      EXPECT_LE(passes.size(), PassesOfShares(rule, rows, 0, devices, shares).size());
+      for (const Pass& pass : passes) ends.push_back(pass.rows.end);
+    }
+    ASSERT_EQ(ends, Ends(rule, rows, shares));
+  }
+}
+
 }  // namespace
 }  // namespace muster

@@ -12,7 +12,8 @@ void Backpropagation::Run(Executor& executor, absl::FunctionRef<void(int layer)>
   trailer.Begin();
   executor.BeginStep();
   for (int pass = 0; pass < feeder.passes(); ++pass) {
-    executor.Forward(feeder.BeginPass(pass), feeder.RandomKey(pass));
+    if (feeder.StartsNextShare(pass)) trailer.EndShare(executor, feeder.ShareOf(pass - 1));
+    executor.Forward(feeder.BeginPass(pass), feeder.KeyOf(pass));
     trailer.AddLoss(executor.outputs(), feeder.batch(), host);
     for (int layer = executor.layers() - 1; layer >= 0; --layer) {
       executor.BackwardLayer(layer);
@@ -22,7 +23,7 @@ void Backpropagation::Run(Executor& executor, absl::FunctionRef<void(int layer)>
   }
   for (int layer = executor.layers() - 1; layer >= 0 && feeder.passes() == 0; --layer)
     finish(layer);
-  trailer.End(executor.buffers(), feeder.share());
+  trailer.End(executor.buffers(), feeder.last_share());
 }
 
 }  // namespace muster

@@ -5,6 +5,7 @@
 
 #include "worker/collective/collective.h"
 #include "worker/device/backend.h"
+#include "worker/model/batch_cut.h"
 #include "worker/model/workload.h"
 #include "worker/sharding/shard.h"
 #include "worker/state/phase_clock.h"
@@ -30,6 +31,7 @@ struct DeviceContext {
   // Null unless the generation trains with a balancing ordering.
   OrderLink* order_link;
   PhaseClock& clock;
+  BatchCut cut;
 
   at::Device device() const { return backend.devices()[index]; }
   // Whether it is for this device to write what it shares of `state`.

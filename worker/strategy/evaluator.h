@@ -22,7 +22,7 @@ class Evaluator {
 
   // All devices call it equally often. One that has run out of rows passes null.
   virtual absl::Status Forward(Batch* batch, uint64_t random_key) {
-    if (batch != nullptr) executor_.Forward(batch->Deliver(), random_key);
+    if (batch != nullptr) executor_.Forward(batch->Deliver(), {random_key});
     return absl::OkStatus();
   }
 

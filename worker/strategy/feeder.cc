@@ -28,16 +28,22 @@ void Feeder::Prepare(int64_t step) {
     workload.lanes->RowsOf(0, lane, step - 1, rows_);
   }
   step_ = step;
-  passes_ = PassesOf(workload.passes, std::ssize(rows_), context_->collective.rank(),
-                     context_->collective.size());
-  most_passes_ = static_cast<int>(
-      PassesOf(workload.passes, std::ssize(rows_), 0, context_->collective.size()).size());
+  if (std::exchange(cut_rows_, rows_.size()) != rows_.size()) {
+    const int devices = context_->collective.size();
+    const int shares = context_->cut.virtual_devices > 0 ? context_->cut.virtual_devices : devices;
+    const auto passes_of = [&](int rank) {
+      return PassesOfShares(workload.passes, std::ssize(rows_), rank, devices, shares);
+    };
+    passes_ = passes_of(context_->collective.rank());
+    most_passes_ = static_cast<int>(passes_of(0).size());
+  }
   gathered_ = -1;
   if (!passes_.empty()) Gather(0);
 }
 
 void Feeder::Gather(int pass) {
-  if (std::exchange(gathered_, pass) != pass) batch_.Gather(Part(std::span(rows_), passes_[pass]));
+  if (std::exchange(gathered_, pass) != pass)
+    batch_.Gather(Part(std::span(rows_), passes_[pass].rows));
 }
 
 std::span<const at::Tensor> Feeder::BeginPass(int pass) {
@@ -46,7 +52,7 @@ std::span<const at::Tensor> Feeder::BeginPass(int pass) {
   if (sketcher_) {
     const Lanes& lanes = *context_->workload.lanes;
     sketcher_->BeginPass(lanes.PlaceOf(0, context_->state.balance()->lanes(0), step_ - 1),
-                         passes_[pass]);
+                         passes_[pass].rows);
   }
   return batch_.Deliver();
 }
@@ -55,15 +61,17 @@ void Feeder::EndPass() {
   if (sketcher_) sketcher_->EndPass();
 }
 
-uint64_t Feeder::RandomKey(int pass) const {
-  return Random(RandomUse::kPass, {context_->workload.spec.seed(), static_cast<uint64_t>(step_),
-                                   static_cast<uint64_t>(passes_[pass].begin)})
-      .Next();
+RandomKey Feeder::KeyOf(int pass) const {
+  const uint64_t seed = context_->workload.spec.seed();
+  const auto step = static_cast<uint64_t>(step_);
+  const int64_t first_row = passes_[pass].rows.begin;
+  if (context_->cut.draws_by_row) return {Random(RandomUse::kPass, {seed, step}).Next(), first_row};
+  return {Random(RandomUse::kPass, {seed, step, static_cast<uint64_t>(first_row)}).Next()};
 }
 
 std::span<const int64_t> Feeder::own_rows() const {
   if (passes_.empty()) return {};
-  return {rows_.begin() + passes_.front().begin, rows_.begin() + passes_.back().end};
+  return {rows_.begin() + passes_.front().rows.begin, rows_.begin() + passes_.back().rows.end};
 }
 
 }  // namespace muster

@@ -33,16 +33,22 @@ class Feeder {
   void EndPass();
   const Batch& batch() const { return batch_; }
   // It depends on where the pass starts in the step's batch, and not on who computes it.
-  uint64_t RandomKey(int pass) const;
+  RandomKey KeyOf(int pass) const;
+  // Whether the pass follows the last one of another virtual device.
+  bool StartsNextShare(int pass) const {
+    return pass > 0 && passes_[pass].share.begin != passes_[pass - 1].share.begin;
+  }
+  // The part of the step's rows that the pass's virtual device has.
+  double ShareOf(int pass) const {
+    return static_cast<double>(passes_[pass].share.size()) / static_cast<double>(rows_.size());
+  }
+  // That of the last pass; 0 if there is none.
+  double last_share() const { return passes_.empty() ? 0 : ShareOf(passes() - 1); }
 
   std::span<const int64_t> own_rows() const;
   // False for an epoch's short last step.
   bool step_is_full() const {
     return std::ssize(rows_) == context_->workload.schedule.CountRows(0);
-  }
-  // Of the step's rows.
-  double share() const {
-    return static_cast<double>(own_rows().size()) / static_cast<double>(rows_.size());
   }
 
  private:
@@ -55,7 +61,9 @@ class Feeder {
   int most_passes_ = 0;
   int gathered_ = -1;
   std::vector<int64_t> rows_;
-  std::vector<Range> passes_;
+  // They are for a batch of `cut_rows_`.
+  std::vector<Pass> passes_;
+  size_t cut_rows_ = 0;
 };
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include "common/files.h"
 #include "common/spec/job_spec.h"
 #include "common/status.h"
 #include "common/strategy_kind.h"
@@ -76,6 +77,15 @@ absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& b
                  without.empty() ? "; sharding would not help, since its largest layers and frozen "
                                    "weights alone do not fit"
                                  : without);
+}
+
+absl::Status CheckFileSizes(const Workload& workload, const Backend& backend,
+                            const std::string& output) {
+  const double largest = MemoryEstimate(workload, backend).OfLargestFile();
+  const auto limit = static_cast<double>(MaxFileBytes(output));
+  if (largest <= limit) return absl::OkStatus();
+  return Refused("output: a checkpoint of this job has a file of ", SizeText(largest),
+                 ", and an object can have ", SizeText(limit), "; use a folder on a shared disk");
 }
 
 }  // namespace muster

@@ -19,4 +19,8 @@ struct MemoryFit {
 absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& backend,
                                       int64_t host_memory_bytes);
 
+// Refuses a job whose checkpoints would have a file that is too large for the store of `output`.
+absl::Status CheckFileSizes(const Workload& workload, const Backend& backend,
+                            const std::string& output);
+
 }  // namespace muster

@@ -128,6 +128,14 @@ double MemoryEstimate::OfStateCopy() const {
   return trained_ * vectors + model_buffers_ + (on_cpu_ ? 0 : frozen_);
 }
 
+double MemoryEstimate::OfLargestFile() const {
+  const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
+  const double rounds =
+      Averages(spec_) ? SharedVectors() - flat_buffers_ + KeptVectors() * partitions : 0;
+  return std::max(
+      {trained_ + frozen_ + model_buffers_, trained_ * (flat_buffers_ - 1), trained_ * rounds});
+}
+
 double MemoryEstimate::HostedPartitions(int workers) const {
   if (spec_.data().has_private_()) return 1;
   return std::ceil(static_cast<double>(spec_.data().partitions()) / workers);

@@ -19,6 +19,8 @@ class MemoryEstimate {
   double OnHost(int workers) const;
   // What a checkpoint in the background, or a worker that catches up, keeps on the host besides.
   double OfStateCopy() const;
+  // Among the files of a checkpoint.
+  double OfLargestFile() const;
 
  private:
   double OfAveraging(int workers) const;

@@ -22,7 +22,7 @@ class GatheringEvaluator final : public Evaluator {
                            /*backward=*/false)) {}
 
   absl::Status Forward(Batch* batch, uint64_t random_key) override {
-    if (batch != nullptr) executor().BeginPass(batch->Deliver(), random_key);
+    if (batch != nullptr) executor().BeginPass(batch->Deliver(), {random_key});
     for (int layer = 0; layer < executor().layers(); ++layer) {
       MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, layer, /*step=*/0));
       if (batch != nullptr) executor().ForwardLayer(layer);
@@ -68,7 +68,7 @@ class Sharded final : public Strategy {
       MUSTER_RETURN_IF_ERROR(Backward(pass, request.step));
       if (HasRows(pass)) feeder_.EndPass();
     }
-    trailer_.End(executor_.buffers(), feeder_.share());
+    trailer_.End(executor_.buffers(), feeder_.last_share());
     trailer_.Raise(request);
 
     context_.Enter(Phase::kExchange, request.step);
@@ -109,7 +109,10 @@ class Sharded final : public Strategy {
   bool HasRows(int pass) const { return pass < feeder_.passes(); }
 
   absl::Status Forward(int pass, int64_t step) {
-    if (HasRows(pass)) executor_.BeginPass(feeder_.BeginPass(pass), feeder_.RandomKey(pass));
+    if (HasRows(pass)) {
+      if (feeder_.StartsNextShare(pass)) trailer_.EndShare(executor_, feeder_.ShareOf(pass - 1));
+      executor_.BeginPass(feeder_.BeginPass(pass), feeder_.KeyOf(pass));
+    }
     for (int layer = 0; layer < executor_.layers(); ++layer) {
       MUSTER_RETURN_IF_ERROR(parameters_.Enter(visits_, layer, step));
       if (HasRows(pass)) executor_.ForwardLayer(layer);

@@ -26,7 +26,7 @@ void StepRecording::Observe(const StepQueue::Outcome& outcome) {
 bool StepRecording::ReplayPasses(absl::FunctionRef<void(int layer)> on_layer) {
   Feeder& feeder = passes_.feeder;
   if (feeder.passes() != 1 || !(may_record_ || in_use())) return false;
-  Shape shape{.rows = feeder.own_rows().size(), .share = feeder.share()};
+  Shape shape{.rows = feeder.own_rows().size(), .share = feeder.last_share()};
   for (const at::Tensor& input : feeder.BeginPass(0))
     shape.inputs.push_back(input.const_data_ptr());
   if (may_record_ && idle_steps_ == kIdleStepsBeforeRecording && feeder.step_is_full()) {

@@ -58,7 +58,10 @@ Trailer::Trailer(const DeviceContext* context, at::Tensor values)
       own_non_finite_(non_finite_.clone()),
       on_host_(at::zeros({kTrailerSlots}, at::kFloat)) {}
 
-void Trailer::Begin() { slots_.zero_(); }
+void Trailer::Begin() {
+  slots_.zero_();
+  has_buffers_ = false;
+}
 
 void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host) {
   context_->workload.loss->Add(outputs, batch, loss_, host);
@@ -69,24 +72,37 @@ void Trailer::CheckFinite(const at::Tensor& gradient) {
                                   non_finite_.mutable_data_ptr<float>());
 }
 
+void Trailer::EndShare(Executor& executor, double share) {
+  AddBuffers(executor.buffers(), share);
+  executor.BeginStep();
+}
+
 void Trailer::End(std::span<const Executor::Buffer> buffers, double share) {
   CheckFinite(slots_);
+  AddBuffers(buffers, share);
+  own_non_finite_.copy_(non_finite_);
+}
+
+void Trailer::AddBuffers(std::span<const Executor::Buffer> buffers, double share) {
+  const bool first = !std::exchange(has_buffers_, true);
+  const auto add = [&](const at::Tensor& sum, const at::Tensor& part) {
+    first ? sum.copy_(part) : sum.add_(part);
+  };
   Cursor cursor(values_);
   if (const at::Tensor working = Joined(buffers, &Executor::Buffer::working); working.defined()) {
     const at::Tensor original = Joined(buffers, &Executor::Buffer::original);
     // By their bits, since one that stays infinite or NaN has not changed, and is no fault.
     const at::Tensor changed = working.view(at::kInt).ne(original.view(at::kInt));
     CheckFinite(working.masked_fill(changed.logical_not(), 0));
-    cursor.Next(working).copy_(share > 0 ? working.mul(share) : working.new_zeros({}));
-    cursor.Next(working).copy_(changed);
+    add(cursor.Next(working), share > 0 ? working.mul(share) : working.new_zeros({}));
+    add(cursor.Next(working), changed);
   }
   for (const auto& [original, working] : buffers) {
-    if (working.is_floating_point()) continue;
+    if (working.is_floating_point() || !first) continue;
     const at::Tensor change =
         cursor.Next(working).copy_(working.to(at::kLong).sub(original.to(at::kLong)));
     if (context_->collective.rank() != 0) change.zero_();
   }
-  own_non_finite_.copy_(non_finite_);
 }
 
 void Trailer::Raise(const StepRequest& request) {

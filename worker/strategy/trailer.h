@@ -26,7 +26,9 @@ class Trailer {
   // Also starts the backward pass, with the gradient of the first output.
   void AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host);
   void CheckFinite(const at::Tensor& gradient);
-  // `share` is this device's part of the step's rows.
+  // Between two virtual devices: adds the first one's buffers, and resets them for the second. In
+  // both, `share` is the part of the step's rows that has changed the buffers.
+  void EndShare(Executor& executor, double share);
   void End(std::span<const Executor::Buffer> buffers, double share);
   // Completes it.
   void Raise(const StepRequest& request);
@@ -42,6 +44,8 @@ class Trailer {
                           std::span<const at::Tensor> parts) const;
 
  private:
+  void AddBuffers(std::span<const Executor::Buffer> buffers, double share);
+
   const DeviceContext* context_;
   at::Tensor values_;
   at::Tensor slots_;
@@ -50,6 +54,7 @@ class Trailer {
   // The exchange may overwrite the flag in `values_`.
   at::Tensor own_non_finite_;
   at::Tensor on_host_;
+  bool has_buffers_ = false;
 };
 
 }  // namespace muster

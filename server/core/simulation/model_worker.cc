@@ -4,6 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/protocol_version.h"
+
 namespace muster::simulation {
 
 using protocol::v1::Report;
@@ -12,6 +14,7 @@ ModelWorker::ModelWorker(const std::string& name, uint64_t incarnation) {
   hello_.set_name(name);
   hello_.set_incarnation(incarnation);
   hello_.add_devices("cpu");
+  hello_.set_protocol_version(kProtocolVersion);
 }
 
 bool ModelWorker::Seated() const {
@@ -93,7 +96,7 @@ void ModelWorker::Validate() {
   note.mutable_validation()->set_step(state_->step);
 }
 
-std::string ModelWorker::WriteCheckpoint() {
+Report ModelWorker::WriteCheckpoint(bool fails) {
   protocol::v1::Note& note = *report_.add_notes();
   note.set_number(++last_note_);
   protocol::v1::WrittenCheckpoint& checkpoint = *note.mutable_checkpoint();
@@ -101,13 +104,21 @@ std::string ModelWorker::WriteCheckpoint() {
   checkpoint.set_request(OwedCheckpoint());
   checkpoint.mutable_manifest()->mutable_counters()->set_step(state_->step);
   answered_ = std::max(answered_, checkpoint.request());
-  return checkpoint.folder();
+  if (fails) checkpoint.set_error("the disk is full");
+  Report left;
+  *left.mutable_counters() = report_.counters();
+  *left.mutable_metrics() = report_.metrics();
+  left.add_notes()->set_number(1);
+  *left.mutable_notes(0)->mutable_checkpoint() = checkpoint;
+  left.mutable_notes(0)->mutable_checkpoint()->clear_request();
+  return left;
 }
 
 void ModelWorker::EndGeneration(const std::string& error, const std::string& result) {
   report_.set_phase(Report::READY);
   report_.set_error(error);
   report_.set_result(result);
+  report_.clear_output_error();
 }
 
 }  // namespace muster::simulation

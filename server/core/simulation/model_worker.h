@@ -40,8 +40,9 @@ class ModelWorker {
   void Adopt(State state);
   void ApplyStep();
   void Validate();
-  // Returns the checkpoint's folder.
-  std::string WriteCheckpoint();
+  // Returns the report that the checkpoint holds, whose one note is about it.
+  protocol::v1::Report WriteCheckpoint(bool fails);
+  void OnResultFailed() { report_.set_output_error("the disk is full"); }
   void EndGeneration(const std::string& error, const std::string& result);
 
  private:

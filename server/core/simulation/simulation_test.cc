@@ -1,5 +1,6 @@
 // Runs the core against model workers over a network that loses, repeats and reorders messages,
-// with kills, freezes, restarts and steering, and checks what must hold whatever happens.
+// with kills, freezes, restarts, a failing output and steering, and checks what must hold whatever
+// happens.
 #include <deque>
 #include <map>
 #include <numeric>
@@ -46,7 +47,7 @@ struct Host {
 
 class Simulation {
  public:
-  // Without `deaths`, no process ends or hangs, and workers only lose contact.
+  // Without `deaths`, no process hangs, or ends before it has saved its state.
   Simulation(int seed, const v1::Strategy& strategy, bool deaths)
       : random_(seed),
         deaths_(deaths),
@@ -62,6 +63,8 @@ class Simulation {
     spec.set_output("/output");
     *spec.mutable_strategy() = strategy;
     spec.set_max_steps(kSteps);
+    // Deaths come so thick that some fall on one step.
+    spec.set_max_crashes(kStormyTurns);
     spec.mutable_workers()->set_min(1 + Below(2));
     spec.mutable_workers()->set_max(2 + Below(3));
     rate_ = Must(cluster_->CreateJob({Must(ResolveSpec(spec)), "uid"}))
@@ -107,6 +110,7 @@ class Simulation {
     if (stored_) records.push_back(*stored_);
     cluster_ = std::make_unique<Cluster>("id", kTimeouts, records, now_);
     tasks_.clear();
+    output_.OnCoordinatorRestart();
     for (Host& host : hosts_) EndSession(host);
     Flush();
   }
@@ -227,12 +231,11 @@ class Simulation {
       const int64_t seat = worker.report().seat();
       worker.Act();
       if (worker.report().seat() != seat) host.joined = 0;
-      if (worker.wants_restore()) {
+      if (worker.wants_restore() && !output_.failing) {
         worker.Adopt(output_.Newest());
         if (sharded_) worker.shards().Add(0, 1, {0}, output_.Newest());
       }
-      if (!sharded_ && worker.OwedCheckpoint() != 0)
-        output_.files[worker.WriteCheckpoint()] = *worker.state();
+      if (!sharded_ && worker.OwedCheckpoint() != 0) Save(worker);
       if (worker.training()) RunGroupOf(host);
     }
     if (host.connected) host.reports.push_back(worker.NextReport());
@@ -338,13 +341,33 @@ class Simulation {
     const State state = *worker.state();
     const bool errand = worker.generation().errand();
     if (first && ((!errand && state.step % 5 == 0) || (sharded_ && worker.OwedCheckpoint() != 0))) {
-      output_.files[worker.WriteCheckpoint()] = state;
+      Save(worker);
     }
     if (errand) return worker.EndGeneration("", "");
     const std::string result = absl::StrCat("result-", worker.report().generation());
-    if (state.step == kSteps && first) output_.files[result] = state;
-    if (state.step == kSteps || stop)
-      worker.EndGeneration("", state.step == kSteps && first ? result : "");
+    const bool writes_result = state.step == kSteps && first;
+    const bool written = writes_result && !output_.failing;
+    if (written) output_.files[result] = state;
+    if (state.step == kSteps || stop) worker.EndGeneration("", written ? result : "");
+    if (writes_result && !written) worker.OnResultFailed();
+  }
+
+  void Save(ModelWorker& worker) {
+    const protocol::v1::Report left = worker.WriteCheckpoint(output_.failing);
+    if (output_.failing) return;
+    output_.files[left.notes(0).checkpoint().folder()] = *worker.state();
+    output_.unconfirmed[{worker.state()->step, worker.report().seat()}] = left;
+  }
+
+  // All daemons get SIGTERM at once, and come back as new processes.
+  void Reboot() {
+    for (int index = 0; index < kWorkers; ++index) {
+      ModelWorker& worker = hosts_[index].worker;
+      if (worker.state()) Save(worker);
+      output_.exited.insert(worker.report().seat());
+      hosts_[index] = NewHost(index);
+    }
+    Restart();
   }
 
   // A load balancer resets all connections, or a proxy or a paused machine holds up all workers.
@@ -363,6 +386,9 @@ class Simulation {
   void Turn() {
     now_ += kTurn;
     if (Mishap(60)) Restart();
+    output_.failing = output_.failing ? stormy_ && !Mishap(15) : Mishap(80);
+    // Shards are saved only by a whole group.
+    if (!sharded_ && !output_.failing && Mishap(150)) Reboot();
     cluster_->SetTime(now_);
     Operate();
     DisturbAll();
@@ -372,10 +398,10 @@ class Simulation {
       if (--hosts_[index].frozen_turns < 0) RunHost(hosts_[index]);
     }
     while (!tasks_.empty() && !Mishap(4)) {
-      const OutputTask task = std::move(tasks_.front());
+      OutputTask task = std::move(tasks_.front());
       tasks_.pop_front();
-      output_.Run(task);
-      cluster_->OnOutputDone(task, absl::OkStatus());
+      const absl::Status status = output_.Run(task);
+      cluster_->OnOutputDone(task, status);
       MayFlush();
     }
     if (Mishap(4)) return;
@@ -430,7 +456,7 @@ TEST(Simulation, SoDoesEveryShardedOne) {
   }
 }
 
-TEST(Simulation, LostContactAloneCostsAtMostOneStep) {
+TEST(Simulation, LostContactAFailingOutputOrARebootCostsAtMostOneStep) {
   v1::Strategy strategy;
   Simulate(strategy, /*deaths=*/false);
   for (const int redundancy : {0, 1}) {

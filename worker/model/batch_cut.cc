@@ -1,0 +1,55 @@
+#include "worker/model/batch_cut.h"
+
+#include <algorithm>
+#include <array>
+
+#include <absl/strings/strip.h>
+
+#include "worker/graph/needs.h"
+
+namespace muster {
+namespace {
+
+bool MixesRows(const Node& node) { return node.op == "batch_norm" && node.Number("training") == 1; }
+
+// On a CPU, each of these draws one mask whose first dimension is that of its first input.
+bool CanDrawByRow(const Graph& graph, const Node& node) {
+  constexpr std::string_view kAttention = "scaled_dot_product_attention";
+  constexpr auto kOperators =
+      std::to_array<std::string_view>({"dropout", "feature_dropout", "alpha_dropout",
+                                       "feature_alpha_dropout", "native_dropout", kAttention});
+  if (std::ranges::count(kOperators, absl::StripSuffix(node.op, "_")) == 0) return false;
+  const std::vector<int> input = node.arguments.front().Values();
+  if (input.empty()) return false;
+  const std::vector<Extent>& shape = graph.values[input.front()].shape;
+  const auto is_rows = [&](const Extent& extent) { return CountsRows(graph, extent); };
+  // Attention between two dimensions would be among the rows.
+  return shape.size() >= (node.op == kAttention ? 3 : 1) && is_rows(shape.front()) &&
+         std::ranges::count_if(shape, is_rows) == 1;
+}
+
+}  // namespace
+
+bool DependsOnPasses(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return node.DrawsRandomNumbers() || MixesRows(node); });
+}
+
+BatchCut ChooseBatchCut(const Graph& graph, at::Device device,
+                        const stored::v1::Generation& generation,
+                        const stored::v1::Counters& counters) {
+  const v1::JobSpec& spec = generation.spec();
+  // Each device changes its own copy of such a buffer.
+  if (std::ranges::count(graph.tensors, TensorRole::kBuffer, &GraphTensor::role) == 0) {
+    // A micro_batch_size fixes the passes by itself.
+    if (!DependsOnPasses(graph) || spec.has_micro_batch_size()) return {};
+    const bool by_row = std::ranges::all_of(graph.nodes, [&](const Node& node) {
+      return !MixesRows(node) && (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
+    });
+    if (by_row && device.is_cpu()) return {.draws_by_row = true};
+  }
+  if (spec.has_virtual_devices()) return {spec.virtual_devices()};
+  return {counters.virtual_devices() > 0 ? counters.virtual_devices() : generation.first_devices()};
+}
+
+}  // namespace muster

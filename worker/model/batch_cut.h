@@ -1,0 +1,25 @@
+// What keeps a model's result from depending on the number of devices that share a batch.
+#pragma once
+
+#include "muster/stored/v1/job_record.pb.h"
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// Whether a row's gradient depends on the pass that it is in.
+bool DependsOnPasses(const Graph& graph);
+
+struct BatchCut {
+  // Each batch is cut as for this many devices, and a real one computes whole shares of it. 0 if
+  // any cut gives the same result.
+  int virtual_devices = 0;
+  // Whether dropout draws its numbers for each row, whatever pass that is in.
+  bool draws_by_row = false;
+};
+
+// For the synchronous strategies. `counters` are those of the generation's start.
+BatchCut ChooseBatchCut(const Graph& graph, at::Device device,
+                        const stored::v1::Generation& generation,
+                        const stored::v1::Counters& counters);
+
+}  // namespace muster
