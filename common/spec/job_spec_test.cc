@@ -31,7 +31,8 @@ TEST(ResolveSpec, FillsInTheDefaults) {
       optimizer { learning_rate: 0.001
                   adamw { beta1: 0.9 beta2: 0.999 epsilon: 1e-8 weight_decay: 0.01 } }
       strategy { ddp {} } ordering { reshuffle {} } workers { min: 1 max: 1 }
-      checkpoint { every_steps: 1000 keep: 3 } log_every: 10 max_skipped_steps: 10)")));
+      checkpoint { every_steps: 1000 every_seconds: 600 keep: 3 }
+      log_every: 10 max_skipped_steps: 10 max_crashes: 3)")));
 }
 
 TEST(ResolveSpec, DefaultsFollowOtherFields) {

@@ -129,7 +129,7 @@ at::Tensor Sketcher::InputFactor(const Node& node, const Tap& tap, const at::Ten
             .t();
     std::array<c10::IValue, 3> frame = {values, columns.reshape(shape)};
     filters_.try_emplace(&node, graph_, node, device_)
-        .first->second.call.Run(frame, /*with_gradient=*/false, /*random_seed=*/0);
+        .first->second.call.Run(frame, /*with_gradient=*/false, /*random_key=*/{});
     return ByRows(frame[2].toTensor(), tap, slot.right.to());
   }
   const Projection& projection = tap.kind == Tap::Kind::kAddmm ? slot.left : slot.right;
