@@ -11,12 +11,13 @@ from tests.harness.jobs import make_endless_job
 
 READ = ["GetJob", "ListJobs", "WatchJob", "ListWorkers", "ListParameters", "GetParameters"]
 VERBS = ["Create", "Update", "Pause", "Resume", "Cancel", "Checkpoint", "Delete"]
-WORK = ["Session", "SetKey", "GetKey", "Exchange", "Download", "Upload", "Open", "Feed", "Collect"]
+WORK = ["Session", "SetKey", "GetKey", "Exchange", "Download", "Upload", "SendWeights"]
+ORDER = ["Open", "Feed", "Collect"]
 # A method that the coordinator serves and this table lacks fails the test.
 ALLOWED = {
     **dict.fromkeys(READ, ("reader", "operator")),
     **dict.fromkeys([*(f"{verb}Job" for verb in VERBS), "DrainWorker"], ("operator",)),
-    **dict.fromkeys(WORK, ("worker",)),
+    **dict.fromkeys(WORK + ORDER, ("worker",)),
     **dict.fromkeys(["Check", "Watch"], (None, "wrong", *ROLES)),
     "ServerReflectionInfo": ROLES,
 }

@@ -59,7 +59,8 @@ def test_skipped_steps_leave_weights_moments_and_buffers_alone(pool, tmp_path):
 
 def test_a_model_that_draws_random_numbers_is_not_recorded(pool, tmp_path):
     before = recordings(pool)
-    assert_as_on_cpus(pool, models.mlp(dropout=0.3).job(tmp_path))
+    # With passes of a fixed size, CPUs draw by pass as well, and not by row.
+    assert_as_on_cpus(pool, models.mlp(dropout=0.3).job(tmp_path, micro_batch_size=2))
     assert recordings(pool) == before
 
 

@@ -26,7 +26,7 @@ namespace {
 
 constexpr int64_t kBatchRows = 4096;
 constexpr int64_t kReadBytes = 1 << 20;
-constexpr int64_t kMaxDecodedBytes = 512 << 20;
+constexpr int64_t kMaxDecodedBytes = 256 << 20;
 
 // A few bytes of a file can stand for gigabytes of text, which its metadata need not show.
 arrow::MemoryPool* DecodingPool() {

@@ -30,10 +30,11 @@ class ModelOutput {
 
   State Newest() const { return committed_.empty() ? State() : committed_.rbegin()->second; }
 
-  void OnCoordinatorRestart() {
+  // Returns the steps whose lines it had yet to write.
+  std::vector<int64_t> OnCoordinatorRestart() {
     new_end_.reset();
-    new_steps_.clear();
     logs_failed_ = false;
+    return std::exchange(new_steps_, {});
   }
 
   absl::Status Run(OutputTask& task) {

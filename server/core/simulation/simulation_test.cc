@@ -3,7 +3,6 @@
 // happens.
 #include <deque>
 #include <map>
-#include <numeric>
 #include <random>
 #include <ranges>
 #include <set>
@@ -88,8 +87,13 @@ class Simulation {
     State expected;
     while (expected.step < kSteps) expected = expected.After(run().record().rates());
     EXPECT_EQ(output_.published, expected) << "the result does not follow from the recorded rates";
-    std::vector<int64_t> every_step(kSteps);
-    std::iota(every_step.begin(), every_step.end(), 1);
+    std::vector<int64_t> every_step;
+    for (int64_t step = 1; step <= kSteps; ++step) {
+      if (may_be_unlogged_.contains(step) && std::ranges::count(output_.logged_steps, step) == 0) {
+        continue;
+      }
+      every_step.push_back(step);
+    }
     EXPECT_EQ(output_.logged_steps, every_step);
     for (const v1::Event& event : run().job().events()) ++events_seen[event.kind()];
   }
@@ -110,7 +114,10 @@ class Simulation {
     if (stored_) records.push_back(*stored_);
     cluster_ = std::make_unique<Cluster>("id", kTimeouts, records, now_);
     tasks_.clear();
-    output_.OnCoordinatorRestart();
+    for (const int64_t step : output_.OnCoordinatorRestart()) {
+      // The output has refused these lines, and a worker that has joined since lacks them.
+      if (step <= latest_join_) may_be_unlogged_.insert(step);
+    }
     for (Host& host : hosts_) EndSession(host);
     Flush();
   }
@@ -151,6 +158,9 @@ class Simulation {
     EXPECT_EQ(known->second, generation.SerializeAsString()) << "a generation changed";
     EXPECT_EQ(generations_.rbegin()->first, generation.number()) << "generations went back";
     if (!is_new) return;
+    for (const auto& member : generation.members()) {
+      if (seats_seen_.insert(member.seat()).second) latest_join_ = generation.step();
+    }
     if (!deaths_) {
       EXPECT_GE(generation.step() + 1, newest_step_)
           << "work was thrown away that a worker held: " << run().View(0).DebugString();
@@ -420,6 +430,10 @@ class Simulation {
   int64_t last_fruitful_ = 0;
   // That any worker has reached in the latest generation.
   int64_t newest_step_ = 0;
+  // The step at which the newest member came.
+  int64_t latest_join_ = 0;
+  std::set<int64_t> seats_seen_;
+  std::set<int64_t> may_be_unlogged_;
   std::vector<Host> hosts_;
   std::unique_ptr<Cluster> cluster_;
   std::optional<stored::v1::JobRecord> stored_;
