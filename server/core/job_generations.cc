@@ -49,7 +49,7 @@ void JobRun::SuperviseGeneration() {
     } else if (!seat.report.result().empty() && record().pending_updates().empty()) {
       // With an update pending the job regroups instead, since its limits may have risen.
       // Once the result is stored, a restart would not wait for the last lines and checkpoint.
-      if (!output_.caught_up()) return;
+      if (!output_.caught_up() || output_.logs_failing()) return;
       journal_.Change().set_result(seat.report.result());
       journal_.Change().clear_running();
       return;

@@ -55,6 +55,7 @@ class JobOutput {
 
   // What is wrong with the output; empty if nothing is.
   const std::string& error() const;
+  bool logs_failing() const { return logs_.failing(); }
   // Whether more steps would make more lines than workers keep.
   bool backlog_is_full() const;
   // Whether all that the workers have reported has had its turn, and no rewind is under way.

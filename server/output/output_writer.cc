@@ -122,6 +122,8 @@ absl::Status OutputWriter::Commit(const OutputTask& task, const OutputTask::Hand
   // They would otherwise pile up in the other run's output.
   if (absl::IsAlreadyExists(prepared)) DiscardCheckpoint(task.spec.output(), written).IgnoreError();
   MUSTER_RETURN_IF_ERROR(prepared);
+  // The job may go on from this checkpoint, and would then never log its steps again.
+  if (std::string notice; !job.log_status.ok()) job.logs.Write(notice).IgnoreError();
   return CommitCheckpoint(task.spec.output(), written, task.spec.checkpoint());
 }
 

@@ -54,6 +54,7 @@ class ModelOutput {
     if (const auto* handle = std::get_if<OutputTask::Handle>(&task.work)) {
       const protocol::v1::WrittenCheckpoint& written = handle->note.checkpoint();
       if (!written.error().empty()) return Failure();
+      AppendLines();
       const State& state = files.at(written.folder());
       committed_[state.step] = state;
       std::erase_if(unconfirmed, [&](const auto& entry) {
@@ -88,10 +89,14 @@ class ModelOutput {
     logs_failed_ = (logs_failed_ && !again) || (failing && !spared);
     if (logs_failed_) return Failure();
     CutBack();
+    AppendLines();
+    return absl::OkStatus();
+  }
+
+  void AppendLines() {
     for (const int64_t step : std::exchange(new_steps_, {})) {
       if (logged_steps.empty() || step > logged_steps.back()) logged_steps.push_back(step);
     }
-    return absl::OkStatus();
   }
 
   std::map<int64_t, State> committed_;

@@ -115,7 +115,7 @@ class Simulation {
     cluster_ = std::make_unique<Cluster>("id", kTimeouts, records, now_);
     tasks_.clear();
     for (const int64_t step : output_.OnCoordinatorRestart()) {
-      // The output has refused these lines, and a worker that has joined since lacks them.
+      // The output has refused these lines, and a worker that was given the state since lacks them.
       if (step <= latest_join_) may_be_unlogged_.insert(step);
     }
     for (Host& host : hosts_) EndSession(host);
@@ -158,9 +158,7 @@ class Simulation {
     EXPECT_EQ(known->second, generation.SerializeAsString()) << "a generation changed";
     EXPECT_EQ(generations_.rbegin()->first, generation.number()) << "generations went back";
     if (!is_new) return;
-    for (const auto& member : generation.members()) {
-      if (seats_seen_.insert(member.seat()).second) latest_join_ = generation.step();
-    }
+    if (generation.has_donor()) latest_join_ = generation.step();
     if (!deaths_) {
       EXPECT_GE(generation.step() + 1, newest_step_)
           << "work was thrown away that a worker held: " << run().View(0).DebugString();
@@ -430,9 +428,8 @@ class Simulation {
   int64_t last_fruitful_ = 0;
   // That any worker has reached in the latest generation.
   int64_t newest_step_ = 0;
-  // The step at which the newest member came.
+  // The latest step at which a member was given the state.
   int64_t latest_join_ = 0;
-  std::set<int64_t> seats_seen_;
   std::set<int64_t> may_be_unlogged_;
   std::vector<Host> hosts_;
   std::unique_ptr<Cluster> cluster_;
