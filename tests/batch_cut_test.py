@@ -81,3 +81,17 @@ def test_the_cut_outlasts_a_resume_and_can_be_chosen(pool, tmp_path):
         assert distance(other.weights(), job.weights()) < TOLERANCE
     alone = pool.run(job.variant("alone"), "cpu")
     assert distance(alone.weights(), job.weights()) > 100 * TOLERANCE
+
+
+def test_a_job_leaves_to_others_the_workers_that_would_get_no_rows(cluster, tmp_path):
+    job = normed().job(tmp_path, max_steps=10**12, log_every=1000, workers={"min": 1, "max": 3})
+    del job.spec["data"]["validation"]
+    cluster.start_worker("first")
+    cluster.submit(job)
+    cluster.await_progress(job)
+    cluster.start_worker("second")
+    cluster.await_pool(2)
+    other = job.variant("other", max_steps=3)
+    cluster.submit(other)
+    cluster.await_state(other)
+    assert cluster.status(job)["workers"] == ["first"]

@@ -4,6 +4,7 @@ import re
 import resource
 import shutil
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -187,3 +188,32 @@ def test_an_interrupted_muster_train_stays_until_it_has_saved(tmp_path, mount):
     finally:
         train.kill()
     assert "to resume, run:" in train.log
+
+
+def test_a_paused_job_saves_again_what_is_deleted_or_has_failed(cluster, tmp_path, mount):
+    job, _ = start(cluster, tmp_path, output=str(mount.path / "out"))
+    cluster.run("pause", job.name)
+    step = cluster.status(job)["step"]
+
+    def is_saved():
+        return any(f"step-{step:012}" in it.name for it in job.checkpoints())
+
+    wait_for(is_saved, "the checkpoint of the pause")
+    job.output.rename(tmp_path / "deleted")
+    wait_for(is_saved, "that checkpoint again")
+    with mount.failing():
+        assert cluster.run("checkpoint", job.name, check=False).returncode != 0
+    cluster.await_job(job, lambda it: not it["output_error"], "a try that succeeds")
+
+
+def test_a_drain_outlasts_a_failing_output(cluster, tmp_path, mount):
+    worker = cluster.start_worker("w", flags=["--drain-timeout", "4s"])
+    job = make_endless_job(tmp_path, output=str(mount.path / "out"), checkpoint={"every_steps": 0})
+    cluster.submit(job)
+    cluster.await_progress(job, 10)
+    with mount.failing():
+        worker.signal(signal.SIGTERM)
+        with pytest.raises(subprocess.TimeoutExpired):
+            worker.process.wait(6)
+    assert worker.wait() == 0
+    assert job.checkpoints()

@@ -36,8 +36,13 @@ struct OutputTask {
   struct Log {
     std::vector<protocol::v1::StepMetrics> metrics;
   };
-  // Tries again what the output has refused of the tasks that only log.
-  struct Flush {};
+  // Makes a deleted output again, and tries again what it has refused of the tasks that only log.
+  struct Flush {
+    // A checkpoint's folder to look for, if any.
+    std::string checkpoint;
+    // Filled in by whoever runs the task.
+    bool checkpoint_is_gone = false;
+  };
   // Looks for what lost workers have left in the output, and fills in its other fields.
   struct Collect {
     std::vector<int64_t> seats;

@@ -17,6 +17,9 @@ constexpr int64_t kMaxUnwrittenLines = 250'000;
 // A checkpoint that fails has held up training all the same.
 constexpr absl::Duration kCheckpointPauseInTraining = absl::Seconds(30);
 
+// No write shows what happens to the output of a job that does not train.
+constexpr absl::Duration kIdleLookInterval = absl::Seconds(2);
+
 // After a loss, an averaging job may validate another model, or other rows, at the same step.
 bool Supersedes(const v1::Validation& next, const v1::Validation& known) {
   return next.step() > known.step() ||
@@ -112,11 +115,18 @@ absl::Status JobOutput::OnDone(const OutputTask& task, const absl::Status& statu
     if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) {
       logged_step_ = std::max(logged_step_, log->metrics.back().step());
     }
-    const bool is_flush = std::holds_alternative<OutputTask::Flush>(task.work);
-    if (is_flush) flushing_ = false;
-    if (is_flush || !logs_.failing()) OnLogged(status);
+    const auto* flush = std::get_if<OutputTask::Flush>(&task.work);
+    if (flush != nullptr) OnFlushed(*flush);
+    if (flush != nullptr || !logs_.failing()) OnLogged(status);
   }
   return absl::OkStatus();
+}
+
+void JobOutput::OnFlushed(const OutputTask::Flush& flush) {
+  flushing_ = false;
+  if (!flush.checkpoint_is_gone || flush.checkpoint != journal_->job().checkpoint().path()) return;
+  journal_->AddNotice(flush.checkpoint + " has been deleted", journal_->job().step());
+  journal_->Change().mutable_job()->clear_checkpoint();
 }
 
 void JobOutput::OnLogged(const absl::Status& status) {
@@ -191,14 +201,20 @@ bool JobOutput::SecureState(int64_t step) {
   return false;
 }
 
-void JobOutput::Retry() {
+void JobOutput::Retry(bool has_or_wants_workers) {
   const absl::Time now = journal_->now();
-  if (logs_.failing() && !flushing_ && logs_.MayTry(now)) {
-    flushing_ = true;
-    Queue(OutputTask::Flush{});
+  const bool trains = journal_->record().has_running();
+  if (trains || journal_->job().generation() == 0 || last_look_ == absl::InfinitePast()) {
+    last_look_ = now;
   }
-  if (checkpoint_.failing() && journal_->record().has_running() && !checkpoint_wanted() &&
-      checkpoint_.MayTry(now, kCheckpointPauseInTraining)) {
+  const bool look_is_due = has_or_wants_workers && now - last_look_ >= kIdleLookInterval;
+  if (!flushing_ && (logs_.failing() ? logs_.MayTry(now) : look_is_due)) {
+    flushing_ = true;
+    last_look_ = now;
+    Queue(OutputTask::Flush{.checkpoint = journal_->job().checkpoint().path()});
+  }
+  if (checkpoint_.failing() && !checkpoint_wanted() && !result_.failing() &&
+      (trains ? checkpoint_.MayTry(now, kCheckpointPauseInTraining) : checkpoint_.MayTry(now))) {
     RequestCheckpoint();
   }
 }

@@ -23,8 +23,8 @@ class JobOutput {
   void OnReport(const protocol::v1::Report& report, Seat& seat);
   // An error means that the job cannot start.
   absl::Status OnDone(const OutputTask& task, const absl::Status& status, Roster& roster);
-  // Repeats what has failed, if it is time to.
-  void Retry();
+  // Repeats what has failed, if it is time to, and checks on the output of an idle job.
+  void Retry(bool has_or_wants_workers);
 
   // Whether the logs are ready for training on from `step`. If not, sees to it.
   bool RewindTo(int64_t step);
@@ -69,6 +69,7 @@ class JobOutput {
  private:
   void ObserveProgress(const protocol::v1::Report& report);
   void Queue(decltype(OutputTask::work) work);
+  void OnFlushed(const OutputTask::Flush& flush);
   void OnLogged(const absl::Status& status);
   void OnCommitted(const protocol::v1::WrittenCheckpoint& written, const absl::Status& status);
   absl::Status OnRewound(const OutputTask::Rewind& rewind, const absl::Status& status);
@@ -82,6 +83,7 @@ class JobOutput {
   bool rewinding_ = false;
   bool flushing_ = false;
   std::optional<int64_t> rewound_;
+  absl::Time last_look_ = absl::InfinitePast();
 
   OutputFailure logs_;
   OutputFailure checkpoint_;

@@ -161,7 +161,7 @@ void JobRun::Advance() {
     waiting_for_ = PrepareGeneration();
   }
   if (HasEnded(job())) return;
-  output_.Retry();
+  output_.Retry(/*has_or_wants_workers=*/!roster_.empty() || WorkersWanted() > 0);
   if (record().running().errand()) {
     waiting_for_ = absl::StrCat(record().running().sharers() > 0 ? "moving the " : "saving the ",
                                 sharded() ? "shards" : "partitions");

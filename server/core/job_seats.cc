@@ -34,7 +34,14 @@ int JobRun::WorkersWanted() const {
   if (!RequireSteerable().ok() || job().state() == v1::Job::PAUSED || yielding_ ||
       !record().failure().empty())
     return 0;
-  return std::max(job().spec().workers().max() - StayingSeats(), 0);
+  int64_t devices = 0;
+  for (const Seat& seat : roster_ | std::views::values) {
+    if (!seat.leaving()) devices += seat.stored.devices_size();
+  }
+  // Further devices would get no rows.
+  const bool is_full = job().generation() > 0 && job().spec().has_virtual_devices() &&
+                       devices >= job().spec().virtual_devices();
+  return std::max((is_full ? LeastWorkers() : job().spec().workers().max()) - StayingSeats(), 0);
 }
 
 bool JobRun::Accepts(const protocol::v1::Hello& worker) const {

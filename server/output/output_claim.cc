@@ -43,6 +43,14 @@ void ReclaimOutput(const std::string& output, const std::string& job_uid) {
 }
 
 absl::Status MarkOutputOpened(const std::string& output, const std::string& job_uid) {
+  // Without its work folder, the workers of a job that has lost the output write nothing to it.
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(output));
+  const std::string own = layout::WorkFolder(job_uid);
+  for (const std::string& name : names) {
+    if (name == own || name.size() != own.size() || !name.starts_with(layout::WorkFolder("")))
+      continue;
+    MUSTER_RETURN_IF_ERROR(Remove(JoinPath(output, name)));
+  }
   return WriteFile(JoinPath(JoinPath(output, layout::WorkFolder(job_uid)), kOpened), "");
 }
 

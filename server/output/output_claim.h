@@ -13,7 +13,8 @@ namespace muster {
 absl::Status ClaimOutput(const std::string& output, const std::string& job_uid);
 // For a job that an earlier process has claimed it for. Does not wait for an object store.
 void ReclaimOutput(const std::string& output, const std::string& job_uid);
-// Records that whatever other runs have left in the output is from before this job.
+// Records that whatever other runs have left in the output is from before this job, and removes
+// their work folders.
 absl::Status MarkOutputOpened(const std::string& output, const std::string& job_uid);
 // Checks that no other run has written to the output since the job did, and claims it again if its
 // work folder is gone or the claim `has_lapsed`. ALREADY_EXISTS: another run has.

@@ -18,6 +18,11 @@ bool HasWorkFolder(const OutputTask& task) {
   return IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
 }
 
+bool IsGone(const std::string& checkpoint) {
+  const absl::StatusOr<FileFacts> manifest = Examine(JoinPath(checkpoint, layout::kManifest));
+  return manifest.ok() && !manifest->exists();
+}
+
 // A torn summary would pass for another run's.
 absl::Status WriteSummary(const OutputTask& task, const std::string& text) {
   const std::string& output = task.spec.output();
@@ -87,11 +92,14 @@ absl::Status OutputWriter::Prepare(const OutputTask& task, Job& job) {
 
 absl::Status OutputWriter::Log(std::span<OutputTask> tasks, Job& job) {
   bool tries = job.log_status.ok();
-  for (const OutputTask& task : tasks) {
+  for (OutputTask& task : tasks) {
     const auto* handle = std::get_if<OutputTask::Handle>(&task.work);
     if (handle != nullptr && handle->note.has_validation()) job.logs.Add(handle->note.validation());
     if (const auto* log = std::get_if<OutputTask::Log>(&task.work)) job.logs.Add(log->metrics);
-    if (std::holds_alternative<OutputTask::Flush>(task.work)) tries = job.claim_in_doubt = true;
+    if (auto* flush = std::get_if<OutputTask::Flush>(&task.work)) {
+      tries = job.claim_in_doubt = true;
+      flush->checkpoint_is_gone = !flush->checkpoint.empty() && IsGone(flush->checkpoint);
+    }
   }
   if (!tries) return job.log_status;
   job.log_status = Prepare(tasks.front(), job);

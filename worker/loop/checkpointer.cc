@@ -65,6 +65,15 @@ std::string Checkpointer::PathOf(const std::string& checkpoint_folder) const {
   return JoinPath(JoinPath(workload_.spec.output(), layout::kCheckpoints), checkpoint_folder);
 }
 
+bool Checkpointer::HasCheckpointOf(int64_t step) const {
+  std::string start = layout::CheckpointFolder(step, workload_.job_uid, /*seat=*/0);
+  start.pop_back();
+  const auto names = ListFolder(JoinPath(workload_.spec.output(), layout::kCheckpoints));
+  return names.ok() && std::ranges::any_of(*names, [&](const std::string& name) {
+           return name.starts_with(start);
+         });
+}
+
 WrittenCheckpoint Checkpointer::Describe(const Snapshot& snapshot,
                                          const stored::v1::Generation& generation) const {
   const int64_t step = snapshot.counters.step();
@@ -180,6 +189,8 @@ absl::Status Checkpointer::Write(const Snapshot& snapshot, WrittenCheckpoint che
     return saved;
   } else {
     checkpoint.set_error(Printable(saved.message()));
+    // A drain must go on for as long as it tries.
+    mailbox_.PostActivity();
   }
   protocol::v1::Note note;
   *note.mutable_checkpoint() = std::move(checkpoint);
@@ -197,9 +208,10 @@ bool Checkpointer::SaveBeforeExit(int64_t step, const Snapshot* snapshot,
   AwaitBackground();
   const bool is_first = generation.members_size() > 0 && generation.members(0).seat() == seat_;
   const auto is_safe = [&] {
-    return generation.number() == 0 || step == mailbox_.checkpoint_step() ||
-           step == written_.manifest().counters().step() ||
-           (step == step_saved_by_group_ && !is_first);
+    if (generation.number() == 0 || (step == step_saved_by_group_ && !is_first)) return true;
+    const bool saved =
+        step == mailbox_.checkpoint_step() || step == written_.manifest().counters().step();
+    return saved && (step == 0 || HasCheckpointOf(step));
   };
   if (!is_safe() && snapshot != nullptr) {
     Save(*snapshot, generation, {.checkpoint = true}).IgnoreError();

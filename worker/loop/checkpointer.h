@@ -54,6 +54,7 @@ class Checkpointer {
   absl::Status SendWeights(const Snapshot& snapshot, int64_t request) const;
   absl::Status Write(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
   absl::Status WriteFiles(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint& checkpoint);
+  bool HasCheckpointOf(int64_t step) const;
   std::string PathOf(const std::string& checkpoint_folder) const;
 
   const WorkerSetup& setup_;
