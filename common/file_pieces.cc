@@ -22,7 +22,7 @@ absl::Status Broken() { return absl::UnavailableError("the connection broke"); }
 bool IsKnownName(std::string_view name) {
   constexpr std::array kOthers = {kArchiveName,      kEvaluationArchiveName,  kInitialWeightsName,
                                   layout::kManifest, layout::kOptimizerState, layout::kRoundsState,
-                                  layout::kBalance,  layout::kUnconfirmed};
+                                  layout::kBalance,  layout::kUnconfirmed,    layout::kSpec};
   return std::ranges::count(layout::kResultFiles, name) + std::ranges::count(kOthers, name) > 0;
 }
 

@@ -32,6 +32,8 @@ inline constexpr std::string_view kManifest = "manifest.json";
 inline constexpr std::string_view kUnconfirmed = "unconfirmed.binpb";
 // An empty file: training went on from an earlier step, so a search passes this checkpoint over.
 inline constexpr std::string_view kAbandoned = "abandoned";
+// The job's spec, with which `muster eval` and `muster predict` read new data.
+inline constexpr std::string_view kSpec = "job.json";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
 inline constexpr std::string_view kRoundsState = "rounds.safetensors";
 inline constexpr std::string_view kBalance = "balance.binpb";

@@ -9,6 +9,7 @@
 #include "common/files.h"
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "common/weight_shards.h"
 
 namespace muster {
 namespace {
@@ -30,6 +31,9 @@ absl::StatusOr<Sources> FindStart(const v1::Job& job, DownloadResponse& first) {
       const std::optional<FoundCheckpoint> found,
       FindCheckpoint(job.spec(), job.uid(), [&](const auto& text) { first.add_notices(text); }));
   if (!found) {
+    if (IsShardIndex(job.spec().model().initial_weights())) {
+      return Invalid("model.initial_weights: sites get it as one file; join its shards into one");
+    }
     return Sources{{std::string(kInitialWeightsName),
                     {"model.initial_weights", job.spec().model().initial_weights()}}};
   }

@@ -19,6 +19,7 @@ SEEDS = {
     "graph": seeds.graphs,
     "safetensors": seeds.safetensors,
     "manifest": seeds.manifests,
+    "guard": seeds.guards,
     "zip": seeds.zips,
 }
 # Bazel runs this elsewhere.

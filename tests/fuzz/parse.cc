@@ -75,9 +75,18 @@ absl::Status ParseZip(const std::string& path) {
   return ZipChecksums::Read(*OpenFile(path).value()).status();
 }
 
+absl::Status ParseGuard(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const ShapeGuard guard,
+      ShapeGuard::Parse(ReadFile(path, kMaxBytes).value(), std::vector<std::string>{"x", "a_0"}));
+  guard.Check(std::vector<std::vector<int64_t>>{{4, 19, 6}, {0}}).IgnoreError();
+  return absl::OkStatus();
+}
+
 int Main(int argc, char** argv) {
   const std::map<std::string, absl::Status (*)(const std::string&)> parsers = {
       {"graph", ParseGraph},
+      {"guard", ParseGuard},
       {"safetensors", ParseSafetensors},
       {"manifest", ParseManifest},
       {"zip", ParseZip}};

@@ -119,3 +119,10 @@ def zips() -> list[Parts]:
     with zipfile.ZipFile(plain, "w") as archive:
         archive.writestr("root/record", "bytes")
     return [[saved.getvalue()], [plain.getvalue()]]
+
+
+def guards() -> list[Parts]:
+    return [
+        [b"(L['x'].size()[1] % 4) == 0 and not max(3, L['a'][0].size()[0])**2 >= 1e3"],
+        [b"math.floor(L['x'].stride()[0] / -2.5) // 3 != L['x'].storage_offset() or True"],
+    ]

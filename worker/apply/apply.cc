@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty.h>
 
 #include "common/status.h"
 #include "common/text.h"
@@ -41,8 +42,19 @@ absl::StatusOr<at::Device> EnterDevice(const Application& application) {
 }
 
 absl::StatusOr<Model> LoadModel(const SavedJob& job) {
-  if (job.spec.model().has_exported()) return LoadExportedModel(job.spec);
-  return BuiltInModel(job.spec.model(), job.preprocessing.inputs(), job.preprocessing.outputs());
+  if (!job.spec.model().has_exported()) {
+    return BuiltInModel(job.spec.model(), job.preprocessing.inputs(), job.preprocessing.outputs());
+  }
+  MUSTER_ASSIGN_OR_RETURN(TensorFile weights, TensorFile::Open(job.weights_path));
+  const auto read = [weights](const GraphTensor& tensor) -> absl::StatusOr<at::Tensor> {
+    const NamedTensor named{.names = tensor.names, .values = at::empty(tensor.shape, tensor.type)};
+    MUSTER_RETURN_IF_ERROR(weights.CheckHas(named));
+    MUSTER_RETURN_IF_ERROR(weights.Fill(named));
+    return named.values;
+  };
+  MUSTER_ASSIGN_OR_RETURN(Model model, LoadExportedModel(job.spec, read));
+  MUSTER_RETURN_IF_ERROR(model.evaluation_problem);
+  return model;
 }
 
 absl::StatusOr<JobData> LoadData(const Application& application, const Model& model,

@@ -128,7 +128,9 @@ absl::Status ReadModelFiles(const std::string& folder, SavedJob& job) {
   if (!Exists(path)) return Refused(path, ": is missing; copy the job's whole output");
   MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxJsonBytes));
   MUSTER_RETURN_IF_ERROR(Parse(path, text, job.preprocessing));
-  job.spec.mutable_data()->set_label(job.preprocessing.label().column());
+  if (const std::string& label = job.preprocessing.label().column(); !label.empty()) {
+    job.spec.mutable_data()->set_label(label);
+  }
   return CheckVersion(path, job.preprocessing.format_version());
 }
 
@@ -185,9 +187,17 @@ absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
     is_checkpoint = true;
   }
   if (is_checkpoint) MUSTER_RETURN_IF_ERROR(VerifyCheckpoint(folder));
+  // A checkpoint of the first release relies on its output for the spec and the graphs.
+  const std::string spec_path = JoinPath(folder, layout::kSpec);
+  const bool stands_alone = is_checkpoint && Exists(spec_path);
+  if (stands_alone) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(spec_path, kMaxJsonBytes));
+    MUSTER_RETURN_IF_ERROR(Parse(spec_path, text, job.spec = {}));
+  }
   MUSTER_RETURN_IF_ERROR(ReadModelFiles(folder, job));
   if (job.spec.model().has_exported()) {
-    MUSTER_RETURN_IF_ERROR(UseSavedGraphs(output, *job.spec.mutable_model()->mutable_exported()));
+    MUSTER_RETURN_IF_ERROR(UseSavedGraphs(stands_alone ? folder : output,
+                                          *job.spec.mutable_model()->mutable_exported()));
   }
   return job;
 }

@@ -21,6 +21,7 @@ using schema::Json;
 constexpr size_t kMaxTextBytes = 256 << 20;
 constexpr const char* kProgram = "models/model.json";
 constexpr const char* kEvaluationFile = "extra/muster_evaluation";
+constexpr const char* kCheckMark = "extra/muster_checked";
 constexpr const char* kWeights = "data/weights/";
 constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
 constexpr const char* kConstants = "data/constants/";
@@ -60,6 +61,14 @@ absl::Status CatchReadErrors(absl::FunctionRef<absl::Status()> read) {
       return Refused(failure.what());
     }
   });
+}
+
+// They hold the paths and the code of the exporter's files.
+std::string WithoutStackTraces(const std::string& program) {
+  const auto keep = [](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
+    return event != Json::parse_event_t::key || parsed != "stack_trace";
+  };
+  return Json::parse(program, keep).dump();
 }
 
 // How far into its record the tensor reaches; unset if its numbers are impossible.
@@ -157,6 +166,7 @@ absl::Status Archive::ReadIndex() {
     MUSTER_ASSIGN_OR_RETURN(const std::string text, Text(index));
     MUSTER_RETURN_IF_ERROR(ReadTensorIndex(text, folder, tensors_));
   }
+  checked_ = zip_->hasRecord(kCheckMark);
   if (zip_->hasRecord(kEvaluationFile)) {
     MUSTER_ASSIGN_OR_RETURN(evaluation_file_, Text(kEvaluationFile));
   }
@@ -193,10 +203,12 @@ absl::StatusOr<std::string> Archive::WithoutWeights() const {
       return size;
     });
     for (const std::string& record : zip_->getAllRecords()) {
-      if (record != kProgram && record != kWeightIndex && !record.starts_with(kConstants)) continue;
+      if (record != kWeightIndex && !record.starts_with(kConstants)) continue;
       const auto [data, size] = zip_->getRecord(record);
-      writer.writeRecord(record, data.get(), size, /*compress=*/record == kProgram);
+      writer.writeRecord(record, data.get(), size);
     }
+    const std::string program = WithoutStackTraces(program_);
+    writer.writeRecord(kProgram, program.data(), program.size(), /*compress=*/true);
     writer.writeEndOfFile();
     return absl::OkStatus();
   }));

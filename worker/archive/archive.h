@@ -43,9 +43,11 @@ class Archive {
   const StoredTensors& tensors() const { return tensors_; }
   // The file beside it that muster.export has named for evaluation; empty if there is none.
   const std::string& evaluation_file() const { return evaluation_file_; }
+  // Whether muster.export has compared its gradients with the module's.
+  bool checked() const { return checked_; }
 
   absl::StatusOr<at::Tensor> Read(const StoredTensor& tensor) const;
-  // The bytes of an archive with the same graph and constants.
+  // The bytes of an archive with the same graph and constants, once the program has been read.
   absl::StatusOr<std::string> WithoutWeights() const;
 
  private:
@@ -57,6 +59,7 @@ class Archive {
   std::string program_;
   StoredTensors tensors_;
   std::string evaluation_file_;
+  bool checked_ = false;
 };
 
 // Adds the tensors that a *_config.json in `folder` describes.

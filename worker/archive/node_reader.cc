@@ -4,6 +4,7 @@
 #include <span>
 
 #include <ATen/core/function_schema.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
@@ -16,12 +17,18 @@ namespace {
 using schema::Json;
 using Arguments = std::vector<Argument>;
 
+struct Module {
+  std::string path;
+  std::string type;
+};
+
 // The stack is "KEY,PATH,CLASS;..." from the outermost module inwards.
-std::string ModuleOf(const Json& entry) {
+Module ModuleOf(const Json& entry) {
   const std::string stack = entry.at("metadata").value("nn_module_stack", "");
   const std::vector<std::string> innermost =
       absl::StrSplit(stack.substr(stack.rfind(';') + 1), ',');
-  return innermost.size() < 3 || innermost[1].starts_with("_empty_nn_module") ? "" : innermost[1];
+  if (innermost.size() < 3 || innermost[1].starts_with("_empty_nn_module")) return {};
+  return {innermost[1], innermost[2]};
 }
 
 class NodeReader {
@@ -33,7 +40,7 @@ class NodeReader {
     scope_ = std::move(scope);
     const std::string outer_module = module_;
     for (const Json& entry : body_.at("nodes")) {
-      module_ = ModuleOf(entry);
+      module_ = ModuleOf(entry).path;
       if (module_.empty()) module_ = outer_module;
       const absl::Status status = ReadNode(entry);
       MUSTER_RETURN_IF_ERROR(module_ == outer_module ? status : At("in " + module_, status));
@@ -105,6 +112,8 @@ class NodeReader {
         MUSTER_ASSIGN_OR_RETURN(result.emplace_back(), Declare(name));
       }
     }
+    graph_.normalizes_whole_batch |= node.op == "batch_norm" && node.Number("training") == 1 &&
+                                     absl::StrContains(ModuleOf(entry).type, "SyncBatchNorm");
     Append(std::move(node));
     return absl::OkStatus();
   }

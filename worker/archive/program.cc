@@ -1,6 +1,8 @@
 #include "worker/archive/program.h"
 
 #include <map>
+#include <set>
+#include <span>
 
 #include "common/status.h"
 #include "worker/archive/node_reader.h"
@@ -40,9 +42,52 @@ absl::Status CheckVersion(const Json& program) {
                  ".x; export it with PyTorch 2.10");
 }
 
-absl::Status AddTensors(const Json& specs, const StoredTensors& stored, Graph& graph,
-                        Scope& scope) {
+std::set<std::string> NamesRead(const Json& body) {
+  std::set<std::string> names;
+  for (const Json& node : body.at("nodes")) {
+    for (const Json& input : node.at("inputs")) {
+      // ReadNodes reports what is wrong with an argument.
+      schema::ReadArgument(input.at("arg"), [&](const std::string& name) {
+        names.insert(name);
+        return Argument();
+      }).IgnoreError();
+    }
+  }
+  return names;
+}
+
+struct NamedView {
+  std::string name;
+  const StoredTensor* tensor;
+
+  int64_t first_byte() const {
+    return tensor->offset * static_cast<int64_t>(at::elementSize(tensor->type));
+  }
+};
+
+// The graph reads a tied parameter under one of its names, so these are different tensors. PyTorch
+// would update their common memory once for each.
+absl::Status CheckApart(std::span<const NamedView> views) {
+  std::map<std::string, std::vector<NamedView>> by_record;
+  for (const NamedView& view : views) {
+    std::vector<NamedView>& others = by_record[view.tensor->record];
+    for (const NamedView& other : others) {
+      const bool overlap =
+          view.first_byte() < other.tensor->bytes && other.first_byte() < view.tensor->bytes;
+      if (!overlap || !(view.tensor->requires_grad || other.tensor->requires_grad)) continue;
+      return Invalid(other.name, " and ", view.name,
+                     " are two tensors that share memory; to tie them, keep one parameter and take "
+                     "its view in forward, as in F.linear(x, weight.t()), or else clone one");
+    }
+    others.push_back(view);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddTensors(const Json& specs, const StoredTensors& stored,
+                        const std::set<std::string>& names_read, Graph& graph, Scope& scope) {
   std::map<StoredTensor, int> seen;
+  std::vector<NamedView> read;
   for (const Json& spec : specs) {
     const auto [kind, content] = schema::Member(spec);
     if (kind == "user_input" || kind == "constant_input") continue;
@@ -64,7 +109,20 @@ absl::Status AddTensors(const Json& specs, const StoredTensors& stored, Graph& g
       for (const int64_t size : tensor.shape) info.shape.push_back({size, size});
     }
     graph.tensors[entry->second].names.push_back(name);
-    scope[content.at("arg").at("name")] = Argument::Of(entry->second);
+    const std::string placeholder = content.at("arg").at("name");
+    scope[placeholder] = Argument::Of(entry->second);
+    if (names_read.contains(placeholder)) read.push_back({name, &tensor});
+  }
+  return CheckApart(read);
+}
+
+absl::Status AddGuards(const Json& program, Graph& graph) {
+  std::vector<std::string> names;
+  names.reserve(graph.inputs.size());
+  for (const Graph::Input& input : graph.inputs) names.push_back(input.name);
+  for (const Json& code : program.value("guards_code", Json::array())) {
+    MUSTER_ASSIGN_OR_RETURN(ShapeGuard guard, ShapeGuard::Parse(code.get<std::string>(), names));
+    graph.guards.push_back(std::move(guard));
   }
   return absl::OkStatus();
 }
@@ -81,7 +139,8 @@ absl::StatusOr<Graph> ReadGraph(const Json& program, const StoredTensors& tensor
 
   Graph graph;
   Scope scope;
-  MUSTER_RETURN_IF_ERROR(AddTensors(signature.at("input_specs"), tensors, graph, scope));
+  MUSTER_RETURN_IF_ERROR(
+      AddTensors(signature.at("input_specs"), tensors, NamesRead(body), graph, scope));
   for (const Json& spec : signature.at("input_specs")) {
     if (!spec.contains("user_input")) continue;
     const auto [kind, content] = schema::Member(spec.at("user_input").at("arg"));
@@ -94,6 +153,8 @@ absl::StatusOr<Graph> ReadGraph(const Json& program, const StoredTensors& tensor
     graph.inputs.push_back({name, graph.AddValue(std::move(info))});
     scope[name] = Argument::Of(graph.inputs.back().value);
   }
+
+  MUSTER_RETURN_IF_ERROR(AddGuards(program, graph));
 
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Argument> outputs,
                           ReadNodes(body, ranges, std::move(scope), graph));

@@ -211,7 +211,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
       return following.ok() ? &*following : nullptr;
     });
     Count(partition, taken, step, outcome);
-    in_a_row = outcome.skipped ? in_a_row + 1 : 0;
+    if (!outcome.finite || outcome.count > 0) in_a_row = outcome.skipped ? in_a_row + 1 : 0;
     if (outcome.skipped) {
       tally_.of(partition, Tally::kSkipped) += 1;
       continue;

@@ -193,7 +193,8 @@ void Rounds::ApplyGradient(const Attempt& attempt, Tally& tally, Counters& next)
   if (!JudgeAndUpdate(context_->workload, context_->backend, change, state_->shared.Buffers(),
                       {attempt.message, tally[Tally::kCount], tally[Tally::kNonFinite] == 0})) {
     next.set_updates(counters().updates());
-    next.set_skipped_in_a_row(counters().skipped_in_a_row() + 1);
+    const bool empty = tally[Tally::kCount] == 0 && tally[Tally::kNonFinite] == 0;
+    next.set_skipped_in_a_row(counters().skipped_in_a_row() + (empty ? 0 : 1));
     return;
   }
   rounds.set_warmup_updates(change.update_number);

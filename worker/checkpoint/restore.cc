@@ -66,8 +66,8 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
                                             TrainingState& state, Notice notice) {
   const stored::v1::Manifest& manifest = found.manifest;
   const std::string& name = found.origin.empty() ? found.folder : found.origin;
-  MUSTER_RETURN_IF_ERROR(
-      At(name, CheckSameRun(workload.identity, "the job", manifest.identity(), "the checkpoint")));
+  MUSTER_RETURN_IF_ERROR(At(name, CheckSameRun(AsPreciseAs(workload.identity, manifest.identity()),
+                                               "the job", manifest.identity(), "the checkpoint")));
   stored::v1::Counters counters = manifest.counters();
   if (!found.in_output) {
     // The best checkpoint so far stays behind in its own output.

@@ -82,6 +82,10 @@ absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
     if (fault_hook) fault_hook(Phase::kCheckpoint, snapshot.counters.step());
     MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                             WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
+    MUSTER_RETURN_IF_ERROR(SaveBytes(folder, layout::kSpec, ToJson(workload.spec), manifest));
+    for (const auto& [name, bytes] : workload.model.graph_files) {
+      MUSTER_RETURN_IF_ERROR(SaveBytes(folder, name, bytes, manifest));
+    }
     if (snapshot.balance != nullptr) {
       MUSTER_RETURN_IF_ERROR(
           SaveBytes(folder, layout::kBalance, snapshot.balance->SerializeAsString(), manifest));

@@ -9,6 +9,7 @@
 #include <arrow/buffer.h>
 
 #include "common/status.h"
+#include "common/weight_shards.h"
 
 namespace muster {
 namespace {
@@ -108,27 +109,49 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
   return file;
 }
 
-TensorFile::TensorFile(SafetensorsFile file) : file_(std::move(file)) {
-  for (const TensorInfo& stored : file_.tensors()) stored_[stored.name] = stored;
+absl::Status TensorFile::AddFile(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(SafetensorsFile file, SafetensorsFile::Open(path));
+  for (const TensorInfo& info : file.tensors()) {
+    const auto [entry, is_new] = stored_.try_emplace(info.name, files_.size(), info);
+    if (is_new) continue;
+    return Invalid(path, ": tensor ", info.name, " is also in ", files_[entry->second.file].path());
+  }
+  files_.push_back(std::move(file));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
+  TensorFile result;
+  result.path_ = path;
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> shards, WeightShards(path));
+  for (const std::string& shard : shards) MUSTER_RETURN_IF_ERROR(result.AddFile(shard));
+  return result;
 }
 
 absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path,
                                             std::span<const NamedTensor> expected) {
-  MUSTER_ASSIGN_OR_RETURN(SafetensorsFile file, SafetensorsFile::Open(path));
-  TensorFile result(std::move(file));
-  std::map<std::string, TensorInfo> unclaimed = result.stored_;
+  MUSTER_ASSIGN_OR_RETURN(TensorFile result, Open(path));
+  std::map<std::string, Stored> unclaimed = result.stored_;
   for (const NamedTensor& tensor : expected) {
-    const size_t before = unclaimed.size();
-    for (const std::string& name : tensor.names) {
-      const auto stored = unclaimed.extract(name);
-      if (stored.empty()) continue;
-      MUSTER_RETURN_IF_ERROR(
-          At(absl::StrCat(path, ": tensor ", name), CheckFit(stored.mapped(), tensor.values)));
-    }
-    if (unclaimed.size() == before) return result.file_.Find(tensor.names.front()).status();
+    MUSTER_RETURN_IF_ERROR(result.CheckHas(tensor));
+    for (const std::string& name : tensor.names) unclaimed.erase(name);
   }
   if (unclaimed.empty()) return result;
   return Invalid(path, ": tensor ", unclaimed.begin()->first, " is not part of the model");
+}
+
+absl::Status TensorFile::CheckHas(const NamedTensor& tensor) const {
+  bool found = false;
+  for (const std::string& name : tensor.names) {
+    const auto stored = stored_.find(name);
+    if (stored == stored_.end()) continue;
+    found = true;
+    MUSTER_RETURN_IF_ERROR(
+        At(absl::StrCat(path_, ": tensor ", name), CheckFit(stored->second.info, tensor.values)));
+  }
+  if (found) return absl::OkStatus();
+  if (files_.size() == 1) return files_.front().Find(tensor.names.front()).status();
+  return Invalid(path_, ": none of its shards has the tensor ", tensor.names.front());
 }
 
 absl::Status TensorFile::Fill(const NamedTensor& tensor) const {
@@ -136,14 +159,15 @@ absl::Status TensorFile::Fill(const NamedTensor& tensor) const {
   for (const std::string& name : tensor.names) {
     const auto found = stored_.find(name);
     if (found == stored_.end()) continue;
-    const TensorInfo& stored = found->second;
-    MUSTER_ASSIGN_OR_RETURN(const auto bytes, file_.Read(stored));
+    const SafetensorsFile& file = files_[found->second.file];
+    const TensorInfo& stored = found->second.info;
+    MUSTER_ASSIGN_OR_RETURN(const auto bytes, file.Read(stored));
     const at::Tensor values = at::from_blob(
         const_cast<uint8_t*>(bytes->data()), stored.shape, [bytes](void*) {}, TypeOf(stored)->type);
     if (!first.defined()) {
       tensor.values.copy_(first = values);
     } else if (!first.equal(values)) {
-      return Invalid(file_.path(), ": tensor ", name, " differs from ", tensor.names.front(),
+      return Invalid(file.path(), ": tensor ", name, " differs from ", tensor.names.front(),
                      ", but the model ties them");
     }
   }

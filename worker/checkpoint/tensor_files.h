@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
@@ -25,7 +26,7 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata);
 
-// A file of which tensors are read one at a time.
+// A file of which tensors are read one at a time, or the shards that a JSON index lists.
 class TensorFile {
  public:
   // It must have exactly the names and shapes of `expected`, in types of the same kind. A tied
@@ -33,14 +34,24 @@ class TensorFile {
   static absl::StatusOr<TensorFile> Open(const std::string& path,
                                          std::span<const NamedTensor> expected);
 
-  // For one of those expected.
+  // Without that check.
+  static absl::StatusOr<TensorFile> Open(const std::string& path);
+
+  absl::Status CheckHas(const NamedTensor& tensor) const;
+  // For one that it is known to have.
   absl::Status Fill(const NamedTensor& tensor) const;
 
  private:
-  explicit TensorFile(SafetensorsFile file);
+  struct Stored {
+    size_t file;
+    TensorInfo info;
+  };
 
-  SafetensorsFile file_;
-  std::map<std::string, TensorInfo> stored_;
+  absl::Status AddFile(const std::string& path);
+
+  std::string path_;
+  std::vector<SafetensorsFile> files_;
+  std::map<std::string, Stored> stored_;
 };
 
 // Fills all of `tensors` from such a file.

@@ -10,6 +10,7 @@
 #include "worker/data/cell.h"
 #include "worker/data/data_limits.h"
 #include "worker/data/scaling.h"
+#include "worker/data/spelling.h"
 
 namespace muster {
 namespace {
@@ -18,8 +19,15 @@ constexpr double kBlankNumber = std::numeric_limits<double>::quiet_NaN();
 
 }  // namespace
 
-ColumnBuilder::ColumnBuilder(std::string name, CellType type, const RowPlaces* places)
-    : column_{.name = std::move(name), .requested = type}, places_(places) {}
+ColumnBuilder::ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
+                             const RowPlaces* places)
+    : column_{.name = std::move(name), .requested = type},
+      known_(std::move(known)),
+      places_(places) {}
+
+bool ColumnBuilder::Knows(std::string_view word) const {
+  return codes_.contains(word) || std::ranges::count(known_, LooseForm(word), LooseForm) > 0;
+}
 
 absl::Status ColumnBuilder::AddCell(std::string_view cell, NumberReader& numbers) {
   if (cell.empty()) {
@@ -27,7 +35,7 @@ absl::Status ColumnBuilder::AddCell(std::string_view cell, NumberReader& numbers
     return absl::OkStatus();
   }
   if (type() == CellType::kText) return AddWord(CategoryName(cell));
-  if (const auto value = numbers.Read(cell, rows_, column_.name)) return AddNumber(*value);
+  if (const auto value = numbers.Read(cell, rows_, column_)) return AddNumber(*value);
   if (const auto truth = ParseBoolean(cell)) return AddNumber(*truth ? 1 : 0);
   if (type() != CellType::kInferred || first_number_row_ != kNone) {
     if (!IsMissingNumber(cell)) return NotNumber(cell, rows_);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
@@ -18,7 +19,9 @@ namespace muster {
 class ColumnBuilder {
  public:
   // `places` must know of each row before its cell is added.
-  ColumnBuilder(std::string name, CellType type, const RowPlaces* places);
+  // `known` are categories that were declared or trained on.
+  ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
+                const RowPlaces* places);
 
   // `cell` is trimmed.
   absl::Status AddCell(std::string_view cell, NumberReader& numbers);
@@ -27,6 +30,8 @@ class ColumnBuilder {
   void AddBlank() { ++rows_; }
 
   CellType type() const { return column_.requested; }
+  // Whether `word`, in some spelling, is known or is in an earlier row.
+  bool Knows(std::string_view word) const;
   absl::StatusOr<Column> Finish() &&;
 
  private:
@@ -38,6 +43,7 @@ class ColumnBuilder {
   absl::Status CheckWordsAreNames() const;
 
   Column column_;
+  std::vector<std::string> known_;
   const RowPlaces* places_;
   absl::flat_hash_map<std::string, int32_t> codes_;
   int64_t rows_ = 0;

@@ -49,13 +49,18 @@ class CsvFile final : public TableFile {
   absl::Status ReadRows(const TableSink& sink) override {
     MUSTER_ASSIGN_OR_RETURN(CsvRecords records,
                             CsvRecords::Open(path_, layout_.delimiter, layout_.first_line - 1));
-    while (true) {
-      MUSTER_ASSIGN_OR_RETURN(const bool found, records.Next());
+    for (int64_t next_line = layout_.first_line;; next_line = records.last_line() + 1) {
+      MUSTER_ASSIGN_OR_RETURN(const bool found, records.Next(sink.keeps_all_rows));
       if (!found) break;
+      // In a file of one column, an empty line is a blank cell.
+      for (; sink.keeps_all_rows && layout_.names.size() == 1 && next_line < records.line();
+           ++next_line) {
+        MUSTER_RETURN_IF_ERROR(AddBlankRow(next_line, sink));
+      }
       MUSTER_RETURN_IF_ERROR(TakeRecord(records.cells(), records.line(), sink));
     }
     AddNotices(*sink.notices);
-    return numbers_.Check(*sink.places);
+    return numbers_.Finish(*sink.places);
   }
 
  private:
@@ -64,8 +69,10 @@ class CsvFile final : public TableFile {
       if (line != layout_.first_line && repeated_header_line_ == 0) repeated_header_line_ = line;
       return absl::OkStatus();
     }
-    const std::string_view caption = TotalsCaption(cells);
-    if (!caption.empty() && captions_.emplace(caption).second) {
+    if (std::ranges::all_of(cells, &std::string_view::empty)) return AddBlankRow(line, sink);
+    const std::string_view caption = sink.keeps_all_rows ? "" : TotalsCaption(cells);
+    if (!caption.empty() && !IsCategory(caption, cells, sink) &&
+        captions_.emplace(caption).second) {
       held_.push_back({line, std::string(caption), {cells.begin(), cells.end()}});
       return absl::OkStatus();
     }
@@ -76,6 +83,21 @@ class CsvFile final : public TableFile {
     }
     held_.clear();
     return AddRow(cells, line, sink);
+  }
+
+  bool IsCategory(std::string_view caption, Cells cells, const TableSink& sink) const {
+    const size_t column = std::ranges::find(cells, caption) - cells.begin();
+    return column < named_width_ && sink.columns[column] != nullptr &&
+           sink.columns[column]->Knows(caption);
+  }
+
+  absl::Status AddBlankRow(int64_t line, const TableSink& sink) {
+    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(1, path_));
+    sink.places->AddLine(line);
+    for (ColumnBuilder* column : sink.columns) {
+      if (column != nullptr) column->AddBlank();
+    }
+    return absl::OkStatus();
   }
 
   absl::Status AddRow(Cells cells, int64_t line, const TableSink& sink) {

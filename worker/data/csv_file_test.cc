@@ -57,6 +57,30 @@ TEST(CsvFile, KeepsRowsWhoseCategoryIsACaption) {
   EXPECT_THAT(data.notices, Contains(HasSubstr("line 2: starts with \"sum\" and is read as data")));
 }
 
+TEST(CsvFile, ReadsThousandsSeparatorsWhereTheFileLeavesNoDoubt) {
+  for (const char* text : {"a,y\n\"1,001\",1\n\"-12,345\",0.5\n", "a;y\n1.001;1\n-12.345;0,5\n",
+                           "a;y\n1,001;1\n-12,345.00;1\n", "a,y\n1 001,1\n-12'345,1\n",
+                           "a;y\n1.001;1.000.000\n-12.345;1\n"}) {
+    EXPECT_THAT(Inputs(Must(LoadCsv(text))), ElementsAre(1001, -12345)) << text;
+  }
+  EXPECT_THAT(Inputs(Must(LoadCsv("a;y\n1,001;1\n0,5;1.234,5\n"))), ElementsAre(1.001F, 0.5F));
+}
+
+TEST(CsvFile, RefusesFreeTextUnlessItIsDeclared) {
+  std::string text = "review,y\n";
+  for (const char* word : {"good", "bad", "fine", "poor", "dull"}) {
+    text += std::string("this one was ") + word + ",1\n";
+  }
+  EXPECT_THAT(LoadCsv(text), FailsWith("column \"review\": holds free text"));
+  EXPECT_EQ(Must(LoadCsv(text, "categorical: 'review'")).preprocessing.inputs(), 5);
+}
+
+TEST(CsvFile, RefusesOneWordInTwoUnicodeForms) {
+  EXPECT_THAT(LoadCsv("a,y\nK\u00f6ln,1\nKo\u0308ln,2\n", "categorical: 'a'"),
+              FailsWith("is in another Unicode form"));
+  EXPECT_THAT(LoadCsv("a,y\nK\u00f6ln,1\nK\u00d6LN,2\n"), FailsWith("is nearly"));
+}
+
 TEST(CsvFile, NamesThePlaceAndTheWayOut) {
   struct Case {
     std::string text;
@@ -79,10 +103,10 @@ TEST(CsvFile, NamesThePlaceAndTheWayOut) {
       {"PK\x03\x04...", "is a spreadsheet", "save the table as CSV"},
       {"a y\n1 2\n", "its only column is \"a y\"", "data.csv.delimiter"},
       {"a;y\n1.234;1\n", R"(line 2, column "a": "1.234" may have)", "data.csv.decimal"},
-      {"a,y\n\"1,234\",1\n7,0.5\n", R"(line 2, column "a": "1,234" may)", "data.csv.decimal"},
-      {"a;y\n1,5;1\n1.234;1\n", R"(line 3, column "a": "1.234" may)", "data.csv.decimal"},
+      {"a,y\n\"1,234\",1\n7,5\n", R"(line 2, column "a": "1,234" may)", "data.csv.decimal"},
+      {"a,y\n\"1,5\",1\n1.234,1\n", R"(line 3, column "a": "1.234" may)", "data.csv.decimal"},
       {"a;y\n1.5;1\n2,5;1\n", R"(line 3, column "a": "2,5" has a decimal comma)", "one mark"},
-      {"a;y\n1.234,5;1\n", "line 2, column \"a\"", "data.csv.decimal to \",\""},
+      {"a;y\n1,234.5;1\n1.234,5;1\n", "has a decimal comma", "one mark"},
       {"a,y\n1,1\n2 kg,1\n", R"(line 3, column "a": "2 kg" is not a number)", "data.categorical"},
       {"a,y\nNA,1\nlow,1\n2,1\n", R"(line 3, column "a": "low" is not a number)", "correct"},
       {"a,y\n$1,1\n$2,1\n", R"(line 2, column "a": "$1" looks like a quantity)", "without units"},

@@ -74,18 +74,19 @@ absl::StatusOr<CsvRecords> CsvRecords::Open(const std::string& path, char delimi
   return records;
 }
 
-absl::StatusOr<bool> CsvRecords::Next() {
+absl::StatusOr<bool> CsvRecords::Next(bool also_blank) {
   while (true) {
     MUSTER_RETURN_IF_ERROR(Refill());
     if (Unread().empty()) return false;
     // Spreadsheets can end in a million empty rows, which need no parser.
-    const size_t end = Unread().find_first_not_of(delimiter_);
+    const size_t end = also_blank ? 0 : Unread().find_first_not_of(delimiter_);
     if (end != std::string_view::npos && absl::StrContains(kLineBreaks, Unread()[end])) {
       Consume(end + 1);
       continue;
     }
     MUSTER_RETURN_IF_ERROR(ParseRecord());
     if (!std::ranges::all_of(cells_, &std::string_view::empty)) return true;
+    if (also_blank && (cells_.size() > 1 || absl::StrContains(text_, '"'))) return true;
   }
 }
 

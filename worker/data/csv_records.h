@@ -27,8 +27,9 @@ class CsvRecords {
   static absl::StatusOr<CsvRecords> Open(const std::string& path, char delimiter,
                                          int64_t skip_lines);
 
-  // Moves to the next record that has any content. False at the end of the file.
-  absl::StatusOr<bool> Next();
+  // Moves to the next record that has any content or, if `also_blank`, a delimiter or a quote.
+  // False at the end of the file.
+  absl::StatusOr<bool> Next(bool also_blank = false);
   // Passes over the records that are left, without parsing them, until it has counted more than
   // `most`. It misses those that no line feed ends.
   absl::StatusOr<int64_t> CountRest(int64_t most);
@@ -39,6 +40,8 @@ class CsvRecords {
   std::string_view text() const { return text_; }
   // Where the record starts, from 1.
   int64_t line() const { return line_; }
+  // Where it ends.
+  int64_t last_line() const { return lines_consumed_; }
 
  private:
   std::string_view Unread() const { return std::string_view(buffer_).substr(position_); }

@@ -30,6 +30,8 @@ struct DataRequest {
   const stored::v1::Preprocessing* preprocessing = nullptr;
   // Whether the last field is to be the labels of a built-in loss.
   bool labelled = true;
+  // Each record is to get a prediction, so none is left out.
+  bool predicts = false;
 };
 
 struct Encoded {

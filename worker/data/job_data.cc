@@ -1,6 +1,7 @@
 #include "worker/data/job_data.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/file_versions.h"
@@ -10,8 +11,10 @@
 #include "worker/data/data_files.h"
 #include "worker/data/data_limits.h"
 #include "worker/data/file_format.h"
+#include "worker/data/file_parts.h"
 #include "worker/data/hold_out.h"
 #include "worker/data/named_tensors.h"
+#include "worker/data/parquet_tensors.h"
 #include "worker/data/site_moments.h"
 #include "worker/data/table_data.h"
 #include "worker/data/tensor_data.h"
@@ -89,6 +92,16 @@ absl::StatusOr<std::unique_ptr<DataFiles>> OpenByFormat(const DataRequest& reque
     return Invalid("data.sequence_length: is for an exported model and a token stream, which is ",
                    "a tensor named tokens with one dimension; remove it");
   }
+  // New data is read as the training files were.
+  if (request.preprocessing == nullptr || !IsForTable(*request.preprocessing)) {
+    MUSTER_ASSIGN_OR_RETURN(const bool has_inputs, HoldsInputColumns(request));
+    if (has_inputs) return MapNamedTensors(request, notices);
+    if (request.preprocessing != nullptr && !holds_tensors) {
+      return Invalid(request.paths[0],
+                     ": the model was trained on tensors; give it a .safetensors file",
+                     request.needs == nullptr ? "" : ", or Parquet with a column for each input");
+    }
+  }
   if (!holds_tensors) return ReadTables(request, notices);
   return request.needs == nullptr ? MapFlatTensors(request) : MapNamedTensors(request, notices);
 }
@@ -108,6 +121,8 @@ absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, Empt
   for (size_t i = 0; i < counts.size(); ++i) {
     if (counts[i] > 0) continue;
     const std::string& path = request.paths[i];
+    const bool is_part = FormatOf(path) == FileFormat::kParquet && files->places().rows() > 0;
+    if (is_part && empty == EmptyFile::kError) continue;
     const std::string start = absl::StrCat(
         path, ": has ", HoldsTensors(path) ? "tensors" : "column names", " but no rows");
     if (empty == EmptyFile::kError) return Invalid(start, "; add rows, or leave the file out");
@@ -208,11 +223,36 @@ absl::StatusOr<JobData> ReadSources(const v1::JobSpec& spec, const ModelNeeds* n
   return data;
 }
 
+// Replaces each of `paths` with its parts, and returns how many each had.
+absl::StatusOr<std::vector<int64_t>> ExpandToParts(Paths& paths) {
+  std::vector<int64_t> counts;
+  for (const std::string& path : std::exchange(paths, {})) {
+    MUSTER_ASSIGN_OR_RETURN(const Paths parts, PartsOf(path));
+    paths.insert(paths.end(), parts.begin(), parts.end());
+    counts.push_back(std::ssize(parts));
+  }
+  return counts;
+}
+
 absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* needs,
-                                    const Sources& sources) {
+                                    Sources sources) {
+  const Paths named = sources.train;
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<int64_t> parts, ExpandToParts(sources.train));
+  MUSTER_RETURN_IF_ERROR(ExpandToParts(sources.validation).status());
   Paths paths = sources.train;
   paths.insert(paths.end(), sources.validation.begin(), sources.validation.end());
-  return UnlessChanged(paths, [&] { return ReadSources(spec, needs, sources); });
+  MUSTER_ASSIGN_OR_RETURN(JobData data,
+                          UnlessChanged(paths, [&] { return ReadSources(spec, needs, sources); }));
+  const std::vector<int64_t> rows_per_part = std::exchange(data.rows_per_file, {});
+  auto next = rows_per_part.begin();
+  for (size_t file = 0; file < named.size(); next += parts[file++]) {
+    data.rows_per_file.push_back(std::reduce(next, next + parts[file]));
+    if (data.rows_per_file.back() == 0 && spec.data().partition_by_file() && !Averages(spec) &&
+        !spec.data().has_validation_fraction()) {
+      return Invalid(named[file], ": has no rows for its partition; leave it out");
+    }
+  }
+  return data;
 }
 
 }  // namespace
@@ -242,20 +282,19 @@ absl::StatusOr<JobData> LoadSiteData(const v1::JobSpec& spec, const ModelNeeds* 
 absl::StatusOr<JobData> LoadNewData(const std::string& path, const v1::JobSpec& spec,
                                     const ModelNeeds* needs, const Preprocessing& preprocessing,
                                     bool labelled) {
-  // A job of private data names no files.
-  const bool took_tensors =
-      spec.data().train().empty() ? !IsForTable(preprocessing) : HoldsTensors(spec.data().train(0));
-  if (HoldsTensors(path) != took_tensors) {
-    return Invalid(path, ": the model was trained on ",
-                   took_tensors ? "tensors; give it a .safetensors file"
-                                : "a table; give it a CSV or Parquet file with the same columns");
+  MUSTER_ASSIGN_OR_RETURN(const Paths parts, PartsOf(path));
+  if (IsForTable(preprocessing) && HoldsTensors(parts[0])) {
+    return Invalid(path,
+                   ": the model was trained on a table; give it a CSV or Parquet file with "
+                   "the same columns");
   }
-  MUSTER_RETURN_IF_ERROR(CheckPreprocessing(preprocessing, !HoldsTensors(path)));
-  const DataRequest request{.paths = {path},
+  MUSTER_RETURN_IF_ERROR(CheckPreprocessing(preprocessing, IsForTable(preprocessing)));
+  const DataRequest request{.paths = parts,
                             .spec = &spec,
                             .needs = needs,
                             .preprocessing = &preprocessing,
-                            .labelled = labelled && spec.loss() != v1::MODEL};
+                            .labelled = labelled && spec.loss() != v1::MODEL,
+                            .predicts = !labelled};
   return UnlessChanged(request.paths, [&]() -> absl::StatusOr<JobData> {
     JobData data;
     MUSTER_ASSIGN_OR_RETURN(Encoded rows, LoadAllRows(request, EmptyFile::kError, data));

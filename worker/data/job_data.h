@@ -23,7 +23,7 @@ struct JobData {
   std::unique_ptr<Examples> train;
   // Null if the job has no validation rows. Its shapes may differ where the model allows it.
   std::unique_ptr<Examples> validation;
-  // How many rows of `train` came from each file.
+  // How many rows of `train` came from each file, folder or pattern of the spec.
   std::vector<int64_t> rows_per_file;
   RowList source_rows;
   stored::v1::Preprocessing preprocessing;

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include <absl/status/statusor.h>
 
 namespace muster {
 
@@ -29,14 +33,34 @@ struct InputNeed {
   int64_t entries = 0;
   // If not 0, the values are labels of a cross-entropy over this many classes, or kIgnoredLabel.
   int64_t classes = 0;
-  // The model moves these labels by one place itself, as Hugging Face's language models do.
-  bool shifted_by_model = false;
+  // The values go to a cross-entropy, which passes over this one.
+  std::optional<int64_t> ignore_index;
+};
+
+// What a language model that computes its own loss does with its labels.
+struct LabelUse {
+  // It compares a label with the prediction from the token before, as Hugging Face's models do.
+  bool shifts = false;
+  // A label that does not count, if there is one.
+  std::optional<int64_t> ignored;
+};
+
+// A row of tokens for an experiment on a model.
+struct LabelTrial {
+  // One for each input, all of one length. The tokens and the labels are filled in.
+  std::vector<std::vector<int64_t>> inputs;
+  size_t tokens = 0;
+  size_t labels = 0;
+  // How many tokens there are to choose from, if that is known.
+  int64_t vocabulary = 0;
 };
 
 struct ModelNeeds {
   std::vector<InputNeed> inputs;
   // Of the first output. Unused with `loss: model`.
   std::vector<Extent> output;
+  // Runs the model to find out.
+  std::function<absl::StatusOr<LabelUse>(LabelTrial)> find_label_use;
 };
 
 // A label of a cross-entropy that counts neither in the loss nor in its mean.

@@ -8,8 +8,10 @@
 #include "common/safetensors.h"
 #include "common/status.h"
 #include "worker/data/data_limits.h"
+#include "worker/data/file_format.h"
 #include "worker/data/mapped_fields.h"
 #include "worker/data/model_fit.h"
+#include "worker/data/parquet_tensors.h"
 #include "worker/data/unused_tensors.h"
 
 namespace muster {
@@ -49,7 +51,13 @@ class NamedTensors final : public DataFiles {
       : request_(request), fields_(request.needs->inputs.size() + (request.labelled ? 1 : 0)) {}
 
   absl::Status Append(const std::string& path, Notices& notices) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Map(path));
+    const bool is_parquet = FormatOf(path) == FileFormat::kParquet;
+    MUSTER_ASSIGN_OR_RETURN(const auto file, is_parquet ? CopyInputColumns(path, request_)
+                                                        : SafetensorsFile::Map(path));
+    if (is_parquet && file.tensors().empty()) {
+      places_.StartFile(path);
+      return absl::OkStatus();
+    }
     MUSTER_ASSIGN_OR_RETURN(const auto tensors, FindTensors(file, request_));
     const bool is_first = places_.rows() == 0;
     MUSTER_RETURN_IF_ERROR(AppendFile(file, tensors, fields_, places_));

@@ -1,5 +1,7 @@
 #include "worker/data/number_reader.h"
 
+#include <cmath>
+
 #include <absl/strings/match.h>
 
 #include "common/spec/field_checks.h"
@@ -8,35 +10,56 @@
 
 namespace muster {
 
-void NumberReader::Evidence::Note(std::string_view new_cell, int64_t new_row,
-                                  std::string_view new_column) {
+void NumberReader::Evidence::Note(std::string_view new_cell, int64_t new_row, Column& new_column) {
+  if (certain) return;
   certain = !IsAmbiguousNumber(new_cell);
+  if (!certain) doubtful.emplace_back(&new_column, new_row);
   if (found() && !certain) return;
   cell = new_cell;
-  column = new_column;
+  column = new_column.name;
   row = new_row;
 }
 
-std::optional<double> NumberReader::Read(std::string_view cell, int64_t row,
-                                         std::string_view column) {
+void NumberReader::Evidence::TakeForThousands() const {
+  for (const auto& [holder, place] : doubtful) {
+    holder->numbers[place] = std::round(holder->numbers[place] * 1000);
+  }
+}
+
+std::optional<double> NumberReader::Read(std::string_view cell, int64_t row, Column& column) {
   if (!decimal_.empty()) return ParseGroupedNumber(cell, decimal_.front());
   if (const auto value = ParseNumber(cell, '.')) {
     if (!point_.certain && absl::StrContains(cell, '.')) point_.Note(cell, row, column);
     return value;
   }
-  if (!absl::StrContains(cell, ',')) return std::nullopt;
-  const auto value = ParseNumber(cell, ',');
-  if (value && !comma_.certain) comma_.Note(cell, row, column);
-  return value;
+  if (!absl::StrContains(cell, ',')) {
+    if (!absl::StrContains(cell, '.')) return ParseGroupedNumber(cell, '.');
+  } else if (const auto value = ParseNumber(cell, ',')) {
+    comma_.Note(cell, row, column);
+    return value;
+  }
+  // With two marks, at most one reading is a number.
+  for (const auto& [mark, evidence] : {std::pair{'.', &point_}, {',', &comma_}}) {
+    const auto value = ParseGroupedNumber(cell, mark);
+    if (!value) continue;
+    evidence->Note(cell, row, column);
+    return value;
+  }
+  return std::nullopt;
 }
 
-absl::Status NumberReader::Check(const RowPlaces& places) const {
+absl::Status NumberReader::Finish(const RowPlaces& places) const {
   if (point_.certain && comma_.certain) {
     return Invalid(places.Of(comma_.row, comma_.column), ": ", Quoted(comma_.cell),
                    " has a decimal comma, but ", Quoted(point_.cell), " (",
                    places.Of(point_.row, point_.column),
                    ") has a decimal point; use one mark throughout, or list a column of codes in "
                    "data.categorical");
+  }
+  // Where commas separate the cells, one stray "1,5" is likelier than points for thousands.
+  if (point_.certain || (comma_.certain && !expect_point_)) {
+    (point_.certain ? comma_ : point_).TakeForThousands();
+    return absl::OkStatus();
   }
   const Evidence* doubt = nullptr;
   if (comma_.found() && !comma_.certain) {

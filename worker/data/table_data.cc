@@ -118,13 +118,16 @@ class Tables final : public DataFiles {
 std::vector<ColumnRequest> ColumnsOf(const Preprocessing& preprocessing, bool with_label) {
   std::vector<ColumnRequest> columns;
   for (const stored::v1::Feature& feature : preprocessing.features()) {
+    const auto& categories = feature.categorical().categories();
     columns.push_back({.name = feature.column(),
-                       .type = feature.has_categorical() ? CellType::kText : CellType::kNumber});
+                       .type = feature.has_categorical() ? CellType::kText : CellType::kNumber,
+                       .trained = {categories.begin(), categories.end()}});
   }
   if (!with_label) return columns;
   const stored::v1::Label& label = preprocessing.label();
   columns.push_back({.name = label.column(),
-                     .type = label.classes().empty() ? CellType::kNumber : CellType::kText});
+                     .type = label.classes().empty() ? CellType::kNumber : CellType::kText,
+                     .trained = {label.classes().begin(), label.classes().end()}});
   return columns;
 }
 
@@ -138,12 +141,13 @@ absl::StatusOr<std::unique_ptr<DataFiles>> ReadTables(const DataRequest& request
   std::vector<ColumnRequest> columns;
   if (request.preprocessing == nullptr) {
     MUSTER_ASSIGN_OR_RETURN(columns,
-                            SelectColumns(request.paths[0], *request.spec, with_label, notices));
+                            SelectColumns(request.paths, *request.spec, with_label, notices));
   } else {
     columns = ColumnsOf(*request.preprocessing, with_label);
     if (!with_label && !data.label().empty()) data.add_exclude(data.label());
   }
-  MUSTER_ASSIGN_OR_RETURN(Table table, ReadTable(request.paths, columns, data, notices));
+  MUSTER_ASSIGN_OR_RETURN(Table table,
+                          ReadTable(request.paths, columns, data, request.predicts, notices));
   return std::make_unique<Tables>(request, std::move(table));
 }
 

@@ -14,6 +14,7 @@
 #include "worker/data/declared_categories.h"
 #include "worker/data/labels.h"
 #include "worker/data/scaling.h"
+#include "worker/data/spelling.h"
 
 namespace muster {
 namespace {
@@ -23,18 +24,29 @@ using Rows = std::span<const int64_t>;
 using stored::v1::Preprocessing;
 
 constexpr int32_t kUnknown = -1;
+constexpr int32_t kAmbiguous = -2;
 // Columns become rows in blocks that stay in the cache.
 constexpr size_t kBlockRows = 256;
 
-// For each of the column's words, its index in `names`, or kUnknown.
+// For each of the column's words, its index in `names`, kUnknown or kAmbiguous. A word may be
+// another spelling of a name.
 std::vector<int32_t> IndexWords(const Column& column, const Names& names) {
   absl::flat_hash_map<std::string_view, int32_t> known;
-  for (int32_t i = 0; i < names.size(); ++i) known.emplace(names[i], i);
-  std::vector<int32_t> indexes;
-  indexes.reserve(column.words.size());
-  for (const std::string& word : column.words) {
-    const auto found = known.find(word);
-    indexes.push_back(found == known.end() ? kUnknown : found->second);
+  absl::flat_hash_map<std::string, int32_t> loosely;
+  for (int32_t i = 0; i < names.size(); ++i) {
+    known.emplace(names[i], i);
+    if (const auto [entry, is_new] = loosely.emplace(LooseForm(names[i]), i); !is_new) {
+      entry->second = kAmbiguous;
+    }
+  }
+  std::vector<int32_t> indexes(column.words.size(), kUnknown);
+  for (size_t code = 0; code < indexes.size(); ++code) {
+    const std::string& word = column.words[code];
+    if (const auto found = known.find(word); found != known.end()) {
+      indexes[code] = found->second;
+    } else if (const auto near = loosely.find(LooseForm(word)); near != loosely.end()) {
+      indexes[code] = near->second;
+    }
   }
   return indexes;
 }
@@ -62,6 +74,9 @@ class FeatureEncoder {
       const int32_t code = column_->codes[rows[i]];
       if (code == Column::kBlank || indexes_[code] == kUnknown) {
         NoteGap(rows[i]);
+      } else if (indexes_[code] == kAmbiguous) {
+        return Invalid(places_->Of(rows[i], column_->name), ": ", Quoted(column_->words[code]),
+                       " is nearly two of the trained categories; spell it as one of them");
       } else {
         inputs[(i * stride) + indexes_[code]] = 1;
       }
@@ -117,7 +132,7 @@ absl::StatusOr<float> EncodeClass(const Column& column, int64_t row,
                                   const v1::Data& data) {
   const int32_t code = column.codes[row];
   if (code == Column::kBlank) return BlankLabel();
-  if (indexes[code] != kUnknown) return static_cast<float>(indexes[code]);
+  if (indexes[code] >= 0) return static_cast<float>(indexes[code]);
   const std::string& word = column.words[code];
   const std::vector<std::string> known(classes.begin(), classes.end());
   if (DeclaresLabel(data)) return NotDeclared(word, known);

@@ -20,6 +20,8 @@ struct TableSink {
   // The most that `places` may come to hold.
   int64_t max_rows = 0;
   std::vector<std::string>* notices = nullptr;
+  // Blank records and those that look like totals are rows too.
+  bool keeps_all_rows = false;
 
   absl::Status CheckRoomFor(int64_t rows, const std::string& path) const;
 };
@@ -30,6 +32,8 @@ class TableFile {
   virtual ~TableFile() = default;
 
   virtual const ColumnNames& names() const = 0;
+  // Whether the file says that this column is a data frame's index.
+  virtual bool IsIndex(std::string_view /*name*/) const { return false; }
   // At most the rows that it holds, found quickly and in little memory. It may stop past `most`.
   virtual absl::StatusOr<int64_t> CountRows(int64_t most) const = 0;
   // May be called once. After an error the sink's content is garbage.

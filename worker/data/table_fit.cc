@@ -6,10 +6,7 @@
 #include <utility>
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/strip.h>
 
 #include "common/spec/field_checks.h"
 #include "common/status.h"
@@ -17,6 +14,7 @@
 #include "worker/data/data_limits.h"
 #include "worker/data/declared_categories.h"
 #include "worker/data/labels.h"
+#include "worker/data/spelling.h"
 
 namespace muster {
 namespace {
@@ -78,9 +76,10 @@ std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
   return names;
 }
 
-// Refuses "gold" beside "Gold" or "gold.", unless the column is declared to be categorical.
+// Refuses "gold" beside "Gold" or "gold.", unless the column is declared to be categorical, and
+// in any column two texts that cannot be told apart by eye.
 absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
-  if (column.requested == CellType::kText) return absl::OkStatus();
+  const bool is_exact = column.requested == CellType::kText;
   const auto place_of = [&](size_t code) {
     return places.Of(
         std::ranges::find(column.codes, static_cast<int32_t>(code)) - column.codes.begin(),
@@ -90,11 +89,13 @@ absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
   for (size_t code = 0; code < column.words.size(); ++code) {
     const std::string& word = column.words[code];
     if (IsMissingMarker(word)) continue;
-    std::string key =
-        absl::StrReplaceAll(absl::StripSuffix(word, "."), {{" ", ""}, {"\u00a0", ""}});
-    absl::AsciiStrToLower(&key);
-    const auto [entry, is_new] = first_spelling.try_emplace(std::move(key), code);
+    const auto [entry, is_new] =
+        first_spelling.try_emplace(is_exact ? ComposedForm(word) : LooseForm(word), code);
     if (is_new) continue;
+    if (ComposedForm(word) == ComposedForm(column.words[entry->second])) {
+      return Invalid(place_of(code), ": ", Quoted(word), " is in another Unicode form than at ",
+                     place_of(entry->second), "; normalize the column to NFC");
+    }
     return Invalid(
         place_of(code), ": ", Quoted(word), " is nearly ", Quoted(column.words[entry->second]),
         " (", place_of(entry->second),
@@ -133,6 +134,17 @@ absl::Status FitNumbers(const Moments& moments, bool standardize, stored::v1::Nu
   return absl::OkStatus();
 }
 
+// Most rows have a text of their own, and there are many of them, or they are sentences.
+bool IsFreeText(std::span<const std::string> names, size_t rows) {
+  constexpr size_t kManyTexts = 20;
+  const auto is_sentence = [](const std::string& name) {
+    return std::ranges::count(name, ' ') > 2;
+  };
+  if (names.size() <= kMaxNamesShown || 2 * names.size() <= rows) return false;
+  return names.size() >= kManyTexts ||
+         2 * std::ranges::count_if(names, is_sentence) > std::ssize(names);
+}
+
 absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categorical& categorical,
                            std::vector<std::string>& notices) {
   const std::vector<std::string> names = CategoriesOf(column, rows);
@@ -142,11 +154,14 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
                    kMaxCategories, "; list a column of ids or free text in data.exclude");
   }
   if (column.requested != CellType::kText) {
-    const bool is_like_id = names.size() > kMaxNamesShown && 2 * names.size() > rows.size();
-    notices.push_back(absl::StrCat(
-        "column ", Quoted(column.name), " is text, and becomes one input for each of its ",
-        names.size(), " categories (", Examples(names), ")",
-        is_like_id ? "; if these are ids, list it in data.exclude" : ""));
+    if (IsFreeText(names, rows.size())) {
+      return Invalid(
+          "holds free text or ids (", Examples(names), "), from which the model cannot ",
+          "learn; list it in data.exclude, or in data.categorical if these are categories");
+    }
+    notices.push_back(absl::StrCat("column ", Quoted(column.name),
+                                   " is text, and becomes one input for each of its ", names.size(),
+                                   " categories (", Examples(names), ")"));
   }
   categorical.mutable_categories()->Assign(names.begin(), names.end());
   return absl::OkStatus();

@@ -21,10 +21,15 @@ namespace muster {
 namespace {
 
 absl::StatusOr<std::unique_ptr<TableFile>> OpenTableFile(const std::string& path,
-                                                         const v1::Csv& options,
+                                                         const v1::Data& data,
                                                          std::string_view known_column) {
-  if (FormatOf(path) == FileFormat::kParquet) return OpenParquetFile(path, options.decimal());
-  return OpenCsvFile(path, options, known_column);
+  if (FormatOf(path) == FileFormat::kParquet) return OpenParquetFile(path, data);
+  return OpenCsvFile(path, data.csv(), known_column);
+}
+
+// Such a part of a data set need not have the columns or the types of the others.
+bool IsEmptyPart(const std::string& path, const TableFile& file) {
+  return FormatOf(path) == FileFormat::kParquet && file.CountRows(1).value_or(1) == 0;
 }
 
 // The names that pandas gives to its row index.
@@ -48,13 +53,15 @@ absl::StatusOr<std::vector<ColumnBuilder*>> MatchColumns(const ColumnNames& name
   return matches;
 }
 
-void NoteUnusedColumns(const ColumnNames& names, const v1::Data& data, const TableSink& sink) {
+void NoteUnusedColumns(const TableFile& file, const v1::Data& data, const TableSink& sink) {
+  const ColumnNames& names = file.names();
   std::vector<std::string_view> unused(names.all().begin(), names.all().end());
   for (const std::string& name : data.exclude()) {
     if (const auto index = names.Find(name, "data.exclude"); index.ok()) unused[*index] = {};
   }
   for (size_t i = 0; i < unused.size(); ++i) {
-    if (sink.columns[i] != nullptr || IsRowIndex(unused[i])) unused[i] = {};
+    if (sink.columns[i] != nullptr || IsRowIndex(unused[i]) || file.IsIndex(unused[i]))
+      unused[i] = {};
   }
   std::erase(unused, "");
   if (unused.empty()) return;
@@ -101,14 +108,18 @@ absl::Status CheckAllDeclared(std::span<const ColumnRequest> columns) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path,
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::string> paths,
                                                          const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices) {
   const v1::Data& data = spec.data();
   if (with_label && TrimCell(data.label()).empty()) {
-    return Invalid("data.label: is missing; name the column of ", path, " to predict");
+    return Invalid("data.label: is missing; name the column of ", paths[0], " to predict");
   }
-  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data.csv(), data.label()));
+  std::unique_ptr<TableFile> file;
+  for (const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(file, OpenTableFile(path, data, data.label()));
+    if (!IsEmptyPart(path, *file)) break;
+  }
   const ColumnNames& names = file->names();
   std::optional<size_t> label;
   if (with_label) {
@@ -122,9 +133,11 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path
     columns[index] = {};
   }
   for (ColumnRequest& column : columns) {
-    if (!IsRowIndex(column.name) || column.type == CellType::kText) continue;
-    notices.push_back(absl::StrCat(names.place(), ": left out ", Quoted(column.name),
-                                   " as a row index; give the column a name to use it"));
+    const bool is_unnamed = IsRowIndex(column.name);
+    if (!(is_unnamed || file->IsIndex(column.name)) || column.type == CellType::kText) continue;
+    notices.push_back(
+        absl::StrCat(names.place(), ": left out ", Quoted(column.name), " as a row index; ",
+                     is_unnamed ? "give the column a name" : "call reset_index()", " to use it"));
     column = {};
   }
   std::erase_if(columns, [](const ColumnRequest& column) { return column.name.empty(); });
@@ -147,18 +160,21 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path
 
 absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
                                 std::span<const ColumnRequest> columns, const v1::Data& data,
-                                std::vector<std::string>& notices) {
+                                bool keeps_all_rows, std::vector<std::string>& notices) {
   Table table;
   std::vector<ColumnBuilder> builders;
   builders.reserve(columns.size());
   for (const ColumnRequest& column : columns) {
-    builders.emplace_back(column.name, column.type, &table.places);
+    builders.emplace_back(column.name, column.type,
+                          column.declared.empty() ? column.trained : column.declared,
+                          &table.places);
   }
   TableSink sink{.places = &table.places,
                  .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
-                 .notices = &notices};
+                 .notices = &notices,
+                 .keeps_all_rows = keeps_all_rows};
   const auto open = [&](const std::string& path) {
-    return OpenTableFile(path, data.csv(), columns.back().name);
+    return OpenTableFile(path, data, columns.back().name);
   };
   // Reading up to the limit would take gigabytes and minutes.
   for (int64_t rows = 0; const std::string& path : paths) {
@@ -169,16 +185,17 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
   }
   for (const std::string& path : paths) {
     MUSTER_ASSIGN_OR_RETURN(const auto file, open(path));
-    MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
-    NoteUnusedColumns(file->names(), data, sink);
     table.places.StartFile(path);
+    if (IsEmptyPart(path, *file)) continue;
+    MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
+    NoteUnusedColumns(*file, data, sink);
     MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
   }
   for (size_t i = 0; i < columns.size(); ++i) {
     MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builders[i]).Finish());
     table.columns.back().declared = columns[i].declared;
   }
-  MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
+  if (!keeps_all_rows) MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
   return table;
 }
 

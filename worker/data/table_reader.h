@@ -16,11 +16,13 @@ struct ColumnRequest {
   CellType type = CellType::kInferred;
   // As in Column.
   std::vector<std::string> declared;
+  // The categories of the training rows, for a file after those.
+  std::vector<std::string> trained;
 };
 
-// The features that `spec` selects from `path`, the first training file, in its order, then the
+// The features that `spec` selects from the first of the training files, in its order, then the
 // label if `with_label`.
-absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path,
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::string> paths,
                                                          const v1::JobSpec& spec, bool with_label,
                                                          std::vector<std::string>& notices);
 
@@ -28,6 +30,6 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(const std::string& path
 // `data` gives the CSV options, and the excluded columns, which earn no notice for being unused.
 absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
                                 std::span<const ColumnRequest> columns, const v1::Data& data,
-                                std::vector<std::string>& notices);
+                                bool keeps_all_rows, std::vector<std::string>& notices);
 
 }  // namespace muster

@@ -71,14 +71,19 @@ class TokenExamples final : public Examples {
   void Fill(TokenRole role, std::span<const int64_t> rows, Value* values) const {
     const int64_t length = streams_.layout.length;
     const bool is_label = role == TokenRole::kNextTokens || role == TokenRole::kOwnTokens;
+    const auto ignored = static_cast<Value>(streams_.layout.ignored_label.value_or(0));
     std::vector<float> mask;
     for (const int64_t index : rows) {
       const int64_t row = rows_[index];
       const Stream& file = FileOf(row);
-      const int64_t start =
-          ((row - file.first_row) * length) + (role == TokenRole::kNextTokens ? 1 : 0);
+      int64_t start = (row - file.first_row) * length;
+      // Where padding would be learnt, the last row starts earlier instead.
+      if (!streams_.layout.ignored_label) {
+        start = std::min(start, file.size - streams_.layout.Span());
+      }
+      if (role == TokenRole::kNextTokens) ++start;
       const std::span<Value> present(values, std::min(length, file.size - start));
-      std::fill_n(values, length, static_cast<Value>(is_label ? kIgnoredLabel : 0));
+      std::fill_n(values, length, is_label ? ignored : 0);
       if (role == TokenRole::kAttentionMask) std::ranges::fill(present, 1);
       if (role == TokenRole::kPositions) std::iota(values, values + length, 0);
       if (role == TokenRole::kTokens || is_label) {
@@ -88,7 +93,7 @@ class TokenExamples final : public Examples {
         mask.resize(present.size());
         streams_.masks.Read(*file.first_mask + start, std::span(mask));
         for (size_t i = 0; i < mask.size(); ++i) {
-          if (mask[i] == 0) present[i] = kIgnoredLabel;
+          if (mask[i] == 0) present[i] = ignored;
         }
       }
       values += length;
@@ -124,6 +129,12 @@ class TokenFiles final : public DataFiles {
       MUSTER_RETURN_IF_ERROR(streams_.masks.Append(file, *mask));
     }
     stream.size = tokens.shape[0];
+    if (!streams_.layout.ignored_label && stream.size > 0 && stream.size < streams_.layout.Span()) {
+      return Invalid(file.path(), ": its ", stream.size,
+                     " tokens do not fill a row, and the model ",
+                     "would learn from the padding; join it to another file, or give the model ",
+                     "labels and have its loss pass over -100");
+    }
     // Every token but the first is a label.
     const int64_t labels = std::max<int64_t>(stream.size - 1, 0);
     const int64_t length = streams_.layout.length;
@@ -170,6 +181,10 @@ class TokenFiles final : public DataFiles {
       return Invalid(paths_[0], ": has a mask, but the model takes no labels to apply it to; ",
                      "give the model an input named labels, or remove the mask");
     }
+    if (!streams_.layout.ignored_label) {
+      return Invalid(paths_[0], ": has a mask, but the model's loss ignores no label; ",
+                     "have it pass over -100, or remove the mask");
+    }
     if (masked < streams_.tokens.rows()) return absl::OkStatus();
     return Invalid(paths_[0], ": mask is false everywhere; make it true for the tokens to learn");
   }
@@ -187,9 +202,6 @@ class TokenFiles final : public DataFiles {
       notices.emplace_back(
           "the model shifts its labels itself, so it gets each row's own tokens as labels, and "
           "the first token of a row is not predicted");
-    } else if (!layout.HasLabels()) {
-      notices.emplace_back(
-          "the model takes no labels, so its loss may count the zeros that pad a file's last row");
     }
     Preprocessing result;
     result.set_format_version(1);
@@ -201,7 +213,8 @@ class TokenFiles final : public DataFiles {
                                  Notices& /*notices*/) const override {
     return Encoded{.examples = std::make_unique<TokenExamples>(streams_, rows),
                    .crc32c = Checksum(rows),
-                   .has_ignored_labels = has_ignored_labels_ && streams_.layout.HasLabels(),
+                   .has_ignored_labels = has_ignored_labels_ && streams_.layout.HasLabels() &&
+                                         streams_.layout.ignored_label,
                    .labels_are_tokens = true};
   }
 

@@ -31,6 +31,10 @@ ModelNeeds Decoder() {
           .output = {{.symbol = "s"}, {.least = 40, .most = 40}}};
 }
 
+void UseLabels(LabelUse use, ModelNeeds& needs) {
+  needs.find_label_use = [use](const LabelTrial& /*row*/) { return use; };
+}
+
 std::string Stream(const Longs& tokens) {
   return TensorFile({{"tokens", TensorOf("I64", {std::ssize(tokens)}, tokens)}});
 }
@@ -78,7 +82,8 @@ TEST(TokenData, CutsRandomStreamsByTheDefinition) {
     needs.inputs.push_back(Sequence("attention_mask"));
     const bool has_own_loss = seed % 3 != 0;
     const bool shifts = seed % 3 == 2;
-    if (has_own_loss) needs.inputs.emplace_back(Sequence("labels")).shifted_by_model = shifts;
+    if (has_own_loss) needs.inputs.push_back(Sequence("labels"));
+    UseLabels({.shifts = shifts, .ignored = kIgnoredLabel}, needs);
     const bool holds_out = seed % 2 == 0 && corpus.inputs.size() > 3;
     const JobData data = Must(Load(absl::StrCat("loss: ", has_own_loss ? "MODEL" : "CROSS_ENTROPY",
                                                 " data {sequence_length: ", length,
@@ -105,7 +110,8 @@ TEST(TokenData, FillsTheOtherInputsAndKeepsTheLengthForNewData) {
   needs.inputs[2].kind = InputKind::kFloating;
   needs.inputs[3].shape = Fixed({3});
   needs.inputs[4].classes = 9;
-  needs.inputs[4].shifted_by_model = true;
+  needs.inputs[4].ignore_index = kIgnoredLabel;
+  UseLabels({.shifts = true, .ignored = kIgnoredLabel}, needs);
   const v1::JobSpec spec = SpecOf("loss: MODEL", {Stream({1, 2, 3, 4, 5})});
   const JobData data = Must(LoadJobData(spec, &needs));
   EXPECT_THAT(IntegersOf(*data.train, 0), ElementsAre(0, 1, 2, 0, 1, 2));
@@ -119,6 +125,22 @@ TEST(TokenData, FillsTheOtherInputsAndKeepsTheLengthForNewData) {
                                               &needs, data.preprocessing, false));
   EXPECT_EQ(unlabelled.train->fields().size(), 1);
   EXPECT_THAT(IntegersOf(*unlabelled.train, 0), ElementsAre(7, 8, 0));
+}
+
+TEST(TokenData, PadsOnlyWithALabelThatTheModelIgnores) {
+  ModelNeeds needs{.inputs = {Sequence("input_ids"), Sequence("labels")}};
+  const auto load = [&](const Longs& tokens) {
+    return Load("loss: MODEL data {sequence_length: 3}", {Stream(tokens)}, {}, &needs);
+  };
+  UseLabels({.ignored = -1}, needs);
+  EXPECT_THAT(IntegersOf(*Must(load({1, 2, 3, 4, 5})).train, 1), ElementsAre(2, 3, 4, 5, -1, -1));
+  UseLabels({}, needs);
+  const JobData data = Must(load({1, 2, 3, 4, 5}));
+  EXPECT_THAT(IntegersOf(*data.train, 0), ElementsAre(1, 2, 3, 2, 3, 4));
+  EXPECT_THAT(IntegersOf(*data.train, 1), ElementsAre(2, 3, 4, 3, 4, 5));
+  EXPECT_THAT(load({1, 2, 3}), FailsWith("do not fill a row"));
+  needs.inputs.pop_back();
+  EXPECT_THAT(IntegersOf(*Must(load({1, 2, 3, 4, 5})).train, 0), ElementsAre(1, 2, 3, 3, 4, 5));
 }
 
 TEST(TokenData, ChecksumFollowsTheTokensAndTheCutButNotTheType) {

@@ -1,6 +1,7 @@
 #include "worker/data/token_layout.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/status.h"
@@ -13,10 +14,9 @@ TokenRole RoleOf(const InputNeed& input) {
   if (input.name == "attention_mask") return TokenRole::kAttentionMask;
   if (input.name == "position_ids") return TokenRole::kPositions;
   if (input.name == "token_type_ids") return TokenRole::kZeros;
-  const bool is_label = input.name == "labels" || input.name == "targets" || input.name == "y" ||
-                        (input.classes != 0 && input.entries == 0);
-  if (!is_label) return TokenRole::kTokens;
-  return input.shifted_by_model ? TokenRole::kOwnTokens : TokenRole::kNextTokens;
+  const bool is_label =
+      input.name == "labels" || input.name == "targets" || input.name == "y" || input.ignore_index;
+  return is_label ? TokenRole::kNextTokens : TokenRole::kTokens;
 }
 
 absl::Status AssignRoles(const DataRequest& request, TokenLayout& layout) {
@@ -26,7 +26,7 @@ absl::Status AssignRoles(const DataRequest& request, TokenLayout& layout) {
   }
   for (const InputNeed& input : request.needs->inputs) {
     const TokenRole role = RoleOf(input);
-    const bool is_label = role == TokenRole::kNextTokens || role == TokenRole::kOwnTokens;
+    const bool is_label = role == TokenRole::kNextTokens;
     if (is_label && loss != v1::MODEL) {
       return Invalid("the model takes ", input.name,
                      " itself; use `loss: model`, or export it without that input");
@@ -75,6 +75,27 @@ absl::Status AddField(absl::StatusOr<Slot> slot, TokenLayout& layout) {
   return absl::OkStatus();
 }
 
+size_t IndexOf(TokenRole role, const TokenLayout& layout) {
+  return std::ranges::find(layout.roles, role) - layout.roles.begin();
+}
+
+// For a model that takes the labels itself.
+absl::Status FitLabels(const ModelNeeds& needs, TokenLayout& layout) {
+  LabelTrial trial{.tokens = IndexOf(TokenRole::kTokens, layout),
+                   .labels = IndexOf(TokenRole::kNextTokens, layout)};
+  trial.vocabulary = needs.inputs[trial.tokens].entries;
+  for (const TokenRole role : layout.roles) {
+    auto& row = trial.inputs.emplace_back(layout.length, role == TokenRole::kAttentionMask ? 1 : 0);
+    if (role == TokenRole::kPositions) std::iota(row.begin(), row.end(), 0);
+  }
+  if (layout.length < 2)
+    return Invalid("rows of 1 token hide which label is whose; raise data.sequence_length");
+  MUSTER_ASSIGN_OR_RETURN(const LabelUse use, needs.find_label_use(trial));
+  if (use.shifts) layout.roles[trial.labels] = TokenRole::kOwnTokens;
+  layout.ignored_label = use.ignored;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool TokenLayout::Has(TokenRole role) const { return std::ranges::count(roles, role) > 0; }
@@ -83,15 +104,18 @@ absl::StatusOr<TokenLayout> LayOutTokens(const DataRequest& request) {
   const ModelNeeds& needs = *request.needs;
   TokenLayout layout;
   MUSTER_RETURN_IF_ERROR(AssignRoles(request, layout));
-  const InputNeed& tokens =
-      needs.inputs[std::ranges::find(layout.roles, TokenRole::kTokens) - layout.roles.begin()];
+  const InputNeed& tokens = needs.inputs[IndexOf(TokenRole::kTokens, layout)];
   MUSTER_ASSIGN_OR_RETURN(layout.length, LengthOf(request, tokens.shape[0]));
-  if (const int least = layout.Has(TokenRole::kOwnTokens) ? 2 : 1; layout.length < least) {
-    return Invalid("rows of ", layout.length, " tokens hold no label; raise data.sequence_length");
-  }
+  if (layout.length < 1)
+    return Invalid("rows of 0 tokens hold no label; raise data.sequence_length");
   ModelFit fit(/*is_table=*/false);
   for (const InputNeed& input : needs.inputs) {
     MUSTER_RETURN_IF_ERROR(AddField(fit.Input(input, {layout.length}), layout));
+  }
+  if (layout.HasLabels()) {
+    MUSTER_RETURN_IF_ERROR(FitLabels(needs, layout));
+  } else if (request.spec->loss() == v1::MODEL) {
+    layout.ignored_label.reset();
   }
   if (request.labelled) {
     layout.roles.push_back(TokenRole::kNextTokens);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -28,8 +29,12 @@ struct TokenLayout {
   std::vector<Field> fields;
   // For every token: that of the embedding or of the classes, whichever is stricter.
   ValueRule rule;
+  // Unset if the loss counts every label, so that no row can be padded or masked.
+  std::optional<int64_t> ignored_label = kIgnoredLabel;
 
   bool Has(TokenRole role) const;
+  // How many tokens of a file a full row reads.
+  int64_t Span() const { return length + (Has(TokenRole::kNextTokens) ? 1 : 0); }
   bool HasLabels() const { return Has(TokenRole::kNextTokens) || Has(TokenRole::kOwnTokens); }
 };
 

@@ -4,22 +4,15 @@
 #include <map>
 
 #include <absl/strings/str_cat.h>
-#include <c10/core/GradMode.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "common/random.h"
 #include "worker/device/catch_errors.h"
+#include "worker/executor/eager_mode.h"
 #include "worker/executor/node_call.h"
 
 namespace muster {
 namespace {
-
-// A device's thread runs below autograd. This brings autograd back, and undoes what nodes change.
-struct EagerMode {
-  c10::impl::ForceDispatchKeyGuard keys{c10::default_included_set, c10::default_excluded_set};
-  c10::AutoGradMode gradients{true};
-};
 
 bool HasGradient(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad();

@@ -1,5 +1,6 @@
 #include "worker/executor/executor.h"
 
+#include "worker/device/catch_errors.h"
 #include "worker/executor/autograd_layer.h"
 #include "worker/executor/direct_layer.h"
 
@@ -58,6 +59,12 @@ void Executor::BeginStep() {
 
 void Executor::BeginPass(std::span<const at::Tensor> inputs, const RandomKey& random_key) {
   random_key_ = random_key;
+  if (!graph_.guards.empty()) {
+    std::vector<std::vector<int64_t>> shapes;
+    for (const at::Tensor& input : inputs) shapes.push_back(input.sizes().vec());
+    const absl::Status allowed = graph_.CheckShapes(shapes);
+    if (!allowed.ok()) throw ModelError(std::string(allowed.message()));
+  }
   for (size_t index = 0; index < graph_.inputs.size(); ++index) {
     const int value = graph_.inputs[index].value;
     const at::ScalarType type = graph_.values[value].type.value_or(at::kFloat);

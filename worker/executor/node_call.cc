@@ -12,6 +12,7 @@
 #include "worker/executor/cpu_shortcuts.h"
 #include "worker/executor/gpu_workarounds.h"
 #include "worker/executor/keyed_random.h"
+#include "worker/executor/matching_types.h"
 #include "worker/executor/number_operators.h"
 
 namespace muster {
@@ -62,6 +63,7 @@ NodeCall::NodeCall(const Graph& graph, const Node* node, const RunOptions& optio
     };
     call_ = device_.is_cpu() ? WithCpuShortcut(graph, *node, std::move(call_))
                              : WithGpuWorkarounds(*node, std::move(call_));
+    if (options.bfloat16) call_ = WithMatchingTypes(*node, std::move(call_));
   } else {
     call_ = [op = FindNumberOperator(node->op)](auto& stack) { stack = {op(stack)}; };
   }

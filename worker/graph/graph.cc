@@ -54,4 +54,10 @@ bool Node::DrawsRandomNumbers() const {
   return seeded && std::ranges::none_of(kSwitches, [&](auto name) { return Number(name) == 0; });
 }
 
+absl::Status Graph::CheckShapes(ShapeGuard::Shapes shapes) const {
+  absl::Status status;
+  for (const ShapeGuard& guard : guards) status.Update(guard.Check(shapes));
+  return status;
+}
+
 }  // namespace muster

@@ -12,6 +12,7 @@
 
 #include "worker/collective/range.h"
 #include "worker/data/model_needs.h"
+#include "worker/graph/shape_guard.h"
 #include "worker/graph/tensor_role.h"
 
 namespace muster {
@@ -116,6 +117,8 @@ struct Graph {
     return static_cast<int>(values.size()) - 1;
   }
   bool IsTensor(int value) const { return value < std::ssize(tensors); }
+  // Whether its guards allow inputs of these shapes.
+  absl::Status CheckShapes(ShapeGuard::Shapes shapes) const;
 
   // These are the first values.
   std::vector<GraphTensor> tensors;
@@ -124,6 +127,9 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<int> outputs;
   std::vector<Layer> layers;
+  std::vector<ShapeGuard> guards;
+  // It has a SyncBatchNorm, whose statistics are those of the whole batch.
+  bool normalizes_whole_batch = false;
 };
 
 }  // namespace muster

@@ -39,34 +39,29 @@ int64_t FixedSize(const Graph& graph, const Argument& tensor, size_t dimension) 
 
 // Follows an integer input to the embedding or the cross-entropy that takes it.
 void TraceUse(const Graph& graph, int input, InputNeed& need) {
-  struct Trace {
-    bool whole = true;
-    bool shifted = false;
-  };
-  std::map<int, Trace> traces = {{input, {}}};
-  const auto trace_of = [&](const Argument* argument) -> std::optional<Trace> {
-    const auto found = argument == nullptr ? traces.end() : traces.find(argument->value);
-    return found == traces.end() ? std::nullopt : std::optional(found->second);
+  // For each value that the input reaches, whether it holds all of the input and nothing else.
+  std::map<int, bool> whole = {{input, true}};
+  const auto reached = [&](const Argument* argument) {
+    return argument != nullptr && whole.contains(argument->value);
   };
   for (const Node& node : graph.nodes) {
-    if (const auto trace = trace_of(node.Find("indices")); node.op == "embedding" && trace) {
-      if (trace->whole) need.entries = FixedSize(graph, node.arguments[0], 0);
-    } else if (const auto label = trace_of(node.Find("target"))) {
-      need.shifted_by_model |= label->shifted;
-      if (node.Number("ignore_index") == kIgnoredLabel) {
-        need.classes = FixedSize(graph, node.arguments[0], 1);
+    if (node.op == "embedding" && reached(node.Find("indices"))) {
+      if (whole[node.Find("indices")->value]) need.entries = FixedSize(graph, node.arguments[0], 0);
+    } else if (reached(node.Find("target"))) {
+      if (const auto ignored = node.Number("ignore_index")) {
+        need.ignore_index = node.Find("ignore_index")->constant.toScalar().toLong();
+        if (*ignored == kIgnoredLabel) need.classes = FixedSize(graph, node.arguments[0], 1);
       }
-    } else if (auto next = trace_of(node.Find("self"))) {
+    } else if (reached(node.Find("self"))) {
       if (!Rearranges(node) && node.op != "pad" && node.op != "slice") continue;
-      next->whole &= Rearranges(node);
-      next->shifted |= node.op == "slice" && node.Number("start") == 1;
-      for (const int value : node.Results()) traces[value] = *next;
+      const bool stays_whole = whole[node.Find("self")->value] && Rearranges(node);
+      for (const int value : node.Results()) whole[value] = stays_whole;
     }
   }
   // A model that takes its labels from its own tokens still needs tokens.
   if (need.entries != 0) {
     need.classes = 0;
-    need.shifted_by_model = false;
+    need.ignore_index.reset();
   }
 }
 

@@ -58,6 +58,25 @@ bool DependsOnTraining(const Graph& graph, int value) {
   return depends(value);
 }
 
+std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph) {
+  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.region.no_grad; })) {
+    return {};
+  }
+  Graph open = graph;
+  for (Node& node : open.nodes) node.region.no_grad = false;
+  const Aliases aliases(graph);
+  const std::vector<bool> has_gradient = ValuesWithGradient(graph, aliases);
+  const std::vector<bool> would_have = ValuesWithGradient(open, aliases);
+  std::vector<std::string> names;
+  for (int value = 0; graph.IsTensor(value); ++value) {
+    const GraphTensor& tensor = graph.tensors[value];
+    if (tensor.role == TensorRole::kTrained && would_have[value] && !has_gradient[value]) {
+      names.push_back(tensor.names.front());
+    }
+  }
+  return names;
+}
+
 absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph) {
   const Aliases aliases(graph);
   const std::vector<bool> has_gradient = ValuesWithGradient(graph, aliases);

@@ -13,6 +13,9 @@ namespace muster {
 // depend on. PyTorch's optimizers pass those over, so they become fixed. Returns their names.
 absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph);
 
+// The parameters that only blocks without gradients keep from getting one, before AssignRoles.
+std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph);
+
 // Whether a trained parameter has a say in the value, with or without a gradient.
 bool DependsOnTraining(const Graph& graph, int value);
 

@@ -100,14 +100,18 @@ absl::StatusOr<std::string> Replica::RunGroup(const GroupPlan& plan) {
 }
 
 void Replica::ChooseCut(int devices) {
-  cut_ = ChooseBatchCut(workload_.model.training, setup_.backend.devices()[0], generation_,
-                        state_->counters());
+  cut_ =
+      ChooseBatchCut(workload_.model, setup_.backend.devices()[0], generation_, state_->counters());
   if (cut_.virtual_devices == 0 || devices <= cut_.virtual_devices) return;
+  const std::string& reason = workload_.model.needs_whole_batch;
   setup_.mailbox.PostNotice(
       generation_.step(),
-      absl::StrCat("only ", cut_.virtual_devices, " of ", devices,
-                   " devices get rows, since the model's result depends on how a batch is cut; "
-                   "a job that is to grow needs a higher virtual_devices"));
+      absl::StrCat("only ", cut_.virtual_devices, " of ", devices, " devices get rows, since ",
+                   reason.empty()
+                       ? "the model's result depends on how a batch is cut; a job that "
+                         "is to grow needs a higher virtual_devices"
+                       : reason + "; with a higher virtual_devices, each part of a batch "
+                                  "is computed apart, as under DDP"));
 }
 
 Replica::States Replica::SpreadState() const {

@@ -31,13 +31,17 @@ class RoundLoop {
     MUSTER_RETURN_IF_ERROR(OpenOwnLanes(context_, state_.shared));
     for (Wishes last;;) {
       if (rounds_.planner().LimitReached(counters())) {
+        MUSTER_RETURN_IF_ERROR(CheckHasLearnt(counters()));
         MUSTER_ASSIGN_OR_RETURN(const at::Tensor result, rounds_.Result());
         MUSTER_RETURN_IF_ERROR(RunValidation(result));
         return Finish(result);
       }
       const at::Tensor& anchor = state_.shared.flat()[0];
       if (counters().rounds().validation_due()) MUSTER_RETURN_IF_ERROR(RunValidation(anchor));
-      if (StopsEarly(spec_, counters())) return Finish(anchor);
+      if (StopsEarly(spec_, counters())) {
+        MUSTER_RETURN_IF_ERROR(CheckHasLearnt(counters()));
+        return Finish(anchor);
+      }
       const bool saves = last.save || IsBestSoFar(spec_, counters());
       if (saves || last.stop) MUSTER_RETURN_IF_ERROR(RefreshLanes(context_, state_.shared));
       if (saves) MUSTER_RETURN_IF_ERROR(Save(/*stops=*/last.stop));

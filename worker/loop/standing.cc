@@ -39,8 +39,17 @@ absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counte
   if (counters.skipped_in_a_row() < spec.max_skipped_steps()) return absl::OkStatus();
   return absl::OutOfRangeError(
       absl::StrCat(counters.skipped_in_a_row(), " steps in a row, up to step ", counters.step(),
-                   ", had a gradient that was not finite, or only ignored labels; lower "
-                   "optimizer.learning_rate, or set data.standardize"));
+                   ", had a gradient that was not finite; lower optimizer.learning_rate, or set "
+                   "data.standardize"));
+}
+
+absl::Status CheckHasLearnt(const stored::v1::Counters& counters) {
+  if (counters.updates() > 0 || counters.step() == 0) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat(
+      "all ", counters.step(), " steps were skipped, since ",
+      counters.skipped_in_a_row() > 0
+          ? "no gradient was finite; check the initial weights, or set data.standardize"
+          : "no label counted in any of them; check that the labels are not all ignored"));
 }
 
 }  // namespace muster

@@ -19,4 +19,7 @@ bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 // OUT_OF_RANGE if too many in a row were skipped.
 absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
+// OUT_OF_RANGE too, if no step has changed the weights. For the end of an epoch or of the job.
+absl::Status CheckHasLearnt(const stored::v1::Counters& counters);
+
 }  // namespace muster

@@ -49,6 +49,9 @@ class StepLoop {
       if (last.stop) return false;
       MUSTER_ASSIGN_OR_RETURN(last, Step());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters_));
+      if (counters_.step() >= steps_per_epoch_ || IsLast(counters_.step())) {
+        MUSTER_RETURN_IF_ERROR(CheckHasLearnt(counters_));
+      }
     }
   }
 
@@ -105,7 +108,9 @@ class StepLoop {
                            device_.workload.schedule.CountRows(counters_.step()));
     counters_.set_step(request.step);
     CountTimeSince(start);
-    counters_.set_skipped_in_a_row(result.change.skipped ? counters_.skipped_in_a_row() + 1 : 0);
+    if (!result.empty) {
+      counters_.set_skipped_in_a_row(result.change.skipped ? counters_.skipped_in_a_row() + 1 : 0);
+    }
     if (!result.change.skipped) {
       counters_.set_updates(request.update_number);
       counters_.set_loss(result.loss);

@@ -35,10 +35,12 @@ bool DependsOnPasses(const Graph& graph) {
       graph.nodes, [](const Node& node) { return node.DrawsRandomNumbers() || MixesRows(node); });
 }
 
-BatchCut ChooseBatchCut(const Graph& graph, at::Device device,
+BatchCut ChooseBatchCut(const Model& model, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters) {
   const v1::JobSpec& spec = generation.spec();
+  const Graph& graph = model.training;
+  if (!model.needs_whole_batch.empty()) return {std::max<int>(spec.virtual_devices(), 1)};
   // Each device changes its own copy of such a buffer.
   if (std::ranges::count(graph.tensors, TensorRole::kBuffer, &GraphTensor::role) == 0) {
     // A micro_batch_size fixes the passes by itself.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "muster/stored/v1/job_record.pb.h"
-#include "worker/graph/graph.h"
+#include "worker/model/model.h"
 
 namespace muster {
 
@@ -18,7 +18,7 @@ struct BatchCut {
 };
 
 // For the synchronous strategies. `counters` are those of the generation's start.
-BatchCut ChooseBatchCut(const Graph& graph, at::Device device,
+BatchCut ChooseBatchCut(const Model& model, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters);
 

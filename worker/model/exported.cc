@@ -4,20 +4,21 @@
 #include <filesystem>
 #include <ranges>
 
-#include <absl/crc/crc32c.h>
-#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <c10/util/accumulate.h>
 
 #include "common/output_layout.h"
 #include "common/status.h"
+#include "worker/archive/allowed_operators.h"
 #include "worker/archive/fuse.h"
 #include "worker/archive/loosen.h"
 #include "worker/archive/program.h"
 #include "worker/graph/evaluation_mode.h"
 #include "worker/graph/layers.h"
+#include "worker/graph/loss_count.h"
 #include "worker/graph/needs.h"
 #include "worker/graph/roles.h"
+#include "worker/model/description.h"
+#include "worker/model/label_use.h"
 
 namespace muster {
 namespace {
@@ -28,8 +29,8 @@ bool HasScalarSecond(const Graph& graph) {
   return graph.outputs.size() > 1 && graph.values[graph.outputs[1]].shape.empty();
 }
 
-absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>& notices) {
-  MUSTER_ASSIGN_OR_RETURN(Graph graph, ReadProgram(archive.program(), archive.tensors()));
+absl::StatusOr<Graph> Prepare(Graph graph, const Archive& archive,
+                              std::vector<std::string>& notices) {
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> unused, AssignRoles(graph));
   if (!unused.empty()) {
     const bool cut = unused.size() > kMaxNamesShown;
@@ -52,22 +53,10 @@ absl::StatusOr<Graph> ReadGraph(const Archive& archive, std::vector<std::string>
   return graph;
 }
 
-// The same for each export of one module, whatever its weights. Checkpoints hold it.
-std::string Describe(const Graph& graph) {
-  std::string structure;
-  int64_t trained = 0;
-  for (const GraphTensor& tensor : graph.tensors) {
-    if (tensor.role == TensorRole::kTrained) trained += c10::multiply_integers(tensor.shape);
-    absl::StrAppend(&structure, absl::StrJoin(tensor.names, ","), " ",
-                    absl::StrJoin(tensor.shape, ","), "\n");
-  }
-  for (const Node& node : graph.nodes) absl::StrAppend(&structure, node.op, "\n");
-  return absl::StrFormat("exported graph %08x of %d trained parameters",
-                         static_cast<uint32_t>(absl::ComputeCrc32c(structure)), trained);
-}
-
 absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model& model) {
-  MUSTER_ASSIGN_OR_RETURN(model.training, ReadGraph(archive, model.notices));
+  MUSTER_ASSIGN_OR_RETURN(Graph program, ReadProgram(archive.program(), archive.tensors()));
+  model.used_without_gradient = UsedOnlyWithoutGradient(program);
+  MUSTER_ASSIGN_OR_RETURN(model.training, Prepare(std::move(program), archive, model.notices));
   const Graph& graph = model.training;
   if (ExportedForEvaluation(graph) && !spec.model().exported().allow_eval_mode()) {
     return Invalid(
@@ -80,14 +69,15 @@ absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model
   if (std::ranges::count(graph.tensors, TensorRole::kTrained, &GraphTensor::role) == 0) {
     return Invalid("no parameter that requires a gradient affects the model's first output");
   }
-  model.description = Describe(graph);
+  model.description = DescribeExported(graph);
   MUSTER_ASSIGN_OR_RETURN(model.graph_files[std::string(layout::kGraph)], archive.WithoutWeights());
   return absl::OkStatus();
 }
 
 absl::Status ReadEvaluation(const Archive& archive, Model& model) {
   std::vector<std::string> told_already;
-  MUSTER_ASSIGN_OR_RETURN(model.evaluation, ReadGraph(archive, told_already));
+  MUSTER_ASSIGN_OR_RETURN(Graph program, ReadProgram(archive.program(), archive.tensors()));
+  MUSTER_ASSIGN_OR_RETURN(model.evaluation, Prepare(std::move(program), archive, told_already));
   MUSTER_ASSIGN_OR_RETURN(const Extent rows, RowsOf(model.evaluation));
   model.rows.most = std::min(model.rows.most, rows.most);
   const auto state = [](const Graph& graph) {
@@ -107,6 +97,17 @@ absl::Status ReadEvaluation(const Archive& archive, Model& model) {
   return absl::OkStatus();
 }
 
+absl::Status CheckDrawsNothing(const Graph& switched) {
+  const auto node = std::ranges::find_if(switched.nodes, &Node::DrawsRandomNumbers);
+  if (node == switched.nodes.end()) return absl::OkStatus();
+  return Invalid("the model draws random numbers with ", node->op,
+                 node->module.empty() ? "" : " in ", node->module,
+                 ", and only its evaluation graph can tell whether it still does after eval(); "
+                 "export it with muster.export, or name an export of module.eval() in "
+                 "model.exported.evaluation_path, which a job's output keeps as ",
+                 layout::kEvaluationGraph);
+}
+
 absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
   const v1::Model::Exported& exported = spec.model().exported();
   Model model;
@@ -122,6 +123,7 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
   if (path.empty()) {
     model.evaluation = model.training;
     SwitchToEvaluation(model.evaluation);
+    model.evaluation_problem = CheckDrawsNothing(model.evaluation);
     return model;
   }
   MUSTER_ASSIGN_OR_RETURN(const Archive second, At("its evaluation graph", Archive::Open(path)));
@@ -131,11 +133,29 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec) {
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read_weight) {
   MUSTER_ASSIGN_OR_RETURN(Model model, At("model.exported", Load(spec)));
+  const bool returns_loss = spec.loss() == v1::MODEL;
+  for (Graph* graph : {&model.training, &model.evaluation}) {
+    if (!returns_loss || HasScalarSecond(*graph)) continue;
+    AddLossCount(*graph,
+                 [](const std::string& name) { return *NodeFor("torch.ops.aten." + name); });
+  }
   // The other outputs are for predicting. In training they would only hold memory.
-  model.training.outputs.resize(spec.loss() == v1::MODEL && HasScalarSecond(model.training) ? 2
-                                                                                            : 1);
+  model.training.outputs.resize(returns_loss && HasScalarSecond(model.training) ? 2 : 1);
+
+  if (!read_weight) {
+    read_weight = [archive = *model.archive,
+                   path = spec.model().exported().path()](const GraphTensor& tensor) {
+      return At("model.exported: " + path,
+                archive.Read(archive.tensors().at(tensor.names.front())));
+    };
+  }
+  model.trial = std::make_shared<Trial>(model.training, std::move(read_weight));
+  model.needs.find_label_use = [trial = model.trial, inputs = model.needs.inputs](LabelTrial row) {
+    const InputNeed& labels = inputs[row.labels];
+    return FindLabelUse(*trial, labels, std::move(row));
+  };
   for (Graph* graph : {&model.training, &model.evaluation}) {
     FuseGelu(*graph);
     CutIntoLayers(*graph);

@@ -8,6 +8,7 @@
 namespace muster {
 
 // Reads the graphs and constants of `spec.model().exported()`, but none of its weights.
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec);
+// Experiments on the model take their weights from `read_weight`, or else from the archive.
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read_weight = nullptr);
 
 }  // namespace muster

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "worker/archive/archive.h"
 #include "worker/graph/graph.h"
+#include "worker/model/trial.h"
 
 namespace muster {
 
@@ -24,11 +26,18 @@ struct Model {
 
   // The rest is for exported models.
   ModelNeeds needs;
+  std::shared_ptr<const Trial> trial;
   // Has the initial weights.
   std::optional<Archive> archive;
   // Archives without weights, by their names in a job's output.
   std::map<std::string, std::string> graph_files;
   std::vector<std::string> notices;
+  // Parameters that affect the loss and require a gradient, but get none.
+  std::vector<std::string> used_without_gradient;
+  // Why `evaluation` must not be run, if it is only a guess that draws random numbers.
+  absl::Status evaluation_problem;
+  // Why a batch gives another result in parts than in one pass; empty if it does not.
+  std::string needs_whole_batch;
 };
 
 }  // namespace muster

@@ -12,6 +12,7 @@
 #include "worker/model/batch_cut.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
+#include "worker/model/model_checks.h"
 #include "worker/optim/optimizer.h"
 
 namespace muster {
@@ -92,7 +93,9 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
     MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
   }
   MUSTER_ASSIGN_OR_RETURN(JobData data, ReadData(job_spec, own_site, model, {}));
-  if (!job_spec.model().has_exported()) {
+  if (job_spec.model().has_exported()) {
+    MUSTER_RETURN_IF_ERROR(CheckExportedModel(job_spec, data, model));
+  } else {
     model =
         BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
   }
@@ -135,12 +138,6 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
   }
 
   notices.insert(notices.end(), data.notices.begin(), data.notices.end());
-  if (spec.loss() == v1::MODEL && data.has_ignored_labels && model.training.outputs.size() < 2) {
-    notices.emplace_back(
-        "some labels are ignored, but the model returns no count after its loss, so the passes "
-        "of a step are weighted by rows and the result depends on the number of devices; "
-        "muster.export adds the count");
-  }
 }
 
 absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {

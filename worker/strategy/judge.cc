@@ -16,6 +16,7 @@ absl::StatusOr<StepResult> Judge(const DeviceContext& context, const StepRequest
   const v1::Optimizer& optimizer = context.workload.spec.optimizer();
   StepResult unclipped = ResultOf(request, decide(0, 0), /*clips=*/false);
   unclipped.at_fault = slots[kernels::kNonFinite] > 0 && trailer.at_fault();
+  unclipped.empty = slots[kernels::kNonFinite] == 0 && slots[kernels::kCount] == 0;
   if (unclipped.change.skipped || !optimizer.has_clip_norm()) return unclipped;
 
   const at::Tensor squares =

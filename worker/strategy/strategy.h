@@ -32,6 +32,8 @@ struct StepResult {
   Change change;
   // This device's gradient was not finite.
   bool at_fault;
+  // No label counted, and nothing was wrong.
+  bool empty;
   // Some device asked for it.
   bool stop;
   bool save;

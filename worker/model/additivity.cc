@@ -1,0 +1,110 @@
+#include "worker/model/additivity.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <ATen/ops/cat.h>
+#include <c10/util/accumulate.h>
+
+#include "common/status.h"
+#include "worker/model/batch.h"
+
+namespace muster {
+namespace {
+
+// A small model gets many rows, so that rare classes and masks are among them.
+constexpr int64_t kLeastRows = 3;
+constexpr int64_t kMostRows = 64;
+// Of weights times rows times values in a row.
+constexpr double kWorkBudget = 1e9;
+
+// Shares of the largest value. Another number of rows may take other kernels.
+constexpr double kLossTolerance = 1e-5;
+constexpr double kOutputTolerance = 1e-3;
+constexpr double kHalfWidthTolerance = 5e-2;
+
+int64_t RowsToTry(const Model& model, const Examples& examples) {
+  double weights = 0;
+  for (const GraphTensor& tensor : model.training.tensors) {
+    weights += static_cast<double>(c10::multiply_integers(tensor.shape));
+  }
+  const auto values = static_cast<double>(c10::multiply_integers(examples.fields().front().shape));
+  const double affordable =
+      std::clamp<double>(kWorkBudget / (weights * values + 1), kLeastRows, kMostRows);
+  return std::min({static_cast<int64_t>(affordable), examples.rows(), model.rows.most});
+}
+
+bool ComputesInHalfWidth(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const ValueInfo& value) {
+    return value.type == at::kBFloat16 || value.type == at::kHalf;
+  });
+}
+
+// The rows at hand may all have equally many labels, though others have not.
+void IgnoreSomeLabels(const ModelNeeds& needs, Trial::Inputs& inputs) {
+  int64_t row = 0;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (needs.inputs[index].classes == 0) continue;
+    const at::Tensor labels = inputs[index][row++ % inputs[index].size(0)].view(-1);
+    labels.slice(0, labels.numel() / 2).fill_(kIgnoredLabel);
+  }
+}
+
+// The sum of the losses, and their count.
+std::pair<double, double> Total(std::span<const c10::IValue> outputs, int64_t rows) {
+  const auto number = [](const c10::IValue& value) {
+    return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
+  };
+  const double count = outputs.size() > 1 ? number(outputs[1]) : static_cast<double>(rows);
+  return {count == 0 ? 0 : number(outputs[0]) * count, count};
+}
+
+}  // namespace
+
+absl::StatusOr<bool> AddsUpOverRows(const Trial& trial, const Model& model, bool returns_loss,
+                                    const JobData& data) {
+  const int64_t count = RowsToTry(model, *data.train);
+  if (count < 2) return true;
+  std::vector<int64_t> rows(count);
+  // An uneven stride keeps a pattern in the rows from hiding.
+  for (int64_t index = 0; index < count; ++index) {
+    rows[index] =
+        (index * (data.train->rows() / count)) + (index * index % (data.train->rows() / count));
+  }
+  Batch batch(data.train.get(), at::kCPU);
+  batch.Gather(rows);
+  const std::span<const at::Tensor> fields = batch.Deliver();
+  std::vector<Trial::Inputs> runs(3);
+  runs[0].assign(fields.begin(), fields.begin() + std::ssize(model.needs.inputs));
+  if (returns_loss && data.has_ignored_labels) IgnoreSomeLabels(model.needs, runs[0]);
+  const int64_t cut = (count + 2) / 3;
+  for (const at::Tensor& input : runs[0]) {
+    runs[1].push_back(input.slice(0, 0, cut));
+    runs[2].push_back(input.slice(0, cut));
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<Trial::Outputs> results, trial.Run(runs));
+  if (!results[0].ok()) return true;
+  if (!results[1].ok() || !results[2].ok()) return false;
+
+  const bool coarse = ComputesInHalfWidth(trial.graph());
+  if (returns_loss) {
+    const auto [whole, whole_count] = Total(*results[0], count);
+    const auto [first, first_count] = Total(*results[1], cut);
+    const auto [second, second_count] = Total(*results[2], count - cut);
+    if (!std::isfinite(whole) || whole_count == 0) return true;
+    const double tolerance = (coarse ? kHalfWidthTolerance : kLossTolerance) *
+                             (std::abs(first) + std::abs(second)) / whole_count;
+    const double parts = (first + second) / (first_count + second_count);
+    return std::abs(parts - (whole / whole_count)) <= tolerance;
+  }
+  const auto output = [&](size_t run) { return results[run]->front().toTensor().to(at::kFloat); };
+  const at::Tensor whole = output(0);
+  const at::Tensor finite = whole.nan_to_num(0, 0, 0);
+  const double tolerance =
+      (coarse ? kHalfWidthTolerance : kOutputTolerance) * finite.abs().max().item<double>();
+  return output(1).sizes().slice(1) == whole.sizes().slice(1) &&
+         output(2).sizes().slice(1) == whole.sizes().slice(1) &&
+         at::cat({output(1), output(2)}).allclose(whole, 0, tolerance, /*equal_nan=*/true);
+}
+
+}  // namespace muster

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "worker/data/job_data.h"
+#include "worker/model/model.h"
+#include "worker/model/trial.h"
+
+namespace muster {
+
+// Whether some training rows give in one pass what they give in two: the same loss times count if
+// the model `returns_loss`, and otherwise the same outputs. A model that fails on them, or whose
+// results are not finite, counts as additive, and the steps report that.
+absl::StatusOr<bool> AddsUpOverRows(const Trial& trial, const Model& model, bool returns_loss,
+                                    const JobData& data);
+
+}  // namespace muster

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// The same for each export of one module, whatever its weights. Checkpoints hold it, so neither of
+// its checksums may change.
+std::string DescribeExported(const Graph& graph);
+
+}  // namespace muster

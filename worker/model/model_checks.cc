@@ -1,0 +1,66 @@
+#include "worker/model/model_checks.h"
+
+#include <algorithm>
+
+#include "common/status.h"
+#include "common/strategy_kind.h"
+#include "worker/device/catch_errors.h"
+#include "worker/model/additivity.h"
+#include "worker/model/lost_gradients.h"
+
+namespace muster {
+namespace {
+
+// The executor checks each pass too. This finds a misfit before the first step.
+absl::Status CheckGuards(const Graph& graph, const Examples& examples, const v1::JobSpec& spec) {
+  int64_t rows = std::min<int64_t>(spec.batch_size(), examples.rows());
+  if (spec.has_micro_batch_size()) rows = std::min<int64_t>(rows, spec.micro_batch_size());
+  std::vector<std::vector<int64_t>> shapes;
+  for (const Field& field : examples.fields()) {
+    shapes.push_back({rows});
+    std::ranges::copy(field.shape, std::back_inserter(shapes.back()));
+  }
+  return graph.CheckShapes(shapes);
+}
+
+absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, Model& model) {
+  if (model.training.normalizes_whole_batch) {
+    model.needs_whole_batch = "the model's SyncBatchNorm takes its statistics over the whole batch";
+    return absl::OkStatus();
+  }
+  const bool returns_loss = spec.loss() == v1::MODEL;
+  MUSTER_ASSIGN_OR_RETURN(const bool adds_up,
+                          AddsUpOverRows(*model.trial, model, returns_loss, data));
+  if (adds_up) return absl::OkStatus();
+  model.needs_whole_batch =
+      returns_loss ? "the model's loss does not add up over parts of a batch (if it is a mean over "
+                     "anything but the rows, return that count after the loss)"
+                   : "the model's output for a row depends on the other rows of its batch";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Model& model) {
+  const std::string place = "model.exported: " + spec.model().exported().path();
+  MUSTER_RETURN_IF_ERROR(At(place, CheckNoGradientIsLost(model)));
+  MUSTER_RETURN_IF_ERROR(At("data.train", CheckGuards(model.training, *data.train, spec)));
+  if (data.validation != nullptr) {
+    MUSTER_RETURN_IF_ERROR(At(place, model.evaluation_problem));
+    MUSTER_RETURN_IF_ERROR(
+        At("data.validation", CheckGuards(model.evaluation, *data.validation, spec)));
+  }
+  const bool has_small_passes =
+      spec.has_micro_batch_size() && spec.micro_batch_size() < spec.batch_size();
+  // Each partition has a batch of its own, on one device.
+  if (Averages(spec) && !has_small_passes) return absl::OkStatus();
+  MUSTER_RETURN_IF_ERROR(CatchErrors([&] { return FindNeedOfWholeBatch(spec, data, model); }));
+  if (model.needs_whole_batch.empty() || !has_small_passes || spec.has_virtual_devices()) {
+    return absl::OkStatus();
+  }
+  return Invalid("micro_batch_size: would change the result, since ", model.needs_whole_batch,
+                 "; remove it",
+                 Averages(spec) ? "" : ", or set virtual_devices to train on such parts anyway");
+}
+
+}  // namespace muster

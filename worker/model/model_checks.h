@@ -1,0 +1,15 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/job_data.h"
+#include "worker/model/model.h"
+
+namespace muster {
+
+// Refuses a job that would not train or validate an exported model as PyTorch does, and sets
+// `model.needs_whole_batch`.
+absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Model& model);
+
+}  // namespace muster

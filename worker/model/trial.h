@@ -1,0 +1,38 @@
+// Forward passes on the CPU, with which a worker finds out what a model does before it trains.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "worker/graph/graph.h"
+
+namespace muster {
+
+// Gives a parameter or buffer on the CPU.
+using ReadWeight = std::function<absl::StatusOr<at::Tensor>(const GraphTensor&)>;
+
+// Runs a graph so that equal rows give equal results: without dropout, with BatchNorm on fixed
+// statistics, and with constants for other random numbers. It holds few weights at a time.
+class Trial {
+ public:
+  using Inputs = std::vector<at::Tensor>;
+  // The first two, or why the model refused the inputs.
+  using Outputs = absl::StatusOr<std::vector<c10::IValue>>;
+
+  Trial(Graph graph, ReadWeight read_weight);
+
+  const Graph& graph() const { return graph_; }
+  // Reads each weight once for all of `runs`. It fails if one cannot be read.
+  absl::StatusOr<std::vector<Outputs>> Run(std::span<const Inputs> runs) const;
+
+ private:
+  class Runs;
+
+  Graph graph_;
+  ReadWeight read_weight_;
+};
+
+}  // namespace muster
