@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 
 class Lstm(nn.Module):
@@ -105,7 +106,7 @@ def test_trains_like_the_module_at_another_batch_size(path, build, example, name
 
 
 def test_leaves_the_module_and_the_generators_alone(path):
-    module = nn.Sequential(nn.Embedding(9, 4, max_norm=0.1), nn.BatchNorm1d(4), nn.Dropout())
+    module = nn.Sequential(nn.Embedding(9, 4), nn.BatchNorm1d(4), nn.Dropout())
     module[1].eval()
     module[1].weight.grad = torch.full([4], 7.0)
     state = copy.deepcopy(module.state_dict())
@@ -232,3 +233,50 @@ def test_further_dimensions_are_dynamic_on_request(path):
 def test_says_what_is_wrong_with_the_arguments(path, module, example, dynamic, message):
     with pytest.raises((TypeError, ValueError), match=message):
         muster.export(module, example, path, dynamic=dynamic)
+
+
+def test_a_rare_branch_of_training_gets_an_evaluation_graph(path):
+    rare = Then(lambda self, y: y.where(y < 99, 0) if self.training else y)
+    noisy = Then(lambda _, y: y.where(torch.rand_like(y) > 1e-9, 0))
+    for module in (rare, noisy):
+        muster.export(module, torch.rand(2, 4), path)
+        assert member(path, "muster_evaluation") == b"model.eval.pt2"
+
+
+def clamped(self, y):
+    self.weight.data.clamp_(-1, 1)
+    return y
+
+
+def listed():
+    module = Then(lambda self, y: y + self.held[0])
+    module.held = [module.bias]
+    return module
+
+
+def transposed_tie():
+    module = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 4))
+    module[1].weight = nn.Parameter(module[0].weight.t())
+    return module
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Then(clamped), r"parameter's \.data"),
+        (listed, "held holds bias in a Python list"),
+        (lambda: Then(lambda _, y: checkpoint(F.gelu, y, use_reentrant=True)), "reentrant"),
+        (transposed_tie, r"0\.weight and 1\.weight are two tensors that share memory"),
+        (lambda: nn.BatchNorm1d(4, momentum=None), "momentum=None"),
+        (lambda: nn.Embedding(4, 4, max_norm=1), "max_norm"),
+        (lambda: nn.Sequential(Then(lambda _, y: y.i0())), r"aten\.i0\.default in 0 is not on"),
+    ],
+)
+def test_names_the_habit_that_cannot_be_exported(path, build, message):
+    with pytest.raises(muster.ExportError, match=message):
+        muster.export(build(), torch.rand(2, 4), path)
+
+
+def test_the_archive_has_no_path_of_the_exporter(path):
+    muster.export(Then(lambda _, y: y.tanh()), torch.rand(2, 4), path)
+    assert b".py" not in member(path, "models/model.json")

@@ -171,10 +171,24 @@ def test_counts_the_rows_of_a_classifier(path, classes, labels, expected):
     assert torch.export.load(path).module()(input_ids=ids, labels=labels)[1] == expected
 
 
-def test_refuses_a_loss_that_is_no_mean_over_the_labels(path):
+def test_leaves_the_module_as_it_was_after_a_refusal(path):
     module, ids = gpt2(), torch.randint(23, (2, 6))
-    module.loss_function = lambda logits, labels, **_: logits.square().sum()
-    with pytest.raises(muster.ExportError, match="not a mean over the count"):
+    module.loss_function = lambda logits, labels, **_: logits.as_strided((1,), (1,)).sum()
+    with pytest.raises(muster.ExportError, match="as_strided"):
         muster.export(module, {"input_ids": ids, "labels": ids}, path)
     assert "forward" not in vars(module)
     assert module.config.use_cache
+
+
+def test_the_tolerance_follows_a_bfloat16_base_and_still_finds_a_hook(path):
+    config = hf.LlamaConfig(**SIZES | {"num_hidden_layers": 6}, initializer_range=0.2)
+    base = hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    module = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear"))
+    ids = torch.randint(23, (2, 12))
+    example = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids}
+    muster.export(module, example, path, dynamic=[1])
+    for parameter in module.parameters():
+        if parameter.requires_grad:
+            parameter.register_hook(lambda gradient: gradient / 2)
+    with pytest.raises(muster.ExportError, match="in the gradient of"):
+        muster.export(module, example, path)

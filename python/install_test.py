@@ -14,6 +14,7 @@ def test_installs(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps"]
     subprocess.run([*pip, "--no-index", "--no-cache-dir", "--target", site, source], check=True)
     assert (site / "muster/py.typed").exists()
+    assert (site / "muster/operators.txt").exists()
     assert not list(site.rglob("*_test.py"))
 
     script = "import muster, sys; assert 'transformers' not in sys.modules; print(muster.__file__)"

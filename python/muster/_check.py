@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 
 from ._batch import Batch
-from ._run import Result, mode, run_module, run_program
+from ._causes import operator_nodes, why_gradients_differ
+from ._errors import ExportError
+from ._run import EVALUATION, Result, mode, run_module, run_program
 
 # Shares of a tensor's largest value. A module may pick other kernels when it is not being traced,
 # which changes results by about 1e-6, and sums over many rows by more.
@@ -17,27 +20,10 @@ _GRADIENT_TOLERANCE = 1e-3
 # A gradient that is zero in theory, like that of attention's key bias, is all rounding. Differences
 # below this share of the model's largest gradient do not count.
 _GRADIENT_FLOOR = 1e-6
-
-
-class ExportError(ValueError):
-    """The module cannot be exported so that it trains as it does in PyTorch."""
-
-
-def check_module(module: nn.Module) -> None:
-    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-        if tensor.device.type != "cpu":
-            raise ExportError(
-                f"{name} is on {tensor.device}; call .cpu() on the module. "
-                "The workers move it to their own devices."
-            )
-        if tensor.requires_grad and tensor.dtype != torch.float32:
-            raise ExportError(
-                f"{name} is {tensor.dtype}, but trainable parameters must be float32; call "
-                ".float() on the module, and set `precision: bfloat16` in the job to compute in "
-                "half the width."
-            )
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise ExportError("the module has no parameter that requires a gradient")
+# In a half-width type, other kernels round otherwise in every layer. So there the shares are these
+# multiples of its epsilon.
+_HALF_WIDTH_OUTPUT_STEPS = 8
+_HALF_WIDTH_GRADIENT_STEPS = 32
 
 
 def check_program(program: ExportedProgram, module: nn.Module, batch: Batch) -> None:
@@ -51,12 +37,21 @@ def check_program(program: ExportedProgram, module: nn.Module, batch: Batch) -> 
             raise
         if not expected.outputs or not expected.outputs[0].is_floating_point():
             raise ExportError("the module must return logits, or its mean loss, first")
-        if problem := _difference(expected, run_program(program, module, trial)):
+        if problem := _difference(module, expected, run_program(program, module, trial)):
             raise ExportError(f"on a batch of {trial.rows}, {problem}")
 
 
-def flipping_evaluates(program: ExportedProgram, module: nn.Module, batch: Batch) -> bool:
-    """Whether the worker's way to turn the training graph into evaluation mode is right."""
+def flipping_evaluates(
+    program: ExportedProgram, evaluation: ExportedProgram, module: nn.Module, batch: Batch
+) -> bool:
+    """Whether the worker's way to turn the training graph into evaluation mode is right.
+
+    Equal results on the example prove nothing about a branch that changes few rows.
+    """
+    if _flipped_operators(program) != _flipped_operators(evaluation):
+        return False
+    if any(map(_still_draws, operator_nodes(program))):
+        return False
     with mode(module, False):
         expected = run_module(module, batch)
     actual = run_program(program, module, batch, flipped=True)
@@ -65,7 +60,41 @@ def flipping_evaluates(program: ExportedProgram, module: nn.Module, batch: Batch
             actual.buffers[name] = expected.buffers[name]
         elif buffer._version:  # Written to, if only with the same values, as by spectral norm.
             return False
-    return _difference(expected, actual) is None
+    return _difference(module, expected, actual) is None
+
+
+def _arguments(node: fx.Node) -> dict[str, object]:
+    """With their defaults. Empty for all but ATen's operators."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return {}
+    declared = node.target._schema.arguments
+    given = {a.name: value for a, value in zip(declared, node.args, strict=False)}
+    return {a.name: a.default_value for a in declared} | given | dict(node.kwargs)
+
+
+def _still_draws(node: fx.Node) -> bool:
+    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_random and EVALUATION.keys().isdisjoint(_arguments(node))
+
+
+def _flipped_operators(program: ExportedProgram) -> list[object]:
+    """Each with its constants, apart from what evaluation turns off."""
+    operators: list[object] = []
+    for node in operator_nodes(program):
+        arguments = _arguments(node)
+        counts_batches = str(arguments.get("self")).endswith("num_batches_tracked")
+        # With dropout, attention lays its result out in another way.
+        is_identity = any(name in str(node.target) for name in ("dropout", "contiguous"))
+        if not arguments or counts_batches or is_identity:
+            continue
+        kept = [value for name, value in arguments.items() if name not in EVALUATION]
+        operators.append((node.target, repr(fx.node.map_arg(cast(Any, kept), lambda _: None))))
+    return operators
+
+
+def _epsilon(module: nn.Module) -> float:
+    types = {p.dtype for p in module.parameters() if p.is_floating_point()}
+    return max(torch.finfo(dtype).eps for dtype in types)
 
 
 def check_count(module: nn.Module, batch: Batch) -> None:
@@ -84,32 +113,33 @@ def check_count(module: nn.Module, batch: Batch) -> None:
     if not torch.equal(whole[0], outputs(range(5), seed=1)[0]):
         return  # A random loss does not add up in any case.
     parts = total(*outputs(range(2))) + total(*outputs(range(2, 5)))
-    if not math.isclose(parts, total(*whole), rel_tol=2e-5, abs_tol=1e-6):
+    if not math.isclose(parts, total(*whole), rel_tol=max(2e-5, _epsilon(module)), abs_tol=1e-6):
         raise ExportError(
             f"the loss is not a mean over the count: loss times count is {total(*whole):.7g} for "
             f"a batch, but {parts:.7g} summed over two parts of it. Have forward return the loss "
-            "and the count that it is a mean of, or the loss alone to weight it by rows."
+            "and the count that it is a mean of, or the loss alone."
         )
 
 
-def _difference(expected: Result, actual: Result) -> str | None:
+def _difference(module: nn.Module, expected: Result, actual: Result) -> str | None:
     def numbered(result: Result) -> dict[str, Tensor]:
         return {f"output {i}": output for i, output in enumerate(result.outputs)}
 
+    epsilon = _epsilon(module)
+    share = max(_OUTPUT_TOLERANCE, _HALF_WIDTH_OUTPUT_STEPS * epsilon)
     if found := _unequal(
-        numbered(expected) | expected.buffers, numbered(actual) | actual.buffers, _OUTPUT_TOLERANCE
+        numbered(expected) | expected.buffers, numbered(actual) | actual.buffers, share
     ):
         return (
             f"the export differs from the module in {found}. Tracing fixes whatever forward "
             "decides in Python, such as counters, flags and random numbers; use tensors for those."
         )
-    floor = _GRADIENT_FLOOR * max(map(_largest, expected.gradients.values()), default=0.0)
-    if found := _unequal(expected.gradients, actual.gradients, _GRADIENT_TOLERANCE, floor):
-        return (
-            f"the export differs from the module in the gradient of {found}. torch.export drops "
-            "hooks on gradients and the backward of a custom autograd.Function; use ordinary "
-            "operators instead, as in `x + (x.round() - x).detach()`."
-        )
+    share = max(_GRADIENT_TOLERANCE, _HALF_WIDTH_GRADIENT_STEPS * epsilon)
+    largest = max(map(_largest, expected.gradients.values()), default=0.0)
+    floor = max(_GRADIENT_FLOOR, epsilon) * largest
+    if found := _unequal(expected.gradients, actual.gradients, share, floor):
+        cause = why_gradients_differ(module)
+        return f"the export differs from the module in the gradient of {found}. {cause}"
     return None
 
 

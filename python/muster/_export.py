@@ -11,12 +11,15 @@ import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
-from . import _hugging_face
+from . import _archive, _hugging_face
 from ._batch import Batch, Example
 from ._causal_attention import without_causal_masks
-from ._check import ExportError, check_count, check_module, check_program, flipping_evaluates
+from ._causes import check_module, check_operators, why_untraceable
+from ._check import check_count, check_program, flipping_evaluates
+from ._errors import ExportError
 from ._files import StrPath, staged
 from ._run import mode
+from ._stock_parts import traceable_stock_parts, uncompiled
 
 Dynamic = Sequence[int] | Mapping[str, Sequence[int]]
 
@@ -49,7 +52,7 @@ def export(
         ExportError: The export would not train as the module does. Nothing has been written.
     """
     path = Path(path)
-    check_module(module)
+    module = uncompiled(module)
     batch = Batch.of(module, example)
     # torch.export takes a size of 1 for a constant.
     batch = batch.take(range(max(batch.rows, 2)))
@@ -59,23 +62,25 @@ def export(
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(mode(module, None if keep_modes else True))
-        uneven = batch
+        check_module(module)
         if _hugging_face.recognizes(module):
             batch = replace(batch, positional=False)
             stack.enter_context(_hugging_face.adapted(module, batch))
-            uneven = _hugging_face.with_unequal_labels(batch)
-        check_count(module, uneven.padded())
+        else:
+            check_count(module, batch.padded())
         training = _trace(module, batch, shapes)
+        check_program(training, module, batch)
 
         draft = stack.enter_context(staged(path))
         extra_files = {}
-        if not flipping_evaluates(training, module, batch):
-            beside = path.with_name(f"{path.stem}.eval.pt2")
-            with mode(module, False):
-                evaluation = _trace(module, batch, shapes)
-                torch.export.save(evaluation, stack.enter_context(staged(beside)))
-            extra_files["muster_evaluation"] = beside.name
-        torch.export.save(training, draft, extra_files=extra_files)
+        with mode(module, False):
+            evaluation = _trace(module, batch, shapes)
+            if not flipping_evaluates(training, evaluation, module, batch):
+                check_program(evaluation, module, batch)
+                beside = path.with_name(f"{path.stem}.eval.pt2")
+                _archive.save(evaluation, module, stack.enter_context(staged(beside)), {})
+                extra_files["muster_evaluation"] = beside.name
+        _archive.save(training, module, draft, extra_files)
 
 
 def _dynamic_dimensions(batch: Batch, dynamic: Dynamic) -> dict[str, dict[int, Any]]:
@@ -102,26 +107,28 @@ def _dynamic_dimensions(batch: Batch, dynamic: Dynamic) -> dict[str, dict[int, A
 
 
 def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -> ExportedProgram:
-    """Exports the module in its present mode, and checks the result."""
+    """Exports the module in its present mode."""
     args, kwargs = batch.arguments()
     collection: Any = torch.export.ShapesCollection()
     for name, tensor in batch.tensors.items():
         collection[tensor] = shapes[name]
     try:
-        with warnings.catch_warnings(), without_causal_masks(module, batch):
+        with (
+            warnings.catch_warnings(),
+            without_causal_masks(module, batch),
+            traceable_stock_parts(),
+        ):
             # Every recurrent layer causes this one, by caching a list of its own weights.
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)
     except Exception as error:
         raise ExportError(
-            "torch.export cannot trace the module. Its forward must take any number of rows and "
-            "any size in a dynamic dimension, and must not branch on the values of tensors. "
-            f"PyTorch says: {error}"
+            f"torch.export cannot trace the module. {why_untraceable(error)} PyTorch says: {error}"
         ) from error
     # They would be pickled, and may be private.
     program.example_inputs = None
     _restore_case(program, batch)
-    check_program(program, module, batch)
+    check_operators(program)
     return program
 
 

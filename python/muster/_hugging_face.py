@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ._batch import Batch
+from ._patch import replaced
 from ._run import mode, run_module
 
 _IGNORED = -100
+_EXPERTS = "_experts_implementation_internal"
 
 
 class _Never:
@@ -64,22 +66,17 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
         for part in module.modules():
             config = vars(part).get("config")
             if getattr(config, "use_cache", False):
-                stack.enter_context(_replaced(config, "use_cache", False))
+                stack.enter_context(replaced(config, "use_cache", False))
             if not getattr(config, "return_dict", True):
-                stack.enter_context(_replaced(config, "return_dict", True))
+                stack.enter_context(replaced(config, "return_dict", True))
+            # The others call a custom operator, or loop over the experts that happen to be used.
+            if getattr(config, _EXPERTS, None) in ("grouped_mm", "eager"):
+                stack.enter_context(replaced(config, _EXPERTS, "batched_mm"))
             if vars(part).get("layerdrop") == 0:
-                stack.enter_context(_replaced(part, "layerdrop", _Never()))
-        stack.enter_context(_replaced(module, "forward", forward))
+                stack.enter_context(replaced(part, "layerdrop", _Never()))
+        stack.enter_context(replaced(module, "forward", forward))
         first_label = int(_shifts_labels(module, batch))
         yield
-
-
-def with_unequal_labels(batch: Batch) -> Batch:
-    """Five rows, of which the first two have the later half of their labels ignored."""
-    batch = batch.take(range(5))
-    if (labels := _token_labels(batch)) is not None:
-        labels[:2, (labels.shape[1] + 1) // 2 :] = _IGNORED
-    return batch
 
 
 def _shifts_labels(module: nn.Module, batch: Batch) -> bool:
@@ -97,16 +94,3 @@ def _token_labels(batch: Batch) -> Tensor | None:
     if labels is None or labels.is_floating_point() or labels.ndim != 2 or labels.shape[1] < 2:
         return None
     return labels
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    was_own, before = name in vars(owner), getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if was_own or name not in vars(owner):
-            setattr(owner, name, before)
-        else:
-            delattr(owner, name)

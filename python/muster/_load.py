@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ._files import StrPath
+from ._stock_parts import uncompiled
 
 
 def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
@@ -24,7 +25,16 @@ def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
         raise FileNotFoundError(
             f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
         )
-    module.load_state_dict(load_file(path), strict=True)
+    module = uncompiled(module)
+    weights, state = load_file(path), module.state_dict()
+    # A job neither trains nor saves what `get_extra_state` gives.
+    kept = {name: value for name, value in state.items() if name.endswith("_extra_state")}
+    # A hook on `state_dict` may leave out tensors that the job has saved all the same.
+    tensors = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+    hidden = {name: weights.pop(name) for name in (weights.keys() & tensors.keys()) - state.keys()}
+    module.load_state_dict(weights | kept, strict=True)
+    for name, values in hidden.items():
+        tensors[name].detach().copy_(values)
 
 
 def _best_checkpoint(output: Path) -> Path:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from ._batch import Batch
 
 # The arguments that a worker changes to evaluate, as in worker/graph/evaluation_mode.cc.
-_EVALUATION = {"train": False, "training": False, "use_input_stats": False, "dropout_p": 0.0}
+EVALUATION = {"train": False, "training": False, "use_input_stats": False, "dropout_p": 0.0}
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,12 @@ def _finish(
     if trainable and outputs and outputs[0].requires_grad:
         # Unequal weights, since the plain sum of a normalized output has no gradient.
         weights = torch.rand(outputs[0].shape, generator=torch.Generator().manual_seed(0)) + 0.5
-        values = torch.autograd.grad(
-            (outputs[0] * weights).sum(), list(trainable.values()), materialize_grads=True
-        )
-        gradients = {name: g.to_dense() for name, g in zip(trainable, values, strict=True)}
+        # Reentrant checkpointing works with `backward` alone.
+        (outputs[0] * weights).sum().backward()  # type: ignore[no-untyped-call]
+        gradients = {
+            name: torch.zeros_like(p) if p.grad is None else p.grad.to_dense()
+            for name, p in trainable.items()
+        }
     return Result(
         [output.detach() for output in outputs],
         gradients,
@@ -105,7 +107,7 @@ def _flip(original: fx.GraphModule) -> fx.GraphModule:
             given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
             if "running_mean" in given and given["running_mean"] is None:
                 continue
-            for name, off in _EVALUATION.items():
+            for name, off in EVALUATION.items():
                 if name in node.kwargs:
                     node.update_kwarg(name, off)
                 elif name in given:
@@ -124,17 +126,17 @@ def _seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def _scratch_state(module: nn.Module) -> Iterator[None]:
     """Lets the module write to copies. Its parameters stay the same objects, with their hooks."""
-    weights = {parameter: parameter.data for parameter in module.parameters()}
+    weights = {parameter: (parameter.data, parameter.grad) for parameter in module.parameters()}
     buffers = {part: dict(part._buffers) for part in module.modules()}
     copies = {buffer: buffer.clone() for buffer in module.buffers()}
     try:
-        for parameter, data in weights.items():
-            parameter.data = data.clone()
+        for parameter, (data, _) in weights.items():
+            parameter.data, parameter.grad = data.clone(), None
         for part, own in buffers.items():
             part._buffers.update({name: copies[b] for name, b in own.items() if b is not None})
         yield
     finally:
-        for parameter, data in weights.items():
-            parameter.data = data
+        for parameter, (data, gradient) in weights.items():
+            parameter.data, parameter.grad = data, gradient
         for part, own in buffers.items():
             part._buffers.update(own)
