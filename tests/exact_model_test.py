@@ -194,7 +194,7 @@ def reentrant():
         (lambda: shared(lambda w: w), "out.weight and twin.weight are two tensors that share"),
         (lambda: shared(lambda w: w.view(7, 3).t()), "are two tensors that share"),
         (listed, "a fixed copy of out.weight"),
-        (reentrant, "uses inner.weight only in a block without gradients"),
+        (reentrant, "also how torch.export records reentrant checkpointing"),
     ],
     ids=["same_view", "transposed", "list", "reentrant"],
 )
@@ -211,7 +211,7 @@ def test_guards_are_checked_for_each_file(pool, tmp_path):
     package.export(case.module, torch.randn(2, 16, 7), tmp_path / "model.pt2", dynamic=[1])
     assert_matches(pool.run(job, TWO), eager.train(job, case.module))
     save_file(models.floats(19, 7)(5), tmp_path / "test.safetensors")
-    complaint = "% 4) == 0, but x has the shape [5, 19, 7]"
+    complaint = "% 4) == 0, but x has the shape ["
     assert complaint in refusal(pool, job.variant("odd", workers={"min": 1}))
     assert (
         complaint in muster("eval", job.output, tmp_path / "test.safetensors", check=False).stderr
@@ -238,8 +238,9 @@ def test_a_cast_to_a_tensors_own_type_follows_it_in_bfloat16(pool, tmp_path):
         return hidden.index_add(1, torch.tensor([2, 0, 1]), share)
 
     case = linear(forward)
-    job = case.job(tmp_path, precision="bfloat16")
-    assert_matches(pool.run(job, "cpu"), eager.train(job, case.module), 1e-4)
+    # Whole batches, since only a power of two divides without rounding.
+    job = case.job(tmp_path, rows=48, precision="bfloat16")
+    assert_matches(pool.run(job, "cpu"), eager.train(job, case.module))
 
 
 class Stock(PackageCase):

@@ -49,7 +49,7 @@ TEST(DeclaredCategories, RefuseOtherValuesInTrainingRowsOnly) {
   EXPECT_THAT(Load(spec, {good, bad}),
               FailsWith("line 3, column \"a\": \"Gold\" is not among the column's values in "
                         "data.categories (the nearest is \"gold\")"));
-  const JobData data = Must(Load(spec, {good}, {bad}));
+  const JobData data = Must(Load(spec, {good}, {ScratchFile("t.csv", "a,y\nGold,1\ntin,2\n")}));
   EXPECT_THAT(Inputs(*data.validation), ElementsAre(0, 1, 0, 0));
   EXPECT_THAT(data.notices, ElementsAre(HasSubstr("encoded as zeros")));
 }

@@ -103,8 +103,8 @@ TEST(TableData, RefusesBadLabels) {
   EXPECT_THAT(LoadCsv("a,y\n1,cat\n"), FailsWith("\"cat\" is not a number"));
   EXPECT_THAT(Load(kClassification, {Csv("a,y\n1,0\n2,1\n")}, {ScratchFile("v.csv", "a,y\n1,2\n")}),
               FailsWith("v.csv: line 2, column \"y\": the label 2 is out of range"));
-  EXPECT_THAT(Load(kClassification, {Csv("a,y\n1,cat\n2,dog\n")}, {Csv("a,y\n1,dog.\n")}),
-              FailsWith("\"dog.\" is in no training row (the nearest is \"dog\")"));
+  EXPECT_THAT(Load(kClassification, {Csv("a,y\n1,cat\n2,dog\n")}, {Csv("a,y\n1,dogs\n")}),
+              FailsWith("\"dogs\" is in no training row (the nearest is \"dog\")"));
 }
 
 TEST(TableData, CatchesMisspelledCategories) {

@@ -182,7 +182,7 @@ TEST(TokenData, RefusesWhatDoesNotFit) {
   const std::string masked = TensorFile({{"tokens", zeros}, {"mask", zeros}});
   EXPECT_THAT(Load("loss: CROSS_ENTROPY data {sequence_length: 4}", {masked}, {}, &needs),
               FailsWith("false everywhere"));
-  EXPECT_THAT(Load("loss: MODEL data {sequence_length: 4}", {masked}, {}, &needs),
+  EXPECT_THAT(Load("loss: MODEL data {sequence_length: 2}", {masked}, {}, &needs),
               FailsWith("takes no labels"));
   needs.output = Fixed({40});
   EXPECT_THAT(load(good), FailsWith("return logits of [rows, 4, vocabulary]"));

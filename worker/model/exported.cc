@@ -19,6 +19,7 @@
 #include "worker/graph/roles.h"
 #include "worker/model/description.h"
 #include "worker/model/label_use.h"
+#include "worker/model/lost_gradients.h"
 
 namespace muster {
 namespace {
@@ -67,6 +68,8 @@ absl::Status ReadTraining(const Archive& archive, const v1::JobSpec& spec, Model
   MUSTER_ASSIGN_OR_RETURN(model.rows, RowsOf(graph));
   MUSTER_ASSIGN_OR_RETURN(model.needs, NeedsOf(graph, spec.loss() == v1::MODEL));
   if (std::ranges::count(graph.tensors, TensorRole::kTrained, &GraphTensor::role) == 0) {
+    // PyTorch records all that follows a reentrant checkpoint as being without gradients.
+    MUSTER_RETURN_IF_ERROR(CheckNoGradientIsLost(model));
     return Invalid("no parameter that requires a gradient affects the model's first output");
   }
   model.description = DescribeExported(graph);
@@ -112,8 +115,8 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
   const v1::Model::Exported& exported = spec.model().exported();
   Model model;
   MUSTER_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(exported.path()));
-  MUSTER_RETURN_IF_ERROR(At(exported.path(), ReadTraining(archive, spec, model)));
   model.archive = archive;
+  MUSTER_RETURN_IF_ERROR(At(exported.path(), ReadTraining(archive, spec, model)));
 
   std::string path = exported.evaluation_path();
   if (path.empty() && !archive.evaluation_file().empty()) {

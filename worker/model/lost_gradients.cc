@@ -11,7 +11,8 @@ absl::Status CheckNoGradientIsLost(const Model& model) {
   if (!model.used_without_gradient.empty()) {
     return Invalid("the loss uses ", model.used_without_gradient.front(),
                    " only in a block without gradients, which is also how torch.export records "
-                   "reentrant checkpointing; export without checkpointing and set model.recompute, "
+                   "reentrant checkpointing and all after it; export without checkpointing and set "
+                   "model.recompute, "
                    "or give the parameter requires_grad=False, or use muster.export");
   }
   const std::vector<GraphTensor>& tensors = model.training.tensors;
