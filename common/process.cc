@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 #include <absl/log/absl_check.h>
@@ -50,6 +51,9 @@ int ExitStatus(std::string_view program, const absl::Status& status) {
 int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept {
   try {
     UseBundledFiles();
+    // By default the AWS SDK adds checksums to uploads that GCS and other stores refuse. Arrow has
+    // no option for that, and the environment can be changed safely only before threads start.
+    setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required", /*overwrite=*/0);
     return main(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());

@@ -6,6 +6,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "common/address.h"
+#include "common/proxy.h"
 #include "common/security/server_credentials.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -44,14 +45,21 @@ absl::StatusOr<Listener> Listen(const std::string& address, const Guard& guard,
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  builder.AddListeningPort(ToString(parsed), MakeServerCredentials(guard), &parsed.port);
-  for (grpc::Service* service : services) builder.RegisterService(service);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) {
-    return Refused("cannot listen on ", address,
-                   ": the port is taken, or the address is not this machine's");
+  const absl::Status taken = Refused("cannot listen on ", address,
+                                     ": the port is taken, or the address is not this machine's");
+  Listener listener;
+  if (guard.ServesOwnUserOnly(parsed.host)) {
+    listener.own_user_port = OwnUserPort::Bind(parsed, guard, builder);
+    if (listener.own_user_port == nullptr) return taken;
+  } else {
+    builder.AddListeningPort(ToString(parsed), MakeServerCredentials(guard), &parsed.port);
   }
-  return Listener{std::move(server), ToString(parsed)};
+  for (grpc::Service* service : services) builder.RegisterService(service);
+  listener.server = builder.BuildAndStart();
+  if (listener.server == nullptr) return taken;
+  if (listener.own_user_port != nullptr) listener.own_user_port->Start();
+  listener.address = ToString(parsed);
+  return listener;
 }
 
 absl::StatusOr<Listener> ListenForProbes(const std::string& address) {
@@ -74,7 +82,10 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // gRPC reads only variables in lower case, and would send loopback through the proxy too.
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<Proxy> proxy, ProxyFor(parsed));
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, proxy ? 1 : 0);
+  if (proxy) arguments.SetString(GRPC_ARG_HTTP_PROXY, proxy->url);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   return credentials.MakeChannel(parsed, arguments);

@@ -12,6 +12,7 @@
 
 #include "common/security/client_credentials.h"
 #include "common/security/guard.h"
+#include "common/security/own_user_port.h"
 
 namespace muster {
 
@@ -24,6 +25,8 @@ struct Listener {
   std::unique_ptr<grpc::Server> server;
   // With the port that was chosen, if 0 was asked for.
   std::string address;
+  // Set if the kernel has to tell the callers. Drop it before the server is shut down.
+  std::unique_ptr<OwnUserPort> own_user_port;
 };
 
 // Checks the address of --listen, and serves `services` with reflection and health to those whom
@@ -34,7 +37,8 @@ absl::StatusOr<Listener> Listen(const std::string& address, const Guard& guard,
 // Serves only health, to anyone. With an empty address, it has no server.
 absl::StatusOr<Listener> ListenForProbes(const std::string& address);
 
-// Connects lazily, and again soon after a failure.
+// Connects lazily, through the proxy if there is one for that address, and again soon after a
+// failure.
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address,
                                                     const ClientCredentials& credentials);
 

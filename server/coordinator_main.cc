@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <cstdio>
 #include <filesystem>
 
@@ -9,6 +7,7 @@
 
 #include "common/flags.h"
 #include "common/logging/flags.h"
+#include "common/machine/limits.h"
 #include "common/process.h"
 #include "common/rpc.h"
 #include "common/security/flags.h"
@@ -59,10 +58,7 @@ int Main(int argc, char** argv) {
   });
   StartLogging(log);
   // Each worker and each live job holds a descriptor.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  RaiseOpenFileLimit();
   if (const absl::Status status = KeepToRoots(roots); !status.ok())
     return ExitStatus(kProgram, status);
   const auto server = CoordinatorServer::Start(options);

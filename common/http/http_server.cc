@@ -13,6 +13,7 @@
 #include "common/address.h"
 #include "common/http/admission.h"
 #include "common/http/connections.h"
+#include "common/security/socket_owner.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -21,6 +22,8 @@ namespace {
 
 constexpr size_t kMaxRequestBytes = 32 << 10;
 constexpr std::chrono::milliseconds kSweepInterval(250);
+// In place of the address, which is all that a handler learns about its connection.
+constexpr const char* kOtherUser = "another user";
 constexpr const char* kContentPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -163,13 +166,16 @@ class GuardedServer final : public HttpServer, private httplib::Server {
     connections_.Serve(socket, [this, socket] {
       RequestStream stream(socket, tls_.get());
       bool closed = false;
-      process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed, nullptr);
+      const bool barred = guard_.ServesOwnUserOnly(address_.host) && !IsFromOwnUser(socket);
+      process_request(stream, barred ? kOtherUser : "", 0, "", 0, /*close_connection=*/true, closed,
+                      nullptr);
     });
     return true;
   }
 
   // The only way to a route.
   absl::StatusOr<Page> Answer(const httplib::Request& request) const {
+    if (request.remote_addr == kOtherUser) return RefuseOtherUser();
     MUSTER_RETURN_IF_ERROR(AdmitRequest(guard_, address_.host, request.get_header_value("Host"),
                                         request.get_header_value("Authorization")));
     if (request.method != "GET") return absl::UnimplementedError("only GET is served");

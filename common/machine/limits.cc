@@ -1,6 +1,7 @@
 #include "common/machine/limits.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,6 +29,13 @@ int64_t PrivateMemoryInUse() {
   int64_t shared = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
   return (resident - shared) * sysconf(_SC_PAGESIZE);
+}
+
+void RaiseOpenFileLimit() {
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
 }
 
 }  // namespace muster

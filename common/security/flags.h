@@ -29,7 +29,7 @@ inline std::array<CLI::Option*, 4> AddSecurityOptions(CLI::App& app, SecurityOpt
       add("--tls-key", options.tls.key, "Its private key, as PEM"),
       add("--tls-ca", options.tls.ca, about_authority)};
   app.add_flag("--insecure", options.insecure,
-               "Allow listeners and tokens beyond loopback without TLS and credentials")
+               "Let other users and machines in without credentials, and allow tokens without TLS")
       ->group("Security");
   return files;
 }

@@ -60,11 +60,15 @@ absl::StatusOr<Guard> Guard::ForWorker(const ClientSecrets& own,
 
 absl::Status Guard::CheckListener(std::string_view flag, const std::string& address) const {
   MUSTER_ASSIGN_OR_RETURN(const Address parsed, At(flag, ParseAddress(address)));
-  const bool secure = !tls_.cert.empty() && (has_tokens() || !tls_.ca.empty());
+  const bool secure = demands_certificates() || (!tls_.cert.empty() && has_tokens());
   if (secure || insecure_ || IsLoopback(parsed.host)) return absl::OkStatus();
   return Refused(flag, ": ", address,
                  " can be reached from other machines, so it needs --tls-cert and --tls-key, and "
                  "--token-file or --tls-ca; on a network that you trust, pass --insecure instead");
+}
+
+bool Guard::ServesOwnUserOnly(const std::string& host) const {
+  return !insecure_ && !has_tokens() && !demands_certificates() && IsLoopback(host);
 }
 
 absl::Status Guard::Admit(std::string_view token, Access access) const {
@@ -94,6 +98,11 @@ absl::Status Guard::AdmitAsWorker(std::string_view token, std::string_view name)
 std::string_view Guard::WorkerOf(std::string_view token) const {
   const Holder* holder = tokens_.Find(token);
   return holder == nullptr ? std::string_view() : holder->worker;
+}
+
+absl::Status RefuseOtherUser() {
+  return absl::PermissionDeniedError(
+      "this belongs to another user of the machine; to let others in, start it with --token-file");
 }
 
 std::string_view BearerToken(std::string_view authorization) {

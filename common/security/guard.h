@@ -32,6 +32,8 @@ class Guard {
 
   // Beyond loopback, a listener needs TLS and a way to tell its callers, or --insecure.
   absl::Status CheckListener(std::string_view flag, const std::string& address) const;
+  // Whether a listener on `host` has no way to tell its callers but by their user on this machine.
+  bool ServesOwnUserOnly(const std::string& host) const;
   // UNAUTHENTICATED for a missing or unknown token; PERMISSION_DENIED for one of another role.
   absl::Status Admit(std::string_view token, Access access) const;
   // PERMISSION_DENIED if the token is for another worker, or this one has a token of its own.
@@ -40,10 +42,15 @@ class Guard {
   std::string_view WorkerOf(std::string_view token) const;
 
  private:
+  bool demands_certificates() const { return !tls_.cert.empty() && !tls_.ca.empty(); }
+
   TlsPem tls_;
   TokenTable tokens_;
   bool insecure_ = false;
 };
+
+// What such a listener answers to any other user.
+absl::Status RefuseOtherUser();
 
 // The token in the value of an Authorization header; empty unless its scheme is Bearer.
 std::string_view BearerToken(std::string_view authorization);

@@ -31,9 +31,12 @@ absl::Status Admit(const Guard& guard, absl::Span<const grpc_metadata> metadata)
   return guard.Admit(BearerToken(authorization.value_or("")), *access);
 }
 
+// Without a guard, it refuses all.
 void Process(void* guard, grpc_auth_context* /*connection*/, const grpc_metadata* metadata,
              size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
-  const absl::Status status = Admit(*static_cast<const Guard*>(guard), {metadata, count});
+  const absl::Status status = guard == nullptr
+                                  ? RefuseOtherUser()
+                                  : Admit(*static_cast<const Guard*>(guard), {metadata, count});
   done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(status.code()),
        std::string(status.message()).c_str());
 }
@@ -52,10 +55,12 @@ grpc_server_credentials* MakeTransport(const TlsPem& tls) {
 
 class GuardedCredentials final : public grpc::ServerCredentials {
  public:
-  explicit GuardedCredentials(const Guard& guard) : ServerCredentials(MakeTransport(guard.tls())) {
-    if (!guard.has_tokens()) return;
+  GuardedCredentials(const Guard& guard, bool refuses)
+      : ServerCredentials(MakeTransport(guard.tls())) {
+    if (!guard.has_tokens() && !refuses) return;
+    Guard* const state = refuses ? nullptr : const_cast<Guard*>(&guard);
     grpc_server_credentials_set_auth_metadata_processor(
-        c_creds(), {.process = Process, .destroy = nullptr, .state = const_cast<Guard*>(&guard)});
+        c_creds(), {.process = Process, .destroy = nullptr, .state = state});
   }
 };
 
@@ -63,7 +68,12 @@ class GuardedCredentials final : public grpc::ServerCredentials {
 
 std::shared_ptr<grpc::ServerCredentials> MakeServerCredentials(const Guard& guard) {
   const grpc::internal::GrpcLibrary initialised;
-  return std::make_shared<GuardedCredentials>(guard);
+  return std::make_shared<GuardedCredentials>(guard, /*refuses=*/false);
+}
+
+std::shared_ptr<grpc::ServerCredentials> MakeRefusingCredentials(const Guard& guard) {
+  const grpc::internal::GrpcLibrary initialised;
+  return std::make_shared<GuardedCredentials>(guard, /*refuses=*/true);
 }
 
 std::string_view TokenOf(const grpc::ServerContextBase& context) {

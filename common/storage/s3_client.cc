@@ -12,6 +12,7 @@
 #include <arrow/filesystem/s3fs.h>
 
 #include "common/arrow_status.h"
+#include "common/proxy.h"
 #include "common/status.h"
 
 namespace muster {
@@ -63,6 +64,24 @@ absl::Status SetEndpoint(std::string_view url, arrow::fs::S3Options& options) {
   return absl::OkStatus();
 }
 
+absl::Status SetProxy(arrow::fs::S3Options& options) {
+  std::string server = options.endpoint_override.substr(0, options.endpoint_override.find('/'));
+  if (server.empty()) {
+    server =
+        absl::StrCat("s3.", options.region, options.region.empty() ? "" : ".", "amazonaws.com");
+  }
+  absl::StatusOr<Address> target = ParseAddress(server);
+  if (!target.ok()) target = ParseAddress(server + (options.scheme == "http" ? ":80" : ":443"));
+  MUSTER_RETURN_IF_ERROR(At("AWS_ENDPOINT_URL", target.status()));
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<Proxy> proxy, ProxyFor(*target));
+  if (!proxy) return absl::OkStatus();
+  const auto parsed = arrow::fs::S3ProxyOptions::FromUri(proxy->url);
+  // Arrow's message would quote the password.
+  if (!parsed.ok()) return Refused("HTTPS_PROXY: percent-encode its user and password");
+  options.proxy_options = *parsed;
+  return absl::OkStatus();
+}
+
 absl::Status SetCredentials(arrow::fs::S3Options& options) {
   const std::string key = Variable({"AWS_ACCESS_KEY_ID"});
   const std::string secret = Variable({"AWS_SECRET_ACCESS_KEY"});
@@ -97,6 +116,7 @@ absl::StatusOr<std::shared_ptr<arrow::fs::FileSystem>> MakeS3Client() {
   MUSTER_RETURN_IF_ERROR(SetEndpoint(Endpoint(), options));
   MUSTER_RETURN_IF_ERROR(SetCredentials(options));
   options.region = Variable({"AWS_REGION", "AWS_DEFAULT_REGION"});
+  MUSTER_RETURN_IF_ERROR(SetProxy(options));
   options.tls_ca_file_path = Variable({"AWS_CA_BUNDLE", "SSL_CERT_FILE"});
   int attempts = kDefaultAttempts;
   if (const std::string text = Variable({"AWS_MAX_ATTEMPTS"});

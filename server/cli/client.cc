@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "common/proxy.h"
 #include "common/status.h"
 
 namespace muster {
@@ -38,7 +39,11 @@ absl::StatusOr<Client> Client::Connect(const std::string& address,
 
 absl::Status Client::Explain(const grpc::Status& status) const {
   if (status.error_code() != grpc::UNAVAILABLE) return FromGrpc(status);
-  return absl::UnavailableError("no coordinator answers at " + address_);
+  const std::optional<Proxy> proxy =
+      ProxyFor(ParseAddress(address_).value_or(Address())).value_or(std::nullopt);
+  return absl::UnavailableError(absl::StrCat(
+      "no coordinator answers at ", address_,
+      proxy ? " through the proxy " + ToString(proxy->address) + " (see NO_PROXY)" : ""));
 }
 
 }  // namespace muster

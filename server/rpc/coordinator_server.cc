@@ -51,6 +51,7 @@ CoordinatorServer::~CoordinatorServer() {
   parts_->coordinator->Stop();
   const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(200);
   if (parts_->probes.server != nullptr) parts_->probes.server->Shutdown(deadline);
+  parts_->listener.own_user_port.reset();
   parts_->listener.server->Shutdown(deadline);
 }
 

@@ -20,6 +20,7 @@ SEEDS = {
     "safetensors": seeds.safetensors,
     "manifest": seeds.manifests,
     "guard": seeds.guards,
+    "proxy": seeds.proxies,
     "zip": seeds.zips,
 }
 # Bazel runs this elsewhere.

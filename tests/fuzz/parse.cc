@@ -15,6 +15,7 @@
 #include "common/files.h"
 #include "common/manifest.h"
 #include "common/process.h"
+#include "common/proxy.h"
 #include "common/safetensors.h"
 #include "common/status.h"
 #include "worker/archive/program.h"
@@ -83,13 +84,21 @@ absl::Status ParseGuard(const std::string& path) {
   return absl::OkStatus();
 }
 
+// The first line is HTTPS_PROXY, and the rest NO_PROXY.
+absl::Status ParseProxy(const std::string& path) {
+  const std::string text = ReadFile(path, kMaxBytes).value();
+  const size_t end = std::min(text.find('\n'), text.size());
+  setenv("https_proxy", text.substr(0, end).c_str(), 1);
+  setenv("no_proxy", text.substr(end).c_str(), 1);
+  ProxyFor({"fd00::1", 1}).IgnoreError();
+  return ProxyFor({"10.1.2.3", 1}).status();
+}
+
 int Main(int argc, char** argv) {
   const std::map<std::string, absl::Status (*)(const std::string&)> parsers = {
-      {"graph", ParseGraph},
-      {"guard", ParseGuard},
-      {"safetensors", ParseSafetensors},
-      {"manifest", ParseManifest},
-      {"zip", ParseZip}};
+      {"graph", ParseGraph},       {"guard", ParseGuard},
+      {"proxy", ParseProxy},       {"safetensors", ParseSafetensors},
+      {"manifest", ParseManifest}, {"zip", ParseZip}};
   ABSL_CHECK_EQ(argc, 3);
   for (std::string line; std::getline(std::cin, line);) {
     const absl::Status status = parsers.at(argv[1])(argv[2]);

@@ -126,3 +126,7 @@ def guards() -> list[Parts]:
         [b"(L['x'].size()[1] % 4) == 0 and not max(3, L['a'][0].size()[0])**2 >= 1e3"],
         [b"math.floor(L['x'].stride()[0] / -2.5) // 3 != L['x'].storage_offset() or True"],
     ]
+
+
+def proxies() -> list[Parts]:
+    return [[b"http://me:word@[::2]:3128/\n.corp.example,10.16.0.0/12, fe00::/9,s3:9000,*.lab"]]

@@ -16,7 +16,12 @@ class Credentials:
     """With `mutual`, the coordinator also demands certificates. `sites` get tokens of their own."""
 
     def __init__(
-        self, folder: Path, tls: bool = True, mutual: bool = False, sites: Sequence[str] = ()
+        self,
+        folder: Path,
+        tls: bool = True,
+        mutual: bool = False,
+        sites: Sequence[str] = (),
+        host: str = "127.0.0.2",
     ) -> None:
         folder.mkdir(exist_ok=True)
         self.folder, self.tls, self.mutual = folder, tls, mutual
@@ -33,7 +38,7 @@ class Credentials:
                 "tls",
                 *("-CA", "ca.crt", "-CAkey", "ca.key"),
                 *("-addext", "basicConstraints=CA:FALSE"),
-                *("-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"),
+                *("-addext", f"subjectAltName=DNS:localhost,IP:127.0.0.1,IP:{host}"),
             )
 
     def _certify(self, name: str, *more: str) -> None:

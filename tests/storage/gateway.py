@@ -32,6 +32,7 @@ class Gateway(socketserver.ThreadingTCPServer):
         self.refuses: str | None = None
         self.holds: str | None = None
         self.requests: list[str] = []
+        self.heads: list[bytes] = []
         self.disturbed: list[str] = []
         self.changed = threading.Condition()
 
@@ -73,6 +74,8 @@ class Connection(socketserver.BaseRequestHandler):
                 source = select.select([self.request, behind], [], [])[0][0]
                 data = source.recv(1 << 20)
                 start = REQUEST.match(data)
+                if start:
+                    self.server.heads.append(data.partition(b"\r\n\r\n")[0])
                 if not data or (start and not self.server.admits(start[1].decode())):
                     return
                 (self.request if source is behind else behind).sendall(data)
