@@ -89,7 +89,7 @@ def run_pooled(cluster, job, suffix="csv", **data):
 def test_sites_get_the_result_of_pooled_files(tmp_path, rows):
     job = site_job(tmp_path, rows)
     job.spec["data"]["private"]["validation"] = "test"
-    tests = [write_table(tmp_path / f"test-{at}.csv", at, 5 + at) for at in range(3)]
+    tests = [write_table(tmp_path / f"test-{at}.csv", at, 10 + at) for at in range(3)]
     with Cluster(tmp_path) as cluster:
         cluster.submit(job)
         for site, test in zip(SITES, tests, strict=True):
@@ -100,7 +100,7 @@ def test_sites_get_the_result_of_pooled_files(tmp_path, rows):
         wait_for(lambda: not list(tmp_path.glob("tmp-*/*")), "the sites to clear their folders")
     assert distance(job.weights(), twin.weights()) < TOLERANCE
     assert job.summary()["validation"] == pytest.approx(twin.summary()["validation"], abs=TOLERANCE)
-    assert job.summary()["validation"]["examples"] == 18
+    assert job.summary()["validation"]["examples"] == 33
     ours, theirs = (
         json.loads((it.output / "preprocessing.json").read_text()) for it in (job, twin)
     )
@@ -120,7 +120,7 @@ def test_the_coordinator_hands_out_an_exported_model_and_checkpoints(tmp_path):
     job.spec |= {"record_order": False, "checkpoint": {"every_steps": 4}, "transport": "direct"}
     with Cluster(tmp_path) as cluster:
         for site in SITES:
-            start_site(cluster, site, suffix="safetensors")
+            start_site(cluster, site, suffix="safetensors", flags=["--peer-host", "127.0.0.1"])
         run(cluster, job)
         twin = run_pooled(cluster, job, "safetensors")
         resumed = job.variant("resumed", resume_from=str(job.checkpoints()[0]), transport="relay")
@@ -151,6 +151,8 @@ def test_an_evaluation_graph_travels_with_its_archive(tmp_path):
 
 def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
     job = site_job(tmp_path, max_rounds=10**9, strategy={"diloco": {}}, log_every=20)
+    job.spec["data"]["private"]["await_sites"] = True
+    job.spec["workers"] = {"min": 1}
 
     def await_partitions(expected):
         wait_for(lambda: [it["partitions"] for it in job.lines()[-1:]] == [expected], expected)
@@ -173,8 +175,81 @@ def test_a_site_sits_out_while_it_is_away_and_opens_no_port(tmp_path):
         cluster.finish(job)
     manifest = json.loads((job.checkpoints()[-1] / "manifest.json").read_text())
     assert all(int(it["steps"]) > 0 for it in manifest["counters"]["rounds"]["partitions"])
+    north, south, west = (site["rounds"] for site in job.summary()["sites"])
+    assert 0 < max(north, south) < west == job.summary()["rounds"]
     kept = load_file(job.checkpoints()[-1] / "rounds.safetensors")
     assert {name.partition("/")[0] for name in kept} == {"outer_momentum"}
+
+
+def test_a_job_waits_for_a_site_that_is_away(tmp_path):
+    job = site_job(tmp_path, strategy={"fedavg": {}}, period={"steps": 2})
+    with Cluster(tmp_path) as cluster:
+        for site in SITES:
+            start_site(cluster, site, "forward:5:kill" if site == "south" else "")
+        cluster.submit(job)
+        waiting = cluster.await_job(
+            job, lambda it: it["step"] > 0 and "one of south" in it["message"], "the wait"
+        )
+        assert waiting["step"] == 4
+        start_site(cluster, "south")
+        cluster.await_state(job)
+        twin = run_pooled(cluster, job)
+    assert distance(job.weights(), twin.weights()) < TOLERANCE
+    assert job.summary()["sites"] == [{"name": site, "rounds": 5} for site in SITES]
+
+
+def test_a_site_gives_only_what_it_offered(tmp_path):
+    job = site_job(tmp_path)
+    other = write_table(tmp_path / "other.csv", 0, 20)
+
+    def validated_on(path):
+        return job.variant(job.name, data=job.spec["data"] | {"validation": [str(path)]})
+
+    with Cluster(tmp_path) as cluster:
+        sites = [start_site(cluster, site) for site in SITES]
+        for path in (other, tmp_path / "north.csv", tmp_path / "missing.csv"):
+            assert "does not lead below" in cluster.refusal(validated_on(path), "--wait")
+        direct = job.variant(job.name, transport="direct")
+        assert "talks only to the coordinator" in cluster.refusal(direct, "--wait")
+        for name, site in zip(SITES, sites, strict=True):
+            cluster.run("drain", name)
+            site.wait()
+            start_site(cluster, name, flags=["--data-root", other])
+        assert run(cluster, validated_on(other)).summary()["validation"]
+
+
+def test_sites_send_no_statistic_of_few_values_and_none_that_is_not_needed(tmp_path):
+    job = site_job(tmp_path, (40, 9, 61))
+    job.spec["data"] |= {"validation_fraction": 0.2}
+    tables = {site: tmp_path / f"{site}.csv" for site in SITES}
+    tables["south"].write_text(tables["south"].read_text().replace(",0.1,", ",4711,"))
+
+    def pooled(job):
+        manifest = json.loads((job.checkpoints()[-1] / "manifest.json").read_text())
+        return manifest["counters"]["rounds"]["columns"]
+
+    with Cluster(tmp_path) as cluster:
+        for site in SITES:
+            start_site(cluster, site)
+        said = cluster.run("submit", job.write(), "--wait").stdout
+        assert "site north has fewer than 10 validation rows" in said
+        assert job.summary()["validation"]["examples"] == 12
+        assert (int(pooled(job)[2]["count"]), pooled(job)[2]["mean"]) == (81, pytest.approx(0.1))
+
+        unscaled = run(cluster, job.variant("raw", data=job.spec["data"] | {"standardize": False}))
+        sent = [[key for key, value in it.items() if float(value)] for it in pooled(unscaled)]
+        assert sent == [[], ["count", "mean"], []]
+        assert "accuracy" in muster("eval", unscaled.output, tables["north"]).stdout
+
+        for table in tables.values():
+            head, *rows = table.read_text().splitlines()
+            cut = [row if at < 3 else row[row.index(",") :] for at, row in enumerate(rows)]
+            table.write_text("\n".join([head, *cut]))
+        blank = muster("eval", unscaled.output, tables["north"], check=False).stderr
+        assert 'column "size": is blank, and the sites gave no mean' in blank
+        assert 'the mean of column "size" is needed' in cluster.refusal(
+            job.variant("few"), "--wait"
+        )
 
 
 def test_sites_wait_for_the_coordinator_and_come_back_to_a_checkpoint(tmp_path):
@@ -221,7 +296,7 @@ def test_sites_serve_their_job_before_any_other_and_no_ordinary_one(tmp_path):
 
 def test_a_validation_that_a_site_misses_is_never_the_best(tmp_path):
     job = site_job(tmp_path, workers={"min": 2}, checkpoint={"keep_best": True}, validate_every=1)
-    job.spec["data"]["validation_fraction"] = 0.2
+    job.spec["data"]["validation_fraction"] = 0.5
     with Cluster(tmp_path) as cluster:
         for site in SITES[:2]:
             start_site(cluster, site)
@@ -234,7 +309,8 @@ def test_a_validation_that_a_site_misses_is_never_the_best(tmp_path):
 
 
 def test_a_job_outlasts_an_empty_site_and_a_wrong_one_that_are_there_alone(tmp_path):
-    job = site_job(tmp_path, (40, 23, 0), max_rounds=10**9)
+    job = site_job(tmp_path, (40, 23, 0), max_rounds=10**9, workers={"min": 1})
+    job.spec["data"]["private"]["await_sites"] = True
     with Cluster(tmp_path) as cluster:
         sites = [start_site(cluster, site) for site in SITES]
         cluster.submit(job)

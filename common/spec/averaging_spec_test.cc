@@ -34,7 +34,7 @@ TEST(AveragingSpec, SitesDecideThePartitionsAndTheWorkers) {
   const v1::JobSpec spec = Must(Resolve("", kPrivate));
   EXPECT_EQ(spec.data().partitions(), 2);
   EXPECT_EQ(spec.transport(), v1::RELAY);
-  EXPECT_EQ(spec.workers().min(), 1);
+  EXPECT_EQ(spec.workers().min(), spec.data().private_().sites_size());
   EXPECT_EQ(spec.workers().max(), 2);
   EXPECT_TRUE(spec.data().private_().await_sites());
   EXPECT_THAT(Must(ResolveSpec(spec)), IsSpec(spec));

@@ -78,6 +78,7 @@ void ResolveSites(v1::JobSpec& spec, FieldChecks& checks) {
                  " is not the number of sites, ", sites, "; remove it");
   v1::WorkerRange& workers = *spec.mutable_workers();
   if (!held.has_await_sites()) held.set_await_sites(!workers.has_min());
+  if (!workers.has_min() && held.await_sites()) workers.set_min(sites);
   if (!workers.has_max()) workers.set_max(sites);
   checks.Require(workers.min() <= sites, "workers.min", workers.min(), " is more than the ", sites,
                  " sites, which are the only workers that can serve this job");

@@ -26,6 +26,7 @@ struct Root {
 struct Confinement {
   std::mutex mutex;
   std::string program;
+  bool confined = false;
   std::vector<Root> roots;
   std::map<const RootGrant*, Root> grants;
 };
@@ -87,6 +88,7 @@ absl::Status KeepToRoots(const Roots& roots) {
   MUSTER_RETURN_IF_ERROR(At("--output-root", AddRoots(roots.output, /*writable=*/true, all)));
   const std::scoped_lock lock(Shared().mutex);
   Shared().program = roots.program;
+  Shared().confined = roots.always_confined || !all.empty();
   Shared().roots = std::move(all);
   return absl::OkStatus();
 }
@@ -95,7 +97,7 @@ absl::StatusOr<std::string> Admit(const std::string& path, FileAccess access) {
   MUSTER_RETURN_IF_ERROR(CheckAddress(path));
   Confinement& shared = Shared();
   std::unique_lock lock(shared.mutex);
-  if (shared.roots.empty()) return path;
+  if (!shared.confined) return path;
   std::vector<Root> roots = shared.roots;
   for (const auto& [grant, root] : shared.grants) roots.push_back(root);
   const std::string program = shared.program;

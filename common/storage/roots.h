@@ -22,10 +22,11 @@ struct Roots {
   std::string program;
   std::vector<std::string> data;
   std::vector<std::string> output;
+  bool always_confined = false;
 };
 
 // From now on, reads must lie below a data or an output root, and writes below an output root.
-// With no root of either kind, everything is admitted.
+// With no root of either kind, everything is admitted, unless `always_confined`.
 absl::Status KeepToRoots(const Roots& roots);
 
 // Returns the path to use in place of `path`, which has its links followed if there are roots. A

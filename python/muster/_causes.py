@@ -78,7 +78,10 @@ def check_operators(program: ExportedProgram) -> None:
             space, name = node.target._schema.name.split("::")
             if space == "aten" and allowed & {name, name.removesuffix("_")}:
                 continue
-        elif not isinstance(node.target, torch._ops.HigherOrderOperator) or node.target.name() in _BLOCKS:
+        elif (
+            not isinstance(node.target, torch._ops.HigherOrderOperator)
+            or node.target.name() in _BLOCKS
+        ):
             continue
         paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
         place = f" in {paths[-1]}" if paths else ""

@@ -20,6 +20,16 @@ constexpr absl::Duration kCheckpointPauseInTraining = absl::Seconds(30);
 // No write shows what happens to the output of a job that does not train.
 constexpr absl::Duration kIdleLookInterval = absl::Seconds(2);
 
+void CountRoundsOfSites(const v1::JobSpec& spec, const stored::v1::Rounds& rounds,
+                        v1::Progress& progress) {
+  progress.clear_sites();
+  for (int index = 0; const std::string& name : spec.data().private_().sites()) {
+    v1::Site& site = *progress.add_sites();
+    site.set_name(name);
+    if (index < rounds.partitions_size()) site.set_rounds(rounds.partitions(index++).rounds());
+  }
+}
+
 // After a loss, an averaging job may validate another model, or other rows, at the same step.
 bool Supersedes(const v1::Validation& next, const v1::Validation& known) {
   return next.step() > known.step() ||
@@ -72,6 +82,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
     progress.set_rounds(rounds.done());
     progress.set_period_steps(rounds.period_steps());
     *progress.mutable_usage() = rounds.usage();
+    CountRoundsOfSites(journal_->job().spec(), rounds, progress);
   }
   // An update may have set a limit that the job is already past.
   if (progress.total_steps() > 0)

@@ -86,6 +86,9 @@ std::string SummaryText(const v1::Job& job, const std::optional<BestCheckpoint>&
     summary["rounds"] = progress.rounds();
     AddUsage(progress.usage(), summary);
   }
+  for (const v1::Site& site : progress.sites()) {
+    summary["sites"].push_back({{"name", site.name()}, {"rounds", site.rounds()}});
+  }
   summary["spec"] = Json::parse(ToJson(job.spec()));
   return summary.dump(2) + "\n";
 }

@@ -46,6 +46,19 @@ absl::Status WorkerGate::CheckRank(const std::string& job_uid, int64_t generatio
   });
 }
 
+absl::Status WorkerGate::CheckMember(const std::string& job_uid, int64_t generation,
+                                     const std::string& worker, uint64_t incarnation) const {
+  MUSTER_RETURN_IF_ERROR(CheckName(worker));
+  return coordinator_.Peek([&](const Cluster& cluster) {
+    const JobRun* run = cluster.FindLive(job_uid);
+    if (run == nullptr || run->record().running().number() != generation) return Gone();
+    const auto seat = run->roster().find(worker);
+    const bool is_member = seat != run->roster().end() && seat->second.stored.member() &&
+                           seat->second.stored.incarnation() == incarnation;
+    return is_member ? absl::OkStatus() : Gone();
+  });
+}
+
 absl::StatusOr<v1::Job> WorkerGate::JobOfSeat(const std::string& job_uid, int64_t seat) const {
   return coordinator_.Peek([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
     const JobRun* run = cluster.FindLive(job_uid);

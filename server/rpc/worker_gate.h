@@ -21,6 +21,9 @@ class WorkerGate {
   // Any seat of the job will do.
   absl::Status CheckJob(const std::string& job_uid) const;
   absl::Status CheckRank(const std::string& job_uid, int64_t generation, int rank) const;
+  // Only the very process that is a member passes, whatever the tokens.
+  absl::Status CheckMember(const std::string& job_uid, int64_t generation,
+                           const std::string& worker, uint64_t incarnation) const;
   absl::StatusOr<v1::Job> JobOfSeat(const std::string& job_uid, int64_t seat) const;
 
  private:

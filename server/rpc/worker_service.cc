@@ -120,9 +120,11 @@ Rendezvous::Key KeyOf(const protocol::v1::Key& key) {
   return {key.job_uid(), key.generation(), key.name()};
 }
 
-class Workers final
-    : public WorkerService::WithRawCallbackMethod_Session<WorkerService::WithCallbackMethod_SetKey<
-          WorkerService::WithCallbackMethod_GetKey<WorkerService::Service>>> {
+using WithRendezvous =
+    WorkerService::WithCallbackMethod_SetKey<WorkerService::WithCallbackMethod_GetKey<
+        WorkerService::WithCallbackMethod_GetSecret<WorkerService::Service>>>;
+
+class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRendezvous> {
  public:
   Workers(Coordinator* coordinator, const Guard* guard)
       : coordinator_(*coordinator), guard_(*guard) {}
@@ -156,6 +158,22 @@ class Workers final
                                     if (value.ok()) reply->set_value(*value);
                                     call->Finish(ToGrpc(value.status()));
                                   });
+    return call;
+  }
+
+  grpc::ServerUnaryReactor* GetSecret(grpc::CallbackServerContext* context,
+                                      const protocol::v1::GetSecretRequest* request,
+                                      protocol::v1::GetSecretResponse* reply) override {
+    const auto answer = [&]() -> absl::Status {
+      MUSTER_RETURN_IF_ERROR(Gate(*context).CheckMember(request->job_uid(), request->generation(),
+                                                        request->worker(), request->incarnation()));
+      MUSTER_ASSIGN_OR_RETURN(
+          *reply->mutable_secret(),
+          coordinator_.rendezvous().Secret(request->job_uid(), request->generation()));
+      return absl::OkStatus();
+    };
+    grpc::ServerUnaryReactor* call = context->DefaultReactor();
+    call->Finish(ToGrpc(answer()));
     return call;
   }
 

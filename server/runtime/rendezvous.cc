@@ -1,7 +1,10 @@
 #include "server/runtime/rendezvous.h"
 
+#include <array>
 #include <ranges>
 #include <utility>
+
+#include <openssl/rand.h>
 
 #include "common/status.h"
 
@@ -9,6 +12,7 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxEntryBytes = 1 << 20;
+constexpr size_t kSecretBytes = 32;
 constexpr size_t kMaxKeys = 100'000;
 
 absl::Status Over(int64_t generation) {
@@ -58,6 +62,20 @@ void Rendezvous::Get(const Key& key, Waiter waiter) {
   }
   lock.Release();
   waiter(answer);
+}
+
+absl::StatusOr<std::string> Rendezvous::Secret(const std::string& job_uid, int64_t generation) {
+  std::array<uint8_t, kSecretBytes> random{};
+  if (RAND_priv_bytes(random.data(), random.size()) != 1) {
+    return absl::InternalError("OpenSSL has no random numbers");
+  }
+  const absl::MutexLock lock(mutex_);
+  const auto meeting = meetings_.find(job_uid);
+  if (meeting == meetings_.end() || meeting->second.generation != generation)
+    return Over(generation);
+  std::string& secret = meeting->second.secret;
+  if (secret.empty()) secret.assign(random.begin(), random.end());
+  return secret;
 }
 
 void Rendezvous::Open(const std::string& job_uid, int64_t generation) {

@@ -26,6 +26,8 @@ class Rendezvous {
   // Both give ABORTED unless the key's generation is the one that its job has open.
   absl::Status Set(const Key& key, const std::string& value);
   void Get(const Key& key, Waiter waiter);
+  // Random bytes that are the same for all who ask in that generation. ABORTED likewise.
+  absl::StatusOr<std::string> Secret(const std::string& job_uid, int64_t generation);
 
   // Forgets the keys of the job's other generation, and fails their waiters. 0 opens none.
   void Open(const std::string& job_uid, int64_t generation);
@@ -40,6 +42,7 @@ class Rendezvous {
   struct Meeting {
     int64_t generation = 0;
     std::map<std::string, Entry> entries;
+    std::string secret;
   };
 
   absl::StatusOr<Entry*> EntryOf(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -17,6 +17,7 @@ from typing import Any
 from tests.benchmarks.measure import memory_mib, spread, step_milliseconds
 from tests.benchmarks.workloads import WORKLOADS
 from tests.harness.cluster import Cluster
+from tests.harness.credentials import Credentials
 from tests.harness.jobs import Job
 
 # A set-up that misses its target still meets it if it takes at most this multiple of its floor.
@@ -32,9 +33,10 @@ class Run:
 
 
 def run_muster(job: Job, setup: Setup, scratch: Path) -> Run:
-    with Cluster(scratch) as cluster:
+    credentials = Credentials(scratch / "keys") if setup.tls else None
+    with Cluster(scratch, credentials=credentials) as cluster:
         pids = [
-            cluster.start_worker(f"w{index}", devices).process.pid
+            cluster.start_worker(f"w{index}", devices, flags=setup.flags).process.pid
             for index, devices in enumerate(setup.workers)
         ]
         cluster.await_pool(len(pids))
@@ -80,6 +82,9 @@ class Setup:
     targets: dict[str, float] = field(default_factory=dict)
     # The name of the set-up that is its floor.
     floor: str = ""
+    tls: bool = False
+    # For each worker.
+    flags: tuple[str, ...] = ()
 
 
 def run(job: Job, setup: Setup) -> Run:

@@ -118,6 +118,7 @@ def test_the_pods_have_their_resources_user_and_time_to_drain(site, overlay):
         assert user in Path("deploy/Dockerfile").read_text()
     limits = container_of(worker)["resources"]["limits"]
     assert limits.get("nvidia.com/gpu") == {"cpu": None, "gpu": "8"}[overlay]
+    assert ("--trusted-network" in container_of(worker)["args"]) == (overlay == "gpu")
     drain = int(flag(worker, "--drain-timeout").removesuffix("s"))
     assert drain < worker["spec"]["terminationGracePeriodSeconds"]
 

@@ -11,7 +11,7 @@ from tests.harness.jobs import make_endless_job
 
 READ = ["GetJob", "ListJobs", "WatchJob", "ListWorkers", "ListParameters", "GetParameters"]
 VERBS = ["Create", "Update", "Pause", "Resume", "Cancel", "Checkpoint", "Delete"]
-WORK = ["Session", "SetKey", "GetKey", "Exchange", "Download", "Upload", "SendWeights"]
+WORK = ["Session", "SetKey", "GetKey", "GetSecret", "Exchange", "Download", "Upload", "SendWeights"]
 ORDER = ["Open", "Feed", "Collect"]
 # A method that the coordinator serves and this table lacks fails the test.
 ALLOWED = {
@@ -137,4 +137,8 @@ def test_a_site_cannot_use_the_seat_or_the_rank_of_another(sites, tmp_path):
     for outsider in ("worker", "worker/west"):
         assert outcome(outsider, "WorkerService/SetKey", key=key) == "Aborted"
         assert outcome(outsider, "WorkerService/GetKey", key=key) == "Aborted"
+    # Not even a member's token gets the secret: only its process does.
+    member = where | {"worker": "south", "incarnation": 1}
+    assert outcome("worker/south", "WorkerService/GetSecret", **member) == "Aborted"
+    assert outcome("worker/north", "WorkerService/GetSecret", **member) == "PermissionDenied"
     assert sites.await_progress(job, 100)["generation"] == status["generation"]

@@ -149,3 +149,20 @@ def test_a_period_of_seconds_counts_the_step_that_was_queued_last(pool, tmp_path
     steps = [int(it["steps"]) for it in manifest["counters"]["rounds"]["partitions"]]
     counted = job.variant(job.name, period={"per_partition": {"steps": steps}})
     assert_matches(job, averaging.train(counted))
+
+
+def test_nccl_crosses_machines_only_on_a_trusted_network(cluster, tmp_path):
+    # Linux takes this address to loopback, but a worker does not count it as that.
+    far = cluster.address.replace("127.0.0.1", "0.0.0.0")
+    job = make_job(tmp_path, workers={"min": 2}, record_order=True)
+    workers = [cluster.start_worker(f"w{at}", f"cuda:{at}", via=far) for at in range(2)]
+    assert "--trusted-network" in workers[0].await_log("NCCL cannot be encrypted")
+    assert "--trusted-network" in cluster.refusal(job, "--wait")
+    cluster.run("submit", job.variant("alone", workers={"min": 1}).write(), "--wait")
+    cluster.run("submit", job.variant("averaged", strategy={"local_sgd": {}}).write(), "--wait")
+    for at, flag in enumerate(["--trusted-network", "--insecure"]):
+        cluster.run("drain", f"w{at}")
+        workers[at].wait()
+        cluster.start_worker(f"t{at}", f"cuda:{at}", via=far, flags=[flag])
+    cluster.run("submit", job.write(), "--wait")
+    assert_matches(job, reference.train(job))

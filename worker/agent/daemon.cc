@@ -22,8 +22,8 @@
 #include "common/storage/address.h"
 #include "common/text.h"
 #include "worker/agent/agent.h"
-#include "worker/agent/coordinator_store.h"
 #include "worker/agent/order_client.h"
+#include "worker/agent/peer_access.h"
 #include "worker/agent/relay_transport.h"
 #include "worker/agent/remote_depot.h"
 #include "worker/agent/send_weights.h"
@@ -96,8 +96,7 @@ void DrainOnSignal(Mailbox& mailbox, absl::Duration timeout) {
 // Returns only if the worker cannot start.
 absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   MUSTER_RETURN_IF_ERROR(At("--name", CheckWorkerName(options.name)));
-  MUSTER_ASSIGN_OR_RETURN(const Address coordinator,
-                          At("--coordinator", ParseAddress(options.coordinator)));
+  MUSTER_RETURN_IF_ERROR(At("--coordinator", ParseAddress(options.coordinator).status()));
   MUSTER_ASSIGN_OR_RETURN(const ClientSecrets secrets, ReadClientSecrets(options.security));
   const ClientCredentials credentials(secrets);
   MUSTER_ASSIGN_OR_RETURN(const Guard guard, Guard::ForWorker(secrets, options.reader_token_file));
@@ -124,20 +123,16 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
                  << (health.address.empty() ? "no port" : health.address);
   if (http != nullptr) ABSL_LOG(INFO) << "metrics at " << http->url() << "/metrics";
 
-  const auto rendezvous = [&](const std::string& job_uid, int64_t generation,
-                              GroupPlan& plan) -> absl::Status {
-    plan.store = MakeCoordinatorStore(channel, job_uid, generation, plan.abort);
-    MUSTER_ASSIGN_OR_RETURN(
-        plan.host, options.peer_host.empty() ? LocalHostTowards(coordinator) : options.peer_host);
-    return absl::OkStatus();
-  };
+  const PeerAccess peers(options, secrets, hello, !backend->devices().front().is_cpu(), channel);
+  if (const absl::Status nccl = peers.CheckNccl(); !nccl.ok()) ABSL_LOG(WARNING) << nccl.message();
   const auto show_activity = [&mailbox] { mailbox.PostActivity(); };
   const WorkerSetup setup{
       .site = site,
       .backend = *backend,
       .host_memory_bytes = std::min(options.memory_bytes, AvailableMemory()),
       .mailbox = mailbox,
-      .rendezvous = rendezvous,
+      .check_peers = std::bind_front(&PeerAccess::Check, &peers),
+      .rendezvous = std::bind_front(&PeerAccess::Prepare, &peers),
       .connect_relay =
           [&](const std::string& job_uid, int64_t generation, const GroupPlan& plan) {
             return MakeRelayTransport(bulk, job_uid, generation, plan, show_activity);
@@ -170,6 +165,8 @@ int RunWorkerDaemon(int argc, char** argv, FaultHook fault_hook) {
   AddWorkerOptions(app, options);
   CLI11_PARSE(app, argc, argv);
   StartLogging(options.log);
+  RaiseOpenFileLimit();
+  options.roots.always_confined = !options.private_data.empty();
   return ExitStatus(kProgram, Serve(options, std::move(fault_hook)));
 }
 

@@ -55,7 +55,7 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
       ->type_name("HOST:PORT");
   app.add_option("--peer-host", options.peer_host,
                  "The address at which other workers reach this one; by default the one that "
-                 "routes to the coordinator")
+                 "routes to the coordinator. A site needs it for transport: direct")
       ->type_name("HOST");
   app.add_option("--private-data", options.private_data,
                  "A file that jobs may train on here, and that never leaves; may be repeated")
@@ -67,6 +67,10 @@ void AddWorkerOptions(CLI::App& app, WorkerOptions& options) {
   app.add_option("--reader-token-file", options.reader_token_file,
                  "Holds a token that may read this worker's metrics, as its own may")
       ->type_name("FILE")
+      ->group("Security");
+  app.add_flag(
+         "--trusted-network", options.trusted_network,
+         "The network between the workers is private: use NCCL across it, and encrypt nothing")
       ->group("Security");
   AddStorageOptions(app, options.roots);
   AddLogOptions(app, options.log);

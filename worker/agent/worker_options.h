@@ -24,6 +24,7 @@ struct WorkerOptions {
   std::string listen = "127.0.0.1:0";
   std::string http;
   std::string peer_host;
+  bool trusted_network = false;
   std::vector<std::string> private_data;
   absl::Duration drain_timeout = absl::Seconds(25);
   std::string health_listen;

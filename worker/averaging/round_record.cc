@@ -37,6 +37,7 @@ stored::v1::Counters CountRound(const stored::v1::Generation& generation, const 
     stored::v1::Rounds::Partition& partition = *rounds.mutable_partitions(index);
     partition.set_in_last_round(round.plan.steps[index] > 0);
     if (!partition.in_last_round()) continue;
+    if (!round.plan.synchronous) partition.set_rounds(partition.rounds() + 1);
     partition.set_steps(partition.steps() + static_cast<int64_t>(tally.of(index, Tally::kTaken)));
     partition.set_skipped_in_a_row(static_cast<int64_t>(tally.of(index, Tally::kSkippedInARow)));
   }

@@ -46,6 +46,7 @@ class MemoryStore final : public KeyStore {
 struct Layout {
   bool cuda;
   std::vector<int> device_counts;
+  bool sealed = false;
 };
 
 // One element, a ragged few, and too many for one round.
@@ -69,8 +70,11 @@ at::Tensor Reduced(ReduceOp op, int ranks, int64_t size, at::ScalarType type = a
 class CollectiveTest : public testing::TestWithParam<Layout> {
  protected:
   void SetUp() override {
-    shared_plan = {GetParam().device_counts, 0, "127.0.0.1",
-                   std::make_shared<MemoryStore>(aborter.get_token()), aborter.get_token()};
+    shared_plan = {.device_counts = GetParam().device_counts,
+                   .host = "127.0.0.1",
+                   .store = std::make_shared<MemoryStore>(aborter.get_token()),
+                   .secret = GetParam().sealed ? "secret" : "",
+                   .abort = aborter.get_token()};
     if (GetParam().cuda) {
       ASSERT_TRUE(CountGpus() > 0 || std::getenv("MUSTER_REQUIRE_GPU") == nullptr)
           << "found no GPU";
@@ -279,6 +283,10 @@ std::string NameOf(const testing::TestParamInfo<Layout>& info) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, CollectiveTest, testing::ValuesIn(Layouts(/*cuda=*/false)), NameOf);
+INSTANTIATE_TEST_SUITE_P(CpuSealed, CollectiveTest,
+                         testing::Values(Layout{.device_counts = {1, 1}, .sealed = true},
+                                         Layout{.device_counts = {2, 1, 1, 2}, .sealed = true}),
+                         NameOf);
 INSTANTIATE_TEST_SUITE_P(Nccl, CollectiveTest, testing::ValuesIn(Layouts(/*cuda=*/true)), NameOf);
 
 }  // namespace

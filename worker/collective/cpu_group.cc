@@ -12,6 +12,7 @@
 #include "worker/collective/barrier.h"
 #include "worker/collective/combine.h"
 #include "worker/collective/mesh.h"
+#include "worker/collective/sealed_links.h"
 
 namespace muster {
 namespace {
@@ -232,7 +233,7 @@ class CpuGroup final : public Group {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Group>> ConnectCpuGroup(const GroupPlan& plan) {
-  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectGloo(plan));
+  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectLinks(plan));
   return std::make_unique<CpuGroup>(plan, std::move(links));
 }
 

@@ -9,6 +9,7 @@
 #include "common/wire_format.h"
 #include "worker/collective/combine.h"
 #include "worker/collective/mesh.h"
+#include "worker/collective/sealed_links.h"
 
 namespace muster {
 namespace {
@@ -24,8 +25,14 @@ class CountingLinks final : public Links {
       : links_(std::move(links)), bytes_sent_(bytes_sent), on_finish_(std::move(on_finish)) {}
 
   absl::Status Start(std::span<const Message> sends, std::span<const Message> receives) override {
-    for (const Message& send : sends) *bytes_sent_ += static_cast<int64_t>(send.values.nbytes());
+    Count(sends);
     return links_->Start(sends, receives);
+  }
+
+  absl::Status StartIntoScratch(std::span<const Message> sends,
+                                std::span<const Message> receives) override {
+    Count(sends);
+    return links_->StartIntoScratch(sends, receives);
   }
 
   absl::Status Finish() override {
@@ -34,7 +41,13 @@ class CountingLinks final : public Links {
     return status;
   }
 
+  void Close() override { links_->Close(); }
+
  private:
+  void Count(std::span<const Message> sends) {
+    for (const Message& send : sends) *bytes_sent_ += static_cast<int64_t>(send.values.nbytes());
+  }
+
   std::unique_ptr<Links> links_;
   int64_t* bytes_sent_;
   std::function<void()> on_finish_;
@@ -136,7 +149,7 @@ class DirectTransport final : public Transport {
 
 absl::StatusOr<std::unique_ptr<Transport>> ConnectDirectTransport(
     const GroupPlan& plan, std::function<void()> show_activity) {
-  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectGloo(plan));
+  MUSTER_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, ConnectLinks(plan));
   return std::make_unique<DirectTransport>(plan, std::move(links), std::move(show_activity));
 }
 

@@ -12,6 +12,7 @@
 #include "worker/collective/abandonable.h"
 #include "worker/collective/c10d_store.h"
 #include "worker/collective/links.h"
+#include "worker/collective/peer_port.h"
 
 namespace muster {
 namespace {
@@ -56,15 +57,19 @@ class GlooLinks final : public Links {
     });
   }
 
+  void Close() override {
+    CloseConnections();
+    const std::scoped_lock lock(mutex_);
+    batches_.clear();
+  }
+
  private:
   using Batch = std::vector<c10::intrusive_ptr<c10d::Work>>;
 
   absl::Status OrGiveUp(absl::FunctionRef<absl::Status()> work) {
     const absl::Status status = CatchErrors(work);
     if (status.ok()) return status;
-    CloseConnections();
-    const std::scoped_lock lock(mutex_);
-    batches_.clear();
+    Close();
     return At("the exchange with a peer failed", status);
   }
 
@@ -111,7 +116,9 @@ absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan) {
     KeepNewThreadsFromPreempting();
     auto options = c10d::ProcessGroupGloo::Options::create(kConnectTimeout);
     options->threads = 1;
-    options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(plan.host)};
+    PeerPort port(plan.workers(), plan.own_user_only);
+    MUSTER_RETURN_IF_ERROR(port.Open(
+        [&] { options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(plan.host)}; }));
     return std::make_unique<GlooLinks>(
         c10::make_intrusive<c10d::ProcessGroupGloo>(c10::make_intrusive<C10dStore>(plan.store),
                                                     plan.worker, plan.workers(), options),

@@ -27,6 +27,10 @@ struct GroupPlan {
   // The address at which its peers can reach this worker.
   std::string host;
   std::shared_ptr<KeyStore> store;
+  // Known to the members alone. If it is empty, their messages travel in the clear.
+  std::string secret;
+  // Whether only this worker's user, and root, may connect to it.
+  bool own_user_only = false;
   // Ends the connecting, and every wait for another worker, with an error.
   std::stop_token abort;
 

@@ -18,11 +18,18 @@ class Links {
   using Message = Transfer;
 
   virtual ~Links() = default;
-  // Begins a batch of transfers. Those between two workers match in order; empty ones are left
-  // out. After an error from either call, no transfer is under way.
+  // Begins a batch of transfers. Those between two workers match in order, and batch for batch;
+  // empty ones are left out. After an error from either call, the links are closed.
   virtual absl::Status Start(std::span<const Message> sends, std::span<const Message> receives) = 0;
+  // The same, for receives that nobody reads after an error.
+  virtual absl::Status StartIntoScratch(std::span<const Message> sends,
+                                        std::span<const Message> receives) {
+    return Start(sends, receives);
+  }
   // Waits for the oldest batch.
   virtual absl::Status Finish() = 0;
+  // Ends every transfer, and fails those of the peers.
+  virtual void Close() = 0;
 
   absl::Status Exchange(std::span<const Message> sends, std::span<const Message> receives) {
     const absl::Status started = Start(sends, receives);
@@ -30,7 +37,7 @@ class Links {
   }
 };
 
-// Through LibTorch's Gloo. Null for a lone worker.
+// Through LibTorch's Gloo, in the clear. Null for a lone worker.
 absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan);
 
 }  // namespace muster

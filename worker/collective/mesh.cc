@@ -15,7 +15,7 @@ constexpr size_t kOneRoundBytes = 256 << 10;
 // What arrives at once from all peers together. Smaller pieces wait on each other's round trips,
 // and larger ones fall out of the cache.
 constexpr int64_t kArrivingMessages = 4;
-// A piece travels in messages of this size, which workers of different releases must agree on.
+// A piece travels in messages of this size.
 constexpr int64_t kMessageBytes = 1 << 20;
 
 void AddMessages(int peer, const at::Tensor& values, std::vector<Links::Message>& messages) {
@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<at::Tensor>> Mesh::StartCollecting(const at::Tensor& 
     AddMessages(peer, Slice(values, ranges[peer]), sends);
     AddMessages(peer, versions[peer], receives);
   }
-  MUSTER_RETURN_IF_ERROR(links_->Start(sends, receives));
+  MUSTER_RETURN_IF_ERROR(links_->StartIntoScratch(sends, receives));
   return versions;
 }
 

@@ -40,6 +40,7 @@ struct Encoded {
   uint32_t crc32c = 0;
   bool has_ignored_labels = false;
   bool labels_are_tokens = false;
+  std::vector<bool> has_blanks;
 };
 
 // Tables, tensors or token streams, before their rows are split and encoded. A file may have none.

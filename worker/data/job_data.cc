@@ -73,11 +73,11 @@ absl::Status CheckPreprocessing(const Preprocessing& preprocessing, bool is_for_
                  "restore the file that the job wrote");
 }
 
-// Only a table's has a label column, a fill or categories.
+// Only a table's has a label column, a fill, categories, or a feature without a scale.
 bool IsForTable(const Preprocessing& preprocessing) {
   return !preprocessing.label().column().empty() ||
          std::ranges::any_of(preprocessing.features(), [](const stored::v1::Feature& feature) {
-           return feature.has_categorical() || feature.numeric().has_fill();
+           return feature.numeric().has_fill() || !feature.numeric().has_scale();
          });
 }
 
@@ -138,6 +138,10 @@ absl::StatusOr<Encoded> Encode(const DataFiles& files, const RowList& rows,
   MUSTER_ASSIGN_OR_RETURN(Encoded encoded, files.Encode(rows, preprocessing, data.notices));
   data.has_ignored_labels |= encoded.has_ignored_labels;
   data.labels_are_tokens |= encoded.labels_are_tokens;
+  data.has_blanks.resize(encoded.has_blanks.size());
+  for (size_t index = 0; index < data.has_blanks.size(); ++index) {
+    if (encoded.has_blanks[index]) data.has_blanks[index] = true;
+  }
   return encoded;
 }
 

@@ -29,6 +29,8 @@ struct JobData {
   stored::v1::Preprocessing preprocessing;
   // Of `train` alone: each numeric column that `preprocessing` learns from, in a fixed order.
   std::vector<Moments> moments;
+  // For each numeric feature of a table: whether `train` or `validation` needed its fill.
+  std::vector<bool> has_blanks;
   // Of the training rows as the model sees them, whatever the format of their files.
   uint32_t crc32c = 0;
   // The same of the validation rows.

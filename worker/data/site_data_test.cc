@@ -119,9 +119,11 @@ TEST(SiteData, TakesTheRoundingOfPoolingForAConstant) {
   EXPECT_DOUBLE_EQ(scale(4e-22), 1e-11);
 }
 
-TEST(SiteData, RefusesAColumnThatIsBlankAtEverySite) {
-  EXPECT_THAT(Site(Private("label: 'y'"), Csv("a,y\n,1\n"), {{0, 7, 0, 0}}),
-              FailsWith("column \"a\": is blank in every training row"));
+TEST(SiteData, RefusesABlankInAColumnWithoutAPooledMean) {
+  EXPECT_THAT(Site(Private("label: 'y'"), Csv("a,y\n,1\n"), {{0, 0, 0, 0}}),
+              FailsWith("column \"a\": is blank, and the sites gave no mean"));
+  const JobData data = Must(Site(Private("label: 'y'"), Csv("a,y\n2,1\n"), {{0, 0, 0, 0}}));
+  EXPECT_FALSE(data.preprocessing.features(0).numeric().has_fill());
 }
 
 TEST(SiteData, LearnsNoWidthFromItsRows) {

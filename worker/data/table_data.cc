@@ -97,8 +97,10 @@ class Tables final : public DataFiles {
     table->Add(slots[0].field, std::move(inputs));
     if (ReadsLabel(request_)) table->Add(slots[1].field, std::move(labels));
     MUSTER_ASSIGN_OR_RETURN(const uint32_t crc32c, ChecksumRows(*table));
-    return Encoded{
-        .examples = std::move(table), .crc32c = crc32c, .has_ignored_labels = has_ignored_labels};
+    return Encoded{.examples = std::move(table),
+                   .crc32c = crc32c,
+                   .has_ignored_labels = has_ignored_labels,
+                   .has_blanks = FindBlanks(table_, rows, preprocessing)};
   }
 
  private:

@@ -103,6 +103,10 @@ class FeatureEncoder {
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       double value = column_->numbers[rows[i]];
       if (std::isnan(value)) {
+        if (!numeric.has_fill()) {
+          return Invalid(places_->Of(rows[i], column_->name),
+                         ": is blank, and the sites gave no mean to fill it with; fill it in");
+        }
         NoteGap(rows[i]);
         value = numeric.fill();
       }
@@ -182,6 +186,16 @@ absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, Rows rows,
   }
   for (const FeatureEncoder& encoder : encoders) encoder.AddNotice(rows.size(), notices);
   return inputs;
+}
+
+std::vector<bool> FindBlanks(const Table& table, Rows rows, const Preprocessing& preprocessing) {
+  std::vector<bool> found;
+  for (const Column& column : std::span(table.columns).first(preprocessing.features_size())) {
+    if (column.is_text()) continue;
+    found.push_back(
+        std::ranges::any_of(rows, [&](int64_t row) { return std::isnan(column.numbers[row]); }));
+  }
+  return found;
 }
 
 absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, Rows rows,

@@ -20,6 +20,10 @@ absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, std::span<co
                                                 const stored::v1::Preprocessing& preprocessing,
                                                 std::vector<std::string>& notices);
 
+// For each numeric feature, whether it is blank in one of `rows`.
+std::vector<bool> FindBlanks(const Table& table, std::span<const int64_t> rows,
+                             const stored::v1::Preprocessing& preprocessing);
+
 // A class or a target for each of `rows`, from the table's last column.
 absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, std::span<const int64_t> rows,
                                                 const stored::v1::Preprocessing& preprocessing,

@@ -124,10 +124,13 @@ absl::Status NoValues() {
   return Invalid("is blank in every training row; fill it in, or list it in data.exclude");
 }
 
-absl::Status FitNumbers(const Moments& moments, bool standardize, stored::v1::Numeric& numeric) {
+absl::Status FitNumbers(const Moments& moments, const v1::Data& data,
+                        stored::v1::Numeric& numeric) {
+  // Sites pool only the means that they need.
+  if (moments.count() == 0 && data.has_private_() && !data.standardize()) return absl::OkStatus();
   if (moments.count() == 0) return NoValues();
   numeric.set_fill(moments.mean());
-  if (standardize) {
+  if (data.standardize()) {
     numeric.set_mean(moments.mean());
     numeric.set_scale(moments.Scale());
   }
@@ -246,9 +249,8 @@ absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows,
     feature.set_column(column.name);
     MUSTER_RETURN_IF_ERROR(
         At(ColumnPlace(table, column),
-           column.is_text()
-               ? FitCategories(column, rows, *feature.mutable_categorical(), notices)
-               : FitNumbers(*next++, spec.data().standardize(), *feature.mutable_numeric())));
+           column.is_text() ? FitCategories(column, rows, *feature.mutable_categorical(), notices)
+                            : FitNumbers(*next++, spec.data(), *feature.mutable_numeric())));
     inputs += column.is_text() ? feature.categorical().categories_size() : 1;
   }
   if (inputs > kMaxWidth) {

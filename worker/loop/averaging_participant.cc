@@ -103,7 +103,7 @@ class AveragingParticipant final : public Participant {
     if (workload_.spec.transport() == v1::RELAY && plan.workers() > 1) {
       return setup_.connect_relay(workload_.job_uid, generation.number(), plan);
     }
-    MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
+    MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation, plan));
     return ConnectDirectTransport(plan, ShowActivity());
   }
 

@@ -179,6 +179,7 @@ void Mailbox::TakeSeat(const Assignment& assignment) {
   if (!assignment.job_uid().empty()) report_.set_phase(Report::LOADING);
   job_name_ = assignment.spec().name();
   in_object_store_ = IsObjectAddress(assignment.spec().output());
+  has_sites_ = assignment.spec().data().has_private_();
   time_split_ = {};
   notes_.clear();
   metrics_.clear();
@@ -253,9 +254,14 @@ void Mailbox::PostCounters(const stored::v1::Counters& counters) {
   const absl::MutexLock lock(mutex_);
   *report_.mutable_counters() = counters;
   if (!counters.has_rounds()) return;
-  // They grow with the job, and the coordinator has no use for them.
-  report_.mutable_counters()->mutable_rounds()->clear_partitions();
-  report_.mutable_counters()->mutable_rounds()->clear_columns();
+  // They grow with the job, and of all that, the coordinator needs only the rounds of each site.
+  stored::v1::Rounds& reported = *report_.mutable_counters()->mutable_rounds();
+  reported.clear_partitions();
+  reported.clear_columns();
+  if (!has_sites_) return;
+  for (const auto& site : counters.rounds().partitions()) {
+    reported.add_partitions()->set_rounds(site.rounds());
+  }
 }
 
 void Mailbox::PostMetrics(const protocol::v1::StepMetrics& metrics) {

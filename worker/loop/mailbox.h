@@ -114,6 +114,7 @@ class Mailbox {
   int64_t last_report_ ABSL_GUARDED_BY(mutex_) = 0;
   bool first_worker_ ABSL_GUARDED_BY(mutex_) = false;
   bool in_object_store_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_sites_ ABSL_GUARDED_BY(mutex_) = false;
   bool news_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::atomic<bool> stop_ = false;

@@ -59,7 +59,7 @@ absl::StatusOr<std::string> Replica::Train(const stored::v1::Generation& generat
   DiscardInBackground(group_);
   generation_ = generation;
   GroupPlan plan = EnterGeneration(generation, seat_, setup_.mailbox);
-  MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation.number(), plan));
+  MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation, plan));
   if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation.step());
   MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
   order_link_ = setup_.OrderLinkFor(workload_.job_uid, generation, plan.abort);

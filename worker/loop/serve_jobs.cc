@@ -73,6 +73,7 @@ class Stay {
   }
 
   absl::Status Load() {
+    MUSTER_RETURN_IF_ERROR(setup_.check_peers(seat_.spec()));
     MUSTER_ASSIGN_OR_RETURN(depot_,
                             FilesGoThroughCoordinator(seat_.spec())
                                 ? setup_.open_remote_depot(seat_)

@@ -28,8 +28,10 @@ struct WorkerSetup {
   // What the worker may use of the host's memory, which is also that of CPU devices.
   int64_t host_memory_bytes;
   Mailbox& mailbox;
-  // Fills in how to reach the other members: the plan's host and store.
-  std::function<absl::Status(const std::string& job_uid, int64_t generation, GroupPlan&)>
+  // Whether the worker may talk to other workers as this job would have it.
+  std::function<absl::Status(const v1::JobSpec&)> check_peers;
+  // Fills in how to reach the other members: the plan's host, store and protection.
+  std::function<absl::Status(const std::string& job_uid, const stored::v1::Generation&, GroupPlan&)>
       rendezvous;
   // For jobs whose workers reach only the coordinator.
   std::function<std::unique_ptr<Transport>(const std::string& job_uid, int64_t generation,

@@ -11,6 +11,7 @@
 #include "common/status.h"
 #include "common/storage/roots.h"
 #include "common/text.h"
+#include "worker/data/site_moments.h"
 
 namespace muster {
 
@@ -32,6 +33,11 @@ absl::StatusOr<JobData> LoadOwnRows(const Site& site, const v1::JobSpec& spec,
   }
   for (const std::string& notice : std::exchange(data->notices, {})) {
     if (!pooled.empty() || data->moments.empty()) ABSL_LOG(INFO) << Printable(notice);
+  }
+  if (data->validation != nullptr && data->validation->rows() < kLeastValuesShared) {
+    data->validation = nullptr;
+    data->notices.push_back(absl::StrCat("site ", site.name, " has fewer than ", kLeastValuesShared,
+                                         " validation rows, and keeps their loss to itself"));
   }
   data->rows_per_file.assign(held.sites_size(), 0);
   data->rows_per_file[std::ranges::find(held.sites(), site.name) - held.sites().begin()] =

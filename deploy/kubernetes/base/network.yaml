@@ -34,7 +34,7 @@ spec:
             matchLabels: {muster/client: "true"}
       ports: [{port: grpc}, {port: metrics}]
 ---
-# Gloo and NCCL use any free port, with no credentials or encryption: only this guards them.
+# Gloo and NCCL use any free port. NCCL has no credentials or encryption: only this guards it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
