@@ -69,7 +69,7 @@ def test_a_pickle(refusal, job):
         (PROGRAM, b'"nodes"', b'"nods"', "the program is damaged"),
         (PROGRAM, b"{", b"[" * 200, "nested more than"),
         ("weights_config.json", b'"use_pickle": false', b'"use_pickle": true', "is pickled"),
-        ("weights_config.json", b'"weight_0"', b'"weight_1"', "bytes, but needs"),
+        ("weights_config.json", b'offset": {"as_int": 0', b'offset": {"as_int": 9', "but needs"),
     ],
 )
 def test_an_edited_archive(refusal, job, record, old, new, message):

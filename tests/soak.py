@@ -185,7 +185,8 @@ class Storm:
     def fail_output(self) -> None:
         with self.mount.failing():
             self.pause(2)
-            self.random.choice([self.reset_connections, self.kill_coordinator, lambda: None])()
+            if also := self.random.choice([self.reset_connections, self.kill_coordinator, None]):
+                also()
             self.pause(1)
 
 

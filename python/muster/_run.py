@@ -83,7 +83,7 @@ def _finish(
         # Unequal weights, since the plain sum of a normalized output has no gradient.
         weights = torch.rand(outputs[0].shape, generator=torch.Generator().manual_seed(0)) + 0.5
         # Reentrant checkpointing works with `backward` alone.
-        (outputs[0] * weights).sum().backward()  # type: ignore[no-untyped-call]
+        (outputs[0] * weights).sum().backward()
         gradients = {
             name: torch.zeros_like(p) if p.grad is None else p.grad.to_dense()
             for name, p in trainable.items()

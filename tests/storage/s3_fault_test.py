@@ -306,7 +306,8 @@ def test_a_returning_coordinator_leaves_another_runs_result_alone(s3, tmp_path):
         model = s3.write(f"{job.address}/model.safetensors", b"another run's")
         cluster.start_coordinator()
         cluster.run("update", job.name, "max_steps=1")
-        assert "another run has since" in await_notice(cluster, job, "cannot save the model yet")
+        assert "another run has since" in await_notice(cluster, job, "a checkpoint failed")
+        assert "another run has since" in cluster.status(job)["output_error"]
         cluster.run("cancel", job.name)
     assert s3.read(model) == b"another run's"
 

@@ -28,7 +28,7 @@ TEXT = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+EXPERTS: dict[str, object] = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 DECODERS: dict[str, dict[str, object]] = {
     **{name: {} for name in ("gpt2", "llama", "qwen2", "phi", "phi3", "gpt_neox", "olmo2")},
     **{name: {} for name in ("granite", "stablelm", "starcoder2", "cohere", "mixtral", "bloom")},
@@ -50,7 +50,7 @@ TIMM: dict[str, dict[str, object]] = {
     "mixer_s16_224": {"img_size": 32},
     "convnext_atto": {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16)},
     "convnextv2_atto": {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16)},
-    "poolformer_s12": {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16)},
+    "poolformer_s12": {},
     "test_resnet": {},
     "test_efficientnet": {},
     "test_nfnet": {},

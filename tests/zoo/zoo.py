@@ -25,8 +25,8 @@ BATCH = 16
 # Larger steps let deep nets with BatchNorm magnify rounding.
 RATE = 1e-3
 # Of how far training has moved the weights, and of the validation loss.
-WEIGHT_TOLERANCE = 1e-2
-LOSS_TOLERANCE = 1e-4
+WEIGHT_TOLERANCE = 1e-3
+LOSS_TOLERANCE = 1e-5
 
 
 def train_eagerly(job: Job, module: nn.Module) -> nn.Module:
