@@ -18,6 +18,21 @@
 #include "common/text.h"
 
 namespace muster {
+namespace {
+
+// For what the libraries have no option. The environment is safe to change only before threads
+// start.
+void SetLibraryVariables() {
+  // By default the AWS SDK adds checksums to uploads that GCS and other stores refuse.
+  setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required", /*overwrite=*/0);
+  // gRPC would apply this spelling too, and take example.com to cover myexample.com.
+  if (const char* exempt = std::getenv("no_proxy"); exempt != nullptr && *exempt != '\0') {
+    setenv("NO_PROXY", exempt, /*overwrite=*/1);
+    unsetenv("no_proxy");
+  }
+}
+
+}  // namespace
 
 void HandleStopSignals(std::function<void(int signal)> handler) {
   std::signal(SIGPIPE, SIG_IGN);
@@ -51,9 +66,7 @@ int ExitStatus(std::string_view program, const absl::Status& status) {
 int RunMain(int (*main)(int, char**), int argc, char** argv) noexcept {
   try {
     UseBundledFiles();
-    // By default the AWS SDK adds checksums to uploads that GCS and other stores refuse. Arrow has
-    // no option for that, and the environment can be changed safely only before threads start.
-    setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required", /*overwrite=*/0);
+    SetLibraryVariables();
     return main(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());

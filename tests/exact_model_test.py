@@ -1,6 +1,7 @@
 """Models about which a trainer could guess wrongly: each trains as in PyTorch, or is refused."""
 
 import json
+import math
 import zipfile
 
 import muster as package
@@ -58,8 +59,10 @@ def by_hand(_, logits, labels):
         lambda _, logits, labels: 0.5 * F.cross_entropy(logits, labels, label_smoothing=0.1),
         lambda _, logits, labels: logits[labels >= 0].square().mean(),
         by_hand,
+        lambda net, s, t: by_hand(net, s, t) + by_hand(net, 2 * s, t) + net.head.weight.norm(),
+        lambda _, s, t: F.cross_entropy(s, t.view(-1)) + F.cross_entropy(-s, t.view(-1)),
     ],
-    ids=["class_weights", "ignored_labels", "picked_rows", "by_hand"],
+    ids=["class_weights", "ignored_labels", "picked_rows", "by_hand", "two_divisors", "two_heads"],
 )
 def test_the_count_of_a_mean_is_found(pool, tmp_path, loss):
     case = own_loss(loss)
@@ -75,6 +78,24 @@ def two_counts(_, logits, labels):
     return F.cross_entropy(logits, labels) + logits.square().mean()
 
 
+def dice(_, logits, labels):
+    shares = logits[:, 0].sigmoid()
+    return 1 - (shares * (labels == 0)).sum() / (shares.sum() + 1)
+
+
+def hinge_that_starts_idle(_, logits, __):
+    return (logits - 5).square().mean() + F.relu(logits.mean() - 0.5)
+
+
+def rare_second_term(_, logits, labels):
+    rare = (labels == 2) & (logits.new_ones(labels.shape).cumsum(0) < 0)
+    return logits.square().mean() + (logits[:, 0] * rare).sum() / rare.sum().clamp(min=1)
+
+
+def per_positive(_, logits, labels):
+    return logits.square().sum() / (labels == 7).sum().clamp(min=1) / 20
+
+
 def linear(function, **parts):
     return Case(Net(function, out=nn.Linear(7, 3), **parts), models.floats(7))
 
@@ -85,19 +106,24 @@ def linear(function, **parts):
         (lambda: own_loss(contrastive), "loss does not add up"),
         (lambda: own_loss(two_counts), "loss does not add up"),
         (lambda: own_loss(lambda _, logits, __: logits.square().sum()), "loss does not add up"),
+        (lambda: own_loss(dice), "loss does not add up"),
+        (lambda: own_loss(hinge_that_starts_idle), "loss does not add up"),
+        (lambda: own_loss(rare_second_term), "loss does not add up"),
+        (lambda: own_loss(per_positive), "loss does not add up"),
+        (lambda: linear(lambda net, x: net.out(x + 1e-7 * x @ x.T @ x)), "the other rows"),
         (lambda: linear(lambda net, x: net.out(x - x.mean(0))), "depends on the other rows"),
         (lambda: linear(lambda net, x: net.out(net.bn(x)), bn=nn.SyncBatchNorm(7)), "SyncBatch"),
     ],
-    ids=["contrastive", "two_counts", "sum", "centred", "sync_batch_norm"],
+    ids=range(10),
 )
 def test_a_batch_that_does_not_add_up_is_not_cut(pool, tmp_path, make, reason):
     case = make()
     job = case.job(tmp_path)
-    # One pass validates these rows, as in PyTorch.
-    save_file(case.rows(4), tmp_path / "test.safetensors")
     said = pool.submit(job, TWO)
     assert reason in said
     assert distance(job.weights(), eager.train(job, case.module).weights) < 1e-5
+    alone = pool.run(job.variant("alone"), "cpu").summary()["validation"]["loss"]
+    assert job.summary()["validation"]["loss"] == pytest.approx(alone, rel=1e-5)
     assert reason in refusal(pool, job.variant("small", micro_batch_size=4, workers={"min": 1}))
 
 
@@ -153,6 +179,21 @@ def test_a_language_model_learns_the_next_token(pool, tmp_path, loss):
     assert json.loads(scored)["loss"] < 0.01
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda s, t: (entropy(s, t, reduction="none") * (t != 0).flatten()).sum() / (t != 0).sum(),
+        lambda s, t: entropy(s[:, :-1], t.roll(-1, 1)[:, :-1], ignore_index=0),
+    ],
+    ids=["masked_by_hand", "rolled"],
+)
+def test_padding_gets_the_label_that_the_loss_leaves_out(pool, tmp_path, loss):
+    job = token_job(tmp_path, loss)
+    package.pack_tokens(tmp_path / "train.safetensors", [torch.arange(1, 6)])
+    # The head starts with zero weights, so each label has nearly the same loss.
+    assert pool.run(job, "cpu").lines()[0]["loss"] == pytest.approx(math.log(WORDS), rel=0.15)
+
+
 def test_labels_that_are_used_in_another_way_are_refused(pool, tmp_path):
     job = token_job(tmp_path, lambda s, t: entropy(s[:, :-2], t[:, 2:]))
     assert "cannot be told whether the model shifts labels" in refusal(pool, job)
@@ -180,6 +221,12 @@ def listed():
     return case
 
 
+def listed_zeros():
+    case = linear(lambda net, x: net.out(x) * (1 + net.held[0]))
+    case.module.held = [nn.init.zeros_(case.module.out.bias)]
+    return case
+
+
 def reentrant():
     def forward(net, x):
         hidden = net.out(x)
@@ -194,9 +241,10 @@ def reentrant():
         (lambda: shared(lambda w: w), "out.weight and twin.weight are two tensors that share"),
         (lambda: shared(lambda w: w.view(7, 3).t()), "are two tensors that share"),
         (listed, "a fixed copy of out.weight"),
+        (listed_zeros, "a fixed copy of out.bias"),
         (reentrant, "also how torch.export records reentrant checkpointing"),
     ],
-    ids=["same_view", "transposed", "list", "reentrant"],
+    ids=["same_view", "transposed", "list", "list_of_zeros", "reentrant"],
 )
 def test_what_a_plain_export_has_lost_is_named(pool, tmp_path, make, message):
     assert message in refusal(pool, make().job(tmp_path))
@@ -302,6 +350,16 @@ def test_a_compiled_module_with_other_names_in_its_state_dict(pool, tmp_path):
     assert pool.run(job, "cpu").weights().keys() == {"kernel", "out.bias"}
     package.load(compiled, job.output)
     assert case.module.out.weight.tolist() == job.weights()["kernel"].tolist()
+
+
+def test_compiled_parts_export(pool, tmp_path):
+    inner = torch.compile(nn.Linear(3, 3), backend="eager")
+    case = stock(lambda part, hidden: part(hidden), inner)
+    job = case.job(tmp_path)
+    expected = eager.train(job, case.module)
+    case.module.first.compile(backend="eager")
+    case.export(tmp_path / "model.pt2")
+    assert_matches(pool.run(job, "cpu"), expected)
 
 
 def test_outputs_have_no_path_of_the_exporter(pool, tmp_path):

@@ -234,6 +234,9 @@ def test_sites_send_no_statistic_of_few_values_and_none_that_is_not_needed(tmp_p
         said = cluster.run("submit", job.write(), "--wait").stdout
         assert "site north has fewer than 10 validation rows" in said
         assert job.summary()["validation"]["examples"] == 12
+        # A step has 8 rows of a site, and the last three of a round only those of west.
+        last_steps = [line["loss"] for line in job.lines() if line["round"] == 1][-3:]
+        assert last_steps == pytest.approx([last_steps[0]] * 3)
         assert (int(pooled(job)[2]["count"]), pooled(job)[2]["mean"]) == (81, pytest.approx(0.1))
 
         unscaled = run(cluster, job.variant("raw", data=job.spec["data"] | {"standardize": False}))

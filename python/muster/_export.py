@@ -19,7 +19,7 @@ from ._check import check_count, check_program, flipping_evaluates
 from ._errors import ExportError
 from ._files import StrPath, staged
 from ._run import mode
-from ._stock_parts import traceable_stock_parts, uncompiled
+from ._stock_parts import running_eagerly, traceable_stock_parts, uncompiled
 
 Dynamic = Sequence[int] | Mapping[str, Sequence[int]]
 
@@ -62,6 +62,7 @@ def export(
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(mode(module, None if keep_modes else True))
+        stack.enter_context(running_eagerly(module))
         check_module(module)
         if _hugging_face.recognizes(module):
             batch = replace(batch, positional=False)

@@ -70,7 +70,7 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
             if not getattr(config, "return_dict", True):
                 stack.enter_context(replaced(config, "return_dict", True))
             # The others call a custom operator, or loop over the experts that happen to be used.
-            if getattr(config, _EXPERTS, None) in ("grouped_mm", "eager"):
+            if getattr(config, _EXPERTS, None) is not None:
                 stack.enter_context(replaced(config, _EXPERTS, "batched_mm"))
             if vars(part).get("layerdrop") == 0:
                 stack.enter_context(replaced(part, "layerdrop", _Never()))

@@ -36,3 +36,14 @@ def uncompiled(module: nn.Module) -> nn.Module:
     """The module behind the result of torch.compile."""
     inner = module._modules.get("_orig_mod")
     return module if inner is None else inner
+
+
+@contextmanager
+def running_eagerly(module: nn.Module) -> Iterator[None]:
+    """For parts that were compiled, in place or behind a wrapper. Their names stay as they are."""
+    with ExitStack() as stack:
+        for part in module.modules():
+            stack.enter_context(replaced(part, "_compiled_call_impl", None))
+            if uncompiled(part) is not part:
+                stack.enter_context(replaced(part, "forward", uncompiled(part).__call__))
+        yield

@@ -41,9 +41,11 @@ absl::Status Client::Explain(const grpc::Status& status) const {
   if (status.error_code() != grpc::UNAVAILABLE) return FromGrpc(status);
   const std::optional<Proxy> proxy =
       ProxyFor(ParseAddress(address_).value_or(Address())).value_or(std::nullopt);
-  return absl::UnavailableError(absl::StrCat(
-      "no coordinator answers at ", address_,
-      proxy ? " through the proxy " + ToString(proxy->address) + " (see NO_PROXY)" : ""));
+  return absl::UnavailableError(
+      absl::StrCat("no coordinator answers at ", address_,
+                   proxy ? " through the proxy " + ToString(proxy->address) +
+                               " (check HTTPS_PROXY, its password, and NO_PROXY)"
+                         : ""));
 }
 
 }  // namespace muster

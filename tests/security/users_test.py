@@ -90,6 +90,15 @@ def test_insecure_lets_every_user_in(tmp_path):
         assert "403" not in statuses(STRANGER, coordinator_site(cluster))
 
 
+def test_a_worker_of_root_trains_beside_the_owners(tmp_path):
+    job = make_endless_job(tmp_path, workers={"min": 3})
+    with Cluster(tmp_path, launcher=OWNER) as cluster:
+        for name, user in (("a", OWNER), ("b", ROOT), ("c", OWNER)):
+            cluster.start_worker(name, launcher=user)
+        cluster.submit(job)
+        assert cluster.await_progress(job)["generation"] == 1
+
+
 def test_nobody_else_reaches_a_job_under_train(tmp_path):
     job = make_endless_job(tmp_path, workers={"min": 2})
     train = Daemon([*OWNER, BIN / "muster", "train", job.write()], tmp_path / "train.log")

@@ -28,7 +28,11 @@ TEXT = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-EXPERTS: dict[str, object] = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+EXPERTS: dict[str, object] = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+}
 DECODERS: dict[str, dict[str, object]] = {
     **{name: {} for name in ("gpt2", "llama", "qwen2", "phi", "phi3", "gpt_neox", "olmo2")},
     **{name: {} for name in ("granite", "stablelm", "starcoder2", "cohere", "mixtral", "bloom")},

@@ -1,5 +1,7 @@
 #include "worker/agent/peer_access.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "common/address.h"
@@ -15,6 +17,23 @@ namespace {
 constexpr const char* kSealed = "sealed";
 
 std::string WishKey(int worker) { return absl::StrCat("links/", worker); }
+
+// A group goes without the seal only if all members wish for the same. The first reads all wishes,
+// and answers for the group. A worker that seals asks nobody, so nobody can talk it out of that.
+absl::StatusOr<bool> MustSeal(std::string wish, const GroupPlan& plan) {
+  const auto hear = [&](int worker) -> absl::Status {
+    if (wish == kSealed) return absl::OkStatus();
+    MUSTER_ASSIGN_OR_RETURN(const std::string other, plan.store->Get(WishKey(worker)));
+    if (other != wish) wish = kSealed;
+    return absl::OkStatus();
+  };
+  for (int worker = 1; plan.worker == 0 && worker < plan.workers(); ++worker) {
+    MUSTER_RETURN_IF_ERROR(hear(worker));
+  }
+  MUSTER_RETURN_IF_ERROR(plan.store->Set(WishKey(plan.worker), wish));
+  if (plan.worker != 0) MUSTER_RETURN_IF_ERROR(hear(0));
+  return wish == kSealed;
+}
 
 // A token without TLS is a secret only on loopback, which is all that it may cross by default.
 bool HasPrivateChannel(const ClientSecrets& secrets) {
@@ -62,12 +81,14 @@ absl::Status PeerAccess::Prepare(const std::string& job_uid,
   MUSTER_RETURN_IF_ERROR(Check(generation.spec()));
   const bool uses_nccl = has_gpus_ && !Averages(generation.spec());
   if (uses_nccl) return absl::OkStatus();
-  MUSTER_ASSIGN_OR_RETURN(const bool sealed, AnyMemberSeals(plan));
+  const bool is_private =
+      IsLoopback(plan.host) && !options_.security.insecure && !options_.trusted_network;
+  const std::string plain = is_private ? absl::StrCat("user ", geteuid()) : "open";
+  MUSTER_ASSIGN_OR_RETURN(const bool sealed, MustSeal(seals_ ? kSealed : plain, plan));
   if (sealed) {
     MUSTER_ASSIGN_OR_RETURN(plan.secret, FetchSecret(job_uid, generation.number(), plan.abort));
   }
-  plan.own_user_only =
-      !sealed && IsLoopback(plan.host) && !options_.security.insecure && !options_.trusted_network;
+  plan.own_user_only = !sealed && is_private;
   return absl::OkStatus();
 }
 
@@ -78,27 +99,6 @@ absl::StatusOr<std::string> PeerAccess::OwnHost() const {
   MUSTER_ASSIGN_OR_RETURN(const std::optional<Proxy> proxy, ProxyFor(coordinator));
   absl::StatusOr<std::string> host = LocalHostTowards(coordinator);
   return host.ok() || !proxy ? host : LocalHostTowards(proxy->address);
-}
-
-// The first member reads all wishes, and answers for the group. A worker that seals asks nobody, so
-// nobody can talk it out of that.
-absl::StatusOr<bool> PeerAccess::AnyMemberSeals(const GroupPlan& plan) const {
-  bool sealed = seals_;
-  const auto publish = [&] {
-    return plan.store->Set(WishKey(plan.worker), sealed ? kSealed : "plain");
-  };
-  const auto hear = [&](int worker) -> absl::Status {
-    if (sealed) return absl::OkStatus();
-    MUSTER_ASSIGN_OR_RETURN(const std::string wish, plan.store->Get(WishKey(worker)));
-    sealed = wish == kSealed;
-    return absl::OkStatus();
-  };
-  for (int worker = 1; plan.worker == 0 && worker < plan.workers(); ++worker) {
-    MUSTER_RETURN_IF_ERROR(hear(worker));
-  }
-  MUSTER_RETURN_IF_ERROR(publish());
-  if (plan.worker != 0) MUSTER_RETURN_IF_ERROR(hear(0));
-  return sealed;
 }
 
 absl::StatusOr<std::string> PeerAccess::FetchSecret(const std::string& job_uid, int64_t generation,

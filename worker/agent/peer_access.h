@@ -30,7 +30,6 @@ class PeerAccess {
 
  private:
   absl::StatusOr<std::string> OwnHost() const;
-  absl::StatusOr<bool> AnyMemberSeals(const GroupPlan& plan) const;
   absl::StatusOr<std::string> FetchSecret(const std::string& job_uid, int64_t generation,
                                           const std::stop_token& abort) const;
 

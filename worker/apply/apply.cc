@@ -20,6 +20,7 @@
 #include "worker/graph/needs.h"
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
+#include "worker/model/model_checks.h"
 #include "worker/model/score.h"
 #include "worker/state/training_state.h"
 
@@ -70,10 +71,11 @@ absl::Status ForEachPass(const Application& application, const Model& model,
                          const Examples& examples, at::Device device,
                          absl::FunctionRef<absl::Status(Outputs, const Batch&)> visit) {
   const v1::JobSpec& spec = application.job.spec;
-  const int64_t most = std::min(application.batch_size > 0
-                                    ? application.batch_size
-                                    : RowsToScoreAtOnce(spec, std::max(spec.workers().min(), 1)),
-                                model.rows.most);
+  const int devices = spec.has_virtual_devices() ? spec.virtual_devices() : spec.workers().min();
+  const int64_t most =
+      std::min(application.batch_size > 0 ? application.batch_size
+                                          : RowsToScoreAtOnce(spec, std::max(devices, 1)),
+               model.rows.most);
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const FlatLayout layout(&model.training, {});
   const TrainingState state(&layout, device);
@@ -123,8 +125,9 @@ absl::Status CheckDevice() {
 absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
   const SavedJob& job = application.job;
   MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
-  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(job));
+  MUSTER_ASSIGN_OR_RETURN(Model model, LoadModel(job));
   MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/true));
+  MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
   const std::unique_ptr<Loss> loss = MakeLoss(job.spec.loss());
   Score score(loss.get(), device);
   MUSTER_RETURN_IF_ERROR(ForEachPass(application, model, *data.train, device,

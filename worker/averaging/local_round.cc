@@ -1,10 +1,12 @@
 #include "worker/averaging/local_round.h"
 
 #include <chrono>
+#include <ranges>
 
 #include "common/random.h"
 #include "common/status.h"
 #include "worker/collective/combine.h"
+#include "worker/data/site_moments.h"
 #include "worker/optim/learning_rate.h"
 
 namespace muster {
@@ -176,6 +178,14 @@ void LocalRound::Count(int partition, int64_t taken, const Trainer::Step& step,
   if (number % context_->workload.spec.log_every() == 0) {
     losses_[number].sum += outcome.loss;
     losses_[number].count += outcome.count;
+    losses_[number].rows += std::ssize(step.rows);
+  }
+}
+
+void LocalRound::BlurLossesOfFewRows() {
+  for (StepLoss& loss : losses_ | std::views::values) {
+    if (loss.rows >= kLeastValuesShared || loss.count == 0) continue;
+    loss.sum = loss.count * tally_[Tally::kLoss] / tally_[Tally::kCount];
   }
 }
 

@@ -35,6 +35,7 @@ class LocalRound {
   struct StepLoss {
     double sum = 0;
     double count = 0;
+    int64_t rows = 0;
   };
 
   // Takes those of the worker's partitions that are in the plan and fall to this device.
@@ -48,6 +49,9 @@ class LocalRound {
   void SumBeforeSteps(Trainer& trainer, const Terms& terms, Range range);
   // Takes the local steps. Under a rule that merges in the background, it leaves the message alone.
   absl::Status Train(Trainer& trainer);
+
+  // For a site, after its steps: a logged step of few rows gets the mean loss of the whole round.
+  void BlurLossesOfFewRows();
 
   Tally& tally() { return tally_; }
   // Of the steps that are logged, by the job's step.

@@ -231,6 +231,9 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> 
   const Round& round = attempt.round;
   Begin(attempt);
   MUSTER_RETURN_IF_ERROR(Compute(attempt));
+  if (context_->workload.spec.data().has_private_()) {
+    std::ranges::for_each(attempt.devices, &LocalRound::BlurLossesOfFewRows);
+  }
 
   const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
   // The tally goes first, so that the wait for slower workers is told apart from the transfer.

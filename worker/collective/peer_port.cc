@@ -16,7 +16,6 @@
 #include <vector>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/log/absl_log.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
@@ -41,11 +40,7 @@ class PeerPort::Rules {
         pair >= taken_.size() || taken_[pair]) {
       return false;
     }
-    if (own_user_only_ && !IsFromOwnUser(socket)) {
-      ABSL_LOG_EVERY_N_SEC(WARNING, 60)
-          << "turned away a peer of another user; workers of several users need tokens";
-      return false;
-    }
+    if (own_user_only_ && !IsFromOwnUser(socket)) return false;
     taken_[pair] = true;
     return true;
   }

@@ -65,7 +65,9 @@ class CsvFile final : public TableFile {
 
  private:
   absl::Status TakeRecord(Cells cells, int64_t line, const TableSink& sink) {
-    if (std::ranges::equal(cells, layout_.header)) {
+    // In a file of one column, a record may well spell the column's name.
+    const bool is_record = sink.keeps_all_rows && cells.size() == 1 && line != layout_.first_line;
+    if (!is_record && std::ranges::equal(cells, layout_.header)) {
       if (line != layout_.first_line && repeated_header_line_ == 0) repeated_header_line_ = line;
       return absl::OkStatus();
     }

@@ -60,7 +60,7 @@ TEST(CsvFile, KeepsRowsWhoseCategoryIsACaption) {
 TEST(CsvFile, ReadsThousandsSeparatorsWhereTheFileLeavesNoDoubt) {
   for (const char* text : {"a,y\n\"1,001\",1\n\"-12,345\",0.5\n", "a;y\n1.001;1\n-12.345;0,5\n",
                            "a;y\n1,001;1\n-12,345.00;1\n", "a,y\n1 001,1\n-12'345,1\n",
-                           "a;y\n1.001;1.000.000\n-12.345;1\n"}) {
+                           "a;y\n1.001;1.000,5\n-12.345;1\n"}) {
     EXPECT_THAT(Inputs(Must(LoadCsv(text))), ElementsAre(1001, -12345)) << text;
   }
   EXPECT_THAT(Inputs(Must(LoadCsv("a;y\n1,001;1\n0,5;1.234,5\n"))), ElementsAre(1.001F, 0.5F));
@@ -105,6 +105,8 @@ TEST(CsvFile, NamesThePlaceAndTheWayOut) {
       {"a;y\n1.234;1\n", R"(line 2, column "a": "1.234" may have)", "data.csv.decimal"},
       {"a,y\n\"1,234\",1\n7,5\n", R"(line 2, column "a": "1,234" may)", "data.csv.decimal"},
       {"a,y\n\"1,5\",1\n1.234,1\n", R"(line 3, column "a": "1.234" may)", "data.csv.decimal"},
+      {"a;y\n2.1;1,125\n", R"(line 2, column "y": the cell may)", "data.csv.decimal"},
+      {"a;y\n192.168.100.200;1.025\n", R"(column "y": the cell may)", "data.csv.decimal"},
       {"a;y\n1.5;1\n2,5;1\n", R"(line 3, column "a": "2,5" has a decimal comma)", "one mark"},
       {"a;y\n1,234.5;1\n1.234,5;1\n", "has a decimal comma", "one mark"},
       {"a,y\n1,1\n2 kg,1\n", R"(line 3, column "a": "2 kg" is not a number)", "data.categorical"},

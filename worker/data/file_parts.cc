@@ -3,13 +3,27 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#include <absl/strings/match.h>
 
 #include "common/files.h"
 #include "common/status.h"
 #include "worker/data/file_format.h"
 
 namespace muster {
+namespace {
+
+// Such as a README, or a data set's metadata.
+bool IsDescription(const std::string& name) {
+  return absl::StartsWithIgnoreCase(name, "readme") ||
+         absl::StartsWithIgnoreCase(name, "license") ||
+         std::ranges::any_of(std::array{".md", ".json", ".yaml", ".yml", ".crc"},
+                             [&](const char* end) { return absl::EndsWithIgnoreCase(name, end); });
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
   const absl::StatusOr<FileFacts> facts = Examine(path);
@@ -26,6 +40,7 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
     return strverscmp(a.c_str(), b.c_str()) < 0;
   });
   std::vector<std::string> parts;
+  std::string other;
   for (const std::string& name : names) {
     // Such as _SUCCESS and .part-0.crc.
     if (name.starts_with('_') || name.starts_with('.')) continue;
@@ -36,7 +51,13 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
     } else if (is_folder && IsFolder(part)) {
       return Invalid(path, ": holds the folder ", name,
                      ", whose rows would be left out; name each folder, or a pattern of files");
+    } else if (is_folder && !IsDescription(name)) {
+      other = name;
     }
+  }
+  if (!parts.empty() && !other.empty()) {
+    return Invalid(path, ": holds ", other, " beside its Parquet files, and its rows would be ",
+                   "left out; name a pattern such as *.parquet, or rename a part to end in that");
   }
   if (!parts.empty()) return parts;
   return Invalid(path, is_folder ? ": is a folder without Parquet files; name its files, or a "

@@ -52,7 +52,9 @@ class NamedTensors final : public DataFiles {
 
   absl::Status Append(const std::string& path, Notices& notices) {
     const bool is_parquet = FormatOf(path) == FileFormat::kParquet;
-    MUSTER_ASSIGN_OR_RETURN(const auto file, is_parquet ? CopyInputColumns(path, request_)
+    Notices told_already;
+    Notices& news = places_.rows() == 0 ? notices : told_already;
+    MUSTER_ASSIGN_OR_RETURN(const auto file, is_parquet ? CopyInputColumns(path, request_, news)
                                                         : SafetensorsFile::Map(path));
     if (is_parquet && file.tensors().empty()) {
       places_.StartFile(path);

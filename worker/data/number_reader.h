@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/status.h>
 
 #include "worker/data/row_places.h"
@@ -38,8 +39,12 @@ class NumberReader {
     // The rows that have the mark before three digits, as long as it is not certain.
     std::vector<std::pair<Column*, int64_t>> doubtful;
 
+    // Where a cell has shown the decimal mark, and whether one has had a fraction.
+    absl::flat_hash_set<const Column*> certain_in;
+    bool has_fraction = false;
+
     bool found() const { return !cell.empty(); }
-    void Note(std::string_view new_cell, int64_t new_row, Column& new_column);
+    void Note(std::string_view new_cell, int64_t new_row, Column& new_column, char mark);
     void TakeForThousands() const;
   };
 

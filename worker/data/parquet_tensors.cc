@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include <absl/strings/str_join.h>
 #include <arrow/array/array_base.h>
 #include <arrow/buffer.h>
 #include <arrow/compute/cast.h>
@@ -83,7 +84,7 @@ absl::StatusOr<bool> HoldsInputColumns(const DataRequest& request) {
 }
 
 absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
-                                                 const DataRequest& request) {
+                                                 const DataRequest& request, Notices& notices) {
   MUSTER_ASSIGN_OR_RETURN(const ParquetReader reader, ParquetReader::Open(path));
   std::vector<Source> sources;
   if (reader.rows() > 0) {
@@ -95,6 +96,13 @@ absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
           sources.emplace_back(),
           At("data.label", FindSource(reader, path, label.empty() ? "y" : label)));
       sources.back().tensor.name = "y";
+    }
+    std::vector<std::string> others = reader.schema().field_names();
+    for (const Source& source : sources) others[source.column].clear();
+    std::erase(others, "");
+    if (!others.empty()) {
+      notices.push_back(absl::StrCat(path, ": left out the columns ", absl::StrJoin(others, ", "),
+                                     ", which the model does not take"));
     }
   }
   std::vector<TensorInfo> tensors(sources.size());

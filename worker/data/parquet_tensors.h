@@ -13,8 +13,8 @@ namespace muster {
 // Whether the first file with rows has a column for each input, and one of those holds lists.
 absl::StatusOr<bool> HoldsInputColumns(const DataRequest& request);
 
-// Copies those columns, and the label as y, to a mapped file in $TMPDIR.
+// Copies those columns, and the label as y, to a mapped file in $TMPDIR. Others earn a notice.
 absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
-                                                 const DataRequest& request);
+                                                 const DataRequest& request, Notices& notices);
 
 }  // namespace muster

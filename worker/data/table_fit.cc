@@ -157,7 +157,8 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
                    kMaxCategories, "; list a column of ids or free text in data.exclude");
   }
   if (column.requested != CellType::kText) {
-    if (IsFreeText(names, rows.size())) {
+    const auto is_filled = [&](int64_t row) { return column.codes[row] != Column::kBlank; };
+    if (IsFreeText(names, std::ranges::count_if(rows, is_filled))) {
       return Invalid(
           "holds free text or ids (", Examples(names), "), from which the model cannot ",
           "learn; list it in data.exclude, or in data.categorical if these are categories");

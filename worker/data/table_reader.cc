@@ -53,7 +53,7 @@ absl::StatusOr<std::vector<ColumnBuilder*>> MatchColumns(const ColumnNames& name
   return matches;
 }
 
-void NoteUnusedColumns(const TableFile& file, const v1::Data& data, const TableSink& sink) {
+absl::Status NoteUnusedColumns(const TableFile& file, const v1::Data& data, const TableSink& sink) {
   const ColumnNames& names = file.names();
   std::vector<std::string_view> unused(names.all().begin(), names.all().end());
   for (const std::string& name : data.exclude()) {
@@ -64,11 +64,19 @@ void NoteUnusedColumns(const TableFile& file, const v1::Data& data, const TableS
       unused[i] = {};
   }
   std::erase(unused, "");
-  if (unused.empty()) return;
+  if (unused.empty()) return absl::OkStatus();
+  for (const std::string_view name : unused) {
+    const std::string_view list = name.substr(0, name.rfind('['));
+    const auto first = names.Find(absl::StrCat(list, "[0]"), "");
+    if (list == name || !first.ok() || sink.columns[*first] == nullptr) continue;
+    return Invalid(names.place(), ": has ", Quoted(name),
+                   ", so its lists are longer than those of the first training file");
+  }
   sink.notices->push_back(
       absl::StrCat(names.place(), ": left out ", Quoted(unused.front()),
                    unused.size() > 1 ? absl::StrCat(" and ", unused.size() - 1, " more") : "",
                    ", which the first training file lacks"));
+  return absl::OkStatus();
 }
 
 // A request for each of `names`, as data.categorical and data.categories would have it.
@@ -188,7 +196,7 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
     table.places.StartFile(path);
     if (IsEmptyPart(path, *file)) continue;
     MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
-    NoteUnusedColumns(*file, data, sink);
+    MUSTER_RETURN_IF_ERROR(NoteUnusedColumns(*file, data, sink));
     MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
   }
   for (size_t i = 0; i < columns.size(); ++i) {

@@ -15,6 +15,9 @@ constexpr auto kStrict = std::to_array<std::string_view>(
      "scatter_reduce", "masked_scatter", "lerp", "heaviside", "linalg_cross", "cross", "dot",
      "vdot", "mv", "addmv", "inner", "isclose"});
 
+// Autocast sees to their other forms.
+constexpr auto kStrictInPlace = std::to_array<std::string_view>({"addmm_", "addbmm_", "baddbmm_"});
+
 bool IsFloating(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().is_floating_point();
 }
@@ -22,7 +25,10 @@ bool IsFloating(const c10::IValue& value) {
 }  // namespace
 
 BoxedCall WithMatchingTypes(const Node& node, BoxedCall call) {
-  if (std::ranges::count(kStrict, absl::StripSuffix(node.op, "_")) == 0) return call;
+  if (std::ranges::count(kStrict, absl::StripSuffix(node.op, "_")) == 0 &&
+      std::ranges::count(kStrictInPlace, node.op) == 0) {
+    return call;
+  }
   return [call = std::move(call)](auto& stack) {
     if (IsFloating(stack.front())) {
       const at::ScalarType type = stack.front().toTensor().scalar_type();

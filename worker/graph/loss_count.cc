@@ -1,7 +1,7 @@
 #include "worker/graph/loss_count.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -25,35 +25,147 @@ int ValueOf(const Node& node, std::string_view argument) {
   return found == nullptr ? kNoValue : found->value;
 }
 
+bool SameConstants(const Argument& a, const Argument& b) {
+  return a.kind == b.kind && !a.constant.isTensor() && a.constant == b.constant &&
+         std::ranges::equal(a.items, b.items, {}, &Argument::constant, &Argument::constant);
+}
+
+// A term of the loss, and what decides its count.
+struct Term {
+  LossCount kind = LossCount::kRows;
+  // A divisor, or the elements that a mask has picked.
+  int divisor = kNoValue;
+  int picked = kNoValue;
+  std::optional<Node> cross_entropy;
+  // Its labels are an input's, so none is ignored unless the data says so.
+  bool counts_rows_by_default = true;
+};
+
 class CountFinder {
  public:
   CountFinder(Graph& graph, NodeFor node_for)
-      : graph_(graph), node_for_(node_for), makers_(graph.values.size(), -1) {
+      : graph_(graph),
+        node_for_(node_for),
+        makers_(graph.values.size(), -1),
+        of_data_(graph.values.size()) {
+    for (const Graph::Input& input : graph.inputs) of_data_[input.value] = true;
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-      for (const int value : graph.nodes[index].Results()) makers_[value] = index;
+      const Node& node = graph.nodes[index];
+      const bool of_data =
+          std::ranges::any_of(ValuesUsed(node), [&](int value) -> bool { return of_data_[value]; });
+      for (const int value : node.Results()) {
+        makers_[value] = index;
+        of_data_[value] = of_data;
+      }
     }
   }
 
-  // That of the first of the loss's terms that has one.
-  int Find() {
-    std::vector<int> terms = {graph_.outputs.front()};
-    for (std::set<int> seen; !terms.empty();) {
-      const int term = terms.back();
-      terms.pop_back();
-      const std::optional<Node> node = MakerOf(term);
-      if (!node || !seen.insert(term).second) continue;
-      if (const int count = CountOf(*node); count != kNoValue) return count;
-      if (!IsOneOf(*node, {"add", "sub", "mul", "div", "neg", "to", "type_as", "clone", "mean",
-                           "sum", "squeeze", "nan_to_num"})) {
-        continue;
-      }
-      const std::vector<int> reads = node->Reads();
-      terms.insert(terms.end(), reads.rbegin(), reads.rend());
+  LossCount Add() {
+    const std::vector<Term> terms = FindTerms();
+    if (terms.empty()) return LossCount::kRows;
+    const Term& first = terms.front();
+    if (!std::ranges::all_of(terms, [&](const Term& term) { return CountAlike(first, term); })) {
+      return std::ranges::all_of(terms, &Term::counts_rows_by_default)
+                 ? LossCount::kSeveralIfIgnored
+                 : LossCount::kSeveral;
     }
-    return kNoValue;
+    if (first.kind == LossCount::kRows) return first.kind;
+    int count = first.divisor;
+    if (first.cross_entropy) count = WeightOfLabels(*first.cross_entropy);
+    if (first.picked != kNoValue) count = Append("sym_numel.default", {Argument::Of(first.picked)});
+    graph_.outputs.insert(graph_.outputs.begin() + 1, count);
+    return first.kind;
   }
 
  private:
+  // Those that the data has no say in, such as a penalty on the weights, suit any count.
+  std::vector<Term> FindTerms() const {
+    std::vector<Term> terms;
+    std::vector<int> open = {graph_.outputs.front()};
+    for (std::set<int> seen; !open.empty();) {
+      const int value = open.back();
+      open.pop_back();
+      if (!of_data_[value] || !seen.insert(value).second) continue;
+      const std::optional<Node> node = MakerOf(value);
+      Term term = node ? TermOf(*node) : Term();
+      if (term.kind != LossCount::kRows || !node || !CombinesScalars(*node)) {
+        terms.push_back(std::move(term));
+        continue;
+      }
+      const std::vector<int> used = ValuesUsed(*node);
+      open.insert(open.end(), used.rbegin(), used.rend());
+    }
+    return terms;
+  }
+
+  bool CombinesScalars(const Node& node) const {
+    const auto is_scalar = [&](int value) { return graph_.values[value].shape.empty(); };
+    return std::ranges::all_of(ValuesUsed(node), is_scalar) &&
+           IsOneOf(node, {"add", "sub", "mul", "div", "neg", "to", "type_as", "clone", "mean",
+                          "sum", "squeeze", "nan_to_num"});
+  }
+
+  bool CountAlike(const Term& a, const Term& b) const {
+    if (a.kind != b.kind || a.cross_entropy.has_value() != b.cross_entropy.has_value()) {
+      return false;
+    }
+    if (a.cross_entropy && b.cross_entropy) {
+      const auto same = [&](std::string_view name) {
+        return Same(ValueOf(*a.cross_entropy, name), ValueOf(*b.cross_entropy, name));
+      };
+      return same("target") && same("weight") &&
+             a.cross_entropy->Number("ignore_index") == b.cross_entropy->Number("ignore_index");
+    }
+    const auto symbols = [&](int value) {
+      std::string text;
+      if (value == kNoValue) return text;
+      for (const Extent& size : graph_.values[value].shape) text += size.symbol;
+      return text;
+    };
+    return Same(a.divisor, b.divisor) && symbols(a.picked) == symbols(b.picked);
+  }
+
+  // Whether a few equal operators compute both from the same values.
+  bool Same(int a, int b) const {
+    constexpr int kMaxSteps = 64;
+    std::vector<std::pair<int, int>> open = {{a, b}};
+    for (int steps = 0; !open.empty(); ++steps) {
+      const auto [left, right] = open.back();
+      open.pop_back();
+      if (left == right) continue;
+      if (steps > kMaxSteps || std::min(left, right) < 0 || makers_[left] < 0 ||
+          makers_[right] < 0) {
+        return false;
+      }
+      const Node& first = graph_.nodes[makers_[left]];
+      const Node& second = graph_.nodes[makers_[right]];
+      const std::vector<int> reads = first.Reads();
+      const std::vector<int> others = second.Reads();
+      if (first.schema != second.schema || first.op != second.op || first.DrawsRandomNumbers() ||
+          first.Results().size() != 1 || reads.size() != others.size() ||
+          !std::ranges::equal(first.arguments, second.arguments, SameConstants)) {
+        return false;
+      }
+      for (size_t index = 0; index < reads.size(); ++index) {
+        open.emplace_back(reads[index], others[index]);
+      }
+    }
+    return true;
+  }
+
+  bool IsPartOfAnInput(int value) const {
+    while (makers_[value] >= 0) {
+      const Node& node = graph_.nodes[makers_[value]];
+      if (!IsOneOf(node, {"view", "reshape", "flatten", "contiguous", "slice", "select", "pad",
+                          "to", "squeeze", "unsqueeze", "clone"}) ||
+          ValueOf(node, "self") == kNoValue) {
+        return false;
+      }
+      value = ValueOf(node, "self");
+    }
+    return true;
+  }
+
   // A copy, since nodes are appended meanwhile. Unset unless `value` is a scalar tensor.
   std::optional<Node> MakerOf(int value) const {
     if (value == kNoValue || makers_[value] < 0 || !graph_.values[value].shape.empty()) return {};
@@ -62,27 +174,36 @@ class CountFinder {
     return node;
   }
 
-  int CountOf(const Node& node) {
-    if (IsOneOf(node, {"div", "true_divide", "divide"})) return Divisor(ValueOf(node, "other"));
-    if (node.op != "mean" && node.Number("reduction") != at::Reduction::Mean) return kNoValue;
+  Term TermOf(const Node& node) const {
+    Term term{.kind = LossCount::kComputed, .counts_rows_by_default = false};
+    if (IsOneOf(node, {"div", "true_divide", "divide"})) {
+      term.divisor = Divisor(ValueOf(node, "other"));
+      if (term.divisor == kNoValue) return {};
+      term.counts_rows_by_default = !of_data_[term.divisor];
+      return term;
+    }
+    if (node.op != "mean" && node.Number("reduction") != at::Reduction::Mean) return {};
     const int target = ValueOf(node, "target");
     if (node.Find("ignore_index") != nullptr && target != kNoValue &&
         !graph_.values[target].floating()) {
-      return WeightOfLabels(node, target);
+      term.cross_entropy = node;
+      if (ValueOf(node, "weight") != kNoValue) return term;
+      term.kind = LossCount::kLabels;
+      term.counts_rows_by_default =
+          node.Number("ignore_index") == kIgnoredLabel && IsPartOfAnInput(target);
+      return term;
     }
-    // A mask has picked the terms of such a mean.
-    const int terms = ValueOf(node, "self");
+    term.picked = ValueOf(node, "self");
     const auto is_picked = [](const Extent& size) {
       return !size.fixed() && size.symbol.starts_with("u");
     };
-    if (terms == kNoValue || std::ranges::none_of(graph_.values[terms].shape, is_picked)) {
-      return kNoValue;
-    }
-    return Append("sym_numel.default", {Argument::Of(terms)});
+    const bool has_mask =
+        term.picked != kNoValue && std::ranges::any_of(graph_.values[term.picked].shape, is_picked);
+    return has_mask ? term : Term();
   }
 
   // Without what keeps it from being zero.
-  int Divisor(int value) {
+  int Divisor(int value) const {
     if (value == kNoValue || !graph_.values[value].shape.empty() || graph_.IsTensor(value) ||
         DependsOnTraining(graph_, value)) {
       return kNoValue;
@@ -98,7 +219,8 @@ class CountFinder {
     return value;
   }
 
-  int WeightOfLabels(const Node& loss, int target) {
+  int WeightOfLabels(const Node& loss) {
+    const int target = ValueOf(loss, "target");
     const auto of = Argument::Of;
     int counted = Append("ne.Scalar", {of(target), *loss.Find("ignore_index")});
     if (const int weight = ValueOf(loss, "weight"); weight != kNoValue) {
@@ -125,13 +247,14 @@ class CountFinder {
   NodeFor node_for_;
   // For each value that the graph had at first, its node.
   std::vector<int> makers_;
+  // Whether the values of the inputs have a say in it.
+  std::vector<bool> of_data_;
 };
 
 }  // namespace
 
-void AddLossCount(Graph& graph, NodeFor node_for) {
-  const int count = CountFinder(graph, node_for).Find();
-  if (count != kNoValue) graph.outputs.insert(graph.outputs.begin() + 1, count);
+LossCount AddLossCount(Graph& graph, NodeFor node_for) {
+  return CountFinder(graph, node_for).Add();
 }
 
 }  // namespace muster

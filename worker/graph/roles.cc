@@ -9,14 +9,6 @@
 namespace muster {
 namespace {
 
-// Those of which `node` uses more than the shape and the type.
-std::vector<int> ValuesUsed(const Node& node) {
-  if (node.op.starts_with("sym_") && node.schema != nullptr) return {};
-  if (node.op.starts_with("new_") || node.op.ends_with("_like")) return {};
-  if (node.op.ends_with("_as") || node.op == "to") return node.arguments[0].Values();
-  return node.Reads();
-}
-
 // The values to which `node` may pass a gradient.
 std::vector<int> DifferentiableReads(const Node& node) {
   if (node.op.starts_with("detach")) return {};
@@ -43,6 +35,13 @@ std::vector<bool> ValuesWithGradient(const Graph& graph, const Aliases& aliases)
 }
 
 }  // namespace
+
+std::vector<int> ValuesUsed(const Node& node) {
+  if (node.op.starts_with("sym_") && node.schema != nullptr) return {};
+  if (node.op.starts_with("new_") || node.op.ends_with("_like")) return {};
+  if (node.op.ends_with("_as") || node.op == "to") return node.arguments[0].Values();
+  return node.Reads();
+}
 
 bool DependsOnTraining(const Graph& graph, int value) {
   const Aliases aliases(graph);

@@ -16,6 +16,9 @@ absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph);
 // The parameters that only blocks without gradients keep from getting one, before AssignRoles.
 std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph);
 
+// The values of which `node` uses more than the shape and the type.
+std::vector<int> ValuesUsed(const Node& node);
+
 // Whether a trained parameter has a say in the value, with or without a gradient.
 bool DependsOnTraining(const Graph& graph, int value);
 

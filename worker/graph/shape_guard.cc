@@ -208,8 +208,7 @@ double ShapeGuard::Evaluate(Shapes shapes) const {
       if (step.dimension >= shape.size()) return kUndefined;
       const auto factors = step.function == "size" ? shape.subspan(step.dimension, 1)
                                                    : shape.subspan(step.dimension + 1);
-      stack.push_back(
-          std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies<double>()));
+      stack.push_back(std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies<>()));
     } else {
       const Function& function = Functions().at(step.function);
       const double last = stack.back();

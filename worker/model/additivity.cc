@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/zeros_like.h>
 #include <c10/util/accumulate.h>
 
 #include "common/status.h"
@@ -50,32 +51,68 @@ void IgnoreSomeLabels(const ModelNeeds& needs, Trial::Inputs& inputs) {
   }
 }
 
+Trial::Inputs PickRows(const Model& model, const Examples& examples, int64_t count) {
+  std::vector<int64_t> rows(count);
+  const int64_t stride = examples.rows() / count;
+  // An uneven stride keeps a pattern in the rows from hiding.
+  for (int64_t index = 0; index < count; ++index) {
+    rows[index] = (index * stride) + (index * index % stride);
+  }
+  Batch batch(&examples, at::kCPU);
+  batch.Gather(rows);
+  const std::span<const at::Tensor> fields = batch.Deliver();
+  return {fields.begin(), fields.begin() + std::ssize(model.needs.inputs)};
+}
+
+double NumberIn(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
+}
+
 // The sum of the losses, and their count.
 std::pair<double, double> Total(std::span<const c10::IValue> outputs, int64_t rows) {
-  const auto number = [](const c10::IValue& value) {
-    return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
-  };
-  const double count = outputs.size() > 1 ? number(outputs[1]) : static_cast<double>(rows);
-  return {count == 0 ? 0 : number(outputs[0]) * count, count};
+  const double count = outputs.size() > 1 ? NumberIn(outputs[1]) : static_cast<double>(rows);
+  return {count == 0 ? 0 : NumberIn(outputs[0]) * count, count};
 }
 
 }  // namespace
+
+absl::StatusOr<bool> CountFitsEachRow(const Model& model, const JobData& data) {
+  constexpr int64_t kRowsToTry = 24;
+  const int64_t count = std::min(RowsToTry(model, *data.train), kRowsToTry);
+  if (count == 0) return true;
+  const Trial::Inputs inputs = PickRows(model, *data.train, count);
+  // The last run has zeros, which empty a mask that no row at hand does.
+  std::vector<Trial::Inputs> runs(count + 1);
+  for (const at::Tensor& input : inputs) {
+    for (int64_t row = 0; row < count; ++row) runs[row].push_back(input.slice(0, row, row + 1));
+    runs.back().push_back(at::zeros_like(runs.front().back()));
+  }
+  runs.push_back(inputs);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<Trial::Outputs> results, model.trial->Run(runs));
+  double sum = 0;
+  double size = 0;
+  for (int64_t row = 0; row <= count; ++row) {
+    if (!results[row].ok()) return true;
+    const double loss = NumberIn(results[row]->front());
+    const auto [total, own_count] = Total(*results[row], 1);
+    if (own_count < 0 || (own_count == 0 && loss != 0 && !std::isnan(loss))) return false;
+    if (row == count) break;
+    sum += total;
+    size += std::abs(total);
+  }
+  if (!results.back().ok() || !std::isfinite(sum)) return true;
+  // A divisor that is kept from zero by a small addend is off by that much.
+  const double tolerance =
+      ComputesInHalfWidth(model.training) ? kHalfWidthTolerance : kOutputTolerance;
+  return std::abs(sum - Total(*results.back(), count).first) <= tolerance * size;
+}
 
 absl::StatusOr<bool> AddsUpOverRows(const Trial& trial, const Model& model, bool returns_loss,
                                     const JobData& data) {
   const int64_t count = RowsToTry(model, *data.train);
   if (count < 2) return true;
-  std::vector<int64_t> rows(count);
-  // An uneven stride keeps a pattern in the rows from hiding.
-  for (int64_t index = 0; index < count; ++index) {
-    rows[index] =
-        (index * (data.train->rows() / count)) + (index * index % (data.train->rows() / count));
-  }
-  Batch batch(data.train.get(), at::kCPU);
-  batch.Gather(rows);
-  const std::span<const at::Tensor> fields = batch.Deliver();
   std::vector<Trial::Inputs> runs(3);
-  runs[0].assign(fields.begin(), fields.begin() + std::ssize(model.needs.inputs));
+  runs[0] = PickRows(model, *data.train, count);
   if (returns_loss && data.has_ignored_labels) IgnoreSomeLabels(model.needs, runs[0]);
   const int64_t cut = (count + 2) / 3;
   for (const at::Tensor& input : runs[0]) {

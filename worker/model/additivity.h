@@ -8,6 +8,10 @@
 
 namespace muster {
 
+// For a count that was found in the graph: whether single rows have no loss where it is 0, and add
+// up by it. That is not so for a sum over all rows that is divided by a count of some.
+absl::StatusOr<bool> CountFitsEachRow(const Model& model, const JobData& data);
+
 // Whether some training rows give in one pass what they give in two: the same loss times count if
 // the model `returns_loss`, and otherwise the same outputs. A model that fails on them, or whose
 // results are not finite, counts as additive, and the steps report that.

@@ -10,7 +10,9 @@
 namespace muster {
 namespace {
 
-bool MixesRows(const Node& node) { return node.op == "batch_norm" && node.Number("training") == 1; }
+bool NormalizesPass(const Node& node) {
+  return node.op == "batch_norm" && node.Number("training") == 1;
+}
 
 // On a CPU, each of these draws one mask whose first dimension is that of its first input.
 bool CanDrawByRow(const Graph& graph, const Node& node) {
@@ -31,8 +33,9 @@ bool CanDrawByRow(const Graph& graph, const Node& node) {
 }  // namespace
 
 bool DependsOnPasses(const Graph& graph) {
-  return std::ranges::any_of(
-      graph.nodes, [](const Node& node) { return node.DrawsRandomNumbers() || MixesRows(node); });
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.DrawsRandomNumbers() || NormalizesPass(node);
+  });
 }
 
 BatchCut ChooseBatchCut(const Model& model, at::Device device,
@@ -46,7 +49,7 @@ BatchCut ChooseBatchCut(const Model& model, at::Device device,
     // A micro_batch_size fixes the passes by itself.
     if (!DependsOnPasses(graph) || spec.has_micro_batch_size()) return {};
     const bool by_row = std::ranges::all_of(graph.nodes, [&](const Node& node) {
-      return !MixesRows(node) && (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
+      return !NormalizesPass(node) && (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
     });
     if (by_row && device.is_cpu()) return {.draws_by_row = true};
   }

@@ -139,10 +139,10 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
 absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read_weight) {
   MUSTER_ASSIGN_OR_RETURN(Model model, At("model.exported", Load(spec)));
   const bool returns_loss = spec.loss() == v1::MODEL;
-  for (Graph* graph : {&model.training, &model.evaluation}) {
+  for (Graph* graph : {&model.evaluation, &model.training}) {
     if (!returns_loss || HasScalarSecond(*graph)) continue;
-    AddLossCount(*graph,
-                 [](const std::string& name) { return *NodeFor("torch.ops.aten." + name); });
+    model.loss_count = AddLossCount(
+        *graph, [](const std::string& name) { return *NodeFor("torch.ops.aten." + name); });
   }
   // The other outputs are for predicting. In training they would only hold memory.
   model.training.outputs.resize(returns_loss && HasScalarSecond(model.training) ? 2 : 1);

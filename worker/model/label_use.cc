@@ -1,11 +1,11 @@
 #include "worker/model/label_use.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
 
+#include <ATen/core/Reduction.h>
 #include <ATen/ops/tensor.h>
 
 #include "common/status.h"
@@ -19,6 +19,21 @@ constexpr int64_t kShortLength = 8;
 constexpr double kRounding = 8.0 * std::numeric_limits<float>::epsilon();
 // Each is one more try with other tokens and labels, in case an effect is too weak by chance.
 constexpr int kTries = 3;
+
+constexpr size_t kMaxCandidates = 6;
+
+double NumberAt(const Trial::Outputs& outputs, size_t index) {
+  if (!outputs.ok() || index >= outputs->size()) return std::numeric_limits<double>::quiet_NaN();
+  const c10::IValue& value = (*outputs)[index];
+  return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
+}
+
+// Its own count leaves out what it ignores.
+bool TakesMeanCrossEntropy(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.Find("ignore_index") != nullptr && node.Number("reduction") == at::Reduction::Mean;
+  });
+}
 
 class Experiment {
  public:
@@ -57,21 +72,39 @@ class Experiment {
     return std::nullopt;
   }
 
-  // If the last label is ignored, the token that predicts it has no say in the loss.
-  absl::StatusOr<std::optional<int64_t>> IgnoredLabel(bool shifts) {
+  // If the last label is ignored, the token that predicts it has no say in the loss. Of several
+  // such values, one that the loss's count leaves out wins.
+  absl::StatusOr<std::optional<int64_t>> IgnoredLabel(bool shifts, std::optional<int64_t> named) {
     const Change token = Next(row_.tokens, length() - (shifts ? 2 : 1));
-    const auto candidates = std::to_array<int64_t>({kIgnoredLabel, -1});
+    std::vector<int64_t> candidates = {named.value_or(kIgnoredLabel), -1, 0};
+    for (const Node& node : trial_.graph().nodes) {
+      const auto value = node.Number(node.op == "ne" ? "other" : "ignore_index");
+      if (value && std::ranges::count(candidates, *value) == 0 &&
+          candidates.size() < kMaxCandidates) {
+        candidates.push_back(static_cast<int64_t>(*value));
+      }
+    }
+    // Either could be the label that is ignored.
+    for (int64_t& label : labels()) {
+      while (std::ranges::count(candidates, label) > 0 && label + 1 < words_) ++label;
+    }
     std::vector<std::vector<Change>> runs = {{}, {token}};
     for (const int64_t candidate : candidates) {
       runs.push_back({{row_.labels, length() - 1, candidate}});
       runs.push_back({{row_.labels, length() - 1, candidate}, token});
     }
-    MUSTER_ASSIGN_OR_RETURN(const std::vector<double> loss, Losses(runs));
+    std::vector<double> counts;
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<double> loss, Losses(runs, &counts));
+    std::optional<int64_t> ignored;
     for (size_t index = 0; index < candidates.size(); ++index) {
-      const double effect = std::abs(loss[(2 * index) + 3] - loss[(2 * index) + 2]);
-      if (effect < std::abs(loss[1] - loss[0]) / 1000) return candidates[index];
+      const size_t run = (2 * index) + 2;
+      const bool has_no_say =
+          std::abs(loss[run + 1] - loss[run]) < std::abs(loss[1] - loss[0]) / 1000;
+      if (!has_no_say && candidates[index] != named) continue;
+      if (counts[run] < counts[0]) return candidates[index];
+      ignored = ignored.value_or(candidates[index]);
     }
-    return std::nullopt;
+    return ignored;
   }
 
  private:
@@ -102,7 +135,8 @@ class Experiment {
   }
 
   // NaN for a run that fails, except for the first, which has no unusual value.
-  absl::StatusOr<std::vector<double>> Losses(std::span<const std::vector<Change>> runs) const {
+  absl::StatusOr<std::vector<double>> Losses(std::span<const std::vector<Change>> runs,
+                                             std::vector<double>* counts = nullptr) const {
     std::vector<Trial::Inputs> inputs;
     for (const std::vector<Change>& changes : runs) {
       std::vector<std::vector<int64_t>> changed = row_.inputs;
@@ -115,8 +149,8 @@ class Experiment {
     std::vector<double> losses;
     losses.reserve(results.size());
     for (const Trial::Outputs& outputs : results) {
-      losses.push_back(outputs.ok() ? outputs->front().toTensor().item<double>()
-                                    : std::numeric_limits<double>::quiet_NaN());
+      losses.push_back(NumberAt(outputs, 0));
+      if (counts != nullptr) counts->push_back(NumberAt(outputs, 1));
     }
     return losses;
   }
@@ -135,8 +169,8 @@ absl::StatusOr<LabelUse> FindLabelUse(const Trial& trial, const InputNeed& label
     MUSTER_ASSIGN_OR_RETURN(const std::optional<bool> shifts, experiment.Shifts());
     if (!shifts) continue;
     LabelUse use{.shifts = *shifts, .ignored = labels.ignore_index};
-    if (use.ignored) return use;
-    MUSTER_ASSIGN_OR_RETURN(use.ignored, experiment.IgnoredLabel(*shifts));
+    if (use.ignored && TakesMeanCrossEntropy(trial.graph())) return use;
+    MUSTER_ASSIGN_OR_RETURN(use.ignored, experiment.IgnoredLabel(*shifts, labels.ignore_index));
     return use;
   }
   return Invalid(

@@ -127,7 +127,7 @@ class ModelsOwn final : public Loss {
       return;
     }
     const double count = CountIn(outputs, batch);
-    TORCH_CHECK(count >= 0, "its second output, ", count, ", is not a count");
+    TORCH_CHECK(count >= 0, "the count of its loss is ", count);
     // A mean over nothing is NaN, and must reach neither the sum nor the gradient.
     if (count == 0) return;
     outputs[0]->StartGradient().fill_(count);

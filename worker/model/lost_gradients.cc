@@ -23,8 +23,10 @@ absl::Status CheckNoGradientIsLost(const Model& model) {
       if (copy.in_state_dict || copy.shape != parameter.shape || copy.type != parameter.type)
         continue;
       MUSTER_ASSIGN_OR_RETURN(const at::Tensor values, model.archive->Read(stored));
-      // A constant of zeros or ones may equal a parameter that is in use by chance.
+      // An attribute of zeros or ones may equal a parameter that is in use by chance. What a list
+      // holds gets no name of its own.
       const bool by_chance = parameter.role == TensorRole::kTrained &&
+                             !copy.names.front().starts_with("lifted_tensor") &&
                              (values.numel() == 0 || values.min().equal(values.max()));
       if (by_chance || !values.equal(copy.constant)) continue;
       return Invalid("the graph has a fixed copy of ", parameter.names.front(),

@@ -8,6 +8,7 @@
 
 #include "worker/archive/archive.h"
 #include "worker/graph/graph.h"
+#include "worker/graph/loss_count.h"
 #include "worker/model/trial.h"
 
 namespace muster {
@@ -36,6 +37,8 @@ struct Model {
   std::vector<std::string> used_without_gradient;
   // Why `evaluation` must not be run, if it is only a guess that draws random numbers.
   absl::Status evaluation_problem;
+  // kRows also if the model returns its own count.
+  LossCount loss_count = LossCount::kRows;
   // Why a batch gives another result in parts than in one pass; empty if it does not.
   std::string needs_whole_batch;
 };

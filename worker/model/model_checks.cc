@@ -5,6 +5,7 @@
 #include "common/status.h"
 #include "common/strategy_kind.h"
 #include "worker/device/catch_errors.h"
+#include "worker/graph/row_mixing.h"
 #include "worker/model/additivity.h"
 #include "worker/model/lost_gradients.h"
 
@@ -29,9 +30,14 @@ absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, 
     return absl::OkStatus();
   }
   const bool returns_loss = spec.loss() == v1::MODEL;
-  MUSTER_ASSIGN_OR_RETURN(const bool adds_up,
-                          AddsUpOverRows(*model.trial, model, returns_loss, data));
-  if (adds_up) return absl::OkStatus();
+  const bool has_several_counts =
+      model.loss_count == LossCount::kSeveral ||
+      (model.loss_count == LossCount::kSeveralIfIgnored && data.has_ignored_labels);
+  if (!has_several_counts && !MixesRows(model.trial->graph())) {
+    MUSTER_ASSIGN_OR_RETURN(const bool adds_up,
+                            AddsUpOverRows(*model.trial, model, returns_loss, data));
+    if (adds_up) return absl::OkStatus();
+  }
   model.needs_whole_batch =
       returns_loss ? "the model's loss does not add up over parts of a batch (if it is a mean over "
                      "anything but the rows, return that count after the loss)"
@@ -40,6 +46,18 @@ absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, 
 }
 
 }  // namespace
+
+absl::Status ConfirmLossCount(const JobData& data, Model& model) {
+  if (model.loss_count != LossCount::kComputed) return absl::OkStatus();
+  return CatchErrors([&]() -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const bool fits, CountFitsEachRow(model, data));
+    if (fits) return absl::OkStatus();
+    model.loss_count = LossCount::kSeveral;
+    model.training.outputs.resize(1);
+    model.evaluation.outputs.resize(1);
+    return absl::OkStatus();
+  });
+}
 
 absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Model& model) {
   const std::string place = "model.exported: " + spec.model().exported().path();
@@ -50,6 +68,7 @@ absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Mo
     MUSTER_RETURN_IF_ERROR(
         At("data.validation", CheckGuards(model.evaluation, *data.validation, spec)));
   }
+  MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
   const bool has_small_passes =
       spec.has_micro_batch_size() && spec.micro_batch_size() < spec.batch_size();
   // Each partition has a batch of its own, on one device.

@@ -8,6 +8,9 @@
 
 namespace muster {
 
+// Takes back a count that was found in the graph, if it does not fit the rows of `data.train`.
+absl::Status ConfirmLossCount(const JobData& data, Model& model);
+
 // Refuses a job that would not train or validate an exported model as PyTorch does, and sets
 // `model.needs_whole_batch`.
 absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Model& model);
