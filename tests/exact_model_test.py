@@ -59,10 +59,19 @@ def by_hand(_, logits, labels):
         lambda _, logits, labels: 0.5 * F.cross_entropy(logits, labels, label_smoothing=0.1),
         lambda _, logits, labels: logits[labels >= 0].square().mean(),
         by_hand,
-        lambda net, s, t: by_hand(net, s, t) + by_hand(net, 2 * s, t) + net.head.weight.norm(),
+        lambda net, s, t: by_hand(net, s, t) + by_hand(net, 2 * s, t),
+        lambda net, s, t: F.cross_entropy(s, t) + net.head.weight.norm(),
         lambda _, s, t: F.cross_entropy(s, t.view(-1)) + F.cross_entropy(-s, t.view(-1)),
     ],
-    ids=["class_weights", "ignored_labels", "picked_rows", "by_hand", "two_divisors", "two_heads"],
+    ids=[
+        "class_weights",
+        "ignored_labels",
+        "picked_rows",
+        "by_hand",
+        "two_divisors",
+        "penalty",
+        "two_heads",
+    ],
 )
 def test_the_count_of_a_mean_is_found(pool, tmp_path, loss):
     case = own_loss(loss)
@@ -282,7 +291,7 @@ def test_a_resume_needs_the_same_arguments_and_constants(pool, tmp_path):
 def test_a_cast_to_a_tensors_own_type_follows_it_in_bfloat16(pool, tmp_path):
     def forward(net, x):
         hidden = net.out(x)
-        share = (hidden.float().sigmoid() * hidden).to(hidden.dtype)
+        share = (hidden * torch.tensor([0.3, 0.7, 1.1])).to(hidden.dtype)
         return hidden.index_add(1, torch.tensor([2, 0, 1]), share)
 
     case = linear(forward)

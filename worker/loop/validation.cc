@@ -37,12 +37,10 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator&
   const bool in_batches = !context.workload.model.needs_whole_batch.empty();
   const int64_t unit = in_batches ? RowsToScoreAtOnce(context.workload.spec, 1) : 1;
   const auto share = [&](int rank) { return Share(rows, rank, devices, unit); };
-  int64_t longest = 0;
-  for (int rank = 0; rank < devices; ++rank) longest = std::max(longest, share(rank).size());
   MUSTER_ASSIGN_OR_RETURN(
       const Score score,
       ScoreRows(context.workload, context.device(), evaluator, share(context.collective.rank()),
-                longest, in_batches ? 1 : devices, between_batches));
+                share(0).size(), in_batches ? 1 : devices, between_batches));
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(score.totals(), ReduceOp::kSum));
   return score.Result(context.workload.data.labels_are_tokens);
 }
