@@ -8,6 +8,7 @@
 #include <mutex>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
@@ -91,7 +92,7 @@ TEST(SealedLinks, CarriesRandomBatchesThatOverlap) {
       for (auto count = random() % 7; count > 0; --count) {
         const auto size = static_cast<int64_t>((random() % (1U << 21)) >> (random() % 4 * 7));
         const at::Tensor values = at::arange(size, at::kInt).add(batch);
-        if (static_cast<int>(random() % 2) == worker) {
+        if (std::cmp_equal(random() % 2, worker)) {
           sends.push_back({1 - worker, values});
         } else {
           receives.push_back({1 - worker, at::zeros({size}, at::kInt)});

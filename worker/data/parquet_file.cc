@@ -158,8 +158,8 @@ absl::StatusOr<std::unique_ptr<TableFile>> OpenParquetFile(const std::string& pa
     if (!is_it(data.label()) && std::ranges::none_of(data.exclude(), is_it)) {
       source.row_shape = reader.RowShape(index).value_or(std::vector<int64_t>());
     }
-    const double width = std::accumulate(source.row_shape.begin(), source.row_shape.end(), 1.0,
-                                         std::multiplies<double>());
+    const double width =
+        std::accumulate(source.row_shape.begin(), source.row_shape.end(), 1.0, std::multiplies<>());
     if (source.row_shape.empty() || width + static_cast<double>(names.size()) > kMaxColumns) {
       source = {};
       names.push_back(name);

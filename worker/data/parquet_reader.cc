@@ -83,7 +83,9 @@ bool HoldsNumbers(const arrow::DataType& type) {
 }
 
 const arrow::DataType& ItemType(const arrow::DataType& type) {
-  return IsList(type) ? ItemType(*type.field(0)->type()) : type;
+  const arrow::DataType* items = &type;
+  while (IsList(*items)) items = items->field(0)->type().get();
+  return *items;
 }
 
 absl::StatusOr<ParquetReader> ParquetReader::Open(const std::string& path) {

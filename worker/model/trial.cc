@@ -80,6 +80,7 @@ class Trial::Runs {
     for (size_t run = 0; run < frames_.size(); ++run) {
       for (int index = head_; index < std::ssize(graph_.nodes); ++index) Call(index, run);
       std::vector<c10::IValue> outputs;
+      outputs.reserve(graph_.outputs.size());
       for (const int value : graph_.outputs) outputs.push_back(frames_[run][value]);
       results.push_back(statuses_[run].ok() ? Outputs(outputs) : statuses_[run]);
       frames_[run].clear();
