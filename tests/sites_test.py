@@ -187,10 +187,9 @@ def test_a_job_waits_for_a_site_that_is_away(tmp_path):
         for site in SITES:
             start_site(cluster, site, "forward:5:kill" if site == "south" else "")
         cluster.submit(job)
-        waiting = cluster.await_job(
-            job, lambda it: it["step"] > 0 and "one of south" in it["message"], "the wait"
+        cluster.await_job(
+            job, lambda it: it["step"] == 4 and "one of south" in it["message"], "the wait"
         )
-        assert waiting["step"] == 4
         start_site(cluster, "south")
         cluster.await_state(job)
         twin = run_pooled(cluster, job)

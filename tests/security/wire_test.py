@@ -41,7 +41,9 @@ def wide_job(folder, strategy, **fields):
 
 def holds_floats(payload):
     """A float's high byte takes few values, while each byte of a ciphertext takes all 256."""
-    return np.bincount(np.frombuffer(payload, np.uint8)).max() > len(payload) / 25
+    counts = np.bincount(np.frombuffer(payload, np.uint8), minlength=256)
+    # Gloo's own headers are mostly zeros.
+    return counts[1:].max() > len(payload) / 25
 
 
 @pytest.mark.parametrize(
