@@ -1,36 +1,23 @@
-"""Generates C++ from one .proto file."""
+"""Generates C++ from .proto files."""
 
 load("@deps//:prefix.bzl", "PREFIX")
 
-def cc_proto(name, src, imports = [], grpc = False):
-    """Makes the library `name`.
+def generate(name, srcs, suffix, flags):
+    """Runs protoc on `srcs`, which may import any file of this package.
 
     Args:
-      name: the target.
-      src: the file, below this package.
-      imports: the `cc_proto` targets of the files that it imports.
-      grpc: whether the file holds a service. Its stubs become the target NAME_grpc.
+      name: the target, whose files are a header and a source for each of `srcs`.
+      srcs: the .proto files.
+      suffix: what protoc puts before .h and .cc.
+      flags: for protoc.
     """
-    stem = src.removesuffix(".proto")
-    native.filegroup(name = name + "_files", srcs = [src] + [i + "_files" for i in imports])
-    protoc = "$(location @deps//:bin/protoc) -Iproto -I%s/include proto/%s " % (PREFIX, src)
-    outputs = [(name, ".pb", "--cpp_out=$(RULEDIR)", imports + ["@deps//:protobuf"])]
-    if grpc:
-        plugin = "--plugin=protoc-gen-grpc=$(location @deps//:bin/grpc_cpp_plugin)"
-        outputs.append((name + "_grpc", ".grpc.pb", plugin + " --grpc_out=$(RULEDIR)", [name, "@deps//:grpc"]))
-    for target, suffix, flags, deps in outputs:
-        native.genrule(
-            name = target + "_sources",
-            srcs = [name + "_files"],
-            outs = [stem + suffix + ".h", stem + suffix + ".cc"],
-            cmd = protoc + flags,
-            tools = ["@deps//:bin/grpc_cpp_plugin", "@deps//:bin/protoc"],
-        )
-        native.cc_library(
-            name = target,
-            srcs = [stem + suffix + ".cc"],
-            hdrs = [stem + suffix + ".h"],
-            copts = ["-w", "-O1"],
-            includes = ["."],
-            deps = deps,
-        )
+    native.genrule(
+        name = name,
+        srcs = native.glob(["**/*.proto"]),
+        outs = [src.replace(".proto", suffix + kind) for src in srcs for kind in [".h", ".cc"]],
+        cmd = " ".join(
+            ["$(location @deps//:bin/protoc) -Iproto -I%s/include" % PREFIX, flags] +
+            ["proto/" + src for src in srcs],
+        ),
+        tools = ["@deps//:bin/grpc_cpp_plugin", "@deps//:bin/protoc"],
+    )

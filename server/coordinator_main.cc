@@ -5,14 +5,14 @@
 #include <absl/log/absl_log.h>
 #include <absl/synchronization/notification.h>
 
-#include "common/flags.h"
-#include "common/logging/flags.h"
+#include "common/base/storage_address.h"
+#include "common/machine/flags.h"
 #include "common/machine/limits.h"
-#include "common/process.h"
-#include "common/rpc.h"
+#include "common/machine/process.h"
+#include "common/net/rpc/rpc.h"
+#include "common/observe/flags.h"
 #include "common/security/flags.h"
-#include "common/storage/address.h"
-#include "common/storage_flags.h"
+#include "common/storage/flags.h"
 #include "server/rpc/coordinator_server.h"
 
 namespace muster {

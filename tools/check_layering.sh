@@ -17,9 +17,9 @@ forbid() {
 forbid //server/... '//worker/... + @deps//:torch'
 forbid //worker/... //server/...
 forbid //common/... '//server/... + //worker/... + @deps//:torch'
-forbid //server/core:all '@deps//:grpc + @deps//:sqlite + @deps//:arrow + //common:process'
-forbid //worker/kernels:all '@deps//:torch + @deps//:protobuf'
-forbid //worker/loop:all @deps//:grpc
+forbid //server/core/... '@deps//:grpc + @deps//:sqlite + @deps//:arrow + //common/machine'
+forbid //worker/kernels:kernels '@deps//:torch + @deps//:protobuf'
+forbid //worker/job:all @deps//:grpc
 
 # A dependency query cannot see the standard library.
 if grep -rnE '#include <(thread|mutex|chrono|fstream|filesystem|absl/time/clock\.h)>' server/core; then

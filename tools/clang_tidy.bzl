@@ -26,6 +26,9 @@ def _check(ctx, source, context):
     )
     return stamp
 
+def _is_ours(file):
+    return file.extension == "cc" and (file.is_source or file.basename.endswith(".unit.cc"))
+
 def _impl(target, ctx):
     if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
         return []
@@ -37,7 +40,7 @@ def _impl(target, ctx):
     private = [it[CcInfo].compilation_context for it in getattr(ctx.rule.attr, "implementation_deps", [])]
     if private:
         context = cc_common.merge_compilation_contexts(compilation_contexts = [context] + private)
-    sources = [file for file in ctx.rule.files.srcs if file.is_source and file.extension == "cc"]
+    sources = [file for file in ctx.rule.files.srcs if _is_ours(file)]
     return [OutputGroupInfo(clang_tidy = [_check(ctx, source, context) for source in sources])]
 
 clang_tidy = aspect(

@@ -41,4 +41,4 @@ on_files '*.py' ':!*_test.py' -- mypy --python-executable "$CONDA_PREFIX/bin/pyt
 tidy=(--config=tidy --define=clang_tidy="$linters/clang-tidy")
 ./bazelw build "${tidy[@]}" //...
 ./bazelw build "${tidy[@]}" --config=cuda \
-  //worker/device:cuda_backend //worker/kernels:cuda_kernels_test //tests/benchmarks:cuda_kernels_benchmark
+  //worker/device/cuda //worker/kernels/cuda:cuda_kernels_test //tests/benchmarks:cuda_kernels_benchmark

@@ -42,8 +42,7 @@ cases=(
   joins_and_departures balancing_goes_on pooled_files one_of_two long_log every_route own_part
 )
 printf -v selection ' or %s' "${cases[@]}"
-run //server/ordering:order_server_test //server/relay:exchanges_test \
-  //server/output:output_lease_test //worker/agent:order_client_test
+run //server/{ordering,relay,output}:test //worker/{daemon,job}:test
 run --test_arg=-k --test_arg="${selection# or }" \
   //tests:{fault,outage,service,steering,sharded_fault,averaging,averaging_fault}_test \
   //tests:{exported,ordering_fault,sites}_test //tests/storage:s3_fault_test \

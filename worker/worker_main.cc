@@ -1,11 +1,13 @@
-#include "common/process.h"
-#include "worker/agent/daemon.h"
+#include "common/machine/process.h"
 #include "worker/apply/command.h"
+#include "worker/daemon/daemon.h"
+#include "worker/kernels/blas/sgemm.h"
 
 namespace muster {
 namespace {
 
 int Main(int argc, char** argv) {
+  kernels::OverrideSgemm();
   if (argc > 1 && IsApplyCommand(argv[1])) return RunApplyCommand(argc - 1, argv + 1);
   return RunWorkerDaemon(argc, argv, {});
 }

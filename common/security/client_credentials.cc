@@ -7,7 +7,7 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/client_interceptor.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/support/channel_arguments.h>
 
-#include "common/address.h"
+#include "common/base/address.h"
 #include "common/security/client_secrets.h"
 
 namespace muster {

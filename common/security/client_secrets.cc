@@ -1,8 +1,8 @@
 #include "common/security/client_secrets.h"
 
+#include "common/base/status.h"
 #include "common/security/secret_file.h"
 #include "common/security/tokens.h"
-#include "common/status.h"
 
 namespace muster {
 

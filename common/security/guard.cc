@@ -3,9 +3,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
-#include "common/address.h"
+#include "common/base/address.h"
+#include "common/base/status.h"
 #include "common/security/secret_file.h"
-#include "common/status.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 #include <grpcpp/passive_listener.h>
 #include <grpcpp/server_builder.h>
 
-#include "common/address.h"
+#include "common/base/address.h"
 #include "common/security/guard.h"
 
 namespace muster {

@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <fstream>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 

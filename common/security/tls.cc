@@ -9,8 +9,8 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 
+#include "common/base/status.h"
 #include "common/security/secret_file.h"
-#include "common/status.h"
 
 namespace muster {
 namespace {

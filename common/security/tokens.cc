@@ -10,8 +10,8 @@
 #include <absl/strings/strip.h>
 #include <openssl/sha.h>
 
-#include "common/names.h"
-#include "common/status.h"
+#include "common/base/names.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

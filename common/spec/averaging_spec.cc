@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "common/strategy_kind.h"
+#include "common/spec/strategy_kind.h"
 
 namespace muster {
 namespace {

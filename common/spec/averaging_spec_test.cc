@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/spec/job_spec.h"
-#include "common/spec/spec_matchers.h"
+#include "common/testing/spec_matchers.h"
 #include "common/testing/status_matchers.h"
 
 namespace muster {

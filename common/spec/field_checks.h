@@ -9,7 +9,7 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 

@@ -10,13 +10,13 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
 #include "common/spec/averaging_spec.h"
 #include "common/spec/field_checks.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/site_spec.h"
-#include "common/status.h"
-#include "common/storage/address.h"
-#include "common/strategy_kind.h"
+#include "common/spec/strategy_kind.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "common/spec/spec_matchers.h"
+#include "common/testing/spec_matchers.h"
 #include "common/testing/status_matchers.h"
 
 namespace muster {

@@ -7,7 +7,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
-#include "common/names.h"
+#include "common/base/names.h"
 
 namespace muster {
 namespace {

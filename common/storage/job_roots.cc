@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "common/storage/roots.h"
 
 namespace muster {

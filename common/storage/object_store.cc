@@ -8,9 +8,9 @@
 #include <arrow/io/file.h>
 #include <arrow/util/key_value_metadata.h>
 
-#include "common/arrow_status.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/storage/arrow_status.h"
 #include "common/storage/object_reader.h"
 #include "common/storage/s3_client.h"
 #include "common/storage/scratch_file.h"

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <optional>
 
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
 
 namespace muster {
 namespace {

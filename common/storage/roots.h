@@ -1,5 +1,5 @@
-// The folders and s3:// prefixes to which this process keeps. common/files.h admits every path
-// here, so its callers need to check one only to refuse it early, or under a field's name.
+// The folders and s3:// prefixes to which this process keeps. common/storage/files.h admits every
+// path here, so its callers need to check one only to refuse it early, or under a field's name.
 #pragma once
 
 #include <cstdint>

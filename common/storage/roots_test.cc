@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "common/files.h"
+#include "common/storage/files.h"
 #include "common/testing/scratch.h"
 #include "common/testing/status_matchers.h"
 

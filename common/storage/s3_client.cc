@@ -11,9 +11,9 @@
 #include <absl/strings/strip.h>
 #include <arrow/filesystem/s3fs.h>
 
-#include "common/arrow_status.h"
-#include "common/proxy.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/proxy.h"
+#include "common/storage/arrow_status.h"
 
 namespace muster {
 namespace {

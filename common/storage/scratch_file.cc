@@ -9,8 +9,8 @@
 
 #include <arrow/io/file.h>
 
-#include "common/arrow_status.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/storage/arrow_status.h"
 
 namespace muster {
 

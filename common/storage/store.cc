@@ -5,8 +5,8 @@
 #include <arrow/buffer.h>
 #include <arrow/filesystem/filesystem.h>
 
-#include "common/arrow_status.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/storage/arrow_status.h"
 
 namespace muster {
 

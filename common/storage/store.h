@@ -15,7 +15,7 @@
 
 namespace muster {
 
-// One kind of place for files. common/files.h has the contracts, and is the only way here.
+// One kind of place for files. common/storage/files.h has the contracts, and is the only way here.
 class Store {
  public:
   using File = std::shared_ptr<arrow::io::RandomAccessFile>;

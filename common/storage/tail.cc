@@ -7,7 +7,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -6,7 +6,7 @@
 #include <arrow/buffer.h>
 #include <arrow/io/memory.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "common/testing/status_matchers.h"
 
 namespace muster {

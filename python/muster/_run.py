@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._batch import Batch
 
-# The arguments that a worker changes to evaluate, as in worker/graph/evaluation_mode.cc.
+# The arguments that a worker changes to evaluate, as in worker/model/graph/evaluation_mode.cc.
 EVALUATION = {"train": False, "training": False, "use_input_stats": False, "dropout_p": 0.0}
 
 

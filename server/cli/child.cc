@@ -11,7 +11,7 @@
 
 #include <absl/time/clock.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "common/proxy.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/proxy.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/rpc.h"
+#include "common/net/rpc/rpc.h"
 #include "muster/v1/job_service.grpc.pb.h"
 
 namespace muster {

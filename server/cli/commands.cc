@@ -2,10 +2,10 @@
 
 #include <iostream>
 
-#include "common/proto_json.h"
-#include "common/spec/job_file.h"
-#include "common/status.h"
-#include "common/text.h"
+#include "common/base/proto_json.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/formats/yaml/job_file.h"
 #include "server/cli/fetch.h"
 #include "server/cli/follow.h"
 #include "server/cli/format.h"

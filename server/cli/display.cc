@@ -10,8 +10,8 @@
 #include <indicators/progress_bar.hpp>
 #include <indicators/terminal_size.hpp>
 
-#include "common/job_state.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/protocol/job_state.h"
 #include "server/cli/format.h"
 
 namespace muster {

@@ -4,11 +4,11 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "common/files.h"
-#include "common/process.h"
-#include "common/safetensors.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/formats/safetensors.h"
+#include "common/machine/process.h"
+#include "common/storage/files.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
 
 namespace muster {

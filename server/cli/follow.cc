@@ -4,9 +4,9 @@
 
 #include <absl/strings/str_format.h>
 
-#include "common/job_state.h"
-#include "common/status.h"
-#include "common/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/protocol/job_state.h"
 #include "server/cli/display.h"
 
 namespace muster {

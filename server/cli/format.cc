@@ -8,7 +8,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/time/time.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "common/spec/job_file.h"
+#include "common/base/status.h"
+#include "common/formats/yaml/job_file.h"
 #include "common/spec/job_spec.h"
-#include "common/status.h"
 
 namespace muster {
 

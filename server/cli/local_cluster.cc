@@ -10,8 +10,8 @@
 #include <absl/strings/strip.h>
 #include <absl/time/clock.h>
 
-#include "common/process.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/machine/process.h"
 
 namespace muster {
 namespace {

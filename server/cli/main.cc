@@ -4,10 +4,10 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/logging/logging.h"
-#include "common/process.h"
+#include "common/base/status.h"
+#include "common/machine/process.h"
+#include "common/observe/logging.h"
 #include "common/security/flags.h"
-#include "common/status.h"
 #include "server/cli/child.h"
 #include "server/cli/commands.h"
 #include "server/cli/train.h"

@@ -9,11 +9,11 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
-#include "common/address.h"
-#include "common/job_state.h"
+#include "common/base/address.h"
+#include "common/base/status.h"
 #include "common/machine/limits.h"
-#include "common/process.h"
-#include "common/status.h"
+#include "common/machine/process.h"
+#include "common/protocol/job_state.h"
 #include "server/cli/follow.h"
 #include "server/cli/format.h"
 #include "server/cli/local_cluster.h"

@@ -4,11 +4,11 @@
 
 #include <absl/crc/crc32c.h>
 
-#include "common/job_state.h"
-#include "common/names.h"
-#include "common/proto_time.h"
-#include "common/protocol_version.h"
-#include "common/status.h"
+#include "common/base/names.h"
+#include "common/base/proto_time.h"
+#include "common/base/status.h"
+#include "common/protocol/job_state.h"
+#include "common/protocol/protocol_version.h"
 
 namespace muster {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "common/protocol_version.h"
+#include "common/protocol/protocol_version.h"
 #include "common/spec/job_spec.h"
 #include "common/testing/status_matchers.h"
 

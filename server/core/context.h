@@ -10,7 +10,7 @@
 
 #include <absl/time/time.h>
 
-#include "common/logging/job_place.h"
+#include "common/protocol/job_place.h"
 #include "muster/protocol/v1/session.pb.h"
 
 namespace muster {

@@ -1,8 +1,8 @@
 // What users can tell a job to do.
 #include <algorithm>
 
-#include "common/job_state.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/protocol/job_state.h"
 #include "server/core/job_run.h"
 #include "server/core/spec_update.h"
 

@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/proto_time.h"
+#include "common/base/proto_time.h"
 
 namespace muster {
 namespace {

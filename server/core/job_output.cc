@@ -4,9 +4,9 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/job_length.h"
-#include "common/output_layout.h"
-#include "common/strategy_kind.h"
+#include "common/spec/job_length.h"
+#include "common/spec/output_layout.h"
+#include "common/spec/strategy_kind.h"
 
 namespace muster {
 namespace {

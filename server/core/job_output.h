@@ -9,7 +9,7 @@
 
 #include "server/core/job_journal.h"
 #include "server/core/output_failure.h"
-#include "server/core/roster.h"
+#include "server/core/placement/roster.h"
 
 namespace muster {
 

@@ -6,7 +6,7 @@
 
 #include "common/spec/job_spec.h"
 #include "server/core/job_run.h"
-#include "server/core/partition_placement.h"
+#include "server/core/placement/partitions.h"
 
 namespace muster {
 

@@ -7,8 +7,8 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/job_state.h"
-#include "common/proto_time.h"
+#include "common/base/proto_time.h"
+#include "common/protocol/job_state.h"
 #include "common/spec/job_spec.h"
 
 namespace muster {

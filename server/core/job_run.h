@@ -9,10 +9,10 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/strategy_kind.h"
+#include "common/spec/strategy_kind.h"
 #include "server/core/job_journal.h"
 #include "server/core/job_output.h"
-#include "server/core/roster.h"
+#include "server/core/placement/roster.h"
 #include "server/core/worker_plan.h"
 
 namespace muster {

@@ -4,8 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/identity.h"
-#include "common/job_state.h"
+#include "common/protocol/identity.h"
+#include "common/protocol/job_state.h"
 #include "server/core/job_run.h"
 
 namespace muster {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "server/core/coverage.h"
 #include "server/core/job_run.h"
+#include "server/core/placement/shards.h"
 
 namespace muster {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "common/job_state.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/protocol/job_state.h"
 
 namespace muster {
 

@@ -9,9 +9,9 @@
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/field_mask_util.h>
 
+#include "common/base/status.h"
 #include "common/spec/job_spec.h"
-#include "common/status.h"
-#include "common/strategy_kind.h"
+#include "common/spec/strategy_kind.h"
 
 namespace muster {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <absl/strings/ascii.h>
 
-#include "common/job_state.h"
-#include "common/metrics/scrape.h"
+#include "common/observe/scrape.h"
+#include "common/protocol/job_state.h"
 
 namespace muster {
 namespace {

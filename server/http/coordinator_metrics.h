@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/http/routes.h"
+#include "common/net/http/routes.h"
 #include "muster/dashboard/v1/dashboard.pb.h"
 
 namespace muster {

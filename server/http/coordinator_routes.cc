@@ -2,7 +2,7 @@
 
 #include <google/protobuf/util/json_util.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/http/coordinator_metrics.h"
 #include "server/http/page_files.h"
 #include "server/http/views.h"

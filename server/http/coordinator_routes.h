@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/http/routes.h"
+#include "common/net/http/routes.h"
 #include "server/runtime/coordinator.h"
 
 namespace muster {

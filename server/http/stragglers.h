@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "common/metrics/time_split.h"
+#include "common/protocol/time_split.h"
 
 namespace muster {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <ranges>
 
-#include "common/job_state.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/protocol/job_state.h"
 #include "server/http/stragglers.h"
 
 namespace muster {

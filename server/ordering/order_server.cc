@@ -5,8 +5,8 @@
 #include <optional>
 #include <ranges>
 
+#include "common/base/status.h"
 #include "common/spec/job_spec.h"
-#include "common/status.h"
 
 namespace muster {
 namespace {

@@ -8,7 +8,7 @@
 #include <limits>
 #include <numeric>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -9,7 +9,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/lane_shape.h"
+#include "common/protocol/lane_shape.h"
 #include "muster/stored/v1/balance.pb.h"
 
 namespace muster {

@@ -5,10 +5,10 @@
 #include <map>
 #include <ranges>
 
-#include "common/files.h"
-#include "common/manifest.h"
-#include "common/output_layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/formats/manifest.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "server/output/output_json.h"
 
 namespace muster {

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "server/output/checkpoint_commit.h"
 #include "server/output/earlier_run.h"
 #include "server/output/output_lease.h"

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

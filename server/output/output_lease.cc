@@ -8,9 +8,9 @@
 
 #include <absl/time/clock.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <gmock/gmock.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "common/testing/scratch.h"
 #include "common/testing/status_matchers.h"
 

@@ -10,16 +10,16 @@
 
 #include <absl/time/clock.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {
 
 // A job that has just ended lets go a moment later.
-constexpr absl::Duration kPatience = absl::Milliseconds(500);
-constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
+constexpr absl::Duration kLockPatience = absl::Milliseconds(500);
+constexpr absl::Duration kLockPollInterval = absl::Milliseconds(5);
 
 std::mutex locks_mutex;
 std::map<std::string, int> locks;  // Descriptors by job uid.
@@ -48,8 +48,9 @@ absl::Status LockWorkFolder(const std::string& output, const std::string& job_ui
   const int descriptor = OpenFolder(JoinPath(output, layout::WorkFolder(job_uid)));
   if (descriptor < 0) return absl::ErrnoToStatus(errno, output);
   // Whoever tests the lock holds it for a moment. One who keeps it has a copy of this job.
-  const absl::Time deadline = absl::Now() + kPatience;
-  while (IsRefused(descriptor, LOCK_EX) && absl::Now() < deadline) absl::SleepFor(kPollInterval);
+  const absl::Time deadline = absl::Now() + kLockPatience;
+  while (IsRefused(descriptor, LOCK_EX) && absl::Now() < deadline)
+    absl::SleepFor(kLockPollInterval);
   const std::scoped_lock lock(locks_mutex);
   locks[job_uid] = descriptor;
   return absl::OkStatus();
@@ -59,12 +60,12 @@ absl::Status LockOutput(const std::string& output, const std::string& job_uid) {
   MUSTER_RETURN_IF_ERROR(LockWorkFolder(output, job_uid));
   const std::string own = layout::WorkFolder(job_uid);
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(output));
-  const absl::Time deadline = absl::Now() + kPatience;
+  const absl::Time deadline = absl::Now() + kLockPatience;
   for (const std::string& name : names) {
     if (name == own || !name.starts_with(layout::WorkFolder(""))) continue;
     while (IsLocked(JoinPath(output, name))) {
       if (absl::Now() > deadline) return Refused("another job is using ", output);
-      absl::SleepFor(kPollInterval);
+      absl::SleepFor(kLockPollInterval);
     }
   }
   return absl::OkStatus();

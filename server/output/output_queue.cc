@@ -5,8 +5,8 @@
 
 #include <absl/time/clock.h>
 
-#include "common/files.h"
-#include "common/storage/address.h"
+#include "common/base/storage_address.h"
+#include "common/storage/files.h"
 #include "server/output/output_writer.h"
 
 namespace muster {

@@ -7,9 +7,9 @@
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 
-#include "common/arrow_status.h"
-#include "common/files.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/storage/arrow_status.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/files.h"
+#include "common/storage/files.h"
 #include "common/storage/roots.h"
 #include "common/testing/scratch.h"
 #include "common/testing/status_matchers.h"

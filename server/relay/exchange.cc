@@ -5,8 +5,8 @@
 #include <functional>
 #include <utility>
 
-#include "common/status.h"
-#include "common/wire_format.h"
+#include "common/base/status.h"
+#include "common/protocol/wire_format.h"
 
 namespace muster {
 namespace {

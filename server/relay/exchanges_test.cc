@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "common/protocol/wire_format.h"
 #include "common/testing/status_matchers.h"
-#include "common/wire_format.h"
 
 namespace muster {
 namespace {

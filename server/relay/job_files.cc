@@ -4,12 +4,12 @@
 
 #include <absl/strings/strip.h>
 
-#include "common/checkpoint_search.h"
-#include "common/file_pieces.h"
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
-#include "common/weight_shards.h"
+#include "common/base/status.h"
+#include "common/formats/checkpoint_search.h"
+#include "common/formats/file_pieces.h"
+#include "common/formats/weight_shards.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

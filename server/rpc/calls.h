@@ -5,7 +5,7 @@
 #include <absl/status/statusor.h>
 #include <grpcpp/server_context.h>
 
-#include "common/rpc.h"
+#include "common/net/rpc/rpc.h"
 #include "server/runtime/coordinator.h"
 
 namespace muster {

@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "common/http/http_server.h"
-#include "common/rpc.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/http/http_server.h"
+#include "common/net/rpc/rpc.h"
 #include "server/http/coordinator_routes.h"
 #include "server/rpc/services.h"
 #include "server/runtime/coordinator.h"

@@ -3,7 +3,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "muster/v1/job_service.grpc.pb.h"
 #include "server/rpc/call_limit.h"
 #include "server/rpc/calls.h"

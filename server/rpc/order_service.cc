@@ -3,7 +3,7 @@
 
 #include <absl/synchronization/notification.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "muster/protocol/v1/order_server.grpc.pb.h"
 #include "server/ordering/order_server.h"
 #include "server/rpc/calls.h"

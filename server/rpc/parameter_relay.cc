@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "muster/protocol/v1/parameter_relay.grpc.pb.h"
 #include "server/relay/exchanges.h"
 #include "server/relay/job_files.h"

@@ -3,7 +3,7 @@
 
 #include <arrow/buffer.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
 #include "server/rpc/call_limit.h"
 #include "server/rpc/calls.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "common/base/status.h"
 #include "common/security/server_credentials.h"
-#include "common/status.h"
 
 namespace muster {
 namespace {

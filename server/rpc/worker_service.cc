@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/rpc.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/rpc/rpc.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
 #include "server/rpc/services.h"
 #include "server/rpc/worker_gate.h"

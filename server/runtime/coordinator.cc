@@ -7,11 +7,11 @@
 #include <absl/log/absl_log.h>
 #include <absl/time/clock.h>
 
-#include "common/job_state.h"
-#include "common/logging/logging.h"
-#include "common/process.h"
-#include "common/status.h"
-#include "common/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/machine/process.h"
+#include "common/observe/logging.h"
+#include "common/protocol/job_state.h"
 #include "server/output/output_claim.h"
 
 namespace muster {

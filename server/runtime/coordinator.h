@@ -14,7 +14,7 @@
 #include <absl/synchronization/mutex.h>
 
 #include "server/core/cluster.h"
-#include "server/http/histories.h"
+#include "server/history/histories.h"
 #include "server/output/output_queue.h"
 #include "server/runtime/live_weights.h"
 #include "server/runtime/outbox.h"

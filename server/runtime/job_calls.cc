@@ -2,15 +2,15 @@
 
 #include <filesystem>
 
-#include "common/checkpoint_search.h"
-#include "common/files.h"
-#include "common/job_state.h"
-#include "common/output_layout.h"
-#include "common/process.h"
+#include "common/base/status.h"
+#include "common/formats/checkpoint_search.h"
+#include "common/machine/process.h"
+#include "common/protocol/job_state.h"
 #include "common/spec/job_spec.h"
-#include "common/status.h"
+#include "common/spec/output_layout.h"
+#include "common/spec/strategy_kind.h"
+#include "common/storage/files.h"
 #include "common/storage/job_roots.h"
-#include "common/strategy_kind.h"
 #include "server/output/earlier_run.h"
 #include "server/output/output_claim.h"
 

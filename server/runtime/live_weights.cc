@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "common/storage/scratch_file.h"
 
 namespace muster {

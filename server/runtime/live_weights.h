@@ -10,7 +10,7 @@
 #include <absl/status/statusor.h>
 #include <absl/synchronization/mutex.h>
 
-#include "common/safetensors.h"
+#include "common/formats/safetensors.h"
 #include "muster/protocol/v1/parameter_relay.pb.h"
 
 namespace muster {

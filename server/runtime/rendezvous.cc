@@ -6,7 +6,7 @@
 
 #include <openssl/rand.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -3,8 +3,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <sqlite3.h>
 
-#include "common/files.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/storage/files.h"
 #include "common/storage/roots.h"
 
 namespace muster {

@@ -7,10 +7,10 @@
 #include <absl/strings/strip.h>
 #include <absl/time/clock.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "muster/stored/v1/tensorboard.pb.h"
 #include "server/tensorboard/records.h"
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "common/files.h"
+#include "common/storage/files.h"
 #include "common/testing/scratch.h"
 #include "common/testing/status_matchers.h"
 #include "muster/stored/v1/tensorboard.pb.h"

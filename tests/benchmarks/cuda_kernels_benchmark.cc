@@ -20,7 +20,7 @@
 #include <c10/cuda/CUDAException.h>
 
 #include "worker/kernels/cpu_kernels.h"
-#include "worker/kernels/cuda_kernels.h"
+#include "worker/kernels/cuda/cuda_kernels.h"
 
 namespace muster::kernels {
 namespace {
@@ -97,10 +97,10 @@ void RegisterKernels(const Buffers& on) {
   const at::Tensor trailer = at::zeros({kTrailerSlots}, floats);
   trailer[kCount].fill_(1);
   const at::Tensor sums = at::zeros({kSquareSums}, floats.dtype(at::kDouble));
-  const at::Tensor verdicts = at::zeros({2 * sizeof(Verdict)}, floats.dtype(at::kByte));
-  auto* verdict = static_cast<Verdict*>(verdicts.mutable_data_ptr());
+  const at::Tensor decisions = at::zeros({2 * sizeof(StepDecision)}, floats.dtype(at::kByte));
+  auto* decision = static_cast<StepDecision*>(decisions.mutable_data_ptr());
 
-  const auto update = [=](const OptimizerSettings& settings, const Verdict* obeyed = nullptr,
+  const auto update = [=](const OptimizerSettings& settings, const StepDecision* obeyed = nullptr,
                           void* bfloat16 = nullptr) {
     C10_CUDA_CHECK(CudaFusedUpdate(CoefficientsFor(settings, kUpdateNumber, 1), on.ForUpdate(),
                                    on.gradients(), nullptr, obeyed,
@@ -115,15 +115,15 @@ void RegisterKernels(const Buffers& on) {
     const Evidence evidence = {.trailer = trailer.const_data_ptr<float>(),
                                .square_sums = sums.const_data_ptr<double>(),
                                .clip_norm = kClipNorm};
-    C10_CUDA_CHECK(CudaJudge(evidence, verdict, verdict + 1, nullptr));
-    update(kAdamW, verdict, on.bfloat16.mutable_data_ptr());
+    C10_CUDA_CHECK(CudaDecideStep(evidence, decision, decision + 1, nullptr));
+    update(kAdamW, decision, on.bfloat16.mutable_data_ptr());
   };
   // A held update would return at once, and seem very fast.
   clipped();
   TORCH_CHECK(on.bfloat16.equal(on.parameters.to(at::kBFloat16)), "the update was held");
 
   Register(on, "AdamW", kAdamBytes, [=] { update(kAdamW); });
-  Register(on, "ClippedAdamW", kClippedAdamBytes, [clipped, verdicts] { clipped(); });
+  Register(on, "ClippedAdamW", kClippedAdamBytes, [clipped, decisions] { clipped(); });
   Register(on, "Momentum", 20, [=] { update(kMomentum); });
   Register(on, "SumOfSquares", 4, sum_squares);
   Register(on, "FlagNonFinite", 4, [=] {

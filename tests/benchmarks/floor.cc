@@ -27,8 +27,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "worker/collective/range.h"
-#include "worker/device/allocate.h"
+#include "worker/base/allocate.h"
+#include "worker/base/range.h"
 #include "worker/kernels/cpu_kernels.h"
 
 ABSL_FLAG(int64_t, inputs, 64, "The first width.");
@@ -42,6 +42,7 @@ ABSL_FLAG(bool, exchange, false, "The threads also send each other their gradien
 
 // Compiles a plain loop for each width of vector.
 #define MUSTER_VECTOR_LOOP __attribute__((target_clones("avx512f", "avx2", "default")))
+#include "worker/kernels/blas/sgemm.h"
 
 namespace muster {
 namespace {
@@ -236,6 +237,7 @@ class Training {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception should end the run.
 int main(int argc, char** argv) {
+  muster::kernels::OverrideSgemm();
   absl::ParseCommandLine(argc, argv);
   at::set_num_threads(1);
   at::manual_seed(0);

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "common/testing/status_matchers.h"
-#include "worker/archive/program.h"
+#include "worker/model/archive/program.h"
 
 namespace muster {
 namespace {

@@ -12,18 +12,18 @@
 #include <arrow/buffer.h>
 #include <google/protobuf/util/json_util.h>
 
-#include "common/files.h"
-#include "common/manifest.h"
-#include "common/process.h"
-#include "common/proxy.h"
-#include "common/safetensors.h"
-#include "common/status.h"
-#include "worker/archive/program.h"
-#include "worker/archive/zip_checksums.h"
-#include "worker/graph/evaluation_mode.h"
-#include "worker/graph/layers.h"
-#include "worker/graph/needs.h"
-#include "worker/graph/roles.h"
+#include "common/base/status.h"
+#include "common/formats/manifest.h"
+#include "common/formats/safetensors.h"
+#include "common/machine/process.h"
+#include "common/net/proxy.h"
+#include "common/storage/files.h"
+#include "worker/model/archive/program.h"
+#include "worker/model/archive/zip_checksums.h"
+#include "worker/model/graph/evaluation_mode.h"
+#include "worker/model/graph/layers.h"
+#include "worker/model/graph/needs.h"
+#include "worker/model/graph/roles.h"
 
 namespace muster {
 namespace {

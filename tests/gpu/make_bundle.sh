@@ -15,7 +15,7 @@ tools=$(muster_environment tests/gpu/environment.yml)
 MUSTER_CUDA_PREFIX=$(tests/gpu/wheel_prefix.sh)
 export MUSTER_CUDA_PREFIX PATH=$tools/bin:$PATH
 ./bazelw build --config=cuda "$@" //:programs //tests/harness:faulty_worker \
-  //worker/collective:collective_test //worker/kernels:cuda_kernels_test \
+  //worker/comm:collective_test //worker/kernels/cuda:cuda_kernels_test \
   //tests/benchmarks:cuda_kernels_benchmark
 
 scratch=$(mktemp -d)
@@ -46,7 +46,7 @@ bring() {
 
 search_path=\$ORIGIN/../lib$(printf ":\$ORIGIN/../wheel/%s" "${wheel_folders[@]}")
 for program in bin/muster{,-coordinator,-worker} tests/harness/faulty_worker \
-  worker/collective/collective_test worker/kernels/cuda_kernels_test \
+  worker/comm/collective_test worker/kernels/cuda/cuda_kernels_test \
   tests/benchmarks/cuda_kernels_benchmark; do
   bring "bazel-bin/$program" bin
   # RPATH, unlike RUNPATH, wins over whatever the host has in LD_LIBRARY_PATH.

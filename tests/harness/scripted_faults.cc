@@ -16,8 +16,9 @@
 #include <absl/strings/str_split.h>
 #include <absl/time/clock.h>
 
-#include "common/process.h"
-#include "worker/agent/daemon.h"
+#include "common/machine/process.h"
+#include "worker/daemon/daemon.h"
+#include "worker/kernels/blas/sgemm.h"
 
 namespace muster {
 namespace {
@@ -90,6 +91,7 @@ int Main(int argc, char** argv) { return RunWorkerDaemon(argc, argv, Strike); }
 }  // namespace
 
 int RunFaultyWorker(int argc, char** argv, FaultActions more) {
+  kernels::OverrideSgemm();
   more_actions = std::move(more);
   return RunMain(Main, argc, argv);
 }

@@ -6,7 +6,7 @@
 
 #include <absl/time/clock.h>
 
-#include "common/rpc.h"
+#include "common/net/rpc/rpc.h"
 
 namespace muster::load {
 namespace {

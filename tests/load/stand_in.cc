@@ -10,10 +10,10 @@
 #include <absl/log/absl_log.h>
 #include <absl/time/clock.h>
 
-#include "common/output_layout.h"
-#include "common/proto_time.h"
-#include "common/report_pace.h"
-#include "common/rpc.h"
+#include "common/base/proto_time.h"
+#include "common/net/rpc/rpc.h"
+#include "common/protocol/report_pace.h"
+#include "common/spec/output_layout.h"
 
 namespace muster::load {
 namespace {

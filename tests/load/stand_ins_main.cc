@@ -6,7 +6,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
-#include "common/process.h"
+#include "common/machine/process.h"
 #include "tests/load/stand_in.h"
 
 namespace muster::load {

@@ -9,9 +9,9 @@
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
-#include "common/job_state.h"
-#include "common/process.h"
-#include "common/rpc.h"
+#include "common/machine/process.h"
+#include "common/net/rpc/rpc.h"
+#include "common/protocol/job_state.h"
 #include "muster/v1/job_service.grpc.pb.h"
 
 namespace muster::load {

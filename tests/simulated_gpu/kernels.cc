@@ -1,2 +1,2 @@
 // The product's kernels as host code.
-#include "worker/kernels/cuda_kernels.cu"
+#include "worker/kernels/cuda/cuda_kernels.cu"

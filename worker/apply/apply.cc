@@ -7,21 +7,21 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 
-#include "common/status.h"
-#include "common/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "worker/apply/output_file.h"
 #include "worker/apply/predictions.h"
-#include "worker/checkpoint/tensor_files.h"
+#include "worker/base/catch_errors.h"
 #include "worker/data/file_format.h"
-#include "worker/data/job_data.h"
-#include "worker/device/catch_errors.h"
-#include "worker/device/select_backend.h"
-#include "worker/executor/executor.h"
-#include "worker/graph/needs.h"
+#include "worker/data/loader/job_data.h"
+#include "worker/device/select/select_backend.h"
 #include "worker/model/built_in.h"
+#include "worker/model/executor/executor.h"
 #include "worker/model/exported.h"
+#include "worker/model/graph/needs.h"
 #include "worker/model/model_checks.h"
 #include "worker/model/score.h"
+#include "worker/state/checkpoint/tensor_files.h"
 #include "worker/state/training_state.h"
 
 namespace muster {
@@ -68,7 +68,7 @@ absl::StatusOr<JobData> LoadData(const Application& application, const Model& mo
 }
 
 absl::Status ForEachPass(const Application& application, const Model& model,
-                         const Examples& examples, at::Device device,
+                         const Dataset& examples, at::Device device,
                          absl::FunctionRef<absl::Status(Outputs, const Batch&)> visit) {
   const v1::JobSpec& spec = application.job.spec;
   const int devices = spec.has_virtual_devices() ? spec.virtual_devices() : spec.workers().min();

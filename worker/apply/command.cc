@@ -9,16 +9,16 @@
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
-#include "common/files.h"
-#include "common/logging/logging.h"
-#include "common/process.h"
-#include "common/spec/job_file.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/formats/yaml/job_file.h"
+#include "common/machine/process.h"
+#include "common/observe/logging.h"
 #include "common/spec/job_spec.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/storage/files.h"
 #include "worker/apply/apply.h"
 #include "worker/apply/output_file.h"
-#include "worker/device/catch_errors.h"
+#include "worker/base/catch_errors.h"
 
 namespace muster {
 namespace {

@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "common/files.h"
-#include "common/process.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/machine/process.h"
+#include "common/storage/files.h"
 
 namespace muster {
 

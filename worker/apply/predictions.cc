@@ -6,8 +6,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
-#include "common/safetensors.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/formats/safetensors.h"
 
 namespace muster {
 namespace {

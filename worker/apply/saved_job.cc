@@ -11,12 +11,12 @@
 #include <google/protobuf/util/json_util.h>
 #include <nlohmann/json.hpp>
 
-#include "common/files.h"
-#include "common/manifest.h"
-#include "common/output_layout.h"
-#include "common/safetensors.h"
-#include "common/status.h"
-#include "common/storage/address.h"
+#include "common/base/status.h"
+#include "common/base/storage_address.h"
+#include "common/formats/manifest.h"
+#include "common/formats/safetensors.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 
 namespace muster {
 namespace {

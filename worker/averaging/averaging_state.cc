@@ -5,11 +5,11 @@
 #include <ATen/ops/full.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/files.h"
-#include "common/output_layout.h"
-#include "common/status.h"
-#include "worker/checkpoint/tensor_files.h"
-#include "worker/device/allocate.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
+#include "worker/base/allocate.h"
+#include "worker/state/checkpoint/tensor_files.h"
 
 namespace muster {
 namespace {

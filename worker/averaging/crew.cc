@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "worker/collective/combine.h"
-#include "worker/device/catch_errors.h"
+#include "worker/base/catch_errors.h"
+#include "worker/base/slice.h"
 
 namespace muster {
 
@@ -25,7 +25,7 @@ absl::Status Crew::Run(const Work& work) {
     threads_[index - 1].Post([&run, index] { return run(index); });
   }
   absl::Status status = CatchErrors([&] { return run(0); });
-  for (Courier& thread : threads_) status.Update(thread.AwaitAll());
+  for (CommThread& thread : threads_) status.Update(thread.AwaitAll());
   return status;
 }
 

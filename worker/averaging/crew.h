@@ -8,7 +8,7 @@
 #include <absl/status/status.h>
 
 #include "worker/averaging/trainer.h"
-#include "worker/strategy/courier.h"
+#include "worker/device/comm_thread.h"
 
 namespace muster {
 
@@ -35,7 +35,7 @@ class Crew {
   // Each is made on its own thread, at its first work.
   std::vector<std::unique_ptr<Trainer>> trainers_;
   // For all but the first.
-  std::deque<Courier> threads_;
+  std::deque<CommThread> threads_;
 };
 
 }  // namespace muster

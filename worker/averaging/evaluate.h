@@ -4,8 +4,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "worker/averaging/terms.h"
-#include "worker/collective/range.h"
+#include "worker/averaging/rules/terms.h"
+#include "worker/base/range.h"
 #include "worker/device/backend.h"
 
 namespace muster {

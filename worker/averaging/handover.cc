@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "common/status.h"
-#include "worker/device/allocate.h"
+#include "common/base/status.h"
+#include "worker/base/allocate.h"
 
 namespace muster {
 namespace {
 
-struct Move {
+struct PartitionMove {
   int partition;
   int from;
   int to;
@@ -39,7 +39,7 @@ absl::Status CopyMessage(const RoundContext& context, google::protobuf::MessageL
 
 // Returns what this worker has received, on the host.
 absl::StatusOr<LocalStates> MakeMoves(const RoundContext& context, const AveragingState& state,
-                                      std::span<const Move> moves) {
+                                      std::span<const PartitionMove> moves) {
   // For each move, which vectors there are, and then Adam's t.
   constexpr size_t kHeader = LocalState::kSlots + 1;
   std::vector<double> headers(moves.size() * kHeader);
@@ -115,7 +115,7 @@ absl::Status PlaceLocalStates(const RoundContext& context, AveragingState& state
   for (int rank = 0; rank < members.size(); ++rank) {
     for (const int partition : members[rank].held()) holders.emplace(partition, rank);
   }
-  std::vector<Move> moves;
+  std::vector<PartitionMove> moves;
   for (int rank = 0; rank < members.size(); ++rank) {
     for (const int partition : members[rank].partitions()) {
       if (!holders.contains(partition) || std::ranges::count(members[rank].held(), partition) > 0)
@@ -139,7 +139,7 @@ absl::Status PlaceLocalStates(const RoundContext& context, AveragingState& state
 absl::StatusOr<LocalStates> GatherLocalStates(const RoundContext& context,
                                               const AveragingState& state) {
   if (context.workload.spec.data().has_private_()) return LocalStates();
-  std::vector<Move> moves;
+  std::vector<PartitionMove> moves;
   for (int rank = 1; rank < context.generation.members_size(); ++rank) {
     for (const int partition : context.generation.members(rank).partitions()) {
       moves.push_back({partition, rank, 0});

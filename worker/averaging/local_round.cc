@@ -3,10 +3,10 @@
 #include <chrono>
 #include <ranges>
 
-#include "common/random.h"
-#include "common/status.h"
-#include "worker/collective/combine.h"
-#include "worker/data/site_moments.h"
+#include "common/base/random.h"
+#include "common/base/status.h"
+#include "worker/base/slice.h"
+#include "worker/data/loader/site_moments.h"
 #include "worker/optim/learning_rate.h"
 
 namespace muster {
@@ -25,7 +25,7 @@ LocalRound::LocalRound(const RoundContext* context, const AveragingState* state,
     : context_(context),
       state_(state),
       round_(round),
-      tally_(&context->workload.model.training, static_cast<int>(round->plan.steps.size())) {
+      totals_(&context->workload.model.training, static_cast<int>(round->plan.steps.size())) {
   int place = 0;
   for (const int partition : context->member().partitions()) {
     if (round->plan.steps[partition] > 0 && place++ % devices == device) {
@@ -58,10 +58,10 @@ Terms LocalRound::Resolve(const Terms& terms, const LocalState& local) const {
 
 Terms LocalRound::AddToMessage(int partition, const Terms& terms, const Progress& progress) {
   const double share = round_->shares[partition];
-  tally_[Tally::kShare] += share;
-  tally_[Tally::kSenders] += 1;
-  tally_[Tally::kSteps] += share * static_cast<double>(progress.updates);
-  tally_[Tally::kWork] += share * progress.work;
+  totals_[RoundTotals::kShare] += share;
+  totals_[RoundTotals::kSenders] += 1;
+  totals_[RoundTotals::kSteps] += share * static_cast<double>(progress.updates);
+  totals_[RoundTotals::kWork] += share * progress.work;
   const double weight = round_->rule.divides_by_work ? share / progress.work : share;
   return weight * terms + (std::exchange(has_message_, true) ? 1 : 0) * kDifference;
 }
@@ -84,11 +84,11 @@ absl::Status LocalRound::SumGradients(Trainer& trainer) {
                             Plan(trainer.clock(), partition, /*taken=*/0, /*updates=*/0));
     const Trainer::Outcome outcome = trainer.ComputeGradient(step);
     Count(partition, /*taken=*/0, step, outcome);
-    if (!outcome.finite) tally_[Tally::kNonFinite] += 1;
+    if (!outcome.finite) totals_[RoundTotals::kNonFinite] += 1;
     trainer.message().add_(trainer.gradient());
     trainer.KeepBuffers();
-    tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
-                      static_cast<double>(step.rows.size()), partition == round_->leader);
+    totals_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
+                       static_cast<double>(step.rows.size()), partition == round_->leader);
   }
   return absl::OkStatus();
 }
@@ -170,11 +170,11 @@ void LocalRound::Count(int partition, int64_t taken, const Trainer::Step& step,
                        const Trainer::Outcome& outcome) {
   context_->show_activity();
   const int64_t number = counters().step() + taken + 1;
-  tally_.of(partition, Tally::kTaken) += 1;
-  tally_[Tally::kExamples] += static_cast<double>(step.rows.size());
+  totals_.of(partition, RoundTotals::kTaken) += 1;
+  totals_[RoundTotals::kExamples] += static_cast<double>(step.rows.size());
   if (!outcome.finite) return context_->on_skip(partition, number, step.rows);
-  tally_[Tally::kLoss] += outcome.loss;
-  tally_[Tally::kCount] += outcome.count;
+  totals_[RoundTotals::kLoss] += outcome.loss;
+  totals_[RoundTotals::kCount] += outcome.count;
   if (number % context_->workload.spec.log_every() == 0) {
     losses_[number].sum += outcome.loss;
     losses_[number].count += outcome.count;
@@ -185,7 +185,7 @@ void LocalRound::Count(int partition, int64_t taken, const Trainer::Step& step,
 void LocalRound::BlurLossesOfFewRows() {
   for (StepLoss& loss : losses_ | std::views::values) {
     if (loss.rows >= kLeastValuesShared || loss.count == 0) continue;
-    loss.sum = loss.count * tally_[Tally::kLoss] / tally_[Tally::kCount];
+    loss.sum = loss.count * totals_[RoundTotals::kLoss] / totals_[RoundTotals::kCount];
   }
 }
 
@@ -223,7 +223,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
     Count(partition, taken, step, outcome);
     if (!outcome.finite || outcome.count > 0) in_a_row = outcome.skipped ? in_a_row + 1 : 0;
     if (outcome.skipped) {
-      tally_.of(partition, Tally::kSkipped) += 1;
+      totals_.of(partition, RoundTotals::kSkipped) += 1;
       continue;
     }
     ++progress.updates;
@@ -231,7 +231,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
     progress.work =
         (1 - step.change.learning_rate * step.change.proximal) * progress.work + velocity;
   }
-  tally_.of(partition, Tally::kSkippedInARow) = static_cast<double>(in_a_row);
+  totals_.of(partition, RoundTotals::kSkippedInARow) = static_cast<double>(in_a_row);
   return progress;
 }
 
@@ -255,8 +255,8 @@ void LocalRound::Store(Trainer& trainer, int partition, const LocalState& local,
     next.vectors[LocalState::kFirstMoment + buffer - 1] = trainer.flat()[buffer].clone();
   }
   if (progress.updates == 0) return;
-  tally_.AddBuffers(trainer.tensors(), state_->shared.tensors(), round_->shares[partition],
-                    partition == round_->leader);
+  totals_.AddBuffers(trainer.tensors(), state_->shared.tensors(), round_->shares[partition],
+                     partition == round_->leader);
 }
 
 }  // namespace muster

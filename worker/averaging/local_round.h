@@ -7,10 +7,10 @@
 
 #include "worker/averaging/averaging_state.h"
 #include "worker/averaging/evaluate.h"
-#include "worker/averaging/merge_rule.h"
 #include "worker/averaging/round_orders.h"
 #include "worker/averaging/round_plan.h"
-#include "worker/averaging/tally.h"
+#include "worker/averaging/round_totals.h"
+#include "worker/averaging/rules/merge_rule.h"
 #include "worker/averaging/trainer.h"
 
 namespace muster {
@@ -53,7 +53,7 @@ class LocalRound {
   // For a site, after its steps: a logged step of few rows gets the mean loss of the whole round.
   void BlurLossesOfFewRows();
 
-  Tally& tally() { return tally_; }
+  RoundTotals& totals() { return totals_; }
   // Of the steps that are logged, by the job's step.
   const std::map<int64_t, StepLoss>& losses() const { return losses_; }
   // Without residuals.
@@ -96,7 +96,7 @@ class LocalRound {
   // The shared vectors on this device, from their first use.
   mutable Vectors shared_;
   bool has_message_ = false;
-  Tally tally_;
+  RoundTotals totals_;
   std::map<int64_t, StepLoss> losses_;
   LocalStates next_;
   ChangedLanes lanes_;

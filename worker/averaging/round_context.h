@@ -6,10 +6,10 @@
 #include <string>
 
 #include "muster/stored/v1/job_record.pb.h"
-#include "worker/collective/transport.h"
+#include "worker/base/fault_hook.h"
+#include "worker/comm/transport.h"
 #include "worker/device/backend.h"
-#include "worker/model/workload.h"
-#include "worker/strategy/fault_hook.h"
+#include "worker/workload/workload.h"
 
 namespace muster {
 

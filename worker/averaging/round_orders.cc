@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -4,26 +4,26 @@
 #include <cmath>
 #include <limits>
 
-#include "common/job_length.h"
-#include "common/random.h"
-#include "worker/ordering/row_schedule.h"
+#include "common/base/random.h"
+#include "common/spec/job_length.h"
+#include "worker/data/order/row_schedule.h"
 
 namespace muster {
 namespace {
 
 using stored::v1::Counters;
-using stored::v1::Rounds;
 
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
-bool IsCurrent(const Rounds::AdaptivePeriod& state, const v1::Period::Adaptive& settings) {
+bool IsCurrent(const stored::v1::Rounds::AdaptivePeriod& state,
+               const v1::Period::Adaptive& settings) {
   return state.initial_steps() == settings.initial_steps();
 }
 
 // AdaComm. The first round after a change of the setting gives the loss and rate to compare with.
 void Adapt(const v1::Period::Adaptive& settings, int64_t round_start, Counters& counters) {
   const double rate = counters.rounds().learning_rate();
-  Rounds::AdaptivePeriod& state = *counters.mutable_rounds()->mutable_adaptive();
+  stored::v1::Rounds::AdaptivePeriod& state = *counters.mutable_rounds()->mutable_adaptive();
   if (!IsCurrent(state, settings)) {
     state.set_initial_steps(settings.initial_steps());
     state.set_steps(settings.initial_steps());
@@ -56,11 +56,11 @@ RoundPlanner::RoundPlanner(const v1::JobSpec* spec, const Counters& counters,
 
 int64_t RoundPlanner::steps_per_epoch() const { return std::ranges::max(steps_per_epoch_); }
 
-int64_t RoundPlanner::StepsToLastEpoch(const Rounds& rounds, int partition) const {
+int64_t RoundPlanner::StepsToLastEpoch(const stored::v1::Rounds& rounds, int partition) const {
   return spec_->epochs() * steps_per_epoch_[partition] - rounds.partitions(partition).steps();
 }
 
-int64_t RoundPlanner::EpochsDone(const Rounds& rounds, int64_t less) const {
+int64_t RoundPlanner::EpochsDone(const stored::v1::Rounds& rounds, int64_t less) const {
   int64_t epochs = kNoLimit;
   for (const int partition : partitions_) {
     const int64_t steps = std::max<int64_t>(rounds.partitions(partition).steps() - less, 0);
@@ -83,7 +83,7 @@ std::vector<int> RoundPlanner::Participants(int64_t round) const {
   return {drawn.begin(), drawn.begin() + std::max<int64_t>(count, 1)};
 }
 
-int64_t RoundPlanner::PeriodOf(const v1::Period& period, const Rounds& rounds,
+int64_t RoundPlanner::PeriodOf(const v1::Period& period, const stored::v1::Rounds& rounds,
                                int partition) const {
   if (period.has_per_partition()) return period.per_partition().steps(partition);
   if (period.has_local_epochs()) return period.local_epochs() * steps_per_epoch_[partition];
@@ -94,7 +94,7 @@ int64_t RoundPlanner::PeriodOf(const v1::Period& period, const Rounds& rounds,
 }
 
 RoundPlan RoundPlanner::Plan(const v1::Period& period, const Counters& counters) const {
-  const Rounds& rounds = counters.rounds();
+  const stored::v1::Rounds& rounds = counters.rounds();
   RoundPlan plan{.synchronous = rounds.done() == 0 && counters.step() < period.warmup_steps(),
                  .steps = std::vector<int64_t>(steps_per_epoch_.size())};
   for (const int partition : plan.synchronous ? partitions_ : Participants(rounds.done())) {
@@ -135,7 +135,7 @@ int64_t RoundPlanner::EstimateTotalSteps(const Counters& before, const Counters&
 
 void RoundPlanner::Conclude(const v1::Period& period, const Counters& before,
                             Counters& after) const {
-  Rounds& rounds = *after.mutable_rounds();
+  stored::v1::Rounds& rounds = *after.mutable_rounds();
   rounds.set_validation_due(
       spec_->has_validate_every()
           ? PassesMultiple(before.step(), after.step(), spec_->validate_every())

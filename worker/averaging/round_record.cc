@@ -9,26 +9,30 @@
 namespace muster {
 namespace {
 
-int64_t Most(const RoundPlan& plan, Tally& tally, Tally::OfPartition what) {
+int64_t Most(const RoundPlan& plan, RoundTotals& totals, RoundTotals::OfPartition what) {
   double most = 0;
   for (int partition = 0; partition < std::ssize(plan.steps); ++partition) {
-    most = std::max(most, tally.of(partition, what));
+    most = std::max(most, totals.of(partition, what));
   }
   return static_cast<int64_t>(most);
 }
 
 }  // namespace
 
-int64_t MostSteps(const RoundPlan& plan, Tally& tally) { return Most(plan, tally, Tally::kTaken); }
+int64_t MostSteps(const RoundPlan& plan, RoundTotals& totals) {
+  return Most(plan, totals, RoundTotals::kTaken);
+}
 
 stored::v1::Counters CountRound(const stored::v1::Generation& generation, const Round& round,
-                                Tally& tally, stored::v1::Counters counters) {
-  const int64_t steps = MostSteps(round.plan, tally);
+                                RoundTotals& totals, stored::v1::Counters counters) {
+  const int64_t steps = MostSteps(round.plan, totals);
   counters.set_step(counters.step() + steps);
-  counters.set_updates(counters.updates() + steps - Most(round.plan, tally, Tally::kSkipped));
-  counters.set_skipped_in_a_row(Most(round.plan, tally, Tally::kSkippedInARow));
-  counters.set_examples(counters.examples() + static_cast<int64_t>(tally[Tally::kExamples]));
-  if (tally[Tally::kCount] > 0) counters.set_loss(tally[Tally::kLoss] / tally[Tally::kCount]);
+  counters.set_updates(counters.updates() + steps -
+                       Most(round.plan, totals, RoundTotals::kSkipped));
+  counters.set_skipped_in_a_row(Most(round.plan, totals, RoundTotals::kSkippedInARow));
+  counters.set_examples(counters.examples() + static_cast<int64_t>(totals[RoundTotals::kExamples]));
+  if (totals[RoundTotals::kCount] > 0)
+    counters.set_loss(totals[RoundTotals::kLoss] / totals[RoundTotals::kCount]);
 
   stored::v1::Rounds& rounds = *counters.mutable_rounds();
   rounds.set_period_steps(steps);
@@ -38,8 +42,10 @@ stored::v1::Counters CountRound(const stored::v1::Generation& generation, const 
     partition.set_in_last_round(round.plan.steps[index] > 0);
     if (!partition.in_last_round()) continue;
     if (!round.plan.synchronous) partition.set_rounds(partition.rounds() + 1);
-    partition.set_steps(partition.steps() + static_cast<int64_t>(tally.of(index, Tally::kTaken)));
-    partition.set_skipped_in_a_row(static_cast<int64_t>(tally.of(index, Tally::kSkippedInARow)));
+    partition.set_steps(partition.steps() +
+                        static_cast<int64_t>(totals.of(index, RoundTotals::kTaken)));
+    partition.set_skipped_in_a_row(
+        static_cast<int64_t>(totals.of(index, RoundTotals::kSkippedInARow)));
   }
   return counters;
 }

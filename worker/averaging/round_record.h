@@ -10,13 +10,13 @@
 
 namespace muster {
 
-// That any partition in the tally took.
-int64_t MostSteps(const RoundPlan& plan, Tally& tally);
+// That any partition in the totals took.
+int64_t MostSteps(const RoundPlan& plan, RoundTotals& totals);
 
-// Adds the steps in a summed tally. The job's step grows by the most that a partition took, so it
+// Adds the steps in a summed totals. The job's step grows by the most that a partition took, so it
 // grows in every round, whoever takes part.
 stored::v1::Counters CountRound(const stored::v1::Generation& generation, const Round& round,
-                                Tally& tally, stored::v1::Counters counters);
+                                RoundTotals& totals, stored::v1::Counters counters);
 
 // `losses` has a sum and a count for each of the last logged steps before `counters`.
 std::vector<protocol::v1::StepMetrics> MetricsOf(const stored::v1::Generation& generation,

@@ -4,14 +4,14 @@
 #include <chrono>
 #include <ranges>
 
-#include "common/status.h"
-#include "common/wire_format.h"
+#include "common/base/status.h"
+#include "common/protocol/wire_format.h"
 #include "worker/averaging/round_record.h"
 #include "worker/averaging/rules/rules.h"
-#include "worker/collective/combine.h"
-#include "worker/device/allocate.h"
+#include "worker/base/allocate.h"
+#include "worker/base/slice.h"
 #include "worker/optim/learning_rate.h"
-#include "worker/strategy/update.h"
+#include "worker/step/update.h"
 
 namespace muster {
 namespace {
@@ -129,7 +129,7 @@ absl::Status Rounds::Compute(Attempt& attempt) {
   const Round& round = attempt.round;
   const bool in_background = !round.plan.synchronous && round.rule.in_background();
   // If the steps fail, its destructor waits for the exchange, which the abort that follows ends.
-  Courier background(&context_->backend, /*device=*/0);
+  CommThread background(&context_->backend, /*device=*/0);
   if (in_background) {
     MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, round.rule.difference, round.fragment));
     // In the first round, every difference is zero.
@@ -143,10 +143,10 @@ absl::Status Rounds::Compute(Attempt& attempt) {
   }));
   if (!in_background) attempt.message = crew_.SumMessages(round.fragment);
   Prepare(attempt);
-  meter_.Charge(Meter::kCompute);
+  timer_.Charge(RoundTimer::kCompute);
   const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
   MUSTER_RETURN_IF_ERROR(background.AwaitAll());
-  meter_.Charge(Meter::kCommunicate);
+  timer_.Charge(RoundTimer::kCommunicate);
   return absl::OkStatus();
 }
 
@@ -165,7 +165,7 @@ void Rounds::Prepare(const Attempt& attempt) {
   state_->pending = std::move(next);
 }
 
-// Returns a sum and a count for each logged step. Their number is known only from the tally.
+// Returns a sum and a count for each logged step. Their number is known only from the totals.
 absl::StatusOr<std::vector<double>> Rounds::ExchangeLosses(const Attempt& attempt, int64_t end_step,
                                                            Counters& next) {
   const int64_t every = context_->workload.spec.log_every();
@@ -177,41 +177,42 @@ absl::StatusOr<std::vector<double>> Rounds::ExchangeLosses(const Attempt& attemp
       values[2 * (step / every - first) + 1] += loss.count;
     }
   }
-  std::ranges::copy(meter_.Take(context_->transport.bytes_sent()), std::back_inserter(values));
+  std::ranges::copy(timer_.Take(context_->transport.bytes_sent()), std::back_inserter(values));
   MUSTER_RETURN_IF_ERROR(context_->transport.Sum(values));
-  meter_.Charge(Meter::kWait);
-  Meter::Add(std::span(values).last(Meter::kUses), context_->generation.members_size(),
-             *next.mutable_rounds()->mutable_usage());
-  values.resize(values.size() - Meter::kUses);
+  timer_.Charge(RoundTimer::kWait);
+  RoundTimer::Add(std::span(values).last(RoundTimer::kUses), context_->generation.members_size(),
+                  *next.mutable_rounds()->mutable_usage());
+  values.resize(values.size() - RoundTimer::kUses);
   return values;
 }
 
-void Rounds::ApplyGradient(const Attempt& attempt, Tally& tally, Counters& next) {
+void Rounds::ApplyGradient(const Attempt& attempt, RoundTotals& totals, Counters& next) {
   stored::v1::Rounds& rounds = *next.mutable_rounds();
   const Change change{.update_number = rounds.warmup_updates() + 1,
                       .learning_rate = rounds.learning_rate()};
-  if (!JudgeAndUpdate(context_->workload, context_->backend, change, state_->shared.Buffers(),
-                      {attempt.message, tally[Tally::kCount], tally[Tally::kNonFinite] == 0})) {
+  if (!DecideAndUpdate(
+          context_->workload, context_->backend, change, state_->shared.Buffers(),
+          {attempt.message, totals[RoundTotals::kCount], totals[RoundTotals::kNonFinite] == 0})) {
     next.set_updates(counters().updates());
-    const bool empty = tally[Tally::kCount] == 0 && tally[Tally::kNonFinite] == 0;
+    const bool empty = totals[RoundTotals::kCount] == 0 && totals[RoundTotals::kNonFinite] == 0;
     next.set_skipped_in_a_row(counters().skipped_in_a_row() + (empty ? 0 : 1));
     return;
   }
   rounds.set_warmup_updates(change.update_number);
-  tally.ApplyBuffers(state_->shared.tensors());
+  totals.ApplyBuffers(state_->shared.tensors());
 }
 
-void Rounds::ApplyMerge(const Attempt& attempt, Tally& tally, Counters& next) {
+void Rounds::ApplyMerge(const Attempt& attempt, RoundTotals& totals, Counters& next) {
   const Round& round = attempt.round;
   next.mutable_rounds()->set_done(counters().rounds().done() + 1);
-  tally.ApplyBuffers(state_->shared.tensors());
-  const double share = tally[Tally::kShare];
+  totals.ApplyBuffers(state_->shared.tensors());
+  const double share = totals[RoundTotals::kShare];
   if (share == 0) return;
   const Merge merge = round.rule.merge(
       {.learning_rate = (round.rule.in_background() ? counters() : next).rounds().learning_rate(),
-       .partitions = tally[Tally::kSenders],
-       .mean_steps = tally[Tally::kSteps] / share,
-       .mean_work = tally[Tally::kWork] / share});
+       .partitions = totals[RoundTotals::kSenders],
+       .mean_steps = totals[RoundTotals::kSteps] / share,
+       .mean_work = totals[RoundTotals::kWork] / share});
   const auto of_mean = [&](const Terms& terms) {
     return Substitute(terms, Vector::kDifference, 1 / share * kDifference);
   };
@@ -223,9 +224,9 @@ void Rounds::ApplyMerge(const Attempt& attempt, Tally& tally, Counters& next) {
             {vectors.momentum, of_mean(merge.momentum.value_or(Terms()))}});
 }
 
-absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> wishes) {
+absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t step)> flags) {
   const auto start = std::chrono::steady_clock::now();
-  meter_.Start();
+  timer_.Start();
   const v1::Period period = SettingsAt(context_->generation, counters().step()).period();
   Attempt attempt{.round = Describe(planner_.Plan(period, counters()))};
   const Round& round = attempt.round;
@@ -236,36 +237,36 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> 
   }
 
   const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
-  // The tally goes first, so that the wait for slower workers is told apart from the transfer.
-  Tally& tally = attempt.devices.front().tally();
-  for (LocalRound& device : attempt.devices | std::views::drop(1)) tally.Add(device.tally());
+  // The totals goes first, so that the wait for slower workers is told apart from the transfer.
+  RoundTotals& totals = attempt.devices.front().totals();
+  for (LocalRound& device : attempt.devices | std::views::drop(1)) totals.Add(device.totals());
   const int64_t step =
       counters().step() +
-      (round.plan.seconds ? MostSteps(round.plan, tally) : std::ranges::max(round.plan.steps));
-  const Wishes own = wishes(step);
-  tally[Tally::kStop] = own.stop ? 1 : 0;
-  tally[Tally::kSave] = own.save ? 1 : 0;
+      (round.plan.seconds ? MostSteps(round.plan, totals) : std::ranges::max(round.plan.steps));
+  const StopSaveFlags own = flags(step);
+  totals[RoundTotals::kStop] = own.stop ? 1 : 0;
+  totals[RoundTotals::kSave] = own.save ? 1 : 0;
   context_->Enter(Phase::kExchange, step);
-  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(tally.values()));
-  meter_.Charge(Meter::kWait);
+  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(totals.values()));
+  timer_.Charge(RoundTimer::kWait);
   if (round.plan.synchronous || !round.rule.in_background()) {
     MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt));
-    meter_.Charge(Meter::kCommunicate);
+    timer_.Charge(RoundTimer::kCommunicate);
   }
   ChangedLanes lanes;
   for (const LocalRound& device : attempt.devices)
     lanes.insert(device.lanes().begin(), device.lanes().end());
   MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(*context_, state_->shared, lanes));
-  Counters next = CountRound(context_->generation, round, tally, counters());
+  Counters next = CountRound(context_->generation, round, totals, counters());
   MUSTER_ASSIGN_OR_RETURN(const std::vector<double> losses,
                           ExchangeLosses(attempt, next.step(), next));
 
   context_->Enter(Phase::kUpdate, next.step());
   crew_.clock().Switch(PhaseClock::kUpdate);
   if (round.plan.synchronous) {
-    ApplyGradient(attempt, tally, next);
+    ApplyGradient(attempt, totals, next);
   } else {
-    ApplyMerge(attempt, tally, next);
+    ApplyMerge(attempt, totals, next);
   }
   planner_.Conclude(period, counters(), next);
   crew_.clock().Switch(PhaseClock::kNone);
@@ -273,12 +274,13 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<Wishes(int64_t step)> 
   next.set_train_seconds(
       next.train_seconds() +
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  RoundResult result{.wishes = {.stop = tally[Tally::kStop] > 0, .save = tally[Tally::kSave] > 0},
-                     .metrics = MetricsOf(context_->generation, round, losses, next)};
+  RoundResult result{
+      .flags = {.stop = totals[RoundTotals::kStop] > 0, .save = totals[RoundTotals::kSave] > 0},
+      .metrics = MetricsOf(context_->generation, round, losses, next)};
   state_->shared.set_counters(next);
   state_->shared.set_balance(std::move(balance));
   state_->RollForward();
-  meter_.Charge(Meter::kCompute);
+  timer_.Charge(RoundTimer::kCompute);
   return result;
 }
 
@@ -296,7 +298,7 @@ absl::StatusOr<at::Tensor> Rounds::Result() {
   const Range whole{0, anchor.numel()};
   MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, kAnchor - *result, whole));
   double share = 0;
-  for (LocalRound& device : attempt.devices) share += device.tally()[Tally::kShare];
+  for (LocalRound& device : attempt.devices) share += device.totals()[RoundTotals::kShare];
   MUSTER_RETURN_IF_ERROR(context_->transport.Sum({&share, 1}));
   MUSTER_RETURN_IF_ERROR(SumOverWorkers(context_->transport, attempt.message, v1::FLOAT32, {}));
   return share > 0 ? anchor.sub(attempt.message, 1 / share) : anchor;

@@ -9,18 +9,18 @@
 #include "muster/protocol/v1/session.pb.h"
 #include "worker/averaging/crew.h"
 #include "worker/averaging/local_round.h"
-#include "worker/averaging/meter.h"
+#include "worker/averaging/round_timer.h"
 
 namespace muster {
 
 // For all workers to do after a round, if any of them asks.
-struct Wishes {
+struct StopSaveFlags {
   bool stop = false;
   bool save = false;
 };
 
 struct RoundResult {
-  Wishes wishes;
+  StopSaveFlags flags;
   // For each of its steps that is logged.
   std::vector<protocol::v1::StepMetrics> metrics;
 };
@@ -35,9 +35,9 @@ class Rounds {
   Crew& crew() { return crew_; }
 
   // One round, or one step of the warm-up. It computes, exchanges, and only then mutates: after an
-  // error the state is as it was, but for `pending`. `wishes` hears the step that it ends at, or at
+  // error the state is as it was, but for `pending`. `flags` hears the step that it ends at, or at
   // least passes.
-  absl::StatusOr<RoundResult> Run(absl::FunctionRef<Wishes(int64_t step)> wishes);
+  absl::StatusOr<RoundResult> Run(absl::FunctionRef<StopSaveFlags(int64_t step)> flags);
   // The flat parameters with which the job would end now. The state does not change.
   absl::StatusOr<at::Tensor> Result();
 
@@ -61,14 +61,14 @@ class Rounds {
   absl::StatusOr<std::vector<double>> ExchangeLosses(const Attempt& attempt, int64_t end_step,
                                                      stored::v1::Counters& next);
   // Both are the last thing that a round does, and cannot fail.
-  void ApplyGradient(const Attempt& attempt, Tally& tally, stored::v1::Counters& next);
-  void ApplyMerge(const Attempt& attempt, Tally& tally, stored::v1::Counters& next);
+  void ApplyGradient(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
+  void ApplyMerge(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
 
   const RoundContext* context_;
   AveragingState* state_;
   RoundPlanner planner_;
   Crew crew_;
-  Meter meter_;
+  RoundTimer timer_;
   // A worker without a partition still rounds its range of each sum. What that leaves out belongs
   // to no state, and lasts as long as the generation.
   at::Tensor idle_residual_;

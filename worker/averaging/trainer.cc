@@ -2,9 +2,9 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "common/random.h"
-#include "worker/device/allocate.h"
-#include "worker/strategy/update.h"
+#include "common/base/random.h"
+#include "worker/base/allocate.h"
+#include "worker/step/update.h"
 
 namespace muster {
 namespace {
@@ -112,15 +112,15 @@ Trainer::Outcome Trainer::Take(const Step& step, const kernels::UpdateBuffers& b
     if (const std::optional<Outcome> outcome = Await()) return *outcome;
   }
   Outcome outcome = ComputeGradient(step);
-  outcome.skipped = !JudgeAndUpdate(context_->workload, context_->backend, step.change, buffers,
-                                    {gradient_, outcome.count, outcome.finite});
+  outcome.skipped = !DecideAndUpdate(context_->workload, context_->backend, step.change, buffers,
+                                     {gradient_, outcome.count, outcome.finite});
   if (!outcome.skipped) KeepBuffers();
   return outcome;
 }
 
 void Trainer::Queue(const Step& step, const kernels::UpdateBuffers& buffers) {
   Backpropagate(step, Host::kRunsAhead);
-  queue_->Judge(slots_, gradient_, context_->workload.spec.optimizer().clip_norm());
+  queue_->DecideStep(slots_, gradient_, context_->workload.spec.optimizer().clip_norm());
   QueueUpdate(context_->workload, *queue_, step.change, buffers, gradient_);
   for (const auto& [original, working] : executor_.buffers()) {
     original.copy_(original.where(queue_->held(), working));
@@ -130,8 +130,9 @@ void Trainer::Queue(const Step& step, const kernels::UpdateBuffers& buffers) {
 
 std::optional<Trainer::Outcome> Trainer::Await() {
   // Only a sum can fail, and this queue makes none.
-  const kernels::Verdict verdict = queue_->Await().value().verdict;
-  if (!verdict.held) return Outcome{.loss = verdict.loss * verdict.count, .count = verdict.count};
+  const kernels::StepDecision decision = queue_->Await().value().decision;
+  if (!decision.held)
+    return Outcome{.loss = decision.loss * decision.count, .count = decision.count};
   if (std::exchange(ahead_, false)) queue_->Await().IgnoreError();
   queue_->Resume();
   return std::nullopt;

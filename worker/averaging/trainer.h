@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "worker/averaging/round_context.h"
-#include "worker/executor/executor.h"
-#include "worker/model/batch.h"
-#include "worker/ordering/sketcher.h"
+#include "worker/data/batch.h"
+#include "worker/model/executor/executor.h"
+#include "worker/model/sketch/sketcher.h"
 #include "worker/state/training_state.h"
 
 namespace muster {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <utility>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <absl/crc/crc32c.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {
@@ -22,7 +22,7 @@ size_t RowBytes(const Field& field) {
 }  // namespace
 
 absl::StatusOr<uint32_t> ChecksumRows(
-    const Examples& examples, absl::FunctionRef<absl::Status(std::span<const int64_t>)> check) {
+    const Dataset& examples, absl::FunctionRef<absl::Status(std::span<const int64_t>)> check) {
   std::vector<size_t> sizes(examples.fields().size());
   std::ranges::transform(examples.fields(), sizes.begin(), RowBytes);
   const auto most =

@@ -10,7 +10,7 @@
 
 #include "muster/stored/v1/preprocessing.pb.h"
 #include "muster/v1/job_spec.pb.h"
-#include "worker/data/examples.h"
+#include "worker/data/dataset.h"
 #include "worker/data/model_needs.h"
 #include "worker/data/moments.h"
 #include "worker/data/row_list.h"
@@ -35,7 +35,7 @@ struct DataRequest {
 };
 
 struct Encoded {
-  std::unique_ptr<Examples> examples;
+  std::unique_ptr<Dataset> examples;
   // As in JobData. Checkpoints hold the checksum, so its formula must not change.
   uint32_t crc32c = 0;
   bool has_ignored_labels = false;

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/data/data_limits.h"
 
 namespace muster {

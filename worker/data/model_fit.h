@@ -9,7 +9,7 @@
 #include <absl/status/statusor.h>
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/data/examples.h"
+#include "worker/data/dataset.h"
 #include "worker/data/model_needs.h"
 #include "worker/data/value_rule.h"
 

@@ -11,10 +11,10 @@
 #include <arrow/memory_pool.h>
 #include <parquet/arrow/reader.h>
 
-#include "common/arrow_status.h"
-#include "common/files.h"
+#include "common/base/status.h"
 #include "common/spec/field_checks.h"
-#include "common/status.h"
+#include "common/storage/arrow_status.h"
+#include "common/storage/files.h"
 #include "worker/data/data_limits.h"
 
 namespace muster {

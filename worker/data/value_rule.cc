@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/data/labels.h"
 #include "worker/data/scaling.h"
 

@@ -11,8 +11,8 @@
 #include <absl/status/statusor.h>
 #include <c10/core/Device.h>
 
-#include "worker/collective/collective.h"
-#include "worker/collective/group_plan.h"
+#include "worker/comm/collective.h"
+#include "worker/comm/group_plan.h"
 #include "worker/device/comm_queue.h"
 #include "worker/device/step_queue.h"
 #include "worker/kernels/blend.h"

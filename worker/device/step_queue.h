@@ -8,14 +8,14 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include "worker/kernels/step_decision.h"
 #include "worker/kernels/update_rule.h"
-#include "worker/kernels/verdict.h"
 
 namespace muster {
 
 // Lets a device exchange, judge and apply whole steps while its host goes on to the next. For the
-// device's own thread. Only Await and the destructor wait. A step is its sums, Judge, its updates
-// and EndStep.
+// device's own thread. Only Await and the destructor wait. A step is its sums, DecideStep, its
+// updates and EndStep.
 class StepQueue {
  public:
   // The most steps that may be begun and not yet awaited.
@@ -27,7 +27,7 @@ class StepQueue {
   using Replays = std::vector<std::function<void()>>;
 
   struct Outcome {
-    kernels::Verdict verdict;
+    kernels::StepDecision decision;
     // The device had finished before the host asked.
     bool was_ready = false;
     // For how long the device had nothing to do but wait for the sums.
@@ -39,8 +39,9 @@ class StepQueue {
   // Over all devices and in place, after all that is queued and beside what is queued later.
   virtual void Sum(const at::Tensor& values, bool as_bfloat16) = 0;
   // Once the sums are there. A `clip_norm` of 0 does not clip.
-  virtual void Judge(const at::Tensor& trailer, const at::Tensor& gradient, double clip_norm) = 0;
-  // The latest verdict's `held`, as a bool on the device.
+  virtual void DecideStep(const at::Tensor& trailer, const at::Tensor& gradient,
+                          double clip_norm) = 0;
+  // The latest decision's `held`, as a bool on the device.
   virtual const at::Tensor& held() const = 0;
   // Does nothing if the step is held. `bfloat16` is null, or gets the new parameters.
   virtual void Update(const kernels::UpdateCoefficients& coefficients,

@@ -30,10 +30,11 @@ HWY_INLINE Number Fill(float value) {
   return hn::Set(hn::DFromV<Number>(), value);
 }
 
+using hn::IfThenElse;
 using hn::Sqrt;
 
 #define MUSTER_FORMULA_INLINE HWY_INLINE
-#include "worker/kernels/update_formula.inc"
+#include "worker/kernels/update_formula.h"
 #undef MUSTER_FORMULA_INLINE
 
 HWY_INLINE int64_t WideLanes() { return static_cast<int64_t>(hn::Lanes(Wide())); }
@@ -78,18 +79,19 @@ void UpdateAll(UpdateCoefficients coefficients, UpdateBuffers buffers,
   }
 }
 
+template <int kIndex>
+void UpdateInForm(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
+                  std::span<const float* const> gradients) {
+  constexpr UpdateForm kForm{kIndex};
+  if constexpr (kForm != UpdateForm::kCount) {
+    if (coefficients.form == kForm) return UpdateAll<kForm>(coefficients, buffers, gradients);
+    UpdateInForm<kIndex + 1>(coefficients, buffers, gradients);
+  }
+}
+
 void FusedUpdateKernel(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
                        std::span<const float* const> gradients) {
-  switch (coefficients.form) {
-    case UpdateForm::kPlain:
-      return UpdateAll<UpdateForm::kPlain>(coefficients, buffers, gradients);
-    case UpdateForm::kMomentum:
-      return UpdateAll<UpdateForm::kMomentum>(coefficients, buffers, gradients);
-    case UpdateForm::kNesterov:
-      return UpdateAll<UpdateForm::kNesterov>(coefficients, buffers, gradients);
-    case UpdateForm::kAdaptive:
-      return UpdateAll<UpdateForm::kAdaptive>(coefficients, buffers, gradients);
-  }
+  UpdateInForm<0>(coefficients, buffers, gradients);
 }
 
 void SumKernel(std::span<const float* const> addends, float* sum, int64_t size) {

@@ -8,8 +8,8 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
-#include "worker/kernels/merge_suite.h"
-#include "worker/kernels/update_suite.h"
+#include "worker/kernels/testing/merge_suite.h"
+#include "worker/kernels/testing/update_suite.h"
 
 namespace muster::kernels {
 namespace {

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "worker/kernels/update_formula.h"
+
 namespace muster::kernels {
 
 enum class UpdateRule : uint8_t { kSgd, kAdam, kAdamW, kAdamWLegacy };
@@ -25,17 +27,7 @@ struct OptimizerSettings {
   double epsilon = 1e-8;
 };
 
-// The shape of the arithmetic. The three Adam rules differ only in their coefficients.
-enum class UpdateForm : uint8_t { kPlain, kMomentum, kNesterov, kAdaptive };
-
-// NOLINTBEGIN(modernize-avoid-c-style-cast): it mistakes the template argument for a cast.
-template <UpdateForm kForm>
-inline constexpr bool kUsesFirstMoment = kForm != UpdateForm::kPlain;
-template <UpdateForm kForm>
-inline constexpr bool kUsesSecondMoment = kForm == UpdateForm::kAdaptive;
-// NOLINTEND(modernize-avoid-c-style-cast)
-
-// The numbers in update_formula.inc.
+// The numbers in update_formula.h.
 struct UpdateCoefficients {
   UpdateForm form = UpdateForm::kPlain;
   float gradient_scale = 1;

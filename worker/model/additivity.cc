@@ -7,8 +7,8 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/util/accumulate.h>
 
-#include "common/status.h"
-#include "worker/model/batch.h"
+#include "common/base/status.h"
+#include "worker/data/batch.h"
 
 namespace muster {
 namespace {
@@ -24,7 +24,7 @@ constexpr double kLossTolerance = 1e-5;
 constexpr double kOutputTolerance = 1e-3;
 constexpr double kHalfWidthTolerance = 5e-2;
 
-int64_t RowsToTry(const Model& model, const Examples& examples) {
+int64_t RowsToTry(const Model& model, const Dataset& examples) {
   double weights = 0;
   for (const GraphTensor& tensor : model.training.tensors) {
     weights += static_cast<double>(c10::multiply_integers(tensor.shape));
@@ -51,7 +51,7 @@ void IgnoreSomeLabels(const ModelNeeds& needs, Trial::Inputs& inputs) {
   }
 }
 
-Trial::Inputs PickRows(const Model& model, const Examples& examples, int64_t count) {
+Trial::Inputs PickRows(const Model& model, const Dataset& examples, int64_t count) {
   std::vector<int64_t> rows(count);
   const int64_t stride = examples.rows() / count;
   // An uneven stride keeps a pattern in the rows from hiding.

@@ -2,7 +2,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "worker/data/job_data.h"
+#include "worker/data/loader/job_data.h"
 #include "worker/model/model.h"
 #include "worker/model/trial.h"
 

@@ -5,7 +5,7 @@
 
 #include <absl/strings/strip.h>
 
-#include "worker/graph/needs.h"
+#include "worker/model/graph/needs.h"
 
 namespace muster {
 namespace {

@@ -5,8 +5,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include "worker/archive/allowed_operators.h"
-#include "worker/graph/layers.h"
+#include "worker/model/archive/allowed_operators.h"
+#include "worker/model/graph/layers.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 #include <absl/strings/str_join.h>
 #include <c10/util/accumulate.h>
 
-#include "common/identity.h"
+#include "common/protocol/identity.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "worker/graph/graph.h"
+#include "worker/model/graph/graph.h"
 
 namespace muster {
 

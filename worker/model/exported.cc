@@ -6,18 +6,18 @@
 
 #include <absl/strings/str_join.h>
 
-#include "common/output_layout.h"
-#include "common/status.h"
-#include "worker/archive/allowed_operators.h"
-#include "worker/archive/fuse.h"
-#include "worker/archive/loosen.h"
-#include "worker/archive/program.h"
-#include "worker/graph/evaluation_mode.h"
-#include "worker/graph/layers.h"
-#include "worker/graph/loss_count.h"
-#include "worker/graph/needs.h"
-#include "worker/graph/roles.h"
+#include "common/base/status.h"
+#include "common/spec/output_layout.h"
+#include "worker/model/archive/allowed_operators.h"
+#include "worker/model/archive/export_assumptions.h"
+#include "worker/model/archive/fuse.h"
+#include "worker/model/archive/program.h"
 #include "worker/model/description.h"
+#include "worker/model/graph/evaluation_mode.h"
+#include "worker/model/graph/layers.h"
+#include "worker/model/graph/loss_count.h"
+#include "worker/model/graph/needs.h"
+#include "worker/model/graph/roles.h"
 #include "worker/model/label_use.h"
 #include "worker/model/lost_gradients.h"
 
@@ -46,7 +46,7 @@ absl::StatusOr<Graph> Prepare(Graph graph, const Archive& archive,
     notices.emplace_back(
         "a scalar output that depends on the weights is no count, and is not used");
   }
-  Loosen(graph);
+  DropExportAssumptions(graph);
   for (GraphTensor& tensor : graph.tensors) {
     if (tensor.in_state_dict) continue;
     MUSTER_ASSIGN_OR_RETURN(tensor.constant, archive.Read(archive.tensors().at(tensor.names[0])));

@@ -8,7 +8,7 @@
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/tensor.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace muster {
 namespace {

@@ -9,8 +9,8 @@
 #include <ATen/ops/sigmoid.h>
 #include <ATen/ops/sub.h>
 
+#include "worker/base/catch_errors.h"
 #include "worker/data/model_needs.h"
-#include "worker/device/catch_errors.h"
 
 namespace muster {
 namespace {

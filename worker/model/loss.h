@@ -5,8 +5,8 @@
 #include <span>
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/executor/value.h"
-#include "worker/model/batch.h"
+#include "worker/data/batch.h"
+#include "worker/model/executor/value.h"
 
 namespace muster {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "worker/archive/archive.h"
-#include "worker/graph/graph.h"
-#include "worker/graph/loss_count.h"
+#include "worker/model/archive/archive.h"
+#include "worker/model/graph/graph.h"
+#include "worker/model/graph/loss_count.h"
 #include "worker/model/trial.h"
 
 namespace muster {

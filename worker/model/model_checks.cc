@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
-#include "common/status.h"
-#include "common/strategy_kind.h"
-#include "worker/device/catch_errors.h"
-#include "worker/graph/row_mixing.h"
+#include "common/base/status.h"
+#include "common/spec/strategy_kind.h"
+#include "worker/base/catch_errors.h"
 #include "worker/model/additivity.h"
+#include "worker/model/graph/row_mixing.h"
 #include "worker/model/lost_gradients.h"
 
 namespace muster {
 namespace {
 
 // The executor checks each pass too. This finds a misfit before the first step.
-absl::Status CheckGuards(const Graph& graph, const Examples& examples, const v1::JobSpec& spec) {
+absl::Status CheckGuards(const Graph& graph, const Dataset& examples, const v1::JobSpec& spec) {
   int64_t rows = std::min<int64_t>(spec.batch_size(), examples.rows());
   if (spec.has_micro_batch_size()) rows = std::min<int64_t>(rows, spec.micro_batch_size());
   std::vector<std::vector<int64_t>> shapes;

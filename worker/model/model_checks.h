@@ -3,7 +3,7 @@
 #include <absl/status/status.h>
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/data/job_data.h"
+#include "worker/data/loader/job_data.h"
 #include "worker/model/model.h"
 
 namespace muster {

@@ -9,11 +9,11 @@
 #include <ATen/ops/arange.h>
 #include <absl/strings/match.h>
 
-#include "common/status.h"
-#include "worker/device/catch_errors.h"
-#include "worker/executor/eager_mode.h"
-#include "worker/executor/node_call.h"
-#include "worker/graph/evaluation_mode.h"
+#include "common/base/status.h"
+#include "worker/base/catch_errors.h"
+#include "worker/model/executor/eager_mode.h"
+#include "worker/model/executor/node_call.h"
+#include "worker/model/graph/evaluation_mode.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "worker/graph/graph.h"
+#include "worker/model/graph/graph.h"
 
 namespace muster {
 

@@ -7,7 +7,7 @@
 
 #include <absl/log/absl_check.h>
 
-#include "common/job_length.h"
+#include "common/spec/job_length.h"
 
 namespace muster {
 namespace {

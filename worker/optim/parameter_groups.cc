@@ -6,7 +6,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/optim/optimizer.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/state/snapshot.h"
 
 namespace muster {

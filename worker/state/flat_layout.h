@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/graph/graph.h"
+#include "worker/model/graph/graph.h"
 
 namespace muster {
 

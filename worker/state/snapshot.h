@@ -11,7 +11,7 @@
 
 #include "muster/stored/v1/balance.pb.h"
 #include "muster/stored/v1/checkpoint.pb.h"
-#include "worker/graph/tensor_role.h"
+#include "worker/model/graph/tensor_role.h"
 
 namespace muster {
 

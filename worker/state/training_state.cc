@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "worker/device/allocate.h"
+#include "worker/base/allocate.h"
 
 namespace muster {
 

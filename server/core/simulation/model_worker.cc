@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/protocol_version.h"
+#include "common/protocol/protocol_version.h"
 
 namespace muster::simulation {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/averaging/merge_rule.h"
+#include "worker/averaging/rules/merge_rule.h"
 
 namespace muster {
 

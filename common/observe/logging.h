@@ -1,0 +1,26 @@
+// Where ABSL_LOG goes, also that of libraries: to standard error, one line for each message.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "common/protocol/job_place.h"
+
+namespace muster {
+
+struct LogOptions {
+  bool warnings_only = false;
+  bool json = false;
+};
+
+// At most once.
+void StartLogging(const LogOptions& options);
+
+// For a process that serves many jobs.
+void LogAbout(const JobPlace& job, std::string_view message);
+
+// For a process that serves one job at a time: each later line is about `current()`, which any
+// thread may call until the process ends. It must not log, nor take a lock that is held to log.
+void LogAllAbout(std::function<JobPlace()> current);
+
+}  // namespace muster

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "worker/comm/collective.h"
+#include "worker/comm/group_plan.h"
+
+namespace muster {
+
+// What the devices of an NCCL group can do besides. The Queue calls put their work on the current
+// stream and do not wait for it. It always ends, since a failed group is aborted by another thread.
+class QueuedCalls {
+ public:
+  virtual ~QueuedCalls() = default;
+  // The collective calls that `work` makes are only queued, and only a proof shows their failure.
+  virtual absl::Status Queue(absl::FunctionRef<absl::Status()> work) = 0;
+  virtual void QueueSum(const at::Tensor& values) = 0;
+  // Returns what `proof`, one int64, will be only if every rank has completed all its calls so far.
+  virtual int64_t QueueProof(const at::Tensor& proof) = 0;
+  // For a wrong proof. Ends the group, and returns the cause.
+  virtual absl::Status Fail() = 0;
+};
+
+// One NCCL rank for each of `gpus`. Calls run on the device's current stream, and return when
+// they are complete. Each call first waits for the worker's other devices to make theirs, and
+// meanwhile no other thread may use these GPUs. `held` is released once all communicators are
+// closed, whether or not they ever connected.
+absl::StatusOr<std::unique_ptr<Group>> ConnectNcclGroup(const GroupPlan& plan,
+                                                        const std::vector<int>& gpus,
+                                                        std::shared_ptr<void> held);
+
+}  // namespace muster

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "worker/data/dataset.h"
+#include "worker/device/upload.h"
+
+namespace muster {
+
+// Rows of a data set as tensors on one device. Its memory is reused from batch to batch.
+class Batch {
+ public:
+  Batch(const Dataset* examples, at::Device device);
+
+  // Reads the rows, and starts them on their way to the device.
+  void Gather(std::span<const int64_t> rows);
+  // Returns one tensor for each field. A second call for the same rows queues nothing. Throws if
+  // their file has changed, which Gather must not do, since it may run within a collective.
+  std::span<const at::Tensor> Deliver();
+
+  // Both of the rows that were delivered.
+  int64_t rows() const { return tensors_.front().size(0); }
+  // Only if the last field is a built-in loss's.
+  const at::Tensor& labels() const { return tensors_.back(); }
+
+ private:
+  const Dataset* examples_;
+  std::vector<Upload> uploads_;
+  std::vector<at::Tensor> tensors_;
+  absl::Status unchanged_;
+};
+
+}  // namespace muster

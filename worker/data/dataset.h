@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <absl/status/status.h>
+
+namespace muster {
+
+struct Field {
+  // Gathered as int64 if so, and otherwise as float32. A boolean input is 0 or 1 as int64.
+  bool integer = false;
+  // Of one row.
+  std::vector<int64_t> shape;
+};
+
+// Rows in the shapes that the model and the loss take, and known to be in range. All methods may
+// be called from several threads at once.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t rows() const = 0;
+  // The model's inputs in order, and then the labels if they are for a built-in loss. Labels of
+  // mse and binary_cross_entropy have as many values as the output. Those of cross_entropy have
+  // its shape without the classes, which are its last dimension if that fits, or else its first.
+  virtual const std::vector<Field>& fields() const = 0;
+  // Copies one field of `rows`, one row after another, into `values`.
+  virtual void Gather(size_t field, std::span<const int64_t> rows, void* values) const = 0;
+  // Whether what has been gathered of `rows` so far, or with none of any rows, is what was loaded.
+  // Only rows that are read from files as they are needed can fail this.
+  virtual absl::Status CheckUnchanged(std::span<const int64_t> /*rows*/) const {
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace muster

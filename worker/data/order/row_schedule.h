@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "muster/v1/job_spec.pb.h"
+#include "worker/base/range.h"
+
+namespace muster {
+
+// A partition's share of the batch.
+inline int64_t RowsPerStep(const v1::JobSpec& spec, int64_t partition) {
+  return Share(spec.batch_size(), partition, spec.data().partitions()).size();
+}
+
+// Which rows each step uses: a function of the job and the step alone, so that no change of
+// workers can lose or repeat a row. For any number of threads. Under a balancing ordering, only
+// the orders of the first epoch count.
+class RowSchedule {
+ public:
+  // The rows of each partition, in the order of one epoch.
+  using Orders = std::vector<std::vector<int64_t>>;
+
+  RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file);
+
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  // How many rows the step that follows `steps_done` has. None has fewer than an epoch's last.
+  int64_t CountRows(int64_t steps_done) const;
+  // All the settings that decide the rows.
+  std::string Description() const;
+
+  std::vector<int64_t> OrderOf(int partition, int64_t epoch) const;
+  Orders OrdersOf(int64_t epoch) const;
+  // The global batch of the step that follows `steps_done`.
+  void RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const;
+
+  // Under averaging, each partition moves through its own epochs.
+  int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
+  int64_t StepsPerEpochOf(int partition) const;
+  // For a partition that has rows, and one thread for each at a time.
+  void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
+
+ private:
+  struct Partition {
+    int64_t first_row;
+    int64_t stride;
+    int64_t rows;
+    int64_t rows_per_step;
+    // The epoch that it is in on its own, and the order of that.
+    mutable int64_t epoch = -1;
+    mutable std::vector<int64_t> order;
+  };
+
+  // In the partition's order.
+  Range PlacesOf(const Partition& partition, int64_t steps_done) const;
+  std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
+
+  std::vector<Partition> partitions_;
+  int64_t steps_per_epoch_ = 0;
+  int batch_size_;
+  bool by_file_;
+  bool shuffle_;
+  uint64_t seed_;
+
+  mutable std::mutex mutex_;
+  mutable int64_t cached_epoch_ = -1;
+  mutable std::shared_ptr<const Orders> cached_orders_;
+};
+
+}  // namespace muster

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include "worker/data/row_places.h"
+#include "worker/data/table/number_reader.h"
+#include "worker/data/table/table.h"
+
+namespace muster {
+
+// Collects a column's cells, one for each row. It refuses a mix of numbers and text unless text
+// was asked for, so that a stray word cannot turn numbers into categories.
+class ColumnBuilder {
+ public:
+  // `places` must know of each row before its cell is added.
+  // `known` are categories that were declared or trained on.
+  ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
+                const RowPlaces* places);
+
+  // `cell` is trimmed.
+  absl::Status AddCell(std::string_view cell, NumberReader& numbers);
+  // Not for kText. NaN is a blank.
+  absl::Status AddNumber(double value);
+  void AddBlank() { ++rows_; }
+
+  CellType type() const { return column_.requested; }
+  // Whether `word`, in some spelling, is known or is in an earlier row.
+  bool Knows(std::string_view word) const;
+  absl::StatusOr<Column> Finish() &&;
+
+ private:
+  static constexpr int64_t kNone = -1;
+
+  absl::Status AddWord(std::string_view word);
+  // The error for `word` in a column of numbers.
+  absl::Status NotNumber(std::string_view word, int64_t row) const;
+  absl::Status CheckWordsAreNames() const;
+
+  Column column_;
+  std::vector<std::string> known_;
+  const RowPlaces* places_;
+  absl::flat_hash_map<std::string, int32_t> codes_;
+  int64_t rows_ = 0;
+  int64_t first_number_row_ = kNone;
+  // Of the first word that does not stand for a blank.
+  int64_t first_word_row_ = kNone;
+};
+
+}  // namespace muster

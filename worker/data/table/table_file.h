@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "worker/data/row_places.h"
+#include "worker/data/table/column_builder.h"
+#include "worker/data/table/column_names.h"
+
+namespace muster {
+
+// Where a file's rows go.
+struct TableSink {
+  // One for each of the file's columns; null for those that are not wanted.
+  std::vector<ColumnBuilder*> columns;
+  RowPlaces* places = nullptr;
+  // The most that `places` may come to hold.
+  int64_t max_rows = 0;
+  std::vector<std::string>* notices = nullptr;
+  // Blank records and those that look like totals are rows too.
+  bool keeps_all_rows = false;
+
+  absl::Status CheckRoomFor(int64_t rows, const std::string& path) const;
+};
+
+// An open CSV or Parquet file whose header has been read.
+class TableFile {
+ public:
+  virtual ~TableFile() = default;
+
+  virtual const ColumnNames& names() const = 0;
+  // Whether the file says that this column is a data frame's index.
+  virtual bool IsIndex(std::string_view /*name*/) const { return false; }
+  // At most the rows that it holds, found quickly and in little memory. It may stop past `most`.
+  virtual absl::StatusOr<int64_t> CountRows(int64_t most) const = 0;
+  // May be called once. After an error the sink's content is garbage.
+  virtual absl::Status ReadRows(const TableSink& sink) = 0;
+};
+
+}  // namespace muster

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/table/table.h"
+
+namespace muster {
+
+struct ColumnRequest {
+  std::string name;
+  CellType type = CellType::kInferred;
+  // As in Column.
+  std::vector<std::string> declared;
+  // The categories of the training rows, for a file after those.
+  std::vector<std::string> trained;
+};
+
+// The features that `spec` selects from the first of the training files, in its order, then the
+// label if `with_label`.
+absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::string> paths,
+                                                         const v1::JobSpec& spec, bool with_label,
+                                                         std::vector<std::string>& notices);
+
+// Reads `columns`, at least one, from each of `paths`, where they may stand in any order.
+// `data` gives the CSV options, and the excluded columns, which earn no notice for being unused.
+absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
+                                std::span<const ColumnRequest> columns, const v1::Data& data,
+                                bool keeps_all_rows, std::vector<std::string>& notices);
+
+}  // namespace muster

@@ -1,0 +1,277 @@
+#include "worker/data/tokens/token_data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <absl/crc/crc32c.h>
+
+#include "common/base/status.h"
+#include "common/formats/safetensors.h"
+#include "worker/data/checksum.h"
+#include "worker/data/tensors/tensor_rows.h"
+#include "worker/data/tensors/unused_tensors.h"
+#include "worker/data/tokens/token_layout.h"
+
+namespace muster {
+namespace {
+
+using stored::v1::Preprocessing;
+
+// One file. No row reaches into the next.
+struct Stream {
+  int64_t first_row = 0;
+  int64_t end_row = 0;
+  int64_t size = 0;
+  int64_t first_token = 0;
+  std::optional<int64_t> first_mask;
+};
+
+struct Streams {
+  TokenLayout layout;
+  std::vector<Stream> files;
+  TensorRows tokens;
+  TensorRows masks;
+};
+
+class TokenDataset final : public Dataset {
+ public:
+  TokenDataset(Streams streams, RowList rows)
+      : streams_(std::move(streams)), rows_(std::move(rows)) {}
+
+  int64_t rows() const override { return rows_.size(); }
+  const std::vector<Field>& fields() const override { return streams_.layout.fields; }
+
+  void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
+    const TokenRole role = streams_.layout.roles[field];
+    if (fields()[field].integer) {
+      Fill(role, rows, static_cast<int64_t*>(values));
+    } else {
+      Fill(role, rows, static_cast<float*>(values));
+    }
+  }
+
+  // A mask is in the file of its tokens.
+  absl::Status CheckUnchanged(std::span<const int64_t> rows) const override {
+    std::vector<int64_t> tokens(rows.size());
+    std::ranges::transform(rows, tokens.begin(),
+                           [&](int64_t index) { return FileOf(rows_[index]).first_token; });
+    return streams_.tokens.CheckUnchanged(tokens);
+  }
+
+ private:
+  const Stream& FileOf(int64_t row) const {
+    return *std::ranges::upper_bound(streams_.files, row, {}, &Stream::end_row);
+  }
+
+  template <typename Value>
+  void Fill(TokenRole role, std::span<const int64_t> rows, Value* values) const {
+    const int64_t length = streams_.layout.length;
+    const bool is_label = role == TokenRole::kNextTokens || role == TokenRole::kOwnTokens;
+    const auto ignored = static_cast<Value>(streams_.layout.ignored_label.value_or(0));
+    std::vector<float> mask;
+    for (const int64_t index : rows) {
+      const int64_t row = rows_[index];
+      const Stream& file = FileOf(row);
+      int64_t start = (row - file.first_row) * length;
+      // Where padding would be learnt, the last row starts earlier instead.
+      if (!streams_.layout.ignored_label) {
+        start = std::min(start, file.size - streams_.layout.Span());
+      }
+      if (role == TokenRole::kNextTokens) ++start;
+      const std::span<Value> present(values, std::min(length, file.size - start));
+      std::fill_n(values, length, is_label ? ignored : 0);
+      if (role == TokenRole::kAttentionMask) std::ranges::fill(present, 1);
+      if (role == TokenRole::kPositions) std::iota(values, values + length, 0);
+      if (role == TokenRole::kTokens || is_label) {
+        streams_.tokens.Read(file.first_token + start, present);
+      }
+      if (is_label && file.first_mask) {
+        mask.resize(present.size());
+        streams_.masks.Read(*file.first_mask + start, std::span(mask));
+        for (size_t i = 0; i < mask.size(); ++i) {
+          if (mask[i] == 0) present[i] = ignored;
+        }
+      }
+      values += length;
+    }
+  }
+
+  Streams streams_;
+  RowList rows_;
+};
+
+class TokenFiles final : public DataFiles {
+ public:
+  explicit TokenFiles(TokenLayout layout) : streams_{.layout = std::move(layout)} {}
+
+  absl::Status Append(const SafetensorsFile& file) {
+    MUSTER_ASSIGN_OR_RETURN(const TensorInfo tokens, file.Find("tokens"));
+    Stream stream{.first_row = places_.rows(), .first_token = streams_.tokens.rows()};
+    if (tokens.shape.size() != 1 || tokens.shape[0] == 1) {
+      return Invalid(file.path(), ": tokens has the shape ", ShapeText(tokens.shape),
+                     "; save one dimension of at least 2 tokens, or leave the file out");
+    }
+    MUSTER_RETURN_IF_ERROR(streams_.tokens.Append(file, tokens));
+    if (!streams_.tokens.integral()) {
+      return Invalid(file.path(), ": tokens has the type ", tokens.dtype,
+                     "; save it as U16 or I32");
+    }
+    if (const auto mask = file.Find("mask"); mask.ok()) {
+      if (mask->shape != tokens.shape) {
+        return Invalid(file.path(), ": mask has the shape ", ShapeText(mask->shape),
+                       ", but tokens has ", ShapeText(tokens.shape), "; make them agree");
+      }
+      stream.first_mask = streams_.masks.rows();
+      MUSTER_RETURN_IF_ERROR(streams_.masks.Append(file, *mask));
+    }
+    stream.size = tokens.shape[0];
+    if (!streams_.layout.ignored_label && stream.size > 0 && stream.size < streams_.layout.Span()) {
+      return Invalid(file.path(), ": its ", stream.size,
+                     " tokens do not fill a row, and the model ",
+                     "would learn from the padding; join it to another file, or give the model ",
+                     "labels and have its loss pass over -100");
+    }
+    // Every token but the first is a label.
+    const int64_t labels = std::max<int64_t>(stream.size - 1, 0);
+    const int64_t length = streams_.layout.length;
+    places_.StartFile(file.path());
+    places_.AddRows((labels + length - 1) / length);
+    stream.end_row = places_.rows();
+    has_ignored_labels_ |= labels % length != 0;
+    streams_.files.push_back(stream);
+    paths_.push_back(file.path());
+    return absl::OkStatus();
+  }
+
+  // One pass checks and sums, since the files may not fit the page cache.
+  absl::Status Scan(bool needs_labels) {
+    // The sum is of int32, whatever the type of the files.
+    std::vector<int32_t> narrow;
+    MUSTER_RETURN_IF_ERROR(streams_.tokens.Scan(
+        RowList(streams_.tokens.rows()), [&](int64_t start, std::span<const double> values) {
+          const ValueRule& rule = streams_.layout.rule;
+          const size_t bad = rule.FirstRefused(values, /*integral=*/true);
+          if (bad < values.size()) {
+            return At(PlaceOf(start + static_cast<int64_t>(bad)), rule.Check(values[bad]));
+          }
+          narrow.resize(values.size());
+          std::ranges::transform(values, narrow.begin(), [](double token) {
+            return static_cast<int32_t>(std::min(std::abs(token), 0x1p30));
+          });
+          crc_ = absl::ExtendCrc32c(crc_, BytesOf(narrow));
+          return absl::OkStatus();
+        }));
+    int64_t masked = 0;
+    std::vector<uint8_t> flags;
+    MUSTER_RETURN_IF_ERROR(streams_.masks.Scan(
+        RowList(streams_.masks.rows()), [&](int64_t /*start*/, std::span<const double> values) {
+          flags.resize(values.size());
+          std::ranges::transform(values, flags.begin(), [](double flag) { return flag != 0; });
+          masked += std::ranges::count(flags, 0);
+          crc_ = absl::ExtendCrc32c(crc_, BytesOf(flags));
+          return absl::OkStatus();
+        }));
+    has_ignored_labels_ |= masked > 0;
+    if (masked == 0 || !needs_labels) return absl::OkStatus();
+    if (!streams_.layout.HasLabels()) {
+      return Invalid(paths_[0], ": has a mask, but the model takes no labels to apply it to; ",
+                     "give the model an input named labels, or remove the mask");
+    }
+    if (!streams_.layout.ignored_label) {
+      return Invalid(paths_[0], ": has a mask, but the model's loss ignores no label; ",
+                     "have it pass over -100, or remove the mask");
+    }
+    if (masked < streams_.tokens.rows()) return absl::OkStatus();
+    return Invalid(paths_[0], ": mask is false everywhere; make it true for the tokens to learn");
+  }
+
+  const RowPlaces& places() const override { return places_; }
+
+  absl::StatusOr<std::vector<Moments>> Measure(const RowList& /*rows*/) const override {
+    return std::vector<Moments>();
+  }
+
+  absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> /*moments*/,
+                                    Notices& notices) const override {
+    const TokenLayout& layout = streams_.layout;
+    if (layout.Has(TokenRole::kOwnTokens)) {
+      notices.emplace_back(
+          "the model shifts its labels itself, so it gets each row's own tokens as labels, and "
+          "the first token of a row is not predicted");
+    }
+    Preprocessing result;
+    result.set_format_version(1);
+    result.set_sequence_length(static_cast<int32_t>(layout.length));
+    return result;
+  }
+
+  absl::StatusOr<Encoded> Encode(const RowList& rows, const Preprocessing& /*preprocessing*/,
+                                 Notices& /*notices*/) const override {
+    return Encoded{.examples = std::make_unique<TokenDataset>(streams_, rows),
+                   .crc32c = Checksum(rows),
+                   .has_ignored_labels = has_ignored_labels_ && streams_.layout.HasLabels() &&
+                                         streams_.layout.ignored_label,
+                   .labels_are_tokens = true};
+  }
+
+ private:
+  // Of the streams and of how they are cut, which takes far fewer bytes than the rows have.
+  uint32_t Checksum(const RowList& rows) const {
+    absl::crc32c_t crc = crc_;
+    const auto add = [&](int64_t number) {
+      crc = absl::ExtendCrc32c(crc, {reinterpret_cast<const char*>(&number), sizeof(number)});
+    };
+    add(streams_.layout.length);
+    for (const Stream& file : streams_.files) add(file.first_mask ? -file.size : file.size);
+    for (int64_t i = 0; i < rows.size(); ++i) add(rows[i]);
+    return static_cast<uint32_t>(crc);
+  }
+
+  std::string PlaceOf(int64_t token) const {
+    const std::vector<Stream>& files = streams_.files;
+    const auto file = std::ranges::upper_bound(files, token, {}, &Stream::first_token) - 1;
+    return absl::StrCat(paths_[file - files.begin()], ": token ", token - file->first_token,
+                        " (from 0)");
+  }
+
+  Streams streams_;
+  std::vector<std::string> paths_;
+  RowPlaces places_;
+  absl::crc32c_t crc_{0};
+  bool has_ignored_labels_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<bool> HoldsTokenStream(const DataRequest& request) {
+  MUSTER_ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(request.paths[0]));
+  const absl::StatusOr<TensorInfo> tokens = file.Find("tokens");
+  if (!tokens.ok() || tokens->shape.size() != 1) return false;
+  // Such a model takes one token in a row.
+  return std::ranges::none_of(request.needs->inputs, [](const InputNeed& input) {
+    return input.name == "tokens" && input.shape.empty();
+  });
+}
+
+absl::StatusOr<std::unique_ptr<DataFiles>> MapTokens(const DataRequest& request, Notices& notices) {
+  const std::string& first = request.paths[0];
+  if (request.spec->data().standardize()) {
+    return Invalid("data.standardize: is not for tokens, which ", first, " holds; remove it");
+  }
+  absl::StatusOr<TokenLayout> layout = LayOutTokens(request);
+  if (!layout.ok()) return Invalid(first, ": is a token stream, but ", layout.status().message());
+  auto files = std::make_unique<TokenFiles>(*std::move(layout));
+  for (const std::string& path : request.paths) {
+    MUSTER_ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Map(path));
+    MUSTER_RETURN_IF_ERROR(files->Append(file));
+    if (&path == &first) NoteUnusedTensors(file, {"tokens", "mask"}, notices);
+  }
+  MUSTER_RETURN_IF_ERROR(files->Scan(request.labelled || request.spec->loss() == v1::MODEL));
+  return files;
+}
+
+}  // namespace muster

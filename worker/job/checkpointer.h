@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <optional>
+
+#include "worker/job/worker_setup.h"
+#include "worker/state/checkpoint/job_files.h"
+#include "worker/state/snapshot.h"
+#include "worker/workload/workload.h"
+
+namespace muster {
+
+// Gets one seat's state out of its memory: as checkpoints for the coordinator to commit, as weights
+// for a reader, and as the job's result. It writes one at a time, and its caller must be between
+// two steps.
+class Checkpointer {
+ public:
+  struct Options {
+    // Write a checkpoint even if the coordinator has asked for none.
+    bool checkpoint = false;
+    // Write from a copy, on another thread, if the snapshot is here and the host has room.
+    bool in_background = false;
+  };
+
+  Checkpointer(const WorkerSetup& setup, const Workload& workload, JobFiles& job_files,
+               int64_t seat)
+      : setup_(setup),
+        mailbox_(setup.mailbox),
+        workload_(workload),
+        job_files_(job_files),
+        seat_(seat) {}
+
+  // Whether the coordinator waits for a checkpoint or for the weights.
+  bool IsAsked() const;
+  // Whether a periodic checkpoint should follow the steps after `from`, up to `to`.
+  bool IsDue(const v1::JobSpec& spec, int64_t from, int64_t to, double train_seconds);
+
+  // Answers the coordinator's requests, once the previous write has ended. A failure to write is
+  // posted. Only one to gather the snapshot is returned, as ABORTED.
+  absl::Status Save(const Snapshot& snapshot, const stored::v1::Generation& generation,
+                    Options options);
+  // Stages the job's `result`, and writes the last checkpoint. Sets `folder`, or else reports why
+  // the output has refused. OUT_OF_RANGE: the weights are not finite.
+  absl::Status Finish(const Snapshot& result, const Snapshot& snapshot,
+                      const stored::v1::Generation& generation, std::string& folder);
+
+  // The group has stopped after this step, and its first worker has been told to save it.
+  void OnSavedByGroup(int64_t step) { step_saved_by_group_ = step; }
+  // For a worker that leaves without the coordinator. `snapshot` is null if it has only a part of
+  // the state. Returns whether the state at `step` is safe without this process.
+  bool SaveBeforeExit(int64_t step, const Snapshot* snapshot,
+                      const stored::v1::Generation& generation);
+
+ private:
+  void AwaitBackground();
+  protocol::v1::WrittenCheckpoint Describe(const Snapshot& snapshot,
+                                           const stored::v1::Generation& generation) const;
+  absl::Status SendWeights(const Snapshot& snapshot, int64_t request) const;
+  absl::Status Write(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
+  absl::Status WriteFiles(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint& checkpoint);
+  bool HasCheckpointOf(int64_t step) const;
+  std::string PathOf(const std::string& checkpoint_folder) const;
+
+  const WorkerSetup& setup_;
+  Mailbox& mailbox_;
+  const Workload& workload_;
+  JobFiles& job_files_;
+  int64_t seat_;
+  int64_t checkpoint_answered_ = 0;
+  int64_t weights_answered_ = 0;
+  // The job's `train_seconds` at the latest checkpoint.
+  std::optional<double> saved_seconds_;
+  int64_t step_saved_by_group_ = 0;
+  // The latest whole one. Belongs to the background write while there is one.
+  protocol::v1::WrittenCheckpoint written_;
+  // Last, so that its destructor waits while the rest still exists.
+  std::future<void> background_;
+};
+
+}  // namespace muster

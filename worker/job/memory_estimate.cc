@@ -1,0 +1,153 @@
+#include "worker/job/memory_estimate.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <c10/util/accumulate.h>
+
+#include "common/protocol/wire_format.h"
+#include "common/spec/strategy_kind.h"
+#include "worker/averaging/rules/rules.h"
+
+namespace muster {
+namespace {
+
+// The one in use, the one on its way, and one that is tied to a later layer.
+constexpr double kLayersAtOnce = 3;
+// A device works on a copy of each of the model's buffers, and its trailer has two more.
+constexpr double kBufferCopies = 3;
+
+double Bytes(int64_t floats) { return static_cast<double>(floats) * sizeof(float); }
+
+double BytesOf(const GraphTensor& tensor) {
+  return static_cast<double>(c10::multiply_integers(tensor.shape) * at::elementSize(tensor.type));
+}
+
+// The bfloat16 copies that autocast makes of the float32 weights that these nodes read. It makes
+// none for an embedding's lookups.
+double CastBytes(const Graph& graph, Range nodes) {
+  double bytes = 0;
+  for (const Node& node : Part(std::span(graph.nodes), nodes)) {
+    if (node.op.starts_with("embedding")) continue;
+    for (const int value : node.Reads()) {
+      const bool cast = graph.IsTensor(value) && graph.tensors[value].type == at::kFloat;
+      if (cast) bytes += BytesOf(graph.tensors[value]) / 2;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
+    : spec_(workload.spec),
+      on_cpu_(backend.shares_memory()),
+      devices_(static_cast<double>(backend.devices().size())),
+      sharers_(on_cpu_ ? devices_ : 1),
+      trained_(Bytes(workload.layout.size())),
+      flat_buffers_(workload.layout.buffers()) {
+  const Graph& graph = workload.model.training;
+  for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
+    layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
+    if (spec_.precision() != v1::BFLOAT16) continue;
+    const double casts = CastBytes(graph, graph.layers[layer].nodes);
+    casts_ = spec_.model().recompute() ? std::max(casts_, casts) : casts_ + casts;
+  }
+  // A CPU adds the gradient of an embedding, which is often the largest layer, in place by rows.
+  const bool bfloat16 = spec_.precision() == v1::BFLOAT16;
+  if (!on_cpu_ && (bfloat16 || spec_.model().has_exported())) {
+    layer_gradient_ = layers_ / kLayersAtOnce * (bfloat16 ? 1.5 : 1);
+  }
+  if (spec_.compression() == v1::BFLOAT16) {
+    // A bucket ends with the layer that fills it.
+    compressed_ = std::min(trained_, Bytes(backend.bucket_floats()) + layers_ / kLayersAtOnce) / 2;
+  }
+  layers_ = std::min(layers_, trained_);
+  for (const GraphTensor& tensor : graph.tensors) {
+    largest_tensor_ = std::max(largest_tensor_, BytesOf(tensor));
+    if (tensor.role == TensorRole::kFixed) frozen_ += BytesOf(tensor);
+    if (tensor.role == TensorRole::kBuffer) model_buffers_ += BytesOf(tensor);
+  }
+}
+
+double MemoryEstimate::OnDevice(int workers) const {
+  const v1::Strategy::Sharded& sharded = spec_.strategy().sharded();
+  return Averages(spec_) ? OfAveraging(workers)
+                         : OnDevice(sharded.stage(), workers, sharded.redundancy() > 0);
+}
+
+double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
+  const double untrained = frozen_ + model_buffers_ * (1 + sharers_ * kBufferCopies);
+  // Between two generations, a member receives the state's tensors one by one into scratch memory.
+  const double scratch = spec_.workers().max() > 1 ? largest_tensor_ : 0;
+  if (stage == 0) {
+    // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
+    const bool rounds = !on_cpu_ && spec_.precision() == v1::BFLOAT16;
+    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ +
+                                        std::max(casts_, rounds ? trained_ / 2 : 0));
+    return untrained + trained_ * flat_buffers_ + std::max(training, scratch);
+  }
+  const bool copies = workers > 1 && redundancy;
+  const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
+  const double passes = (stage < 3 ? trained_ : layers_) + (stage < 2 ? trained_ : layers_) +
+                        casts_ + layer_gradient_ + compressed_;
+  const double training = shards * (flat_buffers_ + 1) + std::max(passes, scratch / sharers_);
+  // In resharding, old shards stay until the new ones are whole.
+  return untrained + sharers_ * std::max(training, 2 * shards * flat_buffers_);
+}
+
+// Each partition has two versions of its state while a round is merged.
+double MemoryEstimate::OfAveraging(int workers) const {
+  const double hosted = HostedPartitions(workers);
+  const double trainers = std::min(sharers_, hosted);
+  // The first GPU adds up the others' messages through a copy.
+  const double message_copy = !on_cpu_ && std::min(devices_, hosted) > 1 ? 1 : 0;
+  const double vectors = SharedVectors() + trainers * (flat_buffers_ + 2) + message_copy +
+                         2 * KeptVectors() * std::ceil(hosted * sharers_ / devices_);
+  return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) + trainers * casts_ +
+         layer_gradient_ + trained_ * vectors;
+}
+
+double MemoryEstimate::OnHost(int workers) const {
+  // A GPU's tensors are saved and loaded through the host, one at a time.
+  const double bytes = on_cpu_ ? OnDevice(workers) : largest_tensor_;
+  if (!Averages(spec_)) return bytes;
+  // To save or load a checkpoint, one worker holds the states of all partitions.
+  const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
+  const double gathered = KeptVectors() * (partitions - (on_cpu_ ? HostedPartitions(workers) : 0));
+  const double message = on_cpu_ ? 0 : 1;
+  // The rounding residual has two versions, like a partition's state.
+  const double residuals = wire::Rounds(spec_.compression()) ? 2 : 0;
+  return bytes + trained_ * (gathered + message + residuals);
+}
+
+double MemoryEstimate::OfStateCopy() const {
+  const double vectors =
+      Averages(spec_) ? SharedVectors() + KeptVectors() * spec_.data().partitions() : flat_buffers_;
+  // Frozen tensors are not copied within the host's memory.
+  return trained_ * vectors + model_buffers_ + (on_cpu_ ? 0 : frozen_);
+}
+
+double MemoryEstimate::OfLargestFile() const {
+  const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
+  const double rounds =
+      Averages(spec_) ? SharedVectors() - flat_buffers_ + KeptVectors() * partitions : 0;
+  return std::max(
+      {trained_ + frozen_ + model_buffers_, trained_ * (flat_buffers_ - 1), trained_ * rounds});
+}
+
+double MemoryEstimate::HostedPartitions(int workers) const {
+  if (spec_.data().has_private_()) return 1;
+  return std::ceil(static_cast<double>(spec_.data().partitions()) / workers);
+}
+
+double MemoryEstimate::SharedVectors() const {
+  return flat_buffers_ + (RuleOf(spec_.strategy()).has_momentum() ? 1 : 0);
+}
+
+double MemoryEstimate::KeptVectors() const {
+  const MergeRule rule = RuleOf(spec_.strategy());
+  return (rule.keep ? 1 : 0) + (rule.clears_optimizer ? 0 : flat_buffers_ - 1);
+}
+
+}  // namespace muster

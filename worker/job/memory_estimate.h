@@ -1,0 +1,53 @@
+#pragma once
+
+#include "worker/device/backend.h"
+#include "worker/workload/workload.h"
+
+namespace muster {
+
+// The bytes that a job holds on one worker at its peak, without activations, if `workers` like this
+// one train it. CPU devices count together, and GPUs one by one.
+class MemoryEstimate {
+ public:
+  MemoryEstimate(const Workload& workload, const Backend& backend);
+
+  // Under the job's own strategy.
+  double OnDevice(int workers) const;
+  // Under a synchronous strategy, of which stage 0 is ddp.
+  double OnDevice(int stage, int workers, bool redundancy) const;
+  // With CPU devices, this includes them.
+  double OnHost(int workers) const;
+  // What a checkpoint in the background, or a worker that catches up, keeps on the host besides.
+  double OfStateCopy() const;
+  // Among the files of a checkpoint.
+  double OfLargestFile() const;
+
+ private:
+  double OfAveraging(int workers) const;
+  double HostedPartitions(int workers) const;
+  // In flat vectors: what all workers of an averaging job have, and what each partition keeps.
+  double SharedVectors() const;
+  double KeptVectors() const;
+
+  const v1::JobSpec& spec_;
+  bool on_cpu_;
+  double devices_;
+  // The devices that are in the memory that is being counted.
+  double sharers_;
+  double trained_;
+  // The parameters, and each moment.
+  double flat_buffers_;
+  // The layers that a sharded job has whole at one time.
+  double layers_ = 0;
+  double frozen_ = 0;
+  double model_buffers_ = 0;
+  double largest_tensor_ = 0;
+  // The bfloat16 copies of weights that one device keeps from forward to backward.
+  double casts_ = 0;
+  // What autograd holds of one layer's gradients until they are in the flat buffer.
+  double layer_gradient_ = 0;
+  // The bfloat16 copy of the largest bucket, while it travels.
+  double compressed_ = 0;
+};
+
+}  // namespace muster

@@ -1,0 +1,185 @@
+#include "worker/job/restore.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <optional>
+
+#include <absl/crc/crc32c.h>
+
+#include "common/base/random.h"
+#include "common/base/status.h"
+#include "common/protocol/identity.h"
+#include "common/spec/job_length.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/file_versions.h"
+#include "common/storage/files.h"
+#include "worker/base/allocate.h"
+#include "worker/state/checkpoint/tensor_files.h"
+#include "worker/state/finite.h"
+
+namespace muster {
+namespace {
+
+// With the shapes of the tensors that a sharded state leaves out.
+Snapshot AllViews(const TrainingState& state) {
+  return state.View(
+      [](int /*buffer*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
+}
+
+absl::StatusOr<TensorSource::Fill> FromFile(const std::string& path,
+                                            std::span<const NamedTensor> tensors) {
+  MUSTER_ASSIGN_OR_RETURN(TensorFile file, TensorFile::Open(path, tensors));
+  return [file = std::move(file)](const NamedTensor& tensor) { return file.Fill(tensor); };
+}
+
+absl::StatusOr<TensorSource::Fill> LoadPart(const std::string& path,
+                                            std::span<const NamedTensor> tensors) {
+  MUSTER_ASSIGN_OR_RETURN(TensorSource::Fill fill, FromFile(path, tensors));
+  for (const NamedTensor& tensor : tensors) {
+    if (!tensor.load) MUSTER_RETURN_IF_ERROR(fill(tensor));
+  }
+  return fill;
+}
+
+absl::Status LoadBalance(const Lanes& lanes, const std::string& path, TrainingState& state) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string bytes,
+                          ReadFile(path, std::numeric_limits<int32_t>::max()));
+  stored::v1::Balance balance;
+  if (!balance.ParseFromString(bytes) || balance.format_version() != 1) {
+    return Refused(path, ": is not of format version 1, the only one that this release reads");
+  }
+  const stored::v1::Counters& counters = state.counters();
+  bool fits = balance.lanes_size() == lanes.size();
+  for (int index = 0; fits && index < lanes.size(); ++index) {
+    const int64_t steps =
+        counters.has_rounds() ? counters.rounds().partitions(index).steps() : counters.step();
+    const int64_t in_epoch = lanes.StepsInEpoch(index, balance.lanes(index), steps);
+    fits = in_epoch >= 0 && in_epoch <= StepsPerEpoch(lanes.shape(index));
+  }
+  if (!fits) return Refused(path, ": does not belong to the checkpoint's step");
+  state.set_balance(std::move(balance));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const FoundCheckpoint& found,
+                                            TrainingState& state, Notice notice) {
+  const stored::v1::Manifest& manifest = found.manifest;
+  const std::string& name = found.origin.empty() ? found.folder : found.origin;
+  MUSTER_RETURN_IF_ERROR(At(name, CheckSameRun(AsPreciseAs(workload.identity, manifest.identity()),
+                                               "the job", manifest.identity(), "the checkpoint")));
+  stored::v1::Counters counters = manifest.counters();
+  if (!found.in_output) {
+    // The best checkpoint so far stays behind in its own output.
+    counters.mutable_standing()->clear_best_step();
+    counters.mutable_earlier_standing()->clear_best_step();
+  }
+  state.set_counters(counters);
+  if (workload.lanes != nullptr) {
+    MUSTER_RETURN_IF_ERROR(
+        LoadBalance(*workload.lanes, JoinPath(found.folder, layout::kBalance), state));
+  }
+  const Snapshot views = AllViews(state);
+  TensorSource source;
+  MUSTER_ASSIGN_OR_RETURN(source.model,
+                          LoadPart(JoinPath(found.folder, layout::kModel), views.model));
+  MUSTER_ASSIGN_OR_RETURN(
+      source.optimizer, LoadPart(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
+
+  notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", name));
+  if (!counters.has_rounds() &&
+      counters.step() >= TotalSteps(workload.spec, workload.schedule.steps_per_epoch())) {
+    notice("the job's limit is reached already; raise epochs or max_steps to train on");
+  }
+  const double rate = workload.spec.optimizer().learning_rate();
+  if (manifest.job_uid() != workload.job_uid && manifest.learning_rate() != rate) {
+    notice(absl::StrCat("the learning rate changes from the checkpoint's ",
+                        manifest.learning_rate(), " to the job's ", rate));
+  }
+  return source;
+}
+
+TensorSource::Fill FromArchive(const std::string& path, const Archive& archive) {
+  return [path, &archive](const NamedTensor& tensor) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const at::Tensor values,
+                            At(path, archive.Read(archive.tensors().at(tensor.names.front()))));
+    tensor.values.copy_(values);
+    return absl::OkStatus();
+  };
+}
+
+TensorSource::Fill FromSeed(const Workload& workload) {
+  return [&workload](const NamedTensor& tensor) {
+    const std::vector<GraphTensor>& all = workload.model.training.tensors;
+    const auto parameter = std::ranges::find(all, tensor.names, &GraphTensor::names);
+    Random random(RandomUse::kInitialWeights,
+                  {workload.spec.seed(), static_cast<uint64_t>(parameter - all.begin())});
+    const at::Tensor drawn = AllocateZeros(tensor.values.numel(), at::kFloat, at::kCPU);
+    for (float& value : std::span(drawn.mutable_data_ptr<float>(), drawn.numel())) {
+      value = static_cast<float>((2 * random.Uniform() - 1) * parameter->initial_bound);
+    }
+    tensor.values.copy_(drawn.view(parameter->shape));
+    return absl::OkStatus();
+  };
+}
+
+absl::crc32c_t ChecksumOf(const NamedTensor& tensor) {
+  const at::Tensor values = tensor.values.cpu().contiguous();
+  return absl::ComputeCrc32c({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+}
+
+absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSource::Fill& fill,
+                                         const Snapshot& views) {
+  std::map<std::string, absl::crc32c_t> checksums;
+  absl::crc32c_t of_all{0};
+  for (NamedTensor tensor : views.model) {
+    if (std::exchange(tensor.load, nullptr)) {
+      tensor.values =
+          AllocateZeros(tensor.values.numel(), at::kFloat, at::kCPU).view(tensor.values.sizes());
+    }
+    MUSTER_RETURN_IF_ERROR(fill(tensor));
+    const absl::Status finite = CheckFinite({&tensor, 1});
+    if (!finite.ok()) return Invalid(path, ": tensor ", finite.message());
+    const absl::crc32c_t checksum = checksums[tensor.names.front()] = ChecksumOf(tensor);
+    of_all = absl::ConcatCrc32c(of_all, checksum, tensor.values.nbytes());
+  }
+  // A sharded job reads its tensors a second time, when it cuts them.
+  const auto fill_again = [path, fill, checksums](const NamedTensor& tensor) -> absl::Status {
+    MUSTER_RETURN_IF_ERROR(fill(tensor));
+    if (ChecksumOf(tensor) == checksums.at(tensor.names.front())) return absl::OkStatus();
+    return Refused(path, ": was changed while it was read");
+  };
+  return TensorSource{.model = fill_again, .initial_crc32c = static_cast<uint32_t>(of_all)};
+}
+
+absl::StatusOr<TensorSource> LoadWeightsFile(const std::string& path, const Snapshot& views) {
+  const FileVersions version({&path, 1});
+  MUSTER_ASSIGN_OR_RETURN(const auto fill, FromFile(path, views.model));
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source, LoadWeights(path, fill, views));
+  MUSTER_RETURN_IF_ERROR(version.CheckUnchanged());
+  return source;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
+                                          const std::optional<FoundCheckpoint>& found,
+                                          TrainingState& state, Notice notice) {
+  const v1::JobSpec& spec = workload.spec;
+  if (found) {
+    absl::StatusOr<TensorSource> source = LoadCheckpoint(workload, *found, state, notice);
+    return found->manifest.job_uid() == workload.job_uid ? source : At("resume_from", source);
+  }
+  if (workload.lanes != nullptr) state.set_balance(workload.lanes->NewBalance());
+  const Snapshot views = AllViews(state);
+  if (const std::string& path = spec.model().initial_weights(); !path.empty()) {
+    return At("model.initial_weights", LoadWeightsFile(path, views));
+  }
+  if (const std::optional<Archive>& archive = workload.model.archive) {
+    const std::string& path = spec.model().exported().path();
+    return At("model.exported", LoadWeights(path, FromArchive(path, *archive), views));
+  }
+  return LoadWeights("the seed", FromSeed(workload), views);
+}
+
+}  // namespace muster

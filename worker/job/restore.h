@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "common/formats/checkpoint_search.h"
+#include "worker/state/training_state.h"
+#include "worker/workload/workload.h"
+
+namespace muster {
+
+// Where a state starts from. Each function fills one tensor of that part of a snapshot, or leaves
+// it as a new state has it. The files behind them stay open.
+struct TensorSource {
+  using Fill = std::function<absl::Status(const NamedTensor&)>;
+
+  Fill model;
+  Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
+  // Of the weights, if they are the initial ones and not from a checkpoint.
+  std::optional<uint32_t> initial_crc32c;
+};
+
+// Fills a new `state` from the first of these that exists: the checkpoint, `model.initial_weights`,
+// the exported model, the seed. Tells `notice` what it used. What a sharded state leaves out is
+// checked, and can be had from the result.
+absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
+                                          const std::optional<FoundCheckpoint>& found,
+                                          TrainingState& state, Notice notice);
+
+}  // namespace muster

@@ -1,0 +1,61 @@
+#include "worker/job/validation.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/base/status.h"
+#include "worker/job/early_stopping.h"
+
+namespace muster {
+
+absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,
+                                Range own, int64_t longest, int sharers,
+                                absl::FunctionRef<absl::Status()> between_batches) {
+  Score score(workload.loss.get(), device);
+  if (longest == 0) return score;
+  const int64_t most =
+      std::min(RowsToScoreAtOnce(workload.spec, sharers), workload.model.rows.most);
+  Batch batch(workload.data.validation.get(), device);
+  std::vector<int64_t> rows;
+  for (int64_t first = own.begin; first < own.begin + longest; first += most) {
+    MUSTER_RETURN_IF_ERROR(between_batches());
+    rows.resize(Overlap(own, {first, first + most}).size());
+    std::iota(rows.begin(), rows.end(), first);
+    if (!rows.empty()) batch.Gather(rows);
+    MUSTER_RETURN_IF_ERROR(
+        evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
+    if (!rows.empty()) score.Add(evaluator.outputs(), batch);
+  }
+  return score;
+}
+
+absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator& evaluator,
+                                        absl::FunctionRef<absl::Status()> between_batches) {
+  const int64_t rows = context.workload.data.validation->rows();
+  const int devices = context.collective.size();
+  // The loss of such a model depends on which rows are together, so the devices take whole batches.
+  const bool in_batches = !context.workload.model.needs_whole_batch.empty();
+  const int64_t unit = in_batches ? RowsToScoreAtOnce(context.workload.spec, 1) : 1;
+  const auto share = [&](int rank) { return Share(rows, rank, devices, unit); };
+  MUSTER_ASSIGN_OR_RETURN(
+      const Score score,
+      ScoreRows(context.workload, context.device(), evaluator, share(context.collective.rank()),
+                share(0).size(), in_batches ? 1 : devices, between_batches));
+  MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(score.totals(), ReduceOp::kSum));
+  return score.Result(context.workload.data.labels_are_tokens);
+}
+
+void PostValidation(const v1::JobSpec& spec, v1::Validation validation, int64_t epoch,
+                    const stored::v1::Counters& counters, Mailbox& mailbox) {
+  validation.set_step(counters.step());
+  validation.set_epoch(epoch);
+  protocol::v1::Note note;
+  *note.mutable_validation() = std::move(validation);
+  mailbox.PostNote(std::move(note));
+  if (!StopsEarly(spec, counters)) return;
+  mailbox.PostNotice(counters.step(),
+                     absl::StrCat("stopping early: the validation loss has not improved in ",
+                                  counters.standing().misses(), " validations"));
+}
+
+}  // namespace muster

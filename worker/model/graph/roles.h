@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "worker/model/graph/graph.h"
+
+namespace muster {
+
+// Finds the buffers that the graph changes, and the parameters that its first output does not
+// depend on. PyTorch's optimizers pass those over, so they become fixed. Returns their names.
+absl::StatusOr<std::vector<std::string>> AssignRoles(Graph& graph);
+
+// The parameters that only blocks without gradients keep from getting one, before AssignRoles.
+std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph);
+
+// The values of which `node` uses more than the shape and the type.
+std::vector<int> ValuesUsed(const Node& node);
+
+// Whether a trained parameter has a say in the value, with or without a gradient.
+bool DependsOnTraining(const Graph& graph, int value);
+
+}  // namespace muster

@@ -1,0 +1,90 @@
+#include "worker/model/graph/row_mixing.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include <absl/strings/strip.h>
+
+#include "worker/model/graph/needs.h"
+#include "worker/model/graph/roles.h"
+
+namespace muster {
+namespace {
+
+constexpr auto kLinear = std::to_array<std::string_view>(
+    {"add",     "alias",   "cat",       "clone",      "contiguous", "copy",    "detach",
+     "expand",  "flatten", "mean",      "nan_to_num", "neg",        "reshape", "rsub",
+     "select",  "slice",   "squeeze",   "stack",      "sub",        "sum",     "to",
+     "type_as", "unbind",  "unsqueeze", "view",       "where"});
+
+// A size that is computed from others, or that the data decides, may hold the rows too.
+bool MayHaveRows(const Graph& graph, int value) {
+  return std::ranges::any_of(graph.values[value].shape, [&](const Extent& size) {
+    return !size.fixed() &&
+           (size.symbol.empty() || size.symbol.starts_with("u") || CountsRows(graph, size));
+  });
+}
+
+bool PairsRows(const Graph& graph, int value) {
+  const auto is_rows = [&](const Extent& size) { return CountsRows(graph, size); };
+  return graph.values[value].floating() &&
+         std::ranges::count_if(graph.values[value].shape, is_rows) > 1;
+}
+
+// For each value, whether both the rows and a trained parameter have a say in it, and it has no
+// dimension for the rows.
+std::vector<bool> FindTotals(const Graph& graph) {
+  std::vector<bool> of_rows(graph.values.size());
+  std::vector<bool> of_training(graph.values.size());
+  std::vector<bool> totals(graph.values.size());
+  for (const Graph::Input& input : graph.inputs) of_rows[input.value] = true;
+  for (int tensor = 0; graph.IsTensor(tensor); ++tensor) {
+    of_training[tensor] = graph.tensors[tensor].role == TensorRole::kTrained;
+  }
+  for (const Node& node : graph.nodes) {
+    const auto uses = [used = ValuesUsed(node)](const std::vector<bool>& marks) {
+      return std::ranges::any_of(used, [&](int value) -> bool { return marks[value]; });
+    };
+    for (const int value : node.Results()) {
+      of_rows[value] = uses(of_rows);
+      of_training[value] = uses(of_training);
+      totals[value] = of_rows[value] && of_training[value] && graph.values[value].floating() &&
+                      !MayHaveRows(graph, value);
+    }
+  }
+  return totals;
+}
+
+bool UsesTotalsLinearly(const Graph& graph, const Node& node, const std::vector<bool>& totals) {
+  const auto is_total = [&](int value) -> bool { return totals[value]; };
+  const auto used = std::ranges::count_if(ValuesUsed(node), is_total);
+  if (used == 0) return true;
+  if (std::ranges::any_of(node.Results(), [&](int value) { return MayHaveRows(graph, value); })) {
+    return false;
+  }
+  const std::string_view op = absl::StripSuffix(node.op, "_");
+  if (op == "mul") return used == 1;
+  if (op == "div") return std::ranges::none_of(node.arguments.at(1).Values(), is_total);
+  return std::ranges::count(kLinear, op) > 0;
+}
+
+}  // namespace
+
+bool MixesRows(const Graph& graph) {
+  const std::vector<bool> totals = FindTotals(graph);
+  std::vector<bool> needed(graph.values.size());
+  needed[graph.outputs.front()] = true;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const std::vector<int> results = node.Results();
+    if (std::ranges::none_of(results, [&](int value) -> bool { return needed[value]; })) continue;
+    if (!UsesTotalsLinearly(graph, node, totals) ||
+        std::ranges::any_of(results, [&](int value) { return PairsRows(graph, value); })) {
+      return true;
+    }
+    for (const int value : ValuesUsed(node)) needed[value] = true;
+  }
+  return false;
+}
+
+}  // namespace muster

@@ -1,0 +1,60 @@
+// Named tensors to and from safetensors files.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "common/formats/safetensors.h"
+#include "common/storage/files.h"
+#include "worker/state/snapshot.h"
+
+namespace muster {
+
+// Appends a safetensors file with the tensors under each of their names.
+absl::Status EncodeTensors(std::span<const NamedTensor> tensors, const TensorMetadata& metadata,
+                           Append append);
+// The size of that file, without its header.
+int64_t EncodedBytes(std::span<const NamedTensor> tensors);
+
+// Writes that file as `name` in `folder`, and returns its entry for a manifest.
+absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folder,
+                                                        std::string_view name,
+                                                        std::span<const NamedTensor> tensors,
+                                                        const TensorMetadata& metadata);
+
+// A file of which tensors are read one at a time, or the shards that a JSON index lists.
+class TensorFile {
+ public:
+  // It must have exactly the names and shapes of `expected`, in types of the same kind. A tied
+  // tensor needs only one of its names.
+  static absl::StatusOr<TensorFile> Open(const std::string& path,
+                                         std::span<const NamedTensor> expected);
+
+  // Without that check.
+  static absl::StatusOr<TensorFile> Open(const std::string& path);
+
+  absl::Status CheckHas(const NamedTensor& tensor) const;
+  // For one that it is known to have.
+  absl::Status Fill(const NamedTensor& tensor) const;
+
+ private:
+  struct Stored {
+    size_t file;
+    TensorInfo info;
+  };
+
+  absl::Status AddFile(const std::string& path);
+
+  std::string path_;
+  std::vector<SafetensorsFile> files_;
+  std::map<std::string, Stored> stored_;
+};
+
+// Fills all of `tensors` from such a file.
+absl::Status ReadTensors(const std::string& path, std::span<const NamedTensor> tensors);
+
+}  // namespace muster

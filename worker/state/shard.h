@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <absl/status/statusor.h>
+
+#include "worker/kernels/update_rule.h"
+#include "worker/state/placement.h"
+#include "worker/state/shard_layout.h"
+
+namespace muster {
+
+// Gives a layer's stretch of one flat buffer: 0 is the parameters, and the moments follow.
+using LayerReader = std::function<absl::StatusOr<at::Tensor>(int buffer, int layer)>;
+
+// One shard of the trained parameters and their moments, on one device.
+struct Shard {
+  // All zeros.
+  static Shard Allocate(const ShardLayout& layout, int index, at::Device device);
+
+  kernels::UpdateBuffers Buffers() const;
+  // `part` of what it owns of a layer.
+  absl::StatusOr<at::Tensor> Read(const ShardLayout& layout, int buffer, int layer,
+                                  Range part) const;
+
+  int index = 0;
+  std::vector<at::Tensor> buffers;
+  // Summed over all devices. It outlives a step that fails, which a peer may yet have applied.
+  at::Tensor gradient;
+  // In place of the buffers, for the one shard of a state that is still in its files.
+  LayerReader from_files;
+};
+
+// One device's part of a sharded state.
+struct DeviceShards {
+  Shard& Find(int index);
+
+  const ShardLayout* layout;
+  Placement placement;
+  std::vector<Shard> held;
+};
+
+}  // namespace muster

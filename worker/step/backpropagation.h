@@ -1,0 +1,23 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "worker/model/executor/executor.h"
+#include "worker/step/micro_batcher.h"
+#include "worker/step/trailer.h"
+
+namespace muster {
+
+struct Backpropagation {
+  const FlatLayout& layout;
+  MicroBatcher& batcher;
+  Trailer& trailer;
+  Host host = Host::kMayWait;
+
+  // All passes of the step that the batcher has prepared, for a device with the whole model. Fills
+  // the trailer but for its flags. `on_layer` is called for each layer from the last, once the
+  // gradients of the parameters that it is first to use are whole.
+  void Run(Executor& executor, absl::FunctionRef<void(int layer)> on_layer) const;
+};
+
+}  // namespace muster

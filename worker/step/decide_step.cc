@@ -1,0 +1,41 @@
+#include "worker/step/decide_step.h"
+
+#include <ATen/ops/full.h>
+
+#include "common/base/status.h"
+
+namespace muster {
+
+absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRequest& request,
+                                      const Trailer& trailer, std::span<const at::Tensor> parts,
+                                      absl::FunctionRef<double()> own_squares) {
+  const Trailer::Slots slots = trailer.Read(parts);
+  const auto decide = [&](double squares, double clip_norm) {
+    return kernels::Decide(/*previous=*/{}, /*broken=*/false, slots.data(), squares, clip_norm);
+  };
+  const v1::Optimizer& optimizer = context.workload.spec.optimizer();
+  StepResult unclipped = ResultOf(request, decide(0, 0), /*clips=*/false);
+  unclipped.at_fault = slots[kernels::kNonFinite] > 0 && trailer.at_fault();
+  unclipped.empty = slots[kernels::kNonFinite] == 0 && slots[kernels::kCount] == 0;
+  if (unclipped.change.skipped || !optimizer.has_clip_norm()) return unclipped;
+
+  const at::Tensor squares =
+      at::full({1}, own_squares(), at::TensorOptions(context.device()).dtype(at::kDouble));
+  // Until they meet, the other devices may still be picking up their parts.
+  MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
+  MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
+  return ResultOf(request, decide(squares.item<double>(), optimizer.clip_norm()), /*clips=*/true);
+}
+
+StepResult ResultOf(const StepRequest& request, const kernels::StepDecision& decision, bool clips) {
+  return {.loss = decision.loss,
+          .gradient_norm = clips ? std::optional(decision.norm) : std::nullopt,
+          .change = {.skipped = decision.held,
+                     .update_number = request.update_number,
+                     .learning_rate = request.learning_rate,
+                     .scale = decision.scale},
+          .stop = decision.stop,
+          .save = decision.save};
+}
+
+}  // namespace muster

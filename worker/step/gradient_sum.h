@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "worker/device/comm_thread.h"
+#include "worker/step/step_engine.h"
+#include "worker/step/trailer.h"
+
+namespace muster {
+
+// Sums a trailer and the whole flat gradient behind it over all devices. Between workers, buckets
+// of finished layers go out while backward still runs. They follow from the layout alone, so all
+// devices send the same ones in the same order.
+class GradientSum {
+ public:
+  explicit GradientSum(const DeviceContext* context);
+
+  Trailer& trailer() { return trailer_; }
+  at::Tensor gradient() const {
+    return GradientIn(message_, {0, context_->workload.layout.size()});
+  }
+  // A range of the layout in one of the parts from Finish.
+  at::Tensor GradientIn(const at::Tensor& part, Range range) const;
+
+  // For each layer from the last, once the gradients of the parameters that it is first to use
+  // are whole.
+  void OnLayerFinished(int layer);
+  // Once the trailer is complete. Returns what Collective::SumInParts does, and they stay valid
+  // through the AllReduce that clipping needs. Calls `meanwhile` before it waits.
+  absl::StatusOr<std::vector<at::Tensor>> Finish(absl::FunctionRef<void()> meanwhile);
+
+  // Instead of those two, for a device whose host does not wait. The sum ends up in place.
+  void QueueLayer(int layer, StepQueue& queue);
+  void QueueRest(StepQueue& queue);
+  // Whether a sum starts when the layer is finished.
+  bool EndsBucket(int layer) const { return buckets_[layer].size() > 0; }
+
+ private:
+  // Checks what the layer completes, and returns its bucket, which is undefined if it has none.
+  at::Tensor CloseBucket(int layer);
+  absl::Status SumBucket(const at::Tensor& bucket);
+
+  const DeviceContext* context_;
+  int64_t trailer_size_;
+  at::Tensor message_;
+  Trailer trailer_;
+  // For each layer, the stretch of the message that it completes; may be empty.
+  std::vector<Range> buckets_;
+  // What is left for Finish.
+  Range rest_;
+  bool compress_;
+  // Whether all goes in one call, on the device's own thread.
+  bool at_once_;
+  // For the posted calls alone.
+  at::Tensor compressed_;
+  std::unique_ptr<CommQueue> comm_;
+};
+
+}  // namespace muster

@@ -1,0 +1,120 @@
+#include "worker/step/queued.h"
+
+#include "common/base/status.h"
+#include "worker/base/catch_errors.h"
+#include "worker/step/decide_step.h"
+#include "worker/step/replicated.h"
+#include "worker/step/rounded_weights.h"
+#include "worker/step/step_recording.h"
+#include "worker/step/update.h"
+
+namespace muster {
+namespace {
+
+class QueuedEngine final : public ReplicatedEngine {
+ public:
+  QueuedEngine(const DeviceContext& context, RoundedWeights weights,
+               std::unique_ptr<StepQueue> queue)
+      : ReplicatedEngine(context, weights.tensors()),
+        weights_(std::move(weights)),
+        gradient_(sum().gradient()),
+        passes_{layout(), batcher(), sum().trailer(), Host::kRunsAhead},
+        recording_(queue.get(), passes_, &weights_.tensors(), &sum()),
+        queue_(std::move(queue)) {}
+
+  absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override {
+    MUSTER_RETURN_IF_ERROR(failure_);
+    const PhaseClock::Scope timed(context().clock, PhaseClock::kForwardBackward);
+    if (!std::exchange(ahead_, false)) Queue(request);
+    if (const std::optional<StepRequest> following = next()) {
+      // This step may be applied by now, so the next one's failure must wait for its turn.
+      failure_ = CatchErrors([&] {
+        Queue(*following);
+        ahead_ = true;
+        return absl::OkStatus();
+      });
+    }
+    MUSTER_ASSIGN_OR_RETURN(const kernels::StepDecision decision, Await());
+    if (decision.halts) DropNextStep();
+    if (!decision.held) {
+      StepResult result = ResultOf(request, decision, optimizer().has_clip_norm());
+      // With no flag raised, the caller comes back for the failure at once.
+      if (!failure_.ok()) result.stop = result.save = false;
+      return result;
+    }
+
+    MUSTER_RETURN_IF_ERROR(failure_);
+    const absl::StatusOr<StepResult> result = ReplicatedEngine::Step(request, next);
+    weights_.Refresh();
+    return result;
+  }
+
+ private:
+  const v1::Optimizer& optimizer() const { return context().workload.spec.optimizer(); }
+
+  void Queue(const StepRequest& request) {
+    context().Enter(Phase::kForward, request.step);
+    batcher().Prepare(request.step);
+    const auto send = [&](int layer) { sum().QueueLayer(layer, *queue_); };
+    if (!recording_.ReplayPasses(send)) passes_.Run(executor(), send);
+    sum().trailer().Raise(request);
+
+    context().Enter(Phase::kExchange, request.step);
+    sum().QueueRest(*queue_);
+
+    context().Enter(Phase::kUpdate, request.step);
+    const PhaseClock::Scope timed(context().clock, PhaseClock::kUpdate);
+    queue_->DecideStep(sum().trailer().values(), gradient_, optimizer().clip_norm());
+    QueueChanges(request);
+  }
+
+  // An error ends the process, whose state would be of no known step.
+  // NOLINTNEXTLINE(bugprone-exception-escape)
+  void QueueChanges(const StepRequest& request) noexcept {
+    QueueUpdate(context().workload, *queue_,
+                {.update_number = request.update_number, .learning_rate = request.learning_rate},
+                context().state.Buffers(), gradient_, weights_.data());
+    if (!executor().buffers().empty()) recording_.QueueEpilogue([this] { ChangeBuffers(); });
+    queue_->EndStep();
+  }
+
+  void ChangeBuffers() {
+    // A trailer of zeros changes no buffer.
+    const at::Tensor& trailer = sum().trailer().values().masked_fill_(queue_->held(), 0);
+    sum().trailer().ApplyBufferChanges(executor().buffers(), {&trailer, 1});
+  }
+
+  absl::StatusOr<kernels::StepDecision> Await() {
+    MUSTER_ASSIGN_OR_RETURN(const StepQueue::Outcome outcome, queue_->Await());
+    recording_.Observe(outcome);
+    context().clock.Reassign(PhaseClock::kForwardBackward, PhaseClock::kCommunication,
+                             outcome.exchange_seconds);
+    return outcome.decision;
+  }
+
+  void DropNextStep() {
+    if (std::exchange(ahead_, false)) failure_ = queue_->Await().status();
+    batcher().Forget();
+    queue_->Resume();
+  }
+
+  RoundedWeights weights_;
+  at::Tensor gradient_;
+  Backpropagation passes_;
+  StepRecording recording_;
+  // The step after the last one returned is in the queue.
+  bool ahead_ = false;
+  // That step's, if it has failed already.
+  absl::Status failure_;
+  // Last, so that it waits for the device while all that the steps use still exists.
+  std::unique_ptr<StepQueue> queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<StepEngine> MakeQueuedEngine(const DeviceContext& context,
+                                             std::unique_ptr<StepQueue> queue) {
+  return std::make_unique<QueuedEngine>(context, RoundedWeights(context), std::move(queue));
+}
+
+}  // namespace muster

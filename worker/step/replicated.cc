@@ -1,0 +1,66 @@
+#include "worker/step/replicated.h"
+
+#include "common/base/status.h"
+#include "worker/step/backpropagation.h"
+#include "worker/step/decide_step.h"
+#include "worker/step/update.h"
+
+namespace muster {
+
+ReplicatedEngine::ReplicatedEngine(const DeviceContext& context, const TensorsByName& tensors)
+    : context_(context),
+      layout_(context.workload.layout),
+      batcher_(&context_),
+      sum_(&context_),
+      executor_(context.workload.model.training, tensors, layout_.Views(sum_.gradient()),
+                batcher_.TrainingOptions()) {}
+
+absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
+                                                  NextRequest /*next*/) {
+  context_.Enter(Phase::kForward, request.step);
+  const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+  batcher_.Prepare(request.step);
+  Backpropagation{layout_, batcher_, sum_.trailer()}.Run(
+      executor_, [&](int layer) { sum_.OnLayerFinished(layer); });
+  sum_.trailer().Raise(request);
+
+  context_.Enter(Phase::kExchange, request.step);
+  context_.clock.Switch(PhaseClock::kCommunication);
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts,
+                          sum_.Finish([&] { batcher_.Prepare(request.step + 1); }));
+  const Collective& group = context_.collective;
+  MUSTER_ASSIGN_OR_RETURN(
+      const StepResult result, DecideStep(context_, request, sum_.trailer(), parts, [&] {
+        const Range own = Share(layout_.size(), group.rank(), group.size(), kLineFloats);
+        return context_.backend.SumOfSquares(Gradients(parts, own));
+      }));
+
+  context_.Enter(Phase::kUpdate, request.step);
+  context_.clock.Switch(PhaseClock::kUpdate);
+  if (!result.change.skipped) Apply(result.change, parts);
+  MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
+  return result;
+}
+
+std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {
+  return std::make_unique<Evaluator>(context_, context_.state.tensors());
+}
+
+std::vector<at::Tensor> ReplicatedEngine::Gradients(std::span<const at::Tensor> parts,
+                                                    Range range) const {
+  std::vector<at::Tensor> gradients;
+  for (const at::Tensor& part : parts) gradients.push_back(sum_.GradientIn(part, range));
+  return gradients;
+}
+
+void ReplicatedEngine::Apply(const Change& change, std::span<const at::Tensor> parts) {
+  const Backend& backend = context_.backend;
+  const int sharers = backend.shares_memory() ? static_cast<int>(backend.devices().size()) : 1;
+  const int place = context_.index % sharers;
+  const Range own = Share(layout_.size(), place, sharers, kLineFloats);
+  Update(context_.workload, context_.backend, change, own,
+         SliceBuffers(context_.state.Buffers(), own.begin, own.size()), Gradients(parts, own));
+  sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
+}
+
+}  // namespace muster

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/step/device_context.h"
+
+namespace muster {
+
+// Under bfloat16, a rounded copy of the parameters for the update to keep current, so that no pass
+// has to cast them. The results are the same to the bit. In any other precision it holds nothing.
+class RoundedWeights {
+ public:
+  explicit RoundedWeights(const DeviceContext& context);
+
+  // The state's, with the copy in place of each parameter that is only ever read as bfloat16.
+  const TensorsByName& tensors() const { return tensors_; }
+  // The copy, or null.
+  uint16_t* data() const;
+  // After an update that did not write the copy.
+  void Refresh() const;
+
+ private:
+  at::Tensor parameters_;
+  at::Tensor rounded_;
+  TensorsByName tensors_;
+};
+
+}  // namespace muster

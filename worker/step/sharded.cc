@@ -1,0 +1,177 @@
+#include "worker/step/sharded.h"
+
+#include "common/base/status.h"
+#include "worker/base/allocate.h"
+#include "worker/base/slice.h"
+#include "worker/device/comm_thread.h"
+#include "worker/step/decide_step.h"
+#include "worker/step/gradient_scatter.h"
+#include "worker/step/micro_batcher.h"
+#include "worker/step/parameter_gatherer.h"
+#include "worker/step/update.h"
+
+namespace muster {
+namespace {
+
+class GatheringEvaluator final : public Evaluator {
+ public:
+  GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters)
+      : Evaluator(context, parameters.tensors()),
+        parameters_(parameters),
+        plans_(PlanGathers(context.workload.layout, context.workload.model.evaluation,
+                           /*backward=*/false)) {}
+
+  absl::Status Forward(Batch* batch, uint64_t random_key) override {
+    if (batch != nullptr) executor().BeginPass(batch->Deliver(), {random_key});
+    for (int layer = 0; layer < executor().layers(); ++layer) {
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(plans_, layer, /*step=*/0));
+      if (batch != nullptr) executor().ForwardLayer(layer);
+      parameters_.Leave(plans_[layer]);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  ParameterGatherer& parameters_;
+  std::vector<GatherPlan> plans_;
+};
+
+class ShardedEngine final : public StepEngine {
+ public:
+  explicit ShardedEngine(const DeviceContext& context)
+      : context_(context),
+        stage_(context.workload.spec.strategy().sharded().stage()),
+        plans_(PlanGathers(context.workload.layout, context.workload.model.training,
+                           /*backward=*/true)),
+        batcher_(&context_),
+        message_(AllocateZeros(Trailer::SizeFor(context.workload.model.training), at::kFloat,
+                               context.device())),
+        trailer_(&context_, message_),
+        comm_(MakeCommQueue(context.backend, context.index, context.collective)),
+        parameters_(&context_, comm_.get(), /*keep=*/stage_ < 3),
+        gradients_(&context_, comm_.get(), /*keep=*/stage_ < 2),
+        executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
+                  batcher_.TrainingOptions()) {}
+  ShardedEngine(const ShardedEngine&) = delete;
+  ShardedEngine& operator=(const ShardedEngine&) = delete;
+  // The posted calls must end while all that they use still exists.
+  ~ShardedEngine() override { comm_.reset(); }
+
+  absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest /*next*/) override {
+    context_.Enter(Phase::kForward, request.step);
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+    batcher_.Prepare(request.step);
+    trailer_.Begin();
+    executor_.BeginStep();
+    for (int pass = 0; pass < batcher_.most_passes(); ++pass) {
+      MUSTER_RETURN_IF_ERROR(Forward(pass, request.step));
+      MUSTER_RETURN_IF_ERROR(Backward(pass, request.step));
+      if (HasRows(pass)) batcher_.EndPass();
+    }
+    trailer_.End(executor_.buffers(), batcher_.last_share());
+    trailer_.Raise(request);
+
+    context_.Enter(Phase::kExchange, request.step);
+    context_.clock.Switch(PhaseClock::kCommunication);
+    gradients_.SendToCopies();
+    comm_->Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
+    batcher_.Prepare(request.step + 1);
+    MUSTER_RETURN_IF_ERROR(comm_->AwaitAll());
+    const std::span parts(&message_, 1);
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result,
+                            DecideStep(context_, request, trailer_, parts, [&] {
+                              const Shard& own = context_.shards->Find(context_.collective.rank());
+                              return context_.backend.SumOfSquares({&own.gradient, 1});
+                            }));
+
+    context_.Enter(Phase::kUpdate, request.step);
+    context_.clock.Switch(PhaseClock::kUpdate);
+    // A worker's devices all apply the step, or none does.
+    MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
+    Apply(result.change);
+    MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
+    return result;
+  }
+
+  std::unique_ptr<Evaluator> MakeEvaluator() override {
+    return std::make_unique<GatheringEvaluator>(context_, parameters_);
+  }
+
+ private:
+  // An error ends the process: its shards would be of no known step, and might be updated twice.
+  // NOLINTNEXTLINE(bugprone-exception-escape)
+  void Apply(const Change& change) noexcept {
+    UpdateShards(context_, change);
+    parameters_.OnUpdate();
+    if (!change.skipped) trailer_.ApplyBufferChanges(executor_.buffers(), {&message_, 1});
+  }
+
+  // A device that has run out of rows still takes part in every collective.
+  bool HasRows(int pass) const { return pass < batcher_.passes(); }
+
+  absl::Status Forward(int pass, int64_t step) {
+    if (HasRows(pass)) {
+      if (batcher_.StartsNextShare(pass)) trailer_.EndShare(executor_, batcher_.ShareOf(pass - 1));
+      executor_.BeginPass(batcher_.BeginPass(pass), batcher_.KeyOf(pass));
+    }
+    for (int layer = 0; layer < executor_.layers(); ++layer) {
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(plans_, layer, step));
+      if (HasRows(pass)) executor_.ForwardLayer(layer);
+      parameters_.Leave(plans_[layer]);
+    }
+    if (HasRows(pass)) trailer_.AddLoss(executor_.outputs(), batcher_.batch(), Host::kMayWait);
+    return absl::OkStatus();
+  }
+
+  absl::Status Backward(int pass, int64_t step) {
+    // Stage 1 adds up its passes here, and the others in the shards.
+    const bool sends = stage_ > 1 || pass + 1 == batcher_.most_passes();
+    for (int layer = executor_.layers() - 1; layer >= 0; --layer) {
+      const size_t plan = plans_.size() - 1 - layer;
+      MUSTER_RETURN_IF_ERROR(parameters_.Enter(plans_, plan, step));
+      MUSTER_RETURN_IF_ERROR(gradients_.Enter(layer));
+      if (HasRows(pass)) executor_.BackwardLayer(layer);
+      parameters_.Leave(plans_[plan]);
+      if (!sends) continue;
+      for (const FlatLayout::Entry& entry : context_.workload.layout.EntriesOf(layer)) {
+        executor_.FinishGradient(entry.tensor);
+      }
+      gradients_.Send(layer, /*add=*/stage_ > 1 && pass > 0, trailer_);
+      context_.Enter(Phase::kScatter, step);
+    }
+    return absl::OkStatus();
+  }
+
+  DeviceContext context_;
+  int stage_;
+  std::vector<GatherPlan> plans_;
+  MicroBatcher batcher_;
+  at::Tensor message_;
+  Trailer trailer_;
+  std::unique_ptr<CommQueue> comm_;
+  ParameterGatherer parameters_;
+  GradientScatter gradients_;
+  Executor executor_;
+};
+
+}  // namespace
+
+std::unique_ptr<StepEngine> MakeShardedEngine(const DeviceContext& context) {
+  return std::make_unique<ShardedEngine>(context);
+}
+
+void UpdateShards(const DeviceContext& context, const Change& change) {
+  if (change.skipped) return;
+  const ShardLayout& layout = *context.shards->layout;
+  for (const Shard& shard : context.shards->held) {
+    for (int layer = 0; layer < layout.layers(); ++layer) {
+      const Range owned = layout.Owned(layer, shard.index);
+      const Range place = layout.Locate(layer, shard.index, owned);
+      const at::Tensor gradient = Slice(shard.gradient, place);
+      Update(context.workload, context.backend, change, owned,
+             SliceBuffers(shard.Buffers(), place.begin, place.size()), {&gradient, 1});
+    }
+  }
+}
+
+}  // namespace muster

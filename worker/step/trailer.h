@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "worker/kernels/step_decision.h"
+#include "worker/model/executor/executor.h"
+#include "worker/model/loss.h"
+#include "worker/step/step_engine.h"
+
+namespace muster {
+
+// The floats that are summed over all devices beside a step's gradient: the loss and its count,
+// the flags, and the changes to the model's buffers.
+class Trailer {
+ public:
+  using Slots = std::array<double, kernels::kTrailerSlots>;
+
+  // A whole number of cache lines.
+  static int64_t SizeFor(const Graph& graph);
+  // `values` is a view of that size.
+  Trailer(const DeviceContext* context, at::Tensor values);
+
+  void Begin();
+  // Also starts the backward pass, with the gradient of the first output.
+  void AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host);
+  void CheckFinite(const at::Tensor& gradient);
+  // Between two virtual devices: adds the first one's buffers, and resets them for the second. In
+  // both, `share` is the part of the step's rows that has changed the buffers.
+  void EndShare(Executor& executor, double share);
+  void End(std::span<const Executor::Buffer> buffers, double share);
+  // Completes it.
+  void Raise(const StepRequest& request);
+
+  const at::Tensor& values() const { return values_; }
+  // Each of `parts` starts with a trailer, and their sum is that over all devices.
+  Slots Read(std::span<const at::Tensor> parts) const;
+  // Whether this device's gradient was not finite.
+  bool at_fault() const { return own_non_finite_.item<float>() > 0; }
+  // Floating buffers become the devices' mean, weighted by rows. The others, such as counters,
+  // follow the first device's.
+  void ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
+                          std::span<const at::Tensor> parts) const;
+
+ private:
+  void AddBuffers(std::span<const Executor::Buffer> buffers, double share);
+
+  const DeviceContext* context_;
+  at::Tensor values_;
+  at::Tensor slots_;
+  LossSum loss_;
+  at::Tensor non_finite_;
+  // The exchange may overwrite the flag in `values_`.
+  at::Tensor own_non_finite_;
+  at::Tensor on_host_;
+  bool has_buffers_ = false;
+};
+
+}  // namespace muster

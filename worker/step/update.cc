@@ -1,0 +1,63 @@
+#include "worker/step/update.h"
+
+#include <algorithm>
+#include <array>
+
+#include "worker/kernels/step_decision.h"
+
+namespace muster {
+namespace {
+
+// For each group that overlaps `range` of the layout: the overlap, and the coefficients for it.
+void ForEachGroup(const Workload& workload, const Change& change, Range range,
+                  absl::FunctionRef<void(Range, const kernels::UpdateCoefficients&)> update) {
+  for (const GroupRange& group : workload.groups) {
+    const Range common = Overlap(range, group.range);
+    if (common.size() == 0) continue;
+    kernels::OptimizerSettings settings = group.settings;
+    settings.learning_rate *= change.learning_rate;
+    settings.proximal = change.proximal;
+    update(common, kernels::CoefficientsFor(settings, change.update_number, change.scale));
+  }
+}
+
+}  // namespace
+
+void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
+            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
+  std::vector<const float*> starts(gradients.size());
+  ForEachGroup(workload, change, range, [&](Range common, const auto& coefficients) {
+    const int64_t offset = common.begin - range.begin;
+    std::ranges::transform(gradients, starts.begin(), [&](const at::Tensor& gradient) {
+      return gradient.const_data_ptr<float>() + offset;
+    });
+    backend.Update(coefficients, SliceBuffers(buffers, offset, common.size()), starts);
+  });
+}
+
+bool DecideAndUpdate(const Workload& workload, const Backend& backend, Change change,
+                     const kernels::UpdateBuffers& buffers, const WholeGradient& gradient) {
+  std::array<double, kernels::kTrailerSlots> trailer{};
+  trailer[kernels::kCount] = gradient.count;
+  trailer[kernels::kNonFinite] = gradient.finite ? 0 : 1;
+  const std::span values(&gradient.values, 1);
+  const double clip_norm = workload.spec.optimizer().clip_norm();
+  const double squares = clip_norm > 0 ? backend.SumOfSquares(values) : 0;
+  const kernels::StepDecision decision =
+      kernels::Decide(/*previous=*/{}, /*broken=*/false, trailer.data(), squares, clip_norm);
+  change.scale = decision.scale;
+  if (!decision.held) Update(workload, backend, change, {0, buffers.size}, buffers, values);
+  return !decision.held;
+}
+
+void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,
+                 const kernels::UpdateBuffers& buffers, const at::Tensor& gradient,
+                 uint16_t* bfloat16) {
+  ForEachGroup(workload, change, {0, buffers.size}, [&](Range range, const auto& coefficients) {
+    queue.Update(coefficients, SliceBuffers(buffers, range.begin, range.size()),
+                 gradient.const_data_ptr<float>() + range.begin,
+                 bfloat16 == nullptr ? nullptr : bfloat16 + range.begin);
+  });
+}
+
+}  // namespace muster

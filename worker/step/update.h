@@ -1,0 +1,37 @@
+// From a summed gradient to new parameters.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "worker/device/backend.h"
+#include "worker/state/training_state.h"
+#include "worker/workload/workload.h"
+
+namespace muster {
+
+// Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
+// sum is the gradient, start where the range does.
+void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
+            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients);
+
+// The whole gradient of a loss that is summed over `count` rows or labels.
+struct WholeGradient {
+  at::Tensor values;
+  double count = 0;
+  bool finite = true;
+};
+
+// For one device. The decision gives the scale, in place of the change's. False if it skips the
+// step.
+[[nodiscard]] bool DecideAndUpdate(const Workload& workload, const Backend& backend, Change change,
+                                   const kernels::UpdateBuffers& buffers,
+                                   const WholeGradient& gradient);
+
+// Updates the whole layout, with the scale of the queue's decision in place of the change's.
+// `bfloat16` is null, or gets the new parameters.
+void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,
+                 const kernels::UpdateBuffers& buffers, const at::Tensor& gradient,
+                 uint16_t* bfloat16 = nullptr);
+
+}  // namespace muster

@@ -1,0 +1,181 @@
+#include "worker/workload/workload.h"
+
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "common/base/status.h"
+#include "common/spec/strategy_kind.h"
+#include "common/storage/job_roots.h"
+#include "worker/model/batch_cut.h"
+#include "worker/model/built_in.h"
+#include "worker/model/exported.h"
+#include "worker/model/model_checks.h"
+#include "worker/optim/optimizer.h"
+
+namespace muster {
+namespace {
+
+absl::StatusOr<JobData> ReadData(const v1::JobSpec& spec, const Site& site, const Model& model,
+                                 const std::vector<Moments>& pooled) {
+  return spec.data().has_private_() ? LoadOwnRows(site, spec, model.Needs(), pooled)
+                                    : LoadJobData(spec, model.Needs());
+}
+
+// Each partition's share of the batch is a batch of its own.
+absl::Status CheckPartitionBatches(const Workload& workload, const char* reason) {
+  for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
+    const int64_t rows = workload.schedule.CountRowsOf(partition);
+    const int64_t share = RowsPerStep(workload.spec, partition);
+    if (rows == 0 || (rows - 1) % share + 1 >= workload.model.rows.least) continue;
+    return Invalid("batch_size: ", reason, "which is what a share of ", share, " leaves of the ",
+                   rows, " rows of partition ", partition,
+                   " for an epoch's last step; use another size");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRows(const Workload& workload) {
+  const v1::JobSpec& spec = workload.spec;
+  const Extent& allowed = workload.model.rows;
+  const int64_t batch = Averages(spec) ? RowsPerStep(spec, 0) : spec.batch_size();
+  const int64_t most = std::min(workload.passes.most, batch);
+  if (std::min(most + allowed.least - 1, batch) > allowed.most) {
+    return Invalid("micro_batch_size: the model was exported for at most ", allowed.most,
+                   " rows; set it to ", allowed.most - allowed.least + 1,
+                   " or less, or export without that maximum");
+  }
+  constexpr const char* kReason = "the model's BatchNorm cannot train on one row, ";
+  if (most < allowed.least) {
+    return Invalid(kReason, "so batch_size and micro_batch_size must be at least 2");
+  }
+  if (Averages(spec)) return CheckPartitionBatches(workload, kReason);
+  if (workload.schedule.CountRows(workload.schedule.steps_per_epoch() - 1) < allowed.least) {
+    return Invalid("batch_size: ", kReason, "which is what ", spec.batch_size(), " leaves of the ",
+                   workload.data.train->rows(), " rows for an epoch's last step; use another size");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& workload) {
+  workload.sketch = PlanSketch(
+      workload.model.training,
+      settings.has_sketch_size() ? std::optional<int64_t>(settings.sketch_size()) : std::nullopt,
+      workload.spec.seed());
+  if (workload.sketch.length == 0) {
+    return Invalid(
+        "ordering: the model trains no linear layer, embedding or convolution whose "
+        "gradients can be balanced; use reshuffle");
+  }
+  workload.lanes =
+      std::make_unique<Lanes>(workload.spec, &workload.schedule, workload.sketch.length);
+  workload.notices.push_back(workload.sketch.summary);
+  absl::StrAppend(workload.identity.mutable_order(), " at first, then ",
+                  KindName(workload.spec.ordering()), " on vectors of ", workload.sketch.length,
+                  " from seed ", workload.spec.seed());
+  return workload.lanes->CheckSize();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
+                                                         const std::string& uid,
+                                                         const Site& own_site) {
+  if (!own_site.files.empty() && !job_spec.data().has_private_()) {
+    return Refused("worker ", own_site.name, " has --private-data, and serves only jobs on that");
+  }
+  MUSTER_RETURN_IF_ERROR(AdmitModel(job_spec.model()));
+  MUSTER_RETURN_IF_ERROR(AdmitData(job_spec.data()));
+  Model model;
+  if (job_spec.model().has_exported()) {
+    MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
+  }
+  MUSTER_ASSIGN_OR_RETURN(JobData data, ReadData(job_spec, own_site, model, {}));
+  if (job_spec.model().has_exported()) {
+    MUSTER_RETURN_IF_ERROR(CheckExportedModel(job_spec, data, model));
+  } else {
+    model =
+        BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
+  }
+  auto workload = std::make_unique<Workload>(job_spec, uid, std::move(model), std::move(data));
+  workload->site = &own_site;
+  MUSTER_RETURN_IF_ERROR(CheckRows(*workload));
+  if (const v1::Ordering::Balancing* balancing = BalancingOf(job_spec)) {
+    MUSTER_RETURN_IF_ERROR(PlanBalancing(*balancing, *workload));
+  }
+  MUSTER_ASSIGN_OR_RETURN(workload->groups,
+                          ResolveGroups(job_spec.optimizer(), workload->layout, workload->notices));
+  return workload;
+}
+
+Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data)
+    : spec(std::move(job_spec)),
+      job_uid(std::move(uid)),
+      model(std::move(job_model)),
+      data(std::move(job_data)),
+      loss(MakeLoss(spec.loss())),
+      layout(&model.training, MomentNames(spec.optimizer())),
+      schedule(spec, data.rows_per_file),
+      passes{.least = model.rows.least,
+             .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),
+             .fixed = spec.has_micro_batch_size() && DependsOnPasses(model.training)},
+      notices(model.notices) {
+  identity.set_model(model.description + " with " +
+                     absl::AsciiStrToLower(v1::Loss_Name(spec.loss())));
+  identity.set_optimizer(OptimizerKind(spec.optimizer()));
+  identity.set_data(
+      absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
+  identity.set_order(schedule.Description());
+  if (Averages(spec)) {
+    absl::StrAppend(identity.mutable_optimizer(), " under ", KindName(spec.strategy()));
+  }
+  if (spec.data().has_private_()) {
+    identity.set_data(DescribeColumns(data));
+    absl::StrAppend(identity.mutable_order(), ", at ",
+                    absl::StrJoin(spec.data().private_().sites(), " "));
+  }
+
+  notices.insert(notices.end(), data.notices.begin(), data.notices.end());
+}
+
+absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {
+  if (moments.empty() || moments == pooled) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(JobData scaled, ReadData(spec, *site, model, moments));
+  if (scaled.rows_per_file != data.rows_per_file) {
+    return Refused("data.private: the data of site ", site->name, " changed while it was read");
+  }
+  data = std::move(scaled);
+  pooled = std::move(moments);
+  return absl::OkStatus();
+}
+
+std::optional<absl::Status> Workload::ReloadChangedData() {
+  absl::Status change = data.train->CheckUnchanged({});
+  if (data.validation != nullptr) change.Update(data.validation->CheckUnchanged({}));
+  if (change.ok()) return std::nullopt;
+  if (spec.data().has_private_()) change = Refused("a file of site ", site->name, " was changed");
+  absl::StatusOr<JobData> again = ReadData(spec, *site, model, pooled);
+  // A file that is out of reach, or is being written, may yet be the same.
+  if (absl::IsFailedPrecondition(again.status()) || absl::IsNotFound(again.status())) {
+    return absl::UnavailableError(again.status().message());
+  }
+  if (!again.ok() || again->crc32c != data.crc32c ||
+      again->validation_crc32c != data.validation_crc32c) {
+    return Refused(change.message(),
+                   ", and no longer holds the same rows; restore it, and go on with resume_from");
+  }
+  data = *std::move(again);
+  return absl::AbortedError(absl::StrCat(change.message(), ", but holds the same rows"));
+}
+
+RunOptions Workload::Options(at::Device device, bool training, NodeObserver* observer) const {
+  return {.device = device,
+          .training = training,
+          .bfloat16 = spec.precision() == v1::BFLOAT16,
+          .recompute = training && spec.model().recompute(),
+          .observer = observer};
+}
+
+}  // namespace muster
