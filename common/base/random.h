@@ -28,6 +28,13 @@ class Random {
     for (const uint64_t key : keys) state_ = Next() ^ key;
   }
 
+  // Returns the generator that has one more key.
+  Random With(uint64_t key) const {
+    Random keyed = *this;
+    keyed.state_ = keyed.Next() ^ key;
+    return keyed;
+  }
+
   uint64_t Next() {
     uint64_t bits = state_ += 0x9e3779b97f4a7c15;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;

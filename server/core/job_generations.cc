@@ -7,6 +7,8 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include "server/core/job_run.h"
+#include "server/core/placement/holders.h"
+#include "server/core/placement/partitions.h"
 
 namespace muster {
 namespace {
@@ -99,7 +101,8 @@ std::string JobRun::PrepareGeneration() {
     ApplyUpdates(holder->step());
   }
   RecordPause();
-  if (scattered() && holder != nullptr && CanHandOver() && !NeededLeavers().empty()) {
+  if (scattered() && holder != nullptr && CanHandOver() &&
+      !NeededLeavers(roster_, sharded()).empty()) {
     StartGeneration(*holder, Purpose::kHandOver);
     return "";
   }
@@ -167,7 +170,7 @@ std::string JobRun::AwaitMembers() {
 
 void JobRun::ReleaseLeavers() {
   // What only they hold must first be with the others, or in a checkpoint.
-  std::set<const Seat*> needed = NeededLeavers();
+  std::set<const Seat*> needed = NeededLeavers(roster_, sharded());
   if (!needed.empty() && !(scattered() && CanHandOver()) && output_.SecureState(Holder()->step())) {
     needed.clear();
   }
@@ -276,8 +279,8 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
   generation.set_first_devices(changed.first_devices());
   if (!all_current) generation.set_donor(holder_rank);
   generation.set_errand(purpose != Purpose::kTrain);
-  if (sharded()) DescribeShards(generation);
-  if (Averages(job().spec())) DescribePartitions(generation);
+  if (sharded()) DescribeShards(roster_, generation);
+  if (Averages(job().spec())) DescribePartitions(roster_, generation);
 
   AnnounceGeneration(steps_lost);
   for (const auto& member : generation.members())

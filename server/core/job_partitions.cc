@@ -6,7 +6,6 @@
 
 #include "common/spec/job_spec.h"
 #include "server/core/job_run.h"
-#include "server/core/placement/partitions.h"
 
 namespace muster {
 
@@ -64,13 +63,6 @@ bool JobRun::AwaitsSiteWithRows() const {
   const bool all_there = std::ranges::count_if(seats, &Seat::ready) == StayingSeats() &&
                          StayingSeats() == job().spec().data().private_().sites_size();
   return has_sites() && !all_there && std::ranges::none_of(seats, has_rows);
-}
-
-void JobRun::DescribePartitions(stored::v1::Generation& generation) const {
-  for (auto& member : *generation.mutable_members()) {
-    *member.mutable_held() = roster_.at(member.worker()).report.partitions();
-  }
-  PlacePartitions(generation);
 }
 
 }  // namespace muster

@@ -188,11 +188,8 @@ class JobRun {
   // In job_shards.cc.
   // A seat at the newest step at which the whole state exists; null if there is none.
   const Seat* Holder() const;
-  // Those that are leaving, and whose going would take a part of that state along.
-  std::set<const Seat*> NeededLeavers() const;
   bool CanHandOver() const;
   void ForgetFragments();
-  void DescribeShards(stored::v1::Generation& generation) const;
 
   // In job_partitions.cc.
   // Unless the spec has them, there is one for each device of the first seats.
@@ -203,7 +200,6 @@ class JobRun {
   bool AwaitsSiteWithRows() const;
   // The end of a message about missing workers.
   std::string SitesWanted() const;
-  void DescribePartitions(stored::v1::Generation& generation) const;
 
   Context* context_;
   JobJournal journal_;

@@ -17,6 +17,8 @@ constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
 
 absl::Status NotOpen() { return absl::AbortedError("the order server has no such scan"); }
 
+}  // namespace
+
 // One epoch of one lane, with the chunks of the steps that are not whole yet.
 struct OpenLane {
   struct Step {
@@ -68,8 +70,6 @@ struct OpenLane {
   // Of the scanner, once somebody has asked.
   std::optional<double> squares;
 };
-
-}  // namespace
 
 struct OrderServer::Job {
   // Null unless it is open in that generation.

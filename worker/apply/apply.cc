@@ -78,7 +78,7 @@ absl::Status ForEachPass(const Application& application, const Model& model,
                model.rows.most);
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const FlatLayout layout(&model.training, {});
-  const TrainingState state(&layout, device);
+  const TrainingState state(&layout, device, /*slots=*/1);
   MUSTER_RETURN_IF_ERROR(ReadTensors(application.job.weights_path, state.View().model));
 
   Executor executor(model.evaluation, state.tensors(), {},

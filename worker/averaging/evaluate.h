@@ -4,9 +4,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "worker/averaging/rules/terms.h"
 #include "worker/base/range.h"
 #include "worker/device/backend.h"
+#include "worker/optim/rules/terms.h"
 
 namespace muster {
 

@@ -1,23 +1,20 @@
-// Moving an averaging job's state between workers. All of them make the same calls.
+// Moves the partitions' states between workers. All of them make the same calls.
 #pragma once
 
 #include <absl/status/statusor.h>
 
-#include "worker/averaging/averaging_state.h"
 #include "worker/averaging/round_context.h"
+#include "worker/state/training_state.h"
 
 namespace muster {
 
-// Copies the donor's shared state to the members that are behind. After an error theirs is garbage.
-absl::Status CopySharedState(const RoundContext& context, AveragingState& state);
-
 // Brings each partition's state to the member that runs it. A worker lets go of a state only when
 // all have theirs, so a failure meanwhile loses none that a survivor had.
-absl::Status PlaceLocalStates(const RoundContext& context, AveragingState& state);
+absl::Status PlacePartitionStates(const RoundContext& context, TrainingState& state);
 
-// The states of all partitions for the first worker, and none for the others. Those of private data
-// stay at their sites.
-absl::StatusOr<LocalStates> GatherLocalStates(const RoundContext& context,
-                                              const AveragingState& state);
+// Returns the states of all partitions on the first worker, and none on the others. Those of
+// private data stay at their sites.
+absl::StatusOr<PartitionStates> GatherPartitionStates(const RoundContext& context,
+                                                      const TrainingState& state);
 
 }  // namespace muster

@@ -20,7 +20,7 @@ at::Tensor On(at::Device device, const at::Tensor& tensor) {
 
 }  // namespace
 
-LocalRound::LocalRound(const RoundContext* context, const AveragingState* state, const Round* round,
+LocalRound::LocalRound(const RoundContext* context, const TrainingState* state, const Round* round,
                        int device, int devices)
     : context_(context),
       state_(state),
@@ -34,25 +34,25 @@ LocalRound::LocalRound(const RoundContext* context, const AveragingState* state,
   }
 }
 
-LocalState LocalRound::StateOf(int partition) const {
-  const auto found = state_->local.find(partition);
-  return found == state_->local.end() ? LocalState() : found->second;
+PartitionState LocalRound::StateOf(int partition) const {
+  const auto found = state_->partitions.find(partition);
+  return found == state_->partitions.end() ? PartitionState() : found->second;
 }
 
-Vectors LocalRound::VectorsOf(const Trainer& trainer, const LocalState& local) const {
+Vectors LocalRound::VectorsOf(const LocalModel& model, const PartitionState& local) const {
   if (!shared_.anchor.defined()) {
-    shared_ = {.anchor = On(trainer.device(), state_->shared.flat()[0]),
-               .momentum = On(trainer.device(), state_->momentum),
-               .trained = trainer.flat()[0],
-               .difference = trainer.message()};
+    shared_ = {.anchor = On(model.device, state_->weights()),
+               .momentum = On(model.device, state_->outer_momentum()),
+               .trained = model.state.weights(),
+               .difference = model.message};
   }
   Vectors vectors = shared_;
-  vectors.kept = On(trainer.device(), local.vectors[LocalState::kKept]);
+  vectors.kept = On(model.device, local.slots[PartitionState::kKept]);
   return vectors;
 }
 
-Terms LocalRound::Resolve(const Terms& terms, const LocalState& local) const {
-  if (local.vectors[LocalState::kKept].defined()) return terms;
+Terms LocalRound::Resolve(const Terms& terms, const PartitionState& local) const {
+  if (local.slots[PartitionState::kKept].defined()) return terms;
   return Substitute(terms, Vector::kKept, round_->rule.first_kept);
 }
 
@@ -66,120 +66,139 @@ Terms LocalRound::AddToMessage(int partition, const Terms& terms, const Progress
   return weight * terms + (std::exchange(has_message_, true) ? 1 : 0) * kDifference;
 }
 
-void LocalRound::SumBeforeSteps(Trainer& trainer, const Terms& terms, Range range) {
+void LocalRound::SumBeforeSteps(LocalModel& model, const Terms& terms, Range range) {
   for (const int partition : partitions_) {
-    const LocalState local = StateOf(partition);
-    Evaluate(context_->backend, VectorsOf(trainer, local), range,
-             {{trainer.message(), AddToMessage(partition, Resolve(terms, local), {})}});
+    const PartitionState local = StateOf(partition);
+    Evaluate(context_->backend, VectorsOf(model, local), range,
+             {{model.message, AddToMessage(partition, Resolve(terms, local), {})}});
   }
-  if (!has_message_) Slice(trainer.message(), range).zero_();
+  if (!has_message_) Slice(model.message, range).zero_();
 }
 
-absl::Status LocalRound::SumGradients(Trainer& trainer) {
-  trainer.message().zero_();
-  trainer.flat()[0].copy_(state_->shared.flat()[0]);
+absl::Status LocalRound::SumGradients(LocalModel& model) {
+  model.message.zero_();
+  model.state.weights().copy_(state_->weights());
   for (const int partition : partitions_) {
-    trainer.LoadBuffers(state_->shared);
-    MUSTER_ASSIGN_OR_RETURN(const Trainer::Step step,
-                            Plan(trainer.clock(), partition, /*taken=*/0, /*updates=*/0));
-    const Trainer::Outcome outcome = trainer.ComputeGradient(step);
-    Count(partition, /*taken=*/0, step, outcome);
-    if (!outcome.finite) totals_[RoundTotals::kNonFinite] += 1;
-    trainer.message().add_(trainer.gradient());
-    trainer.KeepBuffers();
-    totals_.AddBuffers(trainer.tensors(), state_->shared.tensors(),
-                       static_cast<double>(step.rows.size()), partition == round_->leader);
+    model.LoadBuffers(*state_);
+    PointAt(model, partition);
+    MUSTER_ASSIGN_OR_RETURN(const StepRequest request,
+                            Plan(model.clock, partition, /*taken=*/0, /*updates=*/0));
+    const StepResult result = model.engine->ComputeGradient(request.step);
+    const int64_t rows = Count(partition, /*taken=*/0, result);
+    if (result.at_fault) totals_[RoundTotals::kNonFinite] += 1;
+    model.message.add_(model.engine->gradient());
+    totals_.AddBuffers(model.state.tensors(), state_->tensors(), static_cast<double>(rows),
+                       partition == round_->leader);
   }
   return absl::OkStatus();
 }
 
-absl::Status LocalRound::Train(Trainer& trainer) {
-  const PhaseClock::Scope timed(trainer.clock(), PhaseClock::kUpdate);
+absl::Status LocalRound::Train(LocalModel& model) {
+  const PhaseClock::Scope timed(model.clock, PhaseClock::kUpdate);
   for (const int partition : partitions_) {
-    const LocalState local = StateOf(partition);
-    const int64_t updates_before = Load(trainer, local);
-    MUSTER_ASSIGN_OR_RETURN(const Progress progress, TakeSteps(trainer, partition, updates_before));
-    Store(trainer, partition, local, progress, updates_before);
+    const PartitionState local = StateOf(partition);
+    const int64_t updates_before = Load(model, local);
+    PointAt(model, partition);
+    MUSTER_ASSIGN_OR_RETURN(const Progress progress, TakeSteps(model, partition, updates_before));
+    Store(model, partition, local, progress, updates_before);
   }
-  if (!has_message_ && !round_->rule.in_background()) trainer.message().zero_();
+  if (!has_message_ && !round_->rule.in_background()) model.message.zero_();
   return absl::OkStatus();
 }
 
-int64_t LocalRound::Load(Trainer& trainer, const LocalState& local) const {
-  const Vectors vectors = VectorsOf(trainer, local);
+int64_t LocalRound::Load(LocalModel& model, const PartitionState& local) const {
+  const Vectors vectors = VectorsOf(model, local);
   const auto start = [&](Range range, const Terms& terms) {
     Evaluate(context_->backend, vectors, range, {{vectors.trained, Resolve(terms, local)}});
   };
   start({0, round_->last_fragment.begin}, kKept);
   start(round_->last_fragment, round_->rule.start);
   start({round_->last_fragment.end, vectors.trained.numel()}, kKept);
-  trainer.LoadBuffers(state_->shared);
+  model.LoadBuffers(*state_);
 
   const bool clears = round_->rule.clears_optimizer;
-  const bool has_own = local.vectors[LocalState::kFirstMoment].defined();
-  for (size_t buffer = 1; buffer < trainer.flat().size(); ++buffer) {
+  const bool has_own = local.slots[PartitionState::kFirstMoment].defined();
+  for (size_t slot = 1; slot < model.state.slots().size(); ++slot) {
     if (clears) {
-      trainer.flat()[buffer].zero_();
+      model.state.slots()[slot].zero_();
     } else {
-      trainer.flat()[buffer].copy_(has_own ? local.vectors[LocalState::kFirstMoment + buffer - 1]
-                                           : state_->shared.flat()[buffer]);
+      model.state.slots()[slot].copy_(has_own ? local.slots[PartitionState::kFirstMoment + slot - 1]
+                                              : state_->slots()[slot]);
     }
   }
   if (clears) return 0;
   return has_own ? local.updates : counters().rounds().warmup_updates();
 }
 
-absl::Status LocalRound::ChooseRows(PhaseClock& clock, int partition, int64_t steps_done,
-                                    Trainer::Step& step) {
-  const PhaseClock::Scope timed(clock, PhaseClock::kData);
-  const Lanes* lanes = context_->workload.lanes.get();
-  if (lanes == nullptr) {
-    context_->workload.schedule.RowsOf(partition, steps_done, step.rows);
-    return absl::OkStatus();
-  }
-  const stored::v1::Lane* lane =
-      lanes_.contains(partition) ? &lanes_[partition] : &state_->shared.balance()->lanes(partition);
-  if (lanes->EpochIsOver(partition, *lane, steps_done)) {
-    const PhaseClock::Scope waiting(clock, PhaseClock::kOrdering);
-    lane = &lanes_.try_emplace(partition, *lane).first->second;
-    MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->order_link, partition, lanes_[partition]));
-  }
-  lanes->RowsOf(partition, *lane, steps_done, step.rows);
-  step.place = lanes->PlaceOf(partition, *lane, steps_done);
-  return absl::OkStatus();
+void LocalRound::PointAt(LocalModel& model, int partition) const {
+  model.rows = std::bind_front(&LocalRound::ChooseRows, this, partition);
+  model.engine->OnStateReplaced();
 }
 
-absl::StatusOr<Trainer::Step> LocalRound::Plan(PhaseClock& clock, int partition, int64_t taken,
-                                               int64_t updates) {
+const stored::v1::Lane& LocalRound::LaneOf(int partition) const {
+  return lanes_.contains(partition) ? lanes_.at(partition) : state_->balance()->lanes(partition);
+}
+
+bool LocalRound::ChooseRows(int partition, int64_t step, StepRows& chosen) const {
+  const Workload& workload = context_->workload;
+  const int64_t done = step - 1;
+  // The step after the round's last would be gathered for nothing.
+  const int64_t taken = done - counters().rounds().partitions(partition).steps();
+  if (taken == round_->plan.steps[partition]) return false;
+  if (workload.lanes == nullptr) {
+    workload.schedule.RowsOf(partition, done, chosen.rows);
+  } else {
+    if (workload.lanes->EpochIsOver(partition, LaneOf(partition), done)) return false;
+    workload.lanes->RowsOf(partition, LaneOf(partition), done, chosen.rows);
+    chosen.place = workload.lanes->PlaceOf(partition, LaneOf(partition), done);
+  }
+  const Random of_partition(RandomUse::kPass, {workload.spec.seed()});
+  chosen.random = Random(RandomUse::kPass, {of_partition.With(partition).With(done).Next()});
+  chosen.full = std::ssize(chosen.rows) == RowsPerStep(workload.spec, partition);
+  return true;
+}
+
+absl::StatusOr<StepRequest> LocalRound::Plan(PhaseClock& clock, int partition, int64_t taken,
+                                             int64_t updates) {
   const int64_t of_job = counters().step() + taken;
   const int64_t of_partition = counters().rounds().partitions(partition).steps() + taken;
   context_->Enter(Phase::kForward, of_job + 1);
-  Trainer::Step step{.key = Random(RandomUse::kPass, {context_->workload.spec.seed(),
-                                                      static_cast<uint64_t>(partition),
-                                                      static_cast<uint64_t>(of_partition)})
-                                .Next(),
+  const Lanes* lanes = context_->workload.lanes.get();
+  if (lanes != nullptr && lanes->EpochIsOver(partition, LaneOf(partition), of_partition)) {
+    const PhaseClock::Scope waiting(clock, PhaseClock::kOrdering);
+    stored::v1::Lane& lane = lanes_.try_emplace(partition, LaneOf(partition)).first->second;
+    MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->order_link, partition, lane));
+  }
+  const double proximal = round_->rule.proximal;
+  const bool pulls = proximal != 0 && !round_->plan.synchronous;
+  return StepRequest{.step = of_partition + 1,
                      .change = {.update_number = updates + 1,
                                 .learning_rate = LearningRate(context_->generation, of_job,
                                                               round_->steps_per_epoch),
-                                .proximal = round_->rule.proximal}};
-  MUSTER_RETURN_IF_ERROR(ChooseRows(clock, partition, of_partition, step));
-  return step;
+                                .proximal = proximal},
+                     .anchor = pulls ? shared_.anchor.const_data_ptr<float>() : nullptr};
 }
 
-void LocalRound::Count(int partition, int64_t taken, const Trainer::Step& step,
-                       const Trainer::Outcome& outcome) {
+int64_t LocalRound::Count(int partition, int64_t taken, const StepResult& result) {
   context_->show_activity();
   const int64_t number = counters().step() + taken + 1;
+  const int64_t done = counters().rounds().partitions(partition).steps() + taken;
+  const int64_t rows = context_->workload.schedule.CountRows(partition, done);
   totals_.of(partition, RoundTotals::kTaken) += 1;
-  totals_[RoundTotals::kExamples] += static_cast<double>(step.rows.size());
-  if (!outcome.finite) return context_->on_skip(partition, number, step.rows);
-  totals_[RoundTotals::kLoss] += outcome.loss;
-  totals_[RoundTotals::kCount] += outcome.count;
-  if (number % context_->workload.spec.log_every() == 0) {
-    losses_[number].sum += outcome.loss;
-    losses_[number].count += outcome.count;
-    losses_[number].rows += std::ssize(step.rows);
+  totals_[RoundTotals::kExamples] += static_cast<double>(rows);
+  if (result.at_fault) {
+    StepRows faulty;
+    ChooseRows(partition, done + 1, faulty);
+    context_->on_skip(partition, number, faulty.rows);
+    return rows;
   }
+  totals_[RoundTotals::kLoss] += result.loss_sum;
+  totals_[RoundTotals::kCount] += result.count;
+  if (number % context_->workload.spec.log_every() == 0) {
+    StepLoss& logged = losses_[number];
+    logged = {logged.sum + result.loss_sum, logged.count + result.count, logged.rows + rows};
+  }
+  return rows;
 }
 
 void LocalRound::BlurLossesOfFewRows() {
@@ -189,7 +208,7 @@ void LocalRound::BlurLossesOfFewRows() {
   }
 }
 
-absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int partition,
+absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, int partition,
                                                            int64_t updates_before) {
   const Workload& workload = context_->workload;
   const Clock::time_point start = Clock::now();
@@ -199,30 +218,31 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
            (taken == 0 || !round_->plan.seconds ||
             spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds);
   };
-  kernels::UpdateBuffers buffers = BuffersOf(trainer.flat());
-  if (round_->rule.proximal != 0) buffers.anchor = shared_.anchor.const_data_ptr<float>();
-
   Progress progress;
   // How many gradients' worth the optimizer's momentum holds.
   double velocity = 0;
   int64_t in_a_row = counters().rounds().partitions(partition).skipped_in_a_row();
-  absl::StatusOr<Trainer::Step> following;
+  // A step that the engine has been told of may be under way, so it is taken even if time is up.
+  std::optional<StepRequest> promised;
   for (int64_t taken = 0;
-       (trainer.is_ahead() || is_due(taken)) && in_a_row < workload.spec.max_skipped_steps();
-       ++taken) {
+       (promised || is_due(taken)) && in_a_row < workload.spec.max_skipped_steps(); ++taken) {
     if (context_->abort.stop_requested()) return GroupAborted();
     const int64_t updates = updates_before + progress.updates;
-    MUSTER_ASSIGN_OR_RETURN(
-        const Trainer::Step step,
-        trainer.is_ahead() ? following : Plan(trainer.clock(), partition, taken, updates));
-    const Trainer::Outcome outcome = trainer.Take(step, buffers, [&]() -> const Trainer::Step* {
-      if (!is_due(taken + 1)) return nullptr;
-      following = Plan(trainer.clock(), partition, taken + 1, updates + 1);
-      return following.ok() ? &*following : nullptr;
-    });
-    Count(partition, taken, step, outcome);
-    if (!outcome.finite || outcome.count > 0) in_a_row = outcome.skipped ? in_a_row + 1 : 0;
-    if (outcome.skipped) {
+    if (!promised) {
+      MUSTER_ASSIGN_OR_RETURN(promised, Plan(model.clock, partition, taken, updates));
+    }
+    const StepRequest step = *std::exchange(promised, std::nullopt);
+    const auto next = [&] {
+      // Only a balancing ordering can fail a plan, and no engine runs ahead under one.
+      if (is_due(taken + 1))
+        promised = Plan(model.clock, partition, taken + 1, updates + 1).value();
+      return promised;
+    };
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, model.engine->Step(step, next));
+    Count(partition, taken, result);
+    if (!result.empty) in_a_row = result.change.skipped ? in_a_row + 1 : 0;
+    if (result.change.skipped) {
+      promised.reset();
       totals_.of(partition, RoundTotals::kSkipped) += 1;
       continue;
     }
@@ -235,27 +255,27 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(Trainer& trainer, int
   return progress;
 }
 
-void LocalRound::Store(Trainer& trainer, int partition, const LocalState& local,
+void LocalRound::Store(LocalModel& model, int partition, const PartitionState& local,
                        const Progress& progress, int64_t updates_before) {
   const MergeRule& rule = round_->rule;
-  const Vectors vectors = VectorsOf(trainer, local);
-  LocalState& next = next_[partition];
+  const Vectors vectors = VectorsOf(model, local);
+  PartitionState& next = next_[partition];
   Equation keep;
   if (rule.keep)
     keep = {vectors.trained.new_empty(vectors.trained.sizes()), Resolve(*rule.keep, local)};
   Equation send;
   if (progress.updates > 0 && !rule.in_background()) {
-    send = {trainer.message(), AddToMessage(partition, Resolve(rule.difference, local), progress)};
+    send = {model.message, AddToMessage(partition, Resolve(rule.difference, local), progress)};
   }
   Evaluate(context_->backend, vectors, {0, vectors.trained.numel()}, {keep, send});
 
-  next.vectors[LocalState::kKept] = keep.target;
+  next.slots[PartitionState::kKept] = keep.target;
   next.updates = updates_before + progress.updates;
-  for (size_t buffer = 1; buffer < trainer.flat().size() && !rule.clears_optimizer; ++buffer) {
-    next.vectors[LocalState::kFirstMoment + buffer - 1] = trainer.flat()[buffer].clone();
+  for (size_t slot = 1; slot < model.state.slots().size() && !rule.clears_optimizer; ++slot) {
+    next.slots[PartitionState::kFirstMoment + slot - 1] = model.state.slots()[slot].clone();
   }
   if (progress.updates == 0) return;
-  totals_.AddBuffers(trainer.tensors(), state_->shared.tensors(), round_->shares[partition],
+  totals_.AddBuffers(model.state.tensors(), state_->tensors(), round_->shares[partition],
                      partition == round_->leader);
 }
 

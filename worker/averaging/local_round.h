@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
-#include "worker/averaging/averaging_state.h"
 #include "worker/averaging/evaluate.h"
+#include "worker/averaging/local_model.h"
 #include "worker/averaging/round_orders.h"
 #include "worker/averaging/round_plan.h"
 #include "worker/averaging/round_totals.h"
-#include "worker/averaging/rules/merge_rule.h"
-#include "worker/averaging/trainer.h"
+#include "worker/optim/rules/merge_rule.h"
+#include "worker/state/training_state.h"
 
 namespace muster {
 
@@ -29,7 +29,7 @@ struct Round {
   int64_t steps_per_epoch = 0;
 };
 
-// One device's part of one round. It reads the worker's state, and changes only its trainer.
+// One device's part of one round. It reads the worker's state, and changes only its model.
 class LocalRound {
  public:
   struct StepLoss {
@@ -39,16 +39,16 @@ class LocalRound {
   };
 
   // Takes those of the worker's partitions that are in the plan and fall to this device.
-  LocalRound(const RoundContext* context, const AveragingState* state, const Round* round,
+  LocalRound(const RoundContext* context, const TrainingState* state, const Round* round,
              int device, int devices);
 
-  // Each of these three leaves this device's part of the message in the trainer.
+  // Each of these three leaves this device's part of the message in the model.
   // For the warm-up: the gradient of the summed loss.
-  absl::Status SumGradients(Trainer& trainer);
+  absl::Status SumGradients(LocalModel& model);
   // The weighted sum of `terms` over the partitions, before any step.
-  void SumBeforeSteps(Trainer& trainer, const Terms& terms, Range range);
+  void SumBeforeSteps(LocalModel& model, const Terms& terms, Range range);
   // Takes the local steps. Under a rule that merges in the background, it leaves the message alone.
-  absl::Status Train(Trainer& trainer);
+  absl::Status Train(LocalModel& model);
 
   // For a site, after its steps: a logged step of few rows gets the mean loss of the whole round.
   void BlurLossesOfFewRows();
@@ -57,7 +57,7 @@ class LocalRound {
   // Of the steps that are logged, by the job's step.
   const std::map<int64_t, StepLoss>& losses() const { return losses_; }
   // Without residuals.
-  const LocalStates& next() const { return next_; }
+  const PartitionStates& next() const { return next_; }
   // Those that have ended an epoch.
   const ChangedLanes& lanes() const { return lanes_; }
 
@@ -68,29 +68,32 @@ class LocalRound {
     double work = 0;
   };
 
-  const stored::v1::Counters& counters() const { return state_->shared.counters(); }
-  LocalState StateOf(int partition) const;
-  Vectors VectorsOf(const Trainer& trainer, const LocalState& local) const;
+  const stored::v1::Counters& counters() const { return state_->counters(); }
+  PartitionState StateOf(int partition) const;
+  Vectors VectorsOf(const LocalModel& model, const PartitionState& local) const;
   // In the vectors that the partition has.
-  Terms Resolve(const Terms& terms, const LocalState& local) const;
+  Terms Resolve(const Terms& terms, const PartitionState& local) const;
   // What the message should be with a partition's `terms` in it.
   Terms AddToMessage(int partition, const Terms& terms, const Progress& progress);
 
   // Returns Adam's t.
-  int64_t Load(Trainer& trainer, const LocalState& local) const;
-  absl::Status ChooseRows(PhaseClock& clock, int partition, int64_t steps_done,
-                          Trainer::Step& step);
-  // The partition's step that follows `taken` others of this round.
-  absl::StatusOr<Trainer::Step> Plan(PhaseClock& clock, int partition, int64_t taken,
-                                     int64_t updates);
-  void Count(int partition, int64_t taken, const Trainer::Step& step,
-             const Trainer::Outcome& outcome);
-  absl::StatusOr<Progress> TakeSteps(Trainer& trainer, int partition, int64_t updates_before);
-  void Store(Trainer& trainer, int partition, const LocalState& local, const Progress& progress,
-             int64_t updates_before);
+  int64_t Load(LocalModel& model, const PartitionState& local) const;
+  // Makes the model's engine read the partition's rows, from the weights that are now loaded.
+  void PointAt(LocalModel& model, int partition) const;
+  bool ChooseRows(int partition, int64_t step, StepRows& chosen) const;
+  const stored::v1::Lane& LaneOf(int partition) const;
+  // Returns the partition's step that follows `taken` others of this round, once its rows are
+  // known.
+  absl::StatusOr<StepRequest> Plan(PhaseClock& clock, int partition, int64_t taken,
+                                   int64_t updates);
+  // Adds that step to the totals, and returns how many rows it had.
+  int64_t Count(int partition, int64_t taken, const StepResult& result);
+  absl::StatusOr<Progress> TakeSteps(LocalModel& model, int partition, int64_t updates_before);
+  void Store(LocalModel& model, int partition, const PartitionState& local,
+             const Progress& progress, int64_t updates_before);
 
   const RoundContext* context_;
-  const AveragingState* state_;
+  const TrainingState* state_;
   const Round* round_;
   std::vector<int> partitions_;
   // The shared vectors on this device, from their first use.
@@ -98,7 +101,7 @@ class LocalRound {
   bool has_message_ = false;
   RoundTotals totals_;
   std::map<int64_t, StepLoss> losses_;
-  LocalStates next_;
+  PartitionStates next_;
   ChangedLanes lanes_;
 };
 

@@ -9,6 +9,7 @@
 #include "worker/base/fault_hook.h"
 #include "worker/comm/transport.h"
 #include "worker/device/backend.h"
+#include "worker/workload/topology.h"
 #include "worker/workload/workload.h"
 
 namespace muster {
@@ -18,8 +19,7 @@ struct RoundContext {
   const Workload& workload;
   const Backend& backend;
   const stored::v1::Generation& generation;
-  // Among the generation's members.
-  int rank;
+  const Topology& topology;
   Transport& transport;
   std::stop_token abort;
   const FaultHook& fault_hook;
@@ -30,7 +30,9 @@ struct RoundContext {
   // Null unless the generation trains with a balancing ordering.
   OrderLink* order_link;
 
-  const stored::v1::Generation::Member& member() const { return generation.members(rank); }
+  int rank() const { return topology.worker(); }
+  const stored::v1::Generation::Member& member() const { return topology.member(); }
+  Channel channel() const { return {transport, rank(), topology.workers()}; }
   at::Device device() const { return backend.devices().front(); }
   void Enter(Phase phase, int64_t step) const {
     if (fault_hook) fault_hook(phase, step);

@@ -55,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& co
   if (context.order_link == nullptr) return state.balance();
   const std::string own_bytes = Encode(*state.balance(), own);
   std::vector<double> sizes(context.generation.members_size());
-  sizes[context.rank] = static_cast<double>(own_bytes.size());
+  sizes[context.rank()] = static_cast<double>(own_bytes.size());
   MUSTER_RETURN_IF_ERROR(context.transport.Sum(sizes));
   if (std::ranges::max(sizes) == 0) return state.balance();
 
@@ -65,7 +65,7 @@ absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& co
     std::iota(others.begin(), others.end(), 0);
     std::erase(others, rank);
     std::string bytes =
-        rank == context.rank ? own_bytes : std::string(static_cast<size_t>(sizes[rank]), '\0');
+        rank == context.rank() ? own_bytes : std::string(static_cast<size_t>(sizes[rank]), '\0');
     MUSTER_RETURN_IF_ERROR(context.transport.Copy(bytes.data(), std::ssize(bytes), rank, others));
     MUSTER_RETURN_IF_ERROR(Apply(bytes, *balance));
   }

@@ -7,24 +7,16 @@
 #include "common/base/status.h"
 #include "common/protocol/wire_format.h"
 #include "worker/averaging/round_record.h"
-#include "worker/averaging/rules/rules.h"
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
 #include "worker/optim/learning_rate.h"
+#include "worker/optim/rules/rules.h"
 #include "worker/step/update.h"
 
 namespace muster {
 namespace {
 
 using stored::v1::Counters;
-
-std::vector<int> PresentPartitions(const stored::v1::Generation& generation) {
-  std::vector<int> present;
-  for (const auto& member : generation.members()) {
-    present.insert(present.end(), member.partitions().begin(), member.partitions().end());
-  }
-  return present;
-}
 
 // Fragments have equal numbers of weights, whatever the padding between the parameters.
 Range FragmentOf(const FlatLayout& layout, int64_t round, int fragments) {
@@ -55,17 +47,35 @@ absl::Status SumOverWorkers(Transport& transport, const at::Tensor& values, v1::
   }
   MUSTER_RETURN_IF_ERROR(transport.Sum(
       ValuesOf(on_host), format, residual.defined() ? ValuesOf(residual) : std::span<float>()));
-  if (!values.is_cpu()) values.copy_(on_host);
+  values.copy_(on_host);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-Rounds::Rounds(const RoundContext* context, AveragingState* state)
+Rounds::Rounds(const RoundContext* context, TrainingState* state)
     : context_(context),
       state_(state),
-      planner_(&context->generation.spec(), counters(), PresentPartitions(context->generation)),
-      crew_(context, &state->shared) {}
+      planner_(&context->generation.spec(), counters(), context->topology.Partitions()),
+      models_(context->topology.busy_devices()),
+      threads_(&context->backend, context->topology.busy_devices()) {}
+
+absl::Status Rounds::OnDevices(absl::FunctionRef<absl::Status(LocalModel&, int index)> work) {
+  return threads_.Run([&](int index) {
+    std::unique_ptr<LocalModel>& model = models_[index];
+    if (model == nullptr) model = std::make_unique<LocalModel>(*context_, *state_, index);
+    return work(*model, index);
+  });
+}
+
+// Each GPU has one stream for its work, and a copy between two of them waits for both streams.
+const at::Tensor& Rounds::SumMessages(Range range) {
+  const at::Tensor& sum = models_.front()->message;
+  for (const std::unique_ptr<LocalModel>& model : models_ | std::views::drop(1)) {
+    Slice(sum, range).add_(Slice(model->message, range).to(sum.device()));
+  }
+  return sum;
+}
 
 Round Rounds::Describe(RoundPlan plan) const {
   const stored::v1::Rounds& rounds = counters().rounds();
@@ -90,8 +100,8 @@ Round Rounds::Describe(RoundPlan plan) const {
 
 // Only the sum of all residuals matters, so a worker pools those of its partitions.
 void Rounds::Begin(Attempt& attempt) {
-  for (int device = 0; device < crew_.size(); ++device) {
-    attempt.devices.emplace_back(context_, state_, &attempt.round, device, crew_.size());
+  for (int device = 0; device < devices(); ++device) {
+    attempt.devices.emplace_back(context_, state_, &attempt.round, device, devices());
   }
   if (attempt.round.plan.synchronous) return;
   attempt.residual = idle_residual_;
@@ -100,19 +110,19 @@ void Rounds::Begin(Attempt& attempt) {
     attempt.residual = AllocateZeros(context_->workload.layout.size(), at::kFloat, at::kCPU);
   };
   if (wire::Rounds(context_->workload.spec.compression())) allocate();
-  for (const LocalState& local : state_->local | std::views::values) {
-    if (!local.vectors[LocalState::kResidual].defined()) continue;
+  for (const PartitionState& local : state_->partitions | std::views::values) {
+    if (!local.slots[PartitionState::kResidual].defined()) continue;
     allocate();
-    attempt.residual.add_(local.vectors[LocalState::kResidual]);
+    attempt.residual.add_(local.slots[PartitionState::kResidual]);
   }
 }
 
 absl::Status Rounds::SumBeforeSteps(Attempt& attempt, const Terms& terms, Range range) {
-  MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
-    attempt.devices[index].SumBeforeSteps(trainer, terms, range);
+  MUSTER_RETURN_IF_ERROR(OnDevices([&](LocalModel& model, int index) {
+    attempt.devices[index].SumBeforeSteps(model, terms, range);
     return absl::OkStatus();
   }));
-  attempt.message = crew_.SumMessages(range);
+  attempt.message = SumMessages(range);
   return absl::OkStatus();
 }
 
@@ -137,29 +147,30 @@ absl::Status Rounds::Compute(Attempt& attempt) {
       background.Post(context_->backend.AfterQueuedWork([&] { return ExchangeMessage(attempt); }));
     }
   }
-  MUSTER_RETURN_IF_ERROR(crew_.Run([&](Trainer& trainer, int index) {
+  MUSTER_RETURN_IF_ERROR(OnDevices([&](LocalModel& model, int index) {
     LocalRound& device = attempt.devices[index];
-    return round.plan.synchronous ? device.SumGradients(trainer) : device.Train(trainer);
+    return round.plan.synchronous ? device.SumGradients(model) : device.Train(model);
   }));
-  if (!in_background) attempt.message = crew_.SumMessages(round.fragment);
+  if (!in_background) attempt.message = SumMessages(round.fragment);
   Prepare(attempt);
   timer_.Charge(RoundTimer::kCompute);
-  const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
+  const PhaseClock::Scope timed(clock(), PhaseClock::kCommunication);
   MUSTER_RETURN_IF_ERROR(background.AwaitAll());
   timer_.Charge(RoundTimer::kCommunicate);
   return absl::OkStatus();
 }
 
 void Rounds::Prepare(const Attempt& attempt) {
-  LocalStates next = state_->local;
+  PartitionStates next = state_->partitions;
   for (const LocalRound& device : attempt.devices) {
     for (const auto& [partition, local] : device.next()) next[partition] = local;
   }
-  for (LocalState& local : next | std::views::values) local.vectors[LocalState::kResidual].reset();
+  for (PartitionState& local : next | std::views::values)
+    local.slots[PartitionState::kResidual].reset();
   if (context_->member().partitions().empty()) {
     idle_residual_ = attempt.residual;
   } else {
-    next[context_->member().partitions(0)].vectors[LocalState::kResidual] = attempt.residual;
+    next[context_->member().partitions(0)].slots[PartitionState::kResidual] = attempt.residual;
   }
   std::erase_if(next, [](const auto& entry) { return entry.second.empty(); });
   state_->pending = std::move(next);
@@ -191,7 +202,7 @@ void Rounds::ApplyGradient(const Attempt& attempt, RoundTotals& totals, Counters
   const Change change{.update_number = rounds.warmup_updates() + 1,
                       .learning_rate = rounds.learning_rate()};
   if (!DecideAndUpdate(
-          context_->workload, context_->backend, change, state_->shared.Buffers(),
+          context_->workload, context_->backend, change, state_->Buffers(),
           {attempt.message, totals[RoundTotals::kCount], totals[RoundTotals::kNonFinite] == 0})) {
     next.set_updates(counters().updates());
     const bool empty = totals[RoundTotals::kCount] == 0 && totals[RoundTotals::kNonFinite] == 0;
@@ -199,13 +210,13 @@ void Rounds::ApplyGradient(const Attempt& attempt, RoundTotals& totals, Counters
     return;
   }
   rounds.set_warmup_updates(change.update_number);
-  totals.ApplyBuffers(state_->shared.tensors());
+  totals.ApplyBuffers(state_->tensors());
 }
 
 void Rounds::ApplyMerge(const Attempt& attempt, RoundTotals& totals, Counters& next) {
   const Round& round = attempt.round;
   next.mutable_rounds()->set_done(counters().rounds().done() + 1);
-  totals.ApplyBuffers(state_->shared.tensors());
+  totals.ApplyBuffers(state_->tensors());
   const double share = totals[RoundTotals::kShare];
   if (share == 0) return;
   const Merge merge = round.rule.merge(
@@ -216,8 +227,8 @@ void Rounds::ApplyMerge(const Attempt& attempt, RoundTotals& totals, Counters& n
   const auto of_mean = [&](const Terms& terms) {
     return Substitute(terms, Vector::kDifference, 1 / share * kDifference);
   };
-  const Vectors vectors{.anchor = state_->shared.flat()[0],
-                        .momentum = state_->momentum,
+  const Vectors vectors{.anchor = state_->weights(),
+                        .momentum = state_->outer_momentum(),
                         .difference = attempt.message};
   Evaluate(context_->backend, vectors, round.fragment,
            {{vectors.anchor, of_mean(merge.anchor)},
@@ -236,7 +247,7 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t 
     std::ranges::for_each(attempt.devices, &LocalRound::BlurLossesOfFewRows);
   }
 
-  const PhaseClock::Scope timed(crew_.clock(), PhaseClock::kCommunication);
+  const PhaseClock::Scope timed(clock(), PhaseClock::kCommunication);
   // The totals goes first, so that the wait for slower workers is told apart from the transfer.
   RoundTotals& totals = attempt.devices.front().totals();
   for (LocalRound& device : attempt.devices | std::views::drop(1)) totals.Add(device.totals());
@@ -256,36 +267,36 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t 
   ChangedLanes lanes;
   for (const LocalRound& device : attempt.devices)
     lanes.insert(device.lanes().begin(), device.lanes().end());
-  MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(*context_, state_->shared, lanes));
+  MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(*context_, *state_, lanes));
   Counters next = CountRound(context_->generation, round, totals, counters());
   MUSTER_ASSIGN_OR_RETURN(const std::vector<double> losses,
                           ExchangeLosses(attempt, next.step(), next));
 
   context_->Enter(Phase::kUpdate, next.step());
-  crew_.clock().Switch(PhaseClock::kUpdate);
+  clock().Switch(PhaseClock::kUpdate);
   if (round.plan.synchronous) {
     ApplyGradient(attempt, totals, next);
   } else {
     ApplyMerge(attempt, totals, next);
   }
   planner_.Conclude(period, counters(), next);
-  crew_.clock().Switch(PhaseClock::kNone);
-  crew_.clock().MoveTo(*next.mutable_phase_seconds());
+  clock().Switch(PhaseClock::kNone);
+  clock().MoveTo(*next.mutable_phase_seconds());
   next.set_train_seconds(
       next.train_seconds() +
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   RoundResult result{
       .flags = {.stop = totals[RoundTotals::kStop] > 0, .save = totals[RoundTotals::kSave] > 0},
       .metrics = MetricsOf(context_->generation, round, losses, next)};
-  state_->shared.set_counters(next);
-  state_->shared.set_balance(std::move(balance));
-  state_->RollForward();
+  state_->set_counters(next);
+  state_->set_balance(std::move(balance));
+  state_->partitions = *std::exchange(state_->pending, std::nullopt);
   timer_.Charge(RoundTimer::kCompute);
   return result;
 }
 
 absl::StatusOr<at::Tensor> Rounds::Result() {
-  const at::Tensor& anchor = state_->shared.flat()[0];
+  const at::Tensor& anchor = state_->weights();
   RoundPlan plan;
   for (const auto& partition : counters().rounds().partitions()) {
     plan.steps.push_back(partition.in_last_round() ? 1 : 0);

@@ -7,18 +7,13 @@
 #include <absl/status/statusor.h>
 
 #include "muster/protocol/v1/session.pb.h"
-#include "worker/averaging/crew.h"
 #include "worker/averaging/local_round.h"
 #include "worker/averaging/round_timer.h"
+#include "worker/device/device_threads.h"
 
 namespace muster {
 
-// For all workers to do after a round, if any of them asks.
-struct StopSaveFlags {
-  bool stop = false;
-  bool save = false;
-};
-
+// What a round tells the loop.
 struct RoundResult {
   StopSaveFlags flags;
   // For each of its steps that is logged.
@@ -29,10 +24,12 @@ struct RoundResult {
 class Rounds {
  public:
   // The state's counters have the rows of every partition that is present.
-  Rounds(const RoundContext* context, AveragingState* state);
+  Rounds(const RoundContext* context, TrainingState* state);
 
   const RoundPlanner& planner() const { return planner_; }
-  Crew& crew() { return crew_; }
+  int devices() const { return threads_.size(); }
+  // Does the work on all busy devices at once.
+  absl::Status OnDevices(absl::FunctionRef<absl::Status(LocalModel&, int index)> work);
 
   // One round, or one step of the warm-up. It computes, exchanges, and only then mutates: after an
   // error the state is as it was, but for `pending`. `flags` hears the step that it ends at, or at
@@ -51,7 +48,10 @@ class Rounds {
     at::Tensor residual;
   };
 
-  const stored::v1::Counters& counters() const { return state_->shared.counters(); }
+  const stored::v1::Counters& counters() const { return state_->counters(); }
+  PhaseClock& clock() { return models_.front()->clock; }
+  // After a run in which each device has made its message, returns their sum on the first.
+  const at::Tensor& SumMessages(Range range);
   Round Describe(RoundPlan plan) const;
   void Begin(Attempt& attempt);
   absl::Status SumBeforeSteps(Attempt& attempt, const Terms& terms, Range range);
@@ -65,9 +65,11 @@ class Rounds {
   void ApplyMerge(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
 
   const RoundContext* context_;
-  AveragingState* state_;
+  TrainingState* state_;
   RoundPlanner planner_;
-  Crew crew_;
+  // Each is made on its own thread, at its first work.
+  std::vector<std::unique_ptr<LocalModel>> models_;
+  DeviceThreads threads_;
   RoundTimer timer_;
   // A worker without a partition still rounds its range of each sum. What that leaves out belongs
   // to no state, and lasts as long as the generation.

@@ -166,9 +166,9 @@ absl::StatusOr<Slot> ModelFit::Classes(const v1::JobSpec& spec, const Extent& cl
     return Invalid("the model has ", classes.least, " classes where data.classes is ",
                    spec.data().classes(), "; remove data.classes");
   }
-  return Slot{.field = {.integer = true, .shape = std::move(shape)},
-              .rule = ClassRule(classes.least, is_table_),
-              .classes = classes.least};
+  Slot slot{.rule = ClassRule(classes.least, is_table_), .classes = classes.least};
+  slot.field = {.integer = true, .shape = std::move(shape)};
+  return slot;
 }
 
 }  // namespace muster

@@ -7,7 +7,7 @@
 
 #include "common/protocol/wire_format.h"
 #include "common/spec/strategy_kind.h"
-#include "worker/averaging/rules/rules.h"
+#include "worker/optim/rules/rules.h"
 
 namespace muster {
 namespace {
@@ -45,7 +45,7 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
       devices_(static_cast<double>(backend.devices().size())),
       sharers_(on_cpu_ ? devices_ : 1),
       trained_(Bytes(workload.layout.size())),
-      flat_buffers_(workload.layout.buffers()) {
+      flat_buffers_(workload.layout.step_slots()) {
   const Graph& graph = workload.model.training;
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
     layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
@@ -81,10 +81,7 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   // Between two generations, a member receives the state's tensors one by one into scratch memory.
   const double scratch = spec_.workers().max() > 1 ? largest_tensor_ : 0;
   if (stage == 0) {
-    // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
-    const bool rounds = !on_cpu_ && spec_.precision() == v1::BFLOAT16;
-    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ +
-                                        std::max(casts_, rounds ? trained_ / 2 : 0));
+    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ + KeptCasts());
     return untrained + trained_ * flat_buffers_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
@@ -96,6 +93,12 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   return untrained + sharers_ * std::max(training, 2 * shards * flat_buffers_);
 }
 
+// A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
+double MemoryEstimate::KeptCasts() const {
+  const bool rounds = !on_cpu_ && spec_.precision() == v1::BFLOAT16;
+  return std::max(casts_, rounds ? trained_ / 2 : 0);
+}
+
 // Each partition has two versions of its state while a round is merged.
 double MemoryEstimate::OfAveraging(int workers) const {
   const double hosted = HostedPartitions(workers);
@@ -104,7 +107,7 @@ double MemoryEstimate::OfAveraging(int workers) const {
   const double message_copy = !on_cpu_ && std::min(devices_, hosted) > 1 ? 1 : 0;
   const double vectors = SharedVectors() + trainers * (flat_buffers_ + 2) + message_copy +
                          2 * KeptVectors() * std::ceil(hosted * sharers_ / devices_);
-  return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) + trainers * casts_ +
+  return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) + trainers * KeptCasts() +
          layer_gradient_ + trained_ * vectors;
 }
 

@@ -23,6 +23,7 @@ class MemoryEstimate {
   double OfLargestFile() const;
 
  private:
+  double KeptCasts() const;
   double OfAveraging(int workers) const;
   double HostedPartitions(int workers) const;
   // In flat vectors: what all workers of an averaging job have, and what each partition keeps.

@@ -1,64 +1,67 @@
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 
-#include <absl/status/statusor.h>
-
-#include "muster/stored/v1/job_record.pb.h"
-#include "worker/comm/group_plan.h"
-#include "worker/job/mailbox.h"
+#include "worker/job/checkpointer.h"
+#include "worker/job/strategy.h"
 
 namespace muster {
 
-// What a worker holds of one job's training state, and what can be done with it. Whatever fails,
-// that is at a step boundary, or absent.
+// Holds one worker's part of a job's training state, through all of the job's generations. Whatever
+// fails, that state is at a step boundary, or absent.
 class Participant {
  public:
-  virtual ~Participant() = default;
+  Participant(const WorkerSetup& setup, Workload& workload, JobFiles& files, int64_t seat);
+  Participant(const Participant&) = delete;
+  Participant& operator=(const Participant&) = delete;
+  ~Participant() { Disconnect(); }
 
-  virtual bool has_state() const = 0;
-  virtual absl::Status Restore() = 0;
-
+  bool has_state() const { return has_state_; }
+  // Loads the newest checkpoint, or makes the job's initial state.
+  absl::Status Restore();
   // Whether it should answer a request for a checkpoint or the weights now, outside any group. Only
   // a holder of the whole state can.
-  virtual bool OwesAnswer() const { return false; }
-  virtual absl::Status Answer() { return absl::OkStatus(); }
+  bool OwesAnswer() const;
+  absl::Status Answer() { return checkpointer_.Save(state_->View(), generation_, {}); }
   // As Checkpointer::SaveBeforeExit. It must have a state.
-  virtual bool SaveBeforeExit() = 0;
+  bool SaveBeforeExit();
 
   // Joins the generation's group, and trains until it ends. Returns the result's folder if the job
   // is finished and this worker wrote it; else "".
   // FAILED_PRECONDITION: the job cannot go on. OUT_OF_RANGE: nor is its state worth saving. Any
   // other error: this generation cannot go on.
-  virtual absl::StatusOr<std::string> Train(const stored::v1::Generation& generation) = 0;
+  absl::StatusOr<std::string> Train(const stored::v1::Generation& generation);
+
+ private:
+  std::unique_ptr<TrainingState> NewState(at::Device device,
+                                          const TrainingState* frozen_from) const;
+  absl::Status Connect(GroupPlan plan);
+  void Disconnect();
+  absl::Status RunGeneration(const Topology& topology, const std::stop_token& abort,
+                             std::string& result);
+  absl::Status CatchUp(const Topology& topology, Strategy& strategy);
+  void Report() const;
+
+  const WorkerSetup& setup_;
+  Workload& workload_;
+  JobFiles& files_;
+  int64_t seat_;
+  // The latest that it has taken part in.
+  stored::v1::Generation generation_;
+  // On the first device. While it is being received, it is there but does not count.
+  std::unique_ptr<TrainingState> state_;
+  bool has_state_ = false;
+  // For a sharded job, whose `state_` leaves out what is here.
+  std::optional<ShardStore> shards_;
+  // A job has one of these two. It is kept after a clean stop, since a peer may still be receiving
+  // its last message.
+  std::unique_ptr<Group> group_;
+  std::unique_ptr<Transport> transport_;
+  std::atomic<int64_t> skipped_steps_ = 0;
+  Checkpointer checkpointer_;
 };
-
-// Tells the coordinator that the seat trains in this generation. The plan has no host or store yet.
-inline GroupPlan EnterGeneration(const stored::v1::Generation& generation, int64_t seat,
-                                 Mailbox& mailbox) {
-  GroupPlan plan;
-  for (const auto& member : generation.members()) {
-    if (member.seat() == seat) plan.worker = plan.workers();
-    plan.device_counts.push_back(member.devices());
-  }
-  plan.abort = mailbox.BeginGeneration(generation.number(), plan.worker == 0);
-  return plan;
-}
-
-// Lets the coordinator notice if a job that starts again gets other weights than the first time.
-inline void AnnounceInitialWeights(std::optional<uint32_t> crc32c, Mailbox& mailbox) {
-  if (!crc32c) return;
-  mailbox.Announce([&](auto& report) { report.mutable_checksums()->set_initial_weights(*crc32c); });
-}
-
-// Closing connections takes a while, which a recovery should not wait for.
-template <typename Connections>
-void DiscardInBackground(std::unique_ptr<Connections>& connections) {
-  if (connections != nullptr) std::thread([doomed = std::move(connections)] {}).detach();
-}
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 
 #include <absl/crc/crc32c.h>
 
@@ -23,8 +24,7 @@ namespace {
 
 // With the shapes of the tensors that a sharded state leaves out.
 Snapshot AllViews(const TrainingState& state) {
-  return state.View(
-      [](int /*buffer*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
+  return state.View([](int /*slot*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
 }
 
 absl::StatusOr<TensorSource::Fill> FromFile(const std::string& path,
@@ -62,6 +62,29 @@ absl::Status LoadBalance(const Lanes& lanes, const std::string& path, TrainingSt
   return absl::OkStatus();
 }
 
+// Reads the outer momentum, and whichever slots the file has of each partition.
+absl::Status LoadRounds(const std::string& path, TrainingState& state) {
+  MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(path));
+  std::set<std::string> names;
+  for (const TensorInfo& tensor : file.tensors()) names.insert(tensor.name);
+  for (int partition = 0; partition < state.counters().rounds().partitions_size(); ++partition) {
+    for (int slot = 0; slot < PartitionState::kSlots; ++slot) {
+      const std::string prefix = PrefixOf(partition, slot);
+      const auto first = names.lower_bound(prefix);
+      if (first == names.end() || !first->starts_with(prefix)) continue;
+      state.partitions[partition].slots[slot] =
+          AllocateZeros(state.layout().size(), at::kFloat, at::kCPU);
+    }
+  }
+  const std::vector<NamedTensor> tensors = state.View(state.partitions).rounds;
+  MUSTER_RETURN_IF_ERROR(ReadTensors(path, tensors));
+  auto next = state.partitions.begin();
+  for (const NamedTensor& tensor : tensors) {
+    if (!tensor.values.is_floating_point()) next++->second.updates = tensor.values.item<int64_t>();
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const FoundCheckpoint& found,
                                             TrainingState& state, Notice notice) {
   const stored::v1::Manifest& manifest = found.manifest;
@@ -86,6 +109,9 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
   MUSTER_ASSIGN_OR_RETURN(
       source.optimizer, LoadPart(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
 
+  if (counters.has_rounds()) {
+    MUSTER_RETURN_IF_ERROR(LoadRounds(JoinPath(found.folder, layout::kRoundsState), state));
+  }
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", name));
   if (!counters.has_rounds() &&
       counters.step() >= TotalSteps(workload.spec, workload.schedule.steps_per_epoch())) {

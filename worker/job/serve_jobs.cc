@@ -9,10 +9,9 @@
 #include "common/machine/limits.h"
 #include "common/spec/strategy_kind.h"
 #include "worker/base/catch_errors.h"
-#include "worker/job/averaging_participant.h"
 #include "worker/job/device_faults.h"
 #include "worker/job/memory.h"
-#include "worker/job/replica.h"
+#include "worker/job/participant.h"
 
 namespace muster {
 namespace {
@@ -45,7 +44,7 @@ void KeepFreedMemory() {
   mallopt(M_TOP_PAD, kHeap);
 }
 
-// One stay with one job.
+// Serves one job for as long as the worker has its seat.
 class JobSession {
  public:
   JobSession(const WorkerSetup& setup, Assignment seat)
@@ -100,27 +99,24 @@ class JobSession {
   }
 
   absl::Status Follow() {
-    const std::unique_ptr<Participant> participant =
-        Averages(seat_.spec())
-            ? MakeAveragingParticipant(setup_, *workload_, *job_files_, seat_.seat())
-            : std::make_unique<Replica>(setup_, *workload_, *job_files_, seat_.seat());
+    Participant participant(setup_, *workload_, *job_files_, seat_.seat());
     int64_t generation = 0;
     while (true) {
       const Assignment next = mailbox_.AwaitAssignment([&](const Assignment& assignment) {
         return !SameSeat(assignment, seat_) || assignment.generation_number() > generation ||
-               (assignment.restore() && !participant->has_state()) || participant->OwesAnswer() ||
+               (assignment.restore() && !participant.has_state()) || participant.OwesAnswer() ||
                mailbox_.must_save_alone();
       });
       if (!SameSeat(next, seat_)) return absl::OkStatus();
       if (mailbox_.must_save_alone()) {
-        PrepareToExit(*participant);
+        PrepareToExit(participant);
       } else if (next.generation_number() > generation) {
         generation = next.generation_number();
-        MUSTER_RETURN_IF_ERROR(TakePart(*participant, next));
-      } else if (participant->has_state()) {
-        MUSTER_RETURN_IF_ERROR(participant->Answer());
+        MUSTER_RETURN_IF_ERROR(TakePart(participant, next));
+      } else if (participant.has_state()) {
+        MUSTER_RETURN_IF_ERROR(participant.Answer());
       } else if (next.restore()) {
-        MUSTER_RETURN_IF_ERROR(Restore(*participant, /*has_trained=*/generation > 0));
+        MUSTER_RETURN_IF_ERROR(Restore(participant, /*has_trained=*/generation > 0));
       }
     }
   }

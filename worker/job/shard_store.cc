@@ -11,18 +11,18 @@ namespace {
 // Remembers the latest layer, which many ranks ask for in turn.
 LayerReader ReadLayers(const FlatLayout& layout, at::Device device, TensorSource source) {
   return [&layout, device, source = std::move(source), latest = std::pair(-1, -1),
-          values = at::Tensor()](int buffer, int layer) mutable -> absl::StatusOr<at::Tensor> {
-    if (latest == std::pair(buffer, layer)) return values;
+          values = at::Tensor()](int slot, int layer) mutable -> absl::StatusOr<at::Tensor> {
+    if (latest == std::pair(slot, layer)) return values;
     latest = {-1, -1};
     values.reset();
     values = AllocateZeros(layout.RangeOf(layer).size(), at::kFloat, device);
     const TensorsByName views = layout.LayerViews(layer, values);
     for (const FlatLayout::Entry& entry : layout.EntriesOf(layer)) {
-      const NamedTensor tensor{layout.NamesOf(entry, buffer),
+      const NamedTensor tensor{layout.NamesOf(entry, slot),
                                views.at(layout.NamesOf(entry, 0).front())};
-      MUSTER_RETURN_IF_ERROR((buffer == 0 ? source.model : source.optimizer)(tensor));
+      MUSTER_RETURN_IF_ERROR((slot == 0 ? source.model : source.optimizer)(tensor));
     }
-    latest = {buffer, layer};
+    latest = {slot, layer};
     return values;
   };
 }
@@ -39,18 +39,17 @@ absl::Status Receive(const DeviceContext& context, int64_t step, DeviceShards& f
     }
   }
   for (int layer = 0; layer < layout.layers(); ++layer) {
-    for (int buffer = 0; buffer < layout.flat().buffers(); ++buffer) {
+    for (int slot = 0; slot < layout.flat().slots(); ++slot) {
       std::vector<Want> wants;
       for (int shard = 0; shard < layout.shards(); ++shard) {
         const Range owned = layout.Owned(layer, shard);
         for (const int holder : fresh.placement[shard]) {
           Want& want = wants.emplace_back(holder, owned);
           if (holder != rank) continue;
-          want.into = Slice(fresh.Find(shard).buffers[buffer], layout.Locate(layer, shard, owned));
+          want.into = Slice(fresh.Find(shard).slots[slot], layout.Locate(layer, shard, owned));
         }
       }
-      MUSTER_RETURN_IF_ERROR(
-          Redistribute(context.collective, *context.shards, buffer, layer, wants));
+      MUSTER_RETURN_IF_ERROR(Redistribute(context.channel(), *context.shards, slot, layer, wants));
     }
     context.show_activity();
     context.Enter(Phase::kReshard, step);
@@ -93,11 +92,9 @@ void ShardStore::StartFrom(TensorSource source) {
   KeepOnly(0);
 }
 
-void ShardStore::Begin(const stored::v1::Generation& generation) {
-  const Placement placement = FindShards(generation);
-  for (DeviceShards& device : Add(generation.cut(), placement).devices)
-    device.placement = placement;
-  KeepOnly(generation.cut());
+void ShardStore::Begin(int64_t cut, const Placement& placement) {
+  for (DeviceShards& device : Add(cut, placement).devices) device.placement = placement;
+  KeepOnly(cut);
 }
 
 absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevices on_devices) {

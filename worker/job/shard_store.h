@@ -29,8 +29,8 @@ class ShardStore {
 
   // Holds the whole state as one shard, of which no more than a layer is ever in memory.
   void StartFrom(TensorSource source);
-  // Forgets all but the generation's cut.
-  void Begin(const stored::v1::Generation& generation);
+  // Forgets all but this cut, whose shards are where `placement` says.
+  void Begin(int64_t cut, const Placement& placement);
   // Moves the state to where `placement` has it, as a new cut, unless it is there.
   absl::Status Reshard(int64_t cut, const Placement& placement, OnDevices on_devices);
 

@@ -1,7 +1,6 @@
 #include "worker/job/step_orders.h"
 
 #include "common/base/status.h"
-#include "worker/job/heal.h"
 
 namespace muster {
 namespace {
@@ -18,7 +17,7 @@ absl::Status ChangeLane(const DeviceContext& context,
     balance = *context.state.balance();
     MUSTER_RETURN_IF_ERROR(change(*context.workload.lanes, *balance.mutable_lanes(0)));
   }
-  MUSTER_RETURN_IF_ERROR(BroadcastMessage(context, balance, /*root=*/0));
+  MUSTER_RETURN_IF_ERROR(context.channel().Share(balance, /*from=*/0));
   if (context.keeps_state()) context.state.set_balance(std::move(balance));
   return context.collective.MeetLocalDevices();
 }

@@ -8,6 +8,10 @@
 
 namespace muster {
 
+int64_t RowsScoredTogether(const Workload& workload, int sharers) {
+  return workload.model.needs_whole_batch.empty() ? 1 : RowsToScoreAtOnce(workload.spec, sharers);
+}
+
 absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,
                                 Range own, int64_t longest, int sharers,
                                 absl::FunctionRef<absl::Status()> between_batches) {
@@ -33,9 +37,8 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator&
                                         absl::FunctionRef<absl::Status()> between_batches) {
   const int64_t rows = context.workload.data.validation->rows();
   const int devices = context.collective.size();
-  // The loss of such a model depends on which rows are together, so the devices take whole batches.
   const bool in_batches = !context.workload.model.needs_whole_batch.empty();
-  const int64_t unit = in_batches ? RowsToScoreAtOnce(context.workload.spec, 1) : 1;
+  const int64_t unit = RowsScoredTogether(context.workload, 1);
   const auto share = [&](int rank) { return Share(rows, rank, devices, unit); };
   MUSTER_ASSIGN_OR_RETURN(
       const Score score,

@@ -12,6 +12,15 @@
 
 namespace muster {
 
+// Whether each site validates on rows of its own. Rows that all workers have are shared out.
+inline bool ScoresOwnRows(const v1::JobSpec& spec) {
+  return spec.data().has_private_() && spec.data().validation().empty();
+}
+
+// Returns the rows at whose multiples the validation rows may be shared out. If the loss depends on
+// which rows are together, that is a whole batch of one of `sharers`.
+int64_t RowsScoredTogether(const Workload& workload, int sharers);
+
 // Scores the validation rows `own`, with as many calls of the evaluator as `longest` rows need, and
 // batches of the size that one of `sharers` has in training. `between_batches` may end it.
 absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,

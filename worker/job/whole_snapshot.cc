@@ -2,7 +2,6 @@
 
 #include "common/base/status.h"
 #include "worker/base/allocate.h"
-#include "worker/job/heal.h"
 #include "worker/state/redistribute.h"
 
 namespace muster {
@@ -12,19 +11,19 @@ constexpr int kNoMore = -1;
 
 // What the first device tells the others to send.
 struct Request {
-  int buffer = kNoMore;
+  int slot = kNoMore;
   FlatLayout::Entry entry;
 };
 
 // The request and the result count on the first device alone. The others learn the request.
 absl::StatusOr<at::Tensor> Gather(const DeviceContext& context, Request& request) {
-  MUSTER_RETURN_IF_ERROR(BroadcastBytes(context, &request, sizeof(request), /*root=*/0));
+  MUSTER_RETURN_IF_ERROR(context.channel().Share(&request, sizeof(request), /*from=*/0));
   Want want{.rank = 0, .range = request.entry.values()};
-  if (request.buffer == kNoMore) return want.into;
+  if (request.slot == kNoMore) return want.into;
   if (context.collective.rank() == 0) {
     want.into = AllocateZeros(want.range.size(), at::kFloat, context.device());
   }
-  MUSTER_RETURN_IF_ERROR(Redistribute(context.collective, *context.shards, request.buffer,
+  MUSTER_RETURN_IF_ERROR(Redistribute(context.channel(), *context.shards, request.slot,
                                       request.entry.layer, {&want, 1}));
   context.show_activity();
   return want.into;
@@ -34,7 +33,7 @@ absl::Status Serve(const DeviceContext& context) {
   Request request;
   do {
     MUSTER_RETURN_IF_ERROR(Gather(context, request).status());
-  } while (request.buffer != kNoMore);
+  } while (request.slot != kNoMore);
   return absl::OkStatus();
 }
 
@@ -48,8 +47,8 @@ absl::Status WithWholeSnapshot(const DeviceContext& context,
 
   absl::Status group;
   const absl::Status used = use(context.state.View(
-      [&](int buffer, const FlatLayout::Entry& entry) -> absl::StatusOr<at::Tensor> {
-        Request request{buffer, entry};
+      [&](int slot, const FlatLayout::Entry& entry) -> absl::StatusOr<at::Tensor> {
+        Request request{slot, entry};
         auto values = Gather(context, request);
         group.Update(values.status());
         return values.ok() ? values : absl::AbortedError(values.status().message());

@@ -29,6 +29,7 @@ struct StepDecision {
   double scale = 0;
   // The mean over `count` rows or labels.
   double loss = 0;
+  double loss_sum = 0;
   double count = 0;
   // Of the mean gradient, before clipping.
   double norm = 0;
@@ -51,6 +52,7 @@ MUSTER_ON_ANY_DEVICE StepDecision Decide(const StepDecision& previous, bool brok
                         .save = trailer[kSave] > 0,
                         .scale = 1 / count,
                         .loss = trailer[kLoss] / count,
+                        .loss_sum = trailer[kLoss],
                         .count = count,
                         .norm = std::sqrt(squares) * (1 / count)};
   if (clip_norm > 0) decision.scale *= ClipFactor(decision.norm, clip_norm);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,14 +11,43 @@
 
 namespace muster {
 
-// From a resolved spec.
-kernels::OptimizerSettings SettingsOf(const v1::Optimizer& optimizer);
+// What the step and the parameter's group decide about one update.
+struct UpdateSettings {
+  double learning_rate = 0;
+  // The group's, in place of the optimizer's own.
+  std::optional<double> weight_decay;
+  // Adam's t, from 1.
+  int64_t update_number = 1;
+  double gradient_scale = 1;
+  // FedProx's pull towards the anchor.
+  double proximal = 0;
+};
 
-// PyTorch's names for the buffers that the optimizer keeps for each parameter: the first moment
-// and then the second, as far as it has them.
-std::vector<std::string> MomentNames(const v1::Optimizer& optimizer);
+// An element-wise optimizer: it names the state that it keeps, and fills in one of the formulas of
+// kernels/update_formula.h. Saving, sharding, healing and averaging follow from those names.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
 
-// Tells apart optimizers that cannot take over each other's state.
-std::string OptimizerKind(const v1::Optimizer& optimizer);
+  // Tells apart optimizers that cannot take over each other's state. Checkpoints hold it.
+  virtual std::string kind() const = 0;
+  // PyTorch's names for what it keeps of each parameter, in the order that its formula takes them.
+  virtual std::vector<std::string> slots() const = 0;
+  virtual kernels::UpdateCoefficients Coefficients(const UpdateSettings& update) const = 0;
+};
+
+// `spec` must be resolved.
+std::unique_ptr<Optimizer> MakeOptimizer(const v1::Optimizer& spec);
+
+using OptimizerFactory = std::unique_ptr<Optimizer> (*)(const v1::Optimizer&);
+bool AddOptimizer(v1::Optimizer::KindCase kind, OptimizerFactory make);
+
+// Each optimizer's file calls this as the program starts, so that no list has to name them all.
+template <typename Implementation>
+bool RegisterOptimizer(v1::Optimizer::KindCase kind) {
+  return AddOptimizer(kind, [](const v1::Optimizer& spec) -> std::unique_ptr<Optimizer> {
+    return std::make_unique<Implementation>(spec);
+  });
+}
 
 }  // namespace muster

@@ -7,7 +7,6 @@
 #include <absl/strings/str_join.h>
 
 #include "common/base/status.h"
-#include "worker/optim/optimizer.h"
 
 namespace muster {
 namespace {
@@ -20,14 +19,11 @@ bool Matches(const v1::ParameterGroup& group, const GraphTensor& tensor) {
   });
 }
 
-kernels::OptimizerSettings GroupSettings(const v1::Optimizer& optimizer, int index) {
-  kernels::OptimizerSettings settings = SettingsOf(optimizer);
-  settings.learning_rate = 1;
-  if (index == optimizer.groups_size()) return settings;
+GroupRange StartGroup(const v1::Optimizer& optimizer, int index, Range range) {
+  if (index == optimizer.groups_size()) return {range};
   const v1::ParameterGroup& group = optimizer.groups(index);
-  settings.learning_rate = group.learning_rate_factor();
-  if (group.has_weight_decay()) settings.weight_decay = group.weight_decay();
-  return settings;
+  return {range, group.learning_rate_factor(),
+          group.has_weight_decay() ? std::optional(group.weight_decay()) : std::nullopt};
 }
 
 }  // namespace
@@ -46,7 +42,7 @@ absl::StatusOr<std::vector<GroupRange>> ResolveGroups(const v1::Optimizer& optim
     const auto index = static_cast<int>(found - groups.begin());
     ++members[index];
     if (std::exchange(previous, index) != index) {
-      ranges.push_back({entry.range, GroupSettings(optimizer, index)});
+      ranges.push_back(StartGroup(optimizer, index, entry.range));
     }
     ranges.back().range.end = entry.range.end;
   }

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "muster/v1/job_spec.pb.h"
-#include "worker/kernels/update_rule.h"
 #include "worker/state/flat_layout.h"
 
 namespace muster {
@@ -14,8 +14,8 @@ namespace muster {
 // A stretch of the flat buffer whose parameters are updated alike.
 struct GroupRange {
   Range range;
-  // Its learning rate is a factor on the job's.
-  kernels::OptimizerSettings settings;
+  double learning_rate_factor = 1;
+  std::optional<double> weight_decay;
 };
 
 // Covers the layout in order. Refuses a group that gets no parameter, as after a typing mistake.

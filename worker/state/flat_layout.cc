@@ -4,8 +4,13 @@
 
 namespace muster {
 
-FlatLayout::FlatLayout(const Graph* graph, std::vector<std::string> moment_names)
-    : graph_(graph), moment_names_(std::move(moment_names)), first_entries_{0}, offsets_{0} {
+FlatLayout::FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
+                       std::vector<std::string> outer_names)
+    : graph_(graph),
+      moment_names_(std::move(moment_names)),
+      outer_names_(std::move(outer_names)),
+      first_entries_{0},
+      offsets_{0} {
   std::vector<bool> placed(graph->tensors.size());
   int64_t end = 0;
   for (const Layer& layer : graph->layers) {
@@ -48,9 +53,11 @@ TensorsByName FlatLayout::LayerViews(int layer, const at::Tensor& values) const 
   return views;
 }
 
-std::vector<std::string> FlatLayout::NamesOf(const Entry& entry, int buffer) const {
+std::vector<std::string> FlatLayout::NamesOf(const Entry& entry, int slot) const {
   const std::vector<std::string>& names = graph_->tensors[entry.tensor].names;
-  return buffer == 0 ? names : std::vector{names.front() + "." + moment_names_[buffer - 1]};
+  if (slot == 0) return names;
+  if (slot < step_slots()) return {names.front() + "." + moment_names_[slot - 1]};
+  return {outer_names_[slot - step_slots()] + "/" + names.front()};
 }
 
 }  // namespace muster

@@ -9,8 +9,12 @@
 
 namespace muster {
 
-// Where each trained parameter lies in a flat buffer: at a cache line, in the order of the layers
-// that first use them. So a backward pass finishes the buffer from its end.
+// The schema of a job's trained state. That state is a few slots, which are flat vectors with one
+// float for each weight: the weights themselves, the optimizer's moments, and the outer
+// optimizer's.
+//
+// In each slot a parameter starts at a cache line, in the order of the layers that first use them.
+// So a backward pass finishes a slot from its end.
 class FlatLayout {
  public:
   struct Entry {
@@ -24,11 +28,14 @@ class FlatLayout {
     Range range;
   };
 
-  FlatLayout(const Graph* graph, std::vector<std::string> moment_names);
+  FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
+             std::vector<std::string> outer_names = {});
 
   const Graph& graph() const { return *graph_; }
-  // The parameters, and then each of the optimizer's moments.
-  int buffers() const { return 1 + static_cast<int>(moment_names_.size()); }
+  // Slot 0 has the weights. A step changes it and the moments, which follow it.
+  int step_slots() const { return 1 + static_cast<int>(moment_names_.size()); }
+  // The slots after those change only when partitions are merged.
+  int slots() const { return step_slots() + static_cast<int>(outer_names_.size()); }
   int64_t size() const { return entries_.back().range.end; }
   std::span<const Entry> entries() const { return entries_; }
   // Those that `layer` is the first to use, and where they lie.
@@ -39,12 +46,13 @@ class FlatLayout {
   TensorsByName Views(const at::Tensor& flat) const;
   // The same for the entries of one layer, in a tensor that starts where they do.
   TensorsByName LayerViews(int layer, const at::Tensor& values) const;
-  // Those that files give the entry's part of a buffer.
-  std::vector<std::string> NamesOf(const Entry& entry, int buffer) const;
+  // Returns the names that files give to the entry's part of a slot.
+  std::vector<std::string> NamesOf(const Entry& entry, int slot) const;
 
  private:
   const Graph* graph_;
   std::vector<std::string> moment_names_;
+  std::vector<std::string> outer_names_;
   std::vector<Entry> entries_;
   // For each layer and one more, its first entry and the offset of that.
   std::vector<size_t> first_entries_;

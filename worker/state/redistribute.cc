@@ -5,14 +5,13 @@
 
 namespace muster {
 
-absl::Status Redistribute(Collective& collective, DeviceShards& shards, int buffer, int layer,
+absl::Status Redistribute(const Channel& channel, DeviceShards& shards, int slot, int layer,
                           std::span<const Want> wants) {
   const ShardLayout& layout = *shards.layout;
   const int64_t start = layout.flat().RangeOf(layer).begin;
   const int64_t block = layout.Block(layer).size();
-  const int rank = collective.rank();
-  std::vector<Transfer> sends;
-  std::vector<Transfer> receives;
+  const int rank = channel.rank();
+  std::vector<Piece> pieces;
   for (const Want& want : wants) {
     for (Range left = want.range; left.size() > 0;) {
       const auto shard = static_cast<int>((left.begin - start) / block);
@@ -20,18 +19,19 @@ absl::Status Redistribute(Collective& collective, DeviceShards& shards, int buff
       left.begin = part.end;
       const std::set<int>& holders = shards.placement[shard];
       const int source = holders.contains(want.rank) ? want.rank : *holders.begin();
+      if (source != rank && want.rank != rank) continue;
+      const int64_t offset = part.begin - want.range.begin;
+      at::Tensor values;
+      if (want.rank == rank) values = Slice(want.into, {offset, offset + part.size()});
       if (source == rank) {
-        MUSTER_ASSIGN_OR_RETURN(at::Tensor values,
-                                shards.Find(shard).Read(layout, buffer, layer, part));
-        sends.push_back({want.rank, std::move(values)});
+        MUSTER_ASSIGN_OR_RETURN(const at::Tensor own,
+                                shards.Find(shard).Read(layout, slot, layer, part));
+        values = values.defined() ? values.copy_(own) : own;
       }
-      if (want.rank == rank) {
-        const int64_t offset = part.begin - want.range.begin;
-        receives.push_back({source, Slice(want.into, {offset, offset + part.size()})});
-      }
+      if (source != want.rank) pieces.push_back({source, {want.rank}, values});
     }
   }
-  return collective.Exchange(sends, receives);
+  return channel.Move(pieces);
 }
 
 }  // namespace muster

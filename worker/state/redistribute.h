@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "worker/comm/collective.h"
+#include "worker/state/pieces.h"
 #include "worker/state/shard.h"
 
 namespace muster {
@@ -15,8 +15,8 @@ struct Want {
   at::Tensor into;
 };
 
-// Fills the wants from one buffer of the shards. All devices call it with the same ones.
-absl::Status Redistribute(Collective& collective, DeviceShards& shards, int buffer, int layer,
+// Fills the wants from one slot of the shards. All devices call it with the same ones.
+absl::Status Redistribute(const Channel& channel, DeviceShards& shards, int slot, int layer,
                           std::span<const Want> wants);
 
 }  // namespace muster

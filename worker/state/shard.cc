@@ -11,16 +11,16 @@
 namespace muster {
 
 Shard Shard::Allocate(const ShardLayout& layout, int index, at::Device device) {
-  return {.index = index, .buffers = AllocateBuffers(layout.flat(), layout.size(), device)};
+  return {.index = index, .slots = AllocateSlots(layout.flat().slots(), layout.size(), device)};
 }
 
-kernels::UpdateBuffers Shard::Buffers() const { return BuffersOf(buffers); }
+kernels::UpdateBuffers Shard::Buffers() const { return BuffersOf(slots); }
 
-absl::StatusOr<at::Tensor> Shard::Read(const ShardLayout& layout, int buffer, int layer,
+absl::StatusOr<at::Tensor> Shard::Read(const ShardLayout& layout, int slot, int layer,
                                        Range part) const {
   const Range place = layout.Locate(layer, index, part);
-  if (!from_files) return Slice(buffers[buffer], place);
-  MUSTER_ASSIGN_OR_RETURN(const at::Tensor whole, from_files(buffer, layer));
+  if (!from_files) return Slice(slots[slot], place);
+  MUSTER_ASSIGN_OR_RETURN(const at::Tensor whole, from_files(slot, layer));
   const int64_t start = layout.Block(layer).begin;
   return Slice(whole, {place.begin - start, place.end - start});
 }

@@ -1,19 +1,19 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <absl/status/statusor.h>
 
 #include "worker/kernels/update_rule.h"
-#include "worker/state/placement.h"
 #include "worker/state/shard_layout.h"
 
 namespace muster {
 
-// Gives a layer's stretch of one flat buffer: 0 is the parameters, and the moments follow.
-using LayerReader = std::function<absl::StatusOr<at::Tensor>(int buffer, int layer)>;
+// Gives a layer's stretch of one slot: 0 has the weights, and the moments follow.
+using LayerReader = std::function<absl::StatusOr<at::Tensor>(int slot, int layer)>;
 
 // One shard of the trained parameters and their moments, on one device.
 struct Shard {
@@ -22,16 +22,18 @@ struct Shard {
 
   kernels::UpdateBuffers Buffers() const;
   // `part` of what it owns of a layer.
-  absl::StatusOr<at::Tensor> Read(const ShardLayout& layout, int buffer, int layer,
-                                  Range part) const;
+  absl::StatusOr<at::Tensor> Read(const ShardLayout& layout, int slot, int layer, Range part) const;
 
   int index = 0;
-  std::vector<at::Tensor> buffers;
+  std::vector<at::Tensor> slots;
   // Summed over all devices. It outlives a step that fails, which a peer may yet have applied.
   at::Tensor gradient;
-  // In place of the buffers, for the one shard of a state that is still in its files.
+  // In place of the slots, for the one shard of a state that is still in its files.
   LayerReader from_files;
 };
+
+// For each shard, the ranks that hold it.
+using Placement = std::vector<std::set<int>>;
 
 // One device's part of a sharded state.
 struct DeviceShards {

@@ -7,26 +7,23 @@
 
 namespace muster {
 
-std::vector<at::Tensor> AllocateBuffers(const FlatLayout& layout, int64_t size, at::Device device) {
-  std::vector<at::Tensor> buffers(layout.buffers());
-  for (at::Tensor& buffer : buffers) buffer = AllocateZeros(size, at::kFloat, device);
-  return buffers;
+std::vector<at::Tensor> AllocateSlots(int count, int64_t size, at::Device device) {
+  std::vector<at::Tensor> slots(count);
+  for (at::Tensor& slot : slots) slot = AllocateZeros(size, at::kFloat, device);
+  return slots;
 }
 
-kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> buffers) {
+kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots) {
   const auto start = [&](size_t index) {
-    return index < buffers.size() ? buffers[index].mutable_data_ptr<float>() : nullptr;
+    return index < slots.size() ? slots[index].mutable_data_ptr<float>() : nullptr;
   };
-  return {start(0), start(1), start(2), buffers.front().numel()};
+  return {start(0), start(1), start(2), slots.front().numel()};
 }
 
-TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool sharded,
+TrainingState::TrainingState(const FlatLayout* layout, at::Device device, int slots,
                              const TrainingState* frozen_from)
-    : layout_(layout) {
-  if (!sharded) {
-    flat_ = AllocateBuffers(*layout, layout->size(), device);
-    tensors_ = layout->Views(flat_[0]);
-  }
+    : layout_(layout), slots_(AllocateSlots(slots, layout->size(), device)) {
+  if (slots > 0) tensors_ = layout->Views(weights());
   for (const GraphTensor& tensor : layout->graph().tensors) {
     const std::string& name = tensor.names.front();
     if (tensor.role == TensorRole::kTrained) continue;
@@ -40,25 +37,26 @@ TrainingState::TrainingState(const FlatLayout* layout, at::Device device, bool s
   }
 }
 
-NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int buffer,
+NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int slot,
                                    const Loader& loader) const {
   const std::vector<int64_t>& shape = layout_->graph().tensors[entry.tensor].shape;
-  NamedTensor tensor{.names = layout_->NamesOf(entry, buffer)};
-  if (flat_.empty()) {
+  NamedTensor tensor{.names = layout_->NamesOf(entry, slot)};
+  if (slots_.empty()) {
     tensor.values = at::empty(shape, at::TensorOptions(at::kMeta).dtype(at::kFloat));
-    tensor.load = [=] { return loader(buffer, entry); };
+    tensor.load = [=] { return loader(slot, entry); };
   } else {
-    tensor.values = flat_[buffer].narrow(0, entry.range.begin, entry.size).view(shape);
+    tensor.values = slots_[slot].narrow(0, entry.range.begin, entry.size).view(shape);
   }
   return tensor;
 }
 
 Snapshot TrainingState::View(const Loader& loader) const {
   Snapshot snapshot{.counters = counters_, .balance = balance_};
-  const int buffers = has_moments() ? layout_->buffers() : 1;
-  for (int buffer = 0; buffer < buffers && (loader || !flat_.empty()); ++buffer) {
+  for (int slot = 0; slot < layout_->slots() && (loader || !slots_.empty()); ++slot) {
+    if (!IsInUse(slot, counters_)) continue;
+    auto& moments = slot < layout_->step_slots() ? snapshot.optimizer : snapshot.rounds;
     for (const FlatLayout::Entry& entry : layout_->entries()) {
-      (buffer == 0 ? snapshot.model : snapshot.optimizer).push_back(Trained(entry, buffer, loader));
+      (slot == 0 ? snapshot.model : moments).push_back(Trained(entry, slot, loader));
     }
   }
   for (const GraphTensor& tensor : layout_->graph().tensors) {
@@ -70,8 +68,14 @@ Snapshot TrainingState::View(const Loader& loader) const {
   return snapshot;
 }
 
+Snapshot TrainingState::View(const PartitionStates& partitions) const {
+  Snapshot snapshot = View();
+  std::ranges::move(ViewPartitions(*layout_, partitions), std::back_inserter(snapshot.rounds));
+  return snapshot;
+}
+
 void TrainingState::CopyFrom(const TrainingState& other) {
-  for (size_t index = 1; index < flat_.size(); ++index) flat_[index].copy_(other.flat_[index]);
+  for (size_t index = 1; index < slots_.size(); ++index) slots_[index].copy_(other.slots_[index]);
   for (const auto& [name, tensor] : tensors_) {
     if (const at::Tensor& source = other.tensors_.at(name); !source.is_same(tensor))
       tensor.copy_(source);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "worker/kernels/update_rule.h"
 #include "worker/state/flat_layout.h"
+#include "worker/state/partition_state.h"
 #include "worker/state/snapshot.h"
 
 namespace muster {
@@ -22,33 +24,45 @@ struct Change {
   double proximal = 0;
 };
 
-// Zeros, for the parameters and for each moment.
-std::vector<at::Tensor> AllocateBuffers(const FlatLayout& layout, int64_t size, at::Device device);
-kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> buffers);
+std::vector<at::Tensor> AllocateSlots(int count, int64_t size, at::Device device);
+// `slots` are the weights and then each moment.
+kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots);
 
-// A model's tensors and the optimizer's moments on one device, starting at zero.
+// All that a job has learnt, as one device holds it: the slots of the layout, the model's other
+// tensors, the counters and the orders. It starts at zero.
 class TrainingState {
  public:
-  // Gives an entry's part of one flat buffer, flat.
-  using Loader = std::function<absl::StatusOr<at::Tensor>(int buffer, const FlatLayout::Entry&)>;
+  // Gives an entry's part of one slot, flat.
+  using Loader = std::function<absl::StatusOr<at::Tensor>(int slot, const FlatLayout::Entry&)>;
 
-  // If `sharded`, it leaves out the trained parameters and their moments.
-  // Given `frozen_from`, it shares that state's frozen tensors, on whatever device they are.
-  TrainingState(const FlatLayout* layout, at::Device device, bool sharded = false,
+  // It holds the first `slots` of the layout's: none, if they are in shards. Given `frozen_from`,
+  // it shares that state's frozen tensors, on whatever device they are.
+  TrainingState(const FlatLayout* layout, at::Device device, int slots,
                 const TrainingState* frozen_from = nullptr);
 
-  // Its tensors are views: writing to them changes this state. Those that it leaves out are in the
-  // snapshot only if there is a `loader`.
+  // Its tensors are views: writing to them changes this state. Slots that are in shards are in the
+  // snapshot only if there is a `loader`, and no partition is.
   Snapshot View(const Loader& loader = {}) const;
+  // The same with the states of `partitions`.
+  Snapshot View(const PartitionStates& partitions) const;
+
+  const FlatLayout& layout() const { return *layout_; }
   // All of the graph's but its constants.
   const TensorsByName& tensors() const { return tensors_; }
-  // The trained parameters, and then each moment.
-  std::span<const at::Tensor> flat() const { return flat_; }
-  // Under averaging only a warm-up makes any, so a snapshot leaves out what would be zeros.
-  bool has_moments() const {
-    return !counters_.has_rounds() || counters_.rounds().warmup_updates() > 0;
+  std::span<const at::Tensor> slots() const { return slots_; }
+  // Under averaging, this is the anchor.
+  const at::Tensor& weights() const { return slots_.front(); }
+  // Undefined if the job has none.
+  at::Tensor outer_momentum() const {
+    return std::ssize(slots_) > layout_->step_slots() ? slots_.back() : at::Tensor();
   }
-  kernels::UpdateBuffers Buffers() const { return BuffersOf(flat_); }
+  kernels::UpdateBuffers Buffers() const { return BuffersOf(slots().first(layout_->step_slots())); }
+  // Under averaging only a warm-up fills the shared moments. Until then they are neither saved nor
+  // sent.
+  bool IsInUse(int slot, const stored::v1::Counters& counters) const {
+    const bool is_moment = slot > 0 && slot < layout_->step_slots();
+    return !is_moment || !counters.has_rounds() || counters.rounds().warmup_updates() > 0;
+  }
 
   const stored::v1::Counters& counters() const { return counters_; }
   void set_counters(const stored::v1::Counters& counters) { counters_ = counters; }
@@ -63,13 +77,20 @@ class TrainingState {
   // That of the step which the counters are at.
   const Change& last_change() const { return last_change_; }
   void set_last_change(const Change& change) { last_change_ = change; }
+  // Copies all that this state holds, but for the partitions.
   void CopyFrom(const TrainingState& other);
 
+  // Under averaging, the states of the partitions that this worker runs.
+  PartitionStates partitions;
+  // What they become after the round that is being merged. If that fails here but ends on another
+  // worker, this one takes the rest of the state from it and loses nothing.
+  std::optional<PartitionStates> pending;
+
  private:
-  NamedTensor Trained(const FlatLayout::Entry& entry, int buffer, const Loader& loader) const;
+  NamedTensor Trained(const FlatLayout::Entry& entry, int slot, const Loader& loader) const;
 
   const FlatLayout* layout_;
-  std::vector<at::Tensor> flat_;
+  std::vector<at::Tensor> slots_;
   TensorsByName tensors_;
   stored::v1::Counters counters_;
   std::shared_ptr<const stored::v1::Balance> balance_;

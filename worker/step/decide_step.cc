@@ -28,14 +28,15 @@ absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRe
 }
 
 StepResult ResultOf(const StepRequest& request, const kernels::StepDecision& decision, bool clips) {
-  return {.loss = decision.loss,
-          .gradient_norm = clips ? std::optional(decision.norm) : std::nullopt,
-          .change = {.skipped = decision.held,
-                     .update_number = request.update_number,
-                     .learning_rate = request.learning_rate,
-                     .scale = decision.scale},
-          .stop = decision.stop,
-          .save = decision.save};
+  StepResult result{.loss = decision.loss,
+                    .loss_sum = decision.loss_sum,
+                    .count = decision.count,
+                    .gradient_norm = clips ? std::optional(decision.norm) : std::nullopt,
+                    .change = request.change,
+                    .flags = {decision.stop, decision.save}};
+  result.change.skipped = decision.held;
+  result.change.scale = decision.scale;
+  return result;
 }
 
 }  // namespace muster

@@ -2,44 +2,67 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
+#include "common/base/random.h"
 #include "worker/base/fault_hook.h"
 #include "worker/base/phase_clock.h"
 #include "worker/comm/collective.h"
 #include "worker/device/backend.h"
 #include "worker/model/batch_cut.h"
+#include "worker/state/pieces.h"
 #include "worker/state/shard.h"
 #include "worker/state/training_state.h"
 #include "worker/workload/workload.h"
 
 namespace muster {
 
-// What one device's thread works with during one generation.
+// The rows of one step over its whole group, and what else follows from which step it is.
+struct StepRows {
+  std::vector<int64_t> rows;
+  // The random numbers of the step's passes are drawn from this.
+  Random random{RandomUse::kPass, {}};
+  // Set only under a balancing ordering.
+  LaneStep place{};
+  // False for an epoch's short last step.
+  bool full = true;
+};
+
+// Fills in the rows of a step, counted from 1. Returns false, and leaves them as they are, if the
+// step is not to be prepared yet.
+using RowSource = std::function<bool(int64_t step, StepRows&)>;
+
+// What one device's engine works with during one generation.
 struct DeviceContext {
   const Workload& workload;
   const Backend& backend;
   // Among this worker's devices.
   int index;
+  // The device's end of its group.
   Collective& collective;
-  // Shared with the worker's other devices, if they share memory.
   TrainingState& state;
+  // How many of the group's devices have this same `state`, of which each updates a slice.
+  int sharers = 1;
   // Null unless the job is sharded.
-  DeviceShards* shards;
-  const FaultHook& fault_hook;
-  // Keeps long work between two steps from being taken for a stall.
-  const std::function<void()>& show_activity;
-  // Null unless the generation trains with a balancing ordering.
-  OrderLink* order_link;
-  PhaseClock& clock;
+  DeviceShards* shards = nullptr;
+  RowSource rows;
   BatchCut cut;
+  // Whether the model's buffers stay as this device leaves them, for a merge to weigh later.
+  // Otherwise every step makes them the group's mean.
+  bool keeps_own_buffers = false;
+  // Null unless the generation trains with a balancing ordering.
+  OrderLink* order_link = nullptr;
+  PhaseClock& clock;
+  FaultHook fault_hook;
+  // Keeps long work between two steps from being taken for a stall.
+  std::function<void()> show_activity;
 
   at::Device device() const { return backend.devices()[index]; }
+  Channel channel() const { return {collective, device()}; }
   // Whether it is for this device to write what it shares of `state`.
-  bool keeps_state() const { return index == 0 || !backend.shares_memory(); }
-  // Whether a sum over all devices needs no traffic.
-  bool all_in_memory() const {
-    return collective.size() == (backend.shares_memory() ? std::ssize(backend.devices()) : 1);
-  }
+  bool keeps_state() const { return index % sharers == 0; }
+  // Whether a sum over the group needs no traffic.
+  bool all_in_memory() const { return collective.size() == sharers; }
   // Whether gradients travel as bfloat16.
   bool compresses() const {
     return !all_in_memory() && workload.spec.compression() == v1::BFLOAT16;

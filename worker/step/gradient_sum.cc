@@ -8,14 +8,16 @@ namespace muster {
 
 GradientSum::GradientSum(const DeviceContext* context)
     : context_(context),
-      trailer_size_(Trailer::SizeFor(context->workload.model.training)),
+      trailer_size_(Trailer::SizeFor(*context)),
       message_(AllocateZeros(trailer_size_ + context->workload.layout.size(), at::kFloat,
                              context->device())),
       trailer_(context, Slice(message_, {0, trailer_size_})),
       buckets_(context->workload.model.training.layers.size()),
       rest_{0, message_.numel()},
       compress_(context->compresses()),
-      comm_(MakeCommQueue(context->backend, context->index, context->collective)) {
+      comm_(context->all_in_memory()
+                ? nullptr
+                : MakeCommQueue(context->backend, context->index, context->collective)) {
   const Workload& workload = context->workload;
   for (int layer = static_cast<int>(buckets_.size()) - 1; layer >= 0; --layer) {
     const Range bucket{trailer_size_ + workload.layout.RangeOf(layer).begin, rest_.end};
@@ -26,6 +28,7 @@ GradientSum::GradientSum(const DeviceContext* context)
     buckets_[layer] = bucket;
     rest_.end = bucket.begin;
   }
+  last_gradients_ = Slice(message_, {trailer_size_, rest_.end});
   at_once_ = context->all_in_memory() ||
              (rest_.end == message_.numel() && !workload.spec.optimizer().has_clip_norm());
 }
@@ -35,7 +38,7 @@ at::Tensor GradientSum::GradientIn(const at::Tensor& part, Range range) const {
 }
 
 at::Tensor GradientSum::CloseBucket(int layer) {
-  if (layer == 0) trailer_.CheckFinite(Slice(message_, {trailer_size_, rest_.end}));
+  if (layer == 0) trailer_.CheckFinite(last_gradients_);
   if (!EndsBucket(layer)) return {};
   const at::Tensor bucket = Slice(message_, buckets_[layer]);
   trailer_.CheckFinite(bucket);

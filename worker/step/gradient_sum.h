@@ -49,8 +49,9 @@ class GradientSum {
   Trailer trailer_;
   // For each layer, the stretch of the message that it completes; may be empty.
   std::vector<Range> buckets_;
-  // What is left for Finish.
+  // What is left for Finish, and the gradients in that.
   Range rest_;
+  at::Tensor last_gradients_;
   bool compress_;
   // Whether all goes in one call, on the device's own thread.
   bool at_once_;

@@ -20,19 +20,13 @@ void MicroBatcher::Prepare(int64_t step) {
   if (step_ == step) return;
   const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
   const Workload& workload = context_->workload;
-  if (workload.lanes == nullptr) {
-    workload.schedule.RowsOf(step - 1, rows_);
-  } else {
-    const stored::v1::Lane& lane = context_->state.balance()->lanes(0);
-    if (workload.lanes->EpochIsOver(0, lane, step - 1)) return;
-    workload.lanes->RowsOf(0, lane, step - 1, rows_);
-  }
+  if (!context_->rows(step, step_rows_)) return;
   step_ = step;
-  if (std::exchange(cut_rows_, rows_.size()) != rows_.size()) {
+  if (std::exchange(cut_rows_, step_rows_.rows.size()) != step_rows_.rows.size()) {
     const int devices = context_->collective.size();
     const int shares = context_->cut.virtual_devices > 0 ? context_->cut.virtual_devices : devices;
     const auto passes_of = [&](int rank) {
-      return PassesOfShares(workload.passes, std::ssize(rows_), rank, devices, shares);
+      return PassesOfShares(workload.passes, std::ssize(step_rows_.rows), rank, devices, shares);
     };
     passes_ = passes_of(context_->collective.rank());
     most_passes_ = static_cast<int>(passes_of(0).size());
@@ -43,17 +37,13 @@ void MicroBatcher::Prepare(int64_t step) {
 
 void MicroBatcher::Gather(int pass) {
   if (std::exchange(gathered_, pass) != pass)
-    batch_.Gather(Part(std::span(rows_), passes_[pass].rows));
+    batch_.Gather(Part(std::span(step_rows_.rows), passes_[pass].rows));
 }
 
 std::span<const at::Tensor> MicroBatcher::BeginPass(int pass) {
   const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
   Gather(pass);
-  if (sketcher_) {
-    const Lanes& lanes = *context_->workload.lanes;
-    sketcher_->BeginPass(lanes.PlaceOf(0, context_->state.balance()->lanes(0), step_ - 1),
-                         passes_[pass].rows);
-  }
+  if (sketcher_) sketcher_->BeginPass(step_rows_.place, passes_[pass].rows);
   return batch_.Deliver();
 }
 
@@ -62,16 +52,15 @@ void MicroBatcher::EndPass() {
 }
 
 RandomKey MicroBatcher::KeyOf(int pass) const {
-  const uint64_t seed = context_->workload.spec.seed();
-  const auto step = static_cast<uint64_t>(step_);
   const int64_t first_row = passes_[pass].rows.begin;
-  if (context_->cut.draws_by_row) return {Random(RandomUse::kPass, {seed, step}).Next(), first_row};
-  return {Random(RandomUse::kPass, {seed, step, static_cast<uint64_t>(first_row)}).Next()};
+  if (context_->cut.draws_by_row) return {Random(step_rows_.random).Next(), first_row};
+  return {step_rows_.random.With(first_row).Next()};
 }
 
 std::span<const int64_t> MicroBatcher::own_rows() const {
   if (passes_.empty()) return {};
-  return {rows_.begin() + passes_.front().rows.begin, rows_.begin() + passes_.back().rows.end};
+  return {step_rows_.rows.begin() + passes_.front().rows.begin,
+          step_rows_.rows.begin() + passes_.back().rows.end};
 }
 
 }  // namespace muster

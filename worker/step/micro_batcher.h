@@ -17,7 +17,7 @@ class MicroBatcher {
   explicit MicroBatcher(const DeviceContext* context);
 
   // Works out the passes of a step, from 1, and gathers the first, unless that is done already.
-  // A strategy calls it for the next step while it waits for an exchange, which does nothing if
+  // An engine calls it for the next step while it waits for an exchange, which does nothing if
   // that step's order is not known yet.
   void Prepare(int64_t step);
   // Lets a step be run once more.
@@ -40,16 +40,14 @@ class MicroBatcher {
   }
   // The part of the step's rows that the pass's virtual device has.
   double ShareOf(int pass) const {
-    return static_cast<double>(passes_[pass].share.size()) / static_cast<double>(rows_.size());
+    return static_cast<double>(passes_[pass].share.size()) /
+           static_cast<double>(step_rows_.rows.size());
   }
   // That of the last pass; 0 if there is none.
   double last_share() const { return passes_.empty() ? 0 : ShareOf(passes() - 1); }
 
   std::span<const int64_t> own_rows() const;
-  // False for an epoch's short last step.
-  bool step_is_full() const {
-    return std::ssize(rows_) == context_->workload.schedule.CountRows(0);
-  }
+  bool step_is_full() const { return step_rows_.full; }
 
  private:
   void Gather(int pass);
@@ -60,7 +58,7 @@ class MicroBatcher {
   int64_t step_ = 0;
   int most_passes_ = 0;
   int gathered_ = -1;
-  std::vector<int64_t> rows_;
+  StepRows step_rows_;
   // They are for a batch of `cut_rows_`.
   std::vector<Pass> passes_;
   size_t cut_rows_ = 0;

@@ -24,7 +24,7 @@ void ParameterGatherer::Fetch(int layer) {
   DeviceShards& shards = *context_->shards;
   Collective& collective = context_->collective;
   const at::Tensor own =
-      Slice(shards.Find(collective.rank()).buffers[0], shards.layout->Block(layer));
+      Slice(shards.Find(collective.rank()).slots[0], shards.layout->Block(layer));
   tickets_[layer] = comm_->Post(
       [&collective, own, all = layers_[layer]] { return collective.AllGather(own, all); });
 }

@@ -1,4 +1,3 @@
-#include "worker/step/queued.h"
 
 #include "common/base/status.h"
 #include "worker/base/catch_errors.h"
@@ -11,6 +10,9 @@
 namespace muster {
 namespace {
 
+// A replicated engine that always queues the next step before its host learns how this one went.
+// The host assumes an ordinary step. After any other, the device holds back what was queued, and
+// the host drops it. A step that the device cannot apply by itself is run again, with waits.
 class QueuedEngine final : public ReplicatedEngine {
  public:
   QueuedEngine(const DeviceContext& context, RoundedWeights weights,
@@ -39,7 +41,7 @@ class QueuedEngine final : public ReplicatedEngine {
     if (!decision.held) {
       StepResult result = ResultOf(request, decision, optimizer().has_clip_norm());
       // With no flag raised, the caller comes back for the failure at once.
-      if (!failure_.ok()) result.stop = result.save = false;
+      if (!failure_.ok()) result.flags = {};
       return result;
     }
 
@@ -47,6 +49,11 @@ class QueuedEngine final : public ReplicatedEngine {
     const absl::StatusOr<StepResult> result = ReplicatedEngine::Step(request, next);
     weights_.Refresh();
     return result;
+  }
+
+  void OnStateReplaced() override {
+    ReplicatedEngine::OnStateReplaced();
+    weights_.Refresh();
   }
 
  private:
@@ -57,7 +64,7 @@ class QueuedEngine final : public ReplicatedEngine {
     batcher().Prepare(request.step);
     const auto send = [&](int layer) { sum().QueueLayer(layer, *queue_); };
     if (!recording_.ReplayPasses(send)) passes_.Run(executor(), send);
-    sum().trailer().Raise(request);
+    sum().trailer().Raise(request.flags);
 
     context().Enter(Phase::kExchange, request.step);
     sum().QueueRest(*queue_);
@@ -71,17 +78,14 @@ class QueuedEngine final : public ReplicatedEngine {
   // An error ends the process, whose state would be of no known step.
   // NOLINTNEXTLINE(bugprone-exception-escape)
   void QueueChanges(const StepRequest& request) noexcept {
-    QueueUpdate(context().workload, *queue_,
-                {.update_number = request.update_number, .learning_rate = request.learning_rate},
-                context().state.Buffers(), gradient_, weights_.data());
-    if (!executor().buffers().empty()) recording_.QueueEpilogue([this] { ChangeBuffers(); });
+    kernels::UpdateBuffers buffers = context().state.Buffers();
+    buffers.anchor = request.anchor;
+    QueueUpdate(context().workload, *queue_, request.change, buffers, gradient_, weights_.data());
+    if (!executor().buffers().empty()) {
+      recording_.QueueEpilogue(
+          [this] { sum().trailer().QueueBufferChanges(executor().buffers(), queue_->held()); });
+    }
     queue_->EndStep();
-  }
-
-  void ChangeBuffers() {
-    // A trailer of zeros changes no buffer.
-    const at::Tensor& trailer = sum().trailer().values().masked_fill_(queue_->held(), 0);
-    sum().trailer().ApplyBufferChanges(executor().buffers(), {&trailer, 1});
   }
 
   absl::StatusOr<kernels::StepDecision> Await() {
@@ -112,9 +116,14 @@ class QueuedEngine final : public ReplicatedEngine {
 
 }  // namespace
 
-std::unique_ptr<StepEngine> MakeQueuedEngine(const DeviceContext& context,
-                                             std::unique_ptr<StepQueue> queue) {
-  return std::make_unique<QueuedEngine>(context, RoundedWeights(context), std::move(queue));
+std::unique_ptr<ReplicatedEngine> MakeReplicatedEngine(const DeviceContext& context) {
+  // A balancing ordering reads each step's vectors back, and must see each step only once.
+  if (context.order_link == nullptr) {
+    if (auto queue = context.backend.MakeStepQueue(context.index, &context.collective)) {
+      return std::make_unique<QueuedEngine>(context, RoundedWeights(context), std::move(queue));
+    }
+  }
+  return std::make_unique<ReplicatedEngine>(context, context.state.tensors());
 }
 
 }  // namespace muster

@@ -19,10 +19,8 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
                                                   NextRequest /*next*/) {
   context_.Enter(Phase::kForward, request.step);
   const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
-  batcher_.Prepare(request.step);
-  Backpropagation{layout_, batcher_, sum_.trailer()}.Run(
-      executor_, [&](int layer) { sum_.OnLayerFinished(layer); });
-  sum_.trailer().Raise(request);
+  Backpropagate(request.step);
+  sum_.trailer().Raise(request.flags);
 
   context_.Enter(Phase::kExchange, request.step);
   context_.clock.Switch(PhaseClock::kCommunication);
@@ -37,9 +35,26 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
 
   context_.Enter(Phase::kUpdate, request.step);
   context_.clock.Switch(PhaseClock::kUpdate);
-  if (!result.change.skipped) Apply(result.change, parts);
+  if (!result.change.skipped) Apply(result.change, request.anchor, parts);
   MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
   return result;
+}
+
+void ReplicatedEngine::Backpropagate(int64_t step) {
+  batcher_.Prepare(step);
+  Backpropagation{layout_, batcher_, sum_.trailer()}.Run(
+      executor_, [&](int layer) { sum_.OnLayerFinished(layer); });
+}
+
+StepResult ReplicatedEngine::ComputeGradient(int64_t step) {
+  const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+  Backpropagate(step);
+  const Trailer& trailer = sum_.trailer();
+  const Trailer::Slots slots = trailer.Read({&trailer.values(), 1});
+  trailer.ApplyBufferChanges(executor_.buffers(), {&trailer.values(), 1});
+  return {.loss_sum = slots[kernels::kLoss],
+          .count = slots[kernels::kCount],
+          .at_fault = slots[kernels::kNonFinite] > 0};
 }
 
 std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {
@@ -53,13 +68,14 @@ std::vector<at::Tensor> ReplicatedEngine::Gradients(std::span<const at::Tensor> 
   return gradients;
 }
 
-void ReplicatedEngine::Apply(const Change& change, std::span<const at::Tensor> parts) {
-  const Backend& backend = context_.backend;
-  const int sharers = backend.shares_memory() ? static_cast<int>(backend.devices().size()) : 1;
-  const int place = context_.index % sharers;
-  const Range own = Share(layout_.size(), place, sharers, kLineFloats);
+void ReplicatedEngine::Apply(const Change& change, const float* anchor,
+                             std::span<const at::Tensor> parts) {
+  const int sharers = context_.sharers;
+  const Range own = Share(layout_.size(), context_.index % sharers, sharers, kLineFloats);
+  kernels::UpdateBuffers buffers = context_.state.Buffers();
+  buffers.anchor = anchor;
   Update(context_.workload, context_.backend, change, own,
-         SliceBuffers(context_.state.Buffers(), own.begin, own.size()), Gradients(parts, own));
+         SliceBuffers(buffers, own.begin, own.size()), Gradients(parts, own));
   sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
 }
 

@@ -17,6 +17,13 @@ class ReplicatedEngine : public StepEngine {
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override;
   std::unique_ptr<Evaluator> MakeEvaluator() override;
 
+  // Must follow any change to the state or to the source of rows that was not this engine's.
+  virtual void OnStateReplaced() { batcher_.Forget(); }
+  // For a group of one device: leaves the gradient of the step's summed loss in gradient(), and
+  // changes only the model's buffers.
+  StepResult ComputeGradient(int64_t step);
+  at::Tensor gradient() const { return sum_.gradient(); }
+
  protected:
   const DeviceContext& context() const { return context_; }
   const FlatLayout& layout() const { return layout_; }
@@ -26,7 +33,8 @@ class ReplicatedEngine : public StepEngine {
 
  private:
   std::vector<at::Tensor> Gradients(std::span<const at::Tensor> parts, Range range) const;
-  void Apply(const Change& change, std::span<const at::Tensor> parts);
+  void Backpropagate(int64_t step);
+  void Apply(const Change& change, const float* anchor, std::span<const at::Tensor> parts);
 
   DeviceContext context_;
   const FlatLayout& layout_;
@@ -34,5 +42,8 @@ class ReplicatedEngine : public StepEngine {
   GradientSum sum_;
   Executor executor_;
 };
+
+// Returns one whose host queues steps ahead, if the device allows that.
+std::unique_ptr<ReplicatedEngine> MakeReplicatedEngine(const DeviceContext& context);
 
 }  // namespace muster

@@ -27,7 +27,7 @@ std::vector<bool> FindReadRounded(const Graph& graph) {
 }  // namespace
 
 RoundedWeights::RoundedWeights(const DeviceContext& context)
-    : parameters_(context.state.flat().front()), tensors_(context.state.tensors()) {
+    : parameters_(context.state.weights()), tensors_(context.state.tensors()) {
   if (!context.workload.Options(context.device(), /*training=*/true).bfloat16) return;
   rounded_ = parameters_.to(at::kBFloat16);
   const FlatLayout& layout = context.workload.layout;

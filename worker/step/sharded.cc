@@ -44,8 +44,7 @@ class ShardedEngine final : public StepEngine {
         plans_(PlanGathers(context.workload.layout, context.workload.model.training,
                            /*backward=*/true)),
         batcher_(&context_),
-        message_(AllocateZeros(Trailer::SizeFor(context.workload.model.training), at::kFloat,
-                               context.device())),
+        message_(AllocateZeros(Trailer::SizeFor(context), at::kFloat, context.device())),
         trailer_(&context_, message_),
         comm_(MakeCommQueue(context.backend, context.index, context.collective)),
         parameters_(&context_, comm_.get(), /*keep=*/stage_ < 3),
@@ -69,7 +68,7 @@ class ShardedEngine final : public StepEngine {
       if (HasRows(pass)) batcher_.EndPass();
     }
     trailer_.End(executor_.buffers(), batcher_.last_share());
-    trailer_.Raise(request);
+    trailer_.Raise(request.flags);
 
     context_.Enter(Phase::kExchange, request.step);
     context_.clock.Switch(PhaseClock::kCommunication);

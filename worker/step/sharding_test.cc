@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 
 #include "common/base/random.h"
-#include "worker/state/placement.h"
 #include "worker/state/shard_layout.h"
 #include "worker/step/gather_plan.h"
+#include "worker/workload/topology.h"
 
 namespace muster {
 namespace {

@@ -12,20 +12,29 @@
 
 namespace muster {
 
+// What the whole job does after a step or a round, if any of its devices asks.
+struct StopSaveFlags {
+  bool stop = false;
+  bool save = false;
+};
+
+// Tells an engine which step to take, and how to apply it.
 struct StepRequest {
   // From 1.
   int64_t step;
-  // Adam's t, if the step is not skipped.
-  int64_t update_number;
-  double learning_rate;
-  // For all devices to do after this step.
-  bool stop;
-  bool save;
+  // The engine fills in its scale, and whether it is skipped.
+  Change change;
+  StopSaveFlags flags;
+  // The weights that a proximal term pulls towards, on the engine's device.
+  const float* anchor = nullptr;
 };
 
 // What all devices learn together from a step's exchange.
 struct StepResult {
+  // The mean over `count` rows or labels, and their sum.
   double loss;
+  double loss_sum;
+  double count;
   // Before clipping; set only if the job clips.
   std::optional<double> gradient_norm;
   // It is skipped if some device's gradient was not finite, or no label counted.
@@ -34,16 +43,15 @@ struct StepResult {
   bool at_fault;
   // No label counted, and nothing was wrong.
   bool empty;
-  // Some device asked for it.
-  bool stop;
-  bool save;
+  StopSaveFlags flags;
 };
 
 // The request for the step after this one, if it follows at once whenever this one is neither
 // skipped nor raises a flag.
 using NextRequest = absl::FunctionRef<std::optional<StepRequest>()>;
 
-// How one device turns rows into a change of the training state.
+// Turns rows into a change of the training state, as one device of a group. Every strategy takes
+// its steps on one: under averaging, the group is that device alone.
 class StepEngine {
  public:
   virtual ~StepEngine() = default;

@@ -40,10 +40,10 @@ class Cursor {
 
 }  // namespace
 
-int64_t Trailer::SizeFor(const Graph& graph) {
+int64_t Trailer::SizeFor(const DeviceContext& context) {
   int64_t size = kTrailerSlots;
-  for (const GraphTensor& tensor : graph.tensors) {
-    if (tensor.role != TensorRole::kBuffer) continue;
+  for (const GraphTensor& tensor : context.workload.model.training.tensors) {
+    if (tensor.role != TensorRole::kBuffer || context.keeps_own_buffers) continue;
     size += c10::multiply_integers(tensor.shape) * (at::isFloatingType(tensor.type) ? 2 : 1);
   }
   return WholeLines(size);
@@ -55,7 +55,7 @@ Trailer::Trailer(const DeviceContext* context, at::Tensor values)
       slots_(Slice(values_, {0, kTrailerSlots})),
       loss_{values_[kLoss], values_[kCount]},
       non_finite_(values_[kNonFinite]),
-      own_non_finite_(non_finite_.clone()),
+      own_non_finite_(context->collective.size() > 1 ? non_finite_.clone() : non_finite_),
       on_host_(at::zeros({kTrailerSlots}, at::kFloat)) {}
 
 void Trailer::Begin() {
@@ -79,8 +79,20 @@ void Trailer::EndShare(Executor& executor, double share) {
 
 void Trailer::End(std::span<const Executor::Buffer> buffers, double share) {
   CheckFinite(slots_);
-  AddBuffers(buffers, share);
+  context_->keeps_own_buffers ? KeepOwnBuffers(buffers) : AddBuffers(buffers, share);
+  if (own_non_finite_.is_same(non_finite_)) return;
   own_non_finite_.copy_(non_finite_);
+}
+
+// A recorded step has an executor of its own, so the values cannot be read from the engine's later.
+void Trailer::KeepOwnBuffers(std::span<const Executor::Buffer> buffers) {
+  for (size_t index = 0; const auto& [original, working] : buffers) {
+    if (index == own_buffers_.size()) own_buffers_.push_back(working.new_empty(working.sizes()));
+    own_buffers_[index++].copy_(working);
+    // One that stays infinite or NaN has not changed, and is no fault.
+    if (!working.is_floating_point()) continue;
+    non_finite_.add_(working.isfinite().logical_not().logical_and(original.isfinite()).any());
+  }
 }
 
 void Trailer::AddBuffers(std::span<const Executor::Buffer> buffers, double share) {
@@ -105,15 +117,17 @@ void Trailer::AddBuffers(std::span<const Executor::Buffer> buffers, double share
   }
 }
 
-void Trailer::Raise(const StepRequest& request) {
-  if (request.stop) values_[kStop].fill_(1);
-  if (request.save) values_[kSave].fill_(1);
+void Trailer::Raise(StopSaveFlags flags) {
+  if (flags.stop) values_[kStop].fill_(1);
+  if (flags.save) values_[kSave].fill_(1);
 }
 
 Trailer::Slots Trailer::Read(std::span<const at::Tensor> parts) const {
   Slots sum{};
   for (const at::Tensor& part : parts) {
-    const auto* slots = on_host_.copy_(Slice(part, {0, kTrailerSlots})).const_data_ptr<float>();
+    const at::Tensor& readable =
+        part.device() == on_host_.device() ? part : on_host_.copy_(Slice(part, {0, kTrailerSlots}));
+    const auto* slots = readable.const_data_ptr<float>();
     for (size_t slot = 0; slot < kTrailerSlots; ++slot) sum[slot] += slots[slot];
   }
   return sum;
@@ -122,6 +136,10 @@ Trailer::Slots Trailer::Read(std::span<const at::Tensor> parts) const {
 void Trailer::ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
                                  std::span<const at::Tensor> parts) const {
   if (buffers.empty() || !context_->keeps_state()) return;
+  if (context_->keeps_own_buffers) {
+    for (size_t at = 0; at < buffers.size(); ++at) buffers[at].original.copy_(own_buffers_[at]);
+    return;
+  }
   const Range whole{0, values_.numel()};
   at::Tensor sum = Slice(parts.front(), whole);
   for (const at::Tensor& part : parts.subspan(1)) sum = sum.add(Slice(part, whole));
@@ -141,6 +159,15 @@ void Trailer::ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
       original.copy_(original.to(at::kLong).add(cursor.Next(original).to(at::kLong)));
     }
   }
+}
+
+void Trailer::QueueBufferChanges(std::span<const Executor::Buffer> buffers,
+                                 const at::Tensor& held) const {
+  for (size_t at = 0; at < own_buffers_.size(); ++at) {
+    own_buffers_[at].copy_(buffers[at].original.where(held, own_buffers_[at]));
+  }
+  // A trailer of zeros changes no buffer.
+  ApplyBufferChanges(buffers, {&values_.masked_fill_(held, 0), 1});
 }
 
 }  // namespace muster

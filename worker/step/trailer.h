@@ -18,7 +18,7 @@ class Trailer {
   using Slots = std::array<double, kernels::kTrailerSlots>;
 
   // A whole number of cache lines.
-  static int64_t SizeFor(const Graph& graph);
+  static int64_t SizeFor(const DeviceContext& context);
   // `values` is a view of that size.
   Trailer(const DeviceContext* context, at::Tensor values);
 
@@ -30,8 +30,8 @@ class Trailer {
   // both, `share` is the part of the step's rows that has changed the buffers.
   void EndShare(Executor& executor, double share);
   void End(std::span<const Executor::Buffer> buffers, double share);
-  // Completes it.
-  void Raise(const StepRequest& request);
+  // Adds the flags, which are the last part of a trailer.
+  void Raise(StopSaveFlags flags);
 
   const at::Tensor& values() const { return values_; }
   // Each of `parts` starts with a trailer, and their sum is that over all devices.
@@ -42,8 +42,12 @@ class Trailer {
   // follow the first device's.
   void ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
                           std::span<const at::Tensor> parts) const;
+  // The same on a device's queue, once `values` are summed. Nothing changes if the bool `held` is
+  // set.
+  void QueueBufferChanges(std::span<const Executor::Buffer> buffers, const at::Tensor& held) const;
 
  private:
+  void KeepOwnBuffers(std::span<const Executor::Buffer> buffers);
   void AddBuffers(std::span<const Executor::Buffer> buffers, double share);
 
   const DeviceContext* context_;
@@ -54,6 +58,8 @@ class Trailer {
   // The exchange may overwrite the flag in `values_`.
   at::Tensor own_non_finite_;
   at::Tensor on_host_;
+  // What the buffers become, on a device that keeps its own.
+  std::vector<at::Tensor> own_buffers_;
   bool has_buffers_ = false;
 };
 

@@ -14,10 +14,12 @@ void ForEachGroup(const Workload& workload, const Change& change, Range range,
   for (const GroupRange& group : workload.groups) {
     const Range common = Overlap(range, group.range);
     if (common.size() == 0) continue;
-    kernels::OptimizerSettings settings = group.settings;
-    settings.learning_rate *= change.learning_rate;
-    settings.proximal = change.proximal;
-    update(common, kernels::CoefficientsFor(settings, change.update_number, change.scale));
+    update(common, workload.optimizer->Coefficients(
+                       {.learning_rate = group.learning_rate_factor * change.learning_rate,
+                        .weight_decay = group.weight_decay,
+                        .update_number = change.update_number,
+                        .gradient_scale = change.scale,
+                        .proximal = change.proximal}));
   }
 }
 

@@ -13,7 +13,7 @@
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
 #include "worker/model/model_checks.h"
-#include "worker/optim/optimizer.h"
+#include "worker/optim/rules/rules.h"
 
 namespace muster {
 namespace {
@@ -78,6 +78,11 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
   return workload.lanes->CheckSize();
 }
 
+std::vector<std::string> OuterSlots(const v1::JobSpec& spec) {
+  if (!Averages(spec) || !RuleOf(spec.strategy()).has_momentum()) return {};
+  return {"outer_momentum"};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_spec,
@@ -116,7 +121,8 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       model(std::move(job_model)),
       data(std::move(job_data)),
       loss(MakeLoss(spec.loss())),
-      layout(&model.training, MomentNames(spec.optimizer())),
+      optimizer(MakeOptimizer(spec.optimizer())),
+      layout(&model.training, optimizer->slots(), OuterSlots(spec)),
       schedule(spec, data.rows_per_file),
       passes{.least = model.rows.least,
              .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),
@@ -124,7 +130,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       notices(model.notices) {
   identity.set_model(model.description + " with " +
                      absl::AsciiStrToLower(v1::Loss_Name(spec.loss())));
-  identity.set_optimizer(OptimizerKind(spec.optimizer()));
+  identity.set_optimizer(optimizer->kind());
   identity.set_data(
       absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
   identity.set_order(schedule.Description());

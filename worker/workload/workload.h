@@ -16,6 +16,7 @@
 #include "worker/model/loss.h"
 #include "worker/model/model.h"
 #include "worker/model/sketch/sketch_plan.h"
+#include "worker/optim/optimizer.h"
 #include "worker/optim/parameter_groups.h"
 #include "worker/state/flat_layout.h"
 #include "worker/workload/site.h"
@@ -45,6 +46,7 @@ struct Workload {
   Model model;
   JobData data;
   std::unique_ptr<Loss> loss;
+  std::unique_ptr<Optimizer> optimizer;
   FlatLayout layout;
   RowSchedule schedule;
   // Both for a balancing ordering; the second is null under any other.

@@ -34,6 +34,13 @@ std::vector<int> Quotas(const stored::v1::Generation& generation, int partitions
 
 }  // namespace
 
+void DescribePartitions(const Roster& roster, stored::v1::Generation& generation) {
+  for (Member& member : *generation.mutable_members()) {
+    *member.mutable_held() = roster.at(member.worker()).report.partitions();
+  }
+  PlacePartitions(generation);
+}
+
 void PlacePartitions(stored::v1::Generation& generation) {
   if (generation.spec().data().has_private_()) {
     PlaceAtSites(generation);

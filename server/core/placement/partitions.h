@@ -1,8 +1,12 @@
 #pragma once
 
 #include "muster/stored/v1/job_record.pb.h"
+#include "server/core/placement/roster.h"
 
 namespace muster {
+
+// Fills in what each member holds, from its report, and then places the partitions.
+void DescribePartitions(const Roster& roster, stored::v1::Generation& generation);
 
 // Fills in the partitions that each member of an averaging job's generation runs. A site runs its
 // own. Otherwise the sharers get them in proportion to their devices, and keep what they hold as

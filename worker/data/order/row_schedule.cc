@@ -90,6 +90,12 @@ int64_t RowSchedule::StepsPerEpochOf(int partition) const {
   return DivideUp(partitions_[partition].rows, partitions_[partition].rows_per_step);
 }
 
+int64_t RowSchedule::CountRows(int partition, int64_t steps_done) const {
+  const Partition& own = partitions_[partition];
+  const int64_t begin = steps_done % StepsPerEpochOf(partition) * own.rows_per_step;
+  return std::min(own.rows_per_step, own.rows - begin);
+}
+
 void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const {
   const Partition& own = partitions_[partition];
   const int64_t steps = StepsPerEpochOf(partition);

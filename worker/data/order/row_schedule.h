@@ -40,6 +40,7 @@ class RowSchedule {
   // Under averaging, each partition moves through its own epochs.
   int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
   int64_t StepsPerEpochOf(int partition) const;
+  int64_t CountRows(int partition, int64_t steps_done) const;
   // For a partition that has rows, and one thread for each at a time.
   void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
 

@@ -1,0 +1,166 @@
+#include "worker/job/participant.h"
+
+#include <set>
+#include <thread>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <absl/cleanup/cleanup.h>
+
+#include "common/spec/strategy_kind.h"
+#include "worker/base/catch_errors.h"
+#include "worker/comm/gloo/direct_transport.h"
+#include "worker/job/restore.h"
+#include "worker/job/training_loop.h"
+
+namespace muster {
+
+Participant::Participant(const WorkerSetup& setup, Workload& workload, JobFiles& files,
+                         int64_t seat)
+    : setup_(setup),
+      workload_(workload),
+      files_(files),
+      seat_(seat),
+      checkpointer_(setup, workload, files, seat) {
+  *generation_.mutable_spec() = workload.spec;
+  if (!workload.spec.strategy().has_sharded()) return;
+  shards_.emplace(&workload.layout, &setup.backend, [&setup](const ShardStore::Holdings& holdings) {
+    setup.mailbox.Announce([&](auto& report) { *report.mutable_holdings() = holdings; });
+  });
+}
+
+std::unique_ptr<TrainingState> Participant::NewState(at::Device device,
+                                                     const TrainingState* frozen_from) const {
+  const FlatLayout& layout = workload_.layout;
+  return std::make_unique<TrainingState>(&layout, device, shards_ ? 0 : layout.slots(),
+                                         frozen_from);
+}
+
+absl::Status Participant::Restore() {
+  std::unique_ptr<TrainingState> state = NewState(setup_.backend.devices().front(), nullptr);
+  const auto notice = [&](const std::string& text) {
+    setup_.mailbox.PostNotice(state->counters().step(), text);
+  };
+  MUSTER_ASSIGN_OR_RETURN(const auto found, files_.FindStart(notice));
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source, RestoreState(workload_, found, *state, notice));
+  // The coordinator notices by this if a job that starts again gets other weights than before.
+  if (const std::optional<uint32_t> crc32c = source.initial_crc32c) {
+    setup_.mailbox.Announce(
+        [&](auto& report) { report.mutable_checksums()->set_initial_weights(*crc32c); });
+  }
+  // First, since the coordinator would take counters without shards for the remains of a loss.
+  if (shards_) shards_->StartFrom(std::move(source));
+  state_ = std::move(state);
+  has_state_ = true;
+  Report();
+  return absl::OkStatus();
+}
+
+// The partitions come first, since the coordinator may act on the counters at once.
+void Participant::Report() const {
+  if (!has_state_) return;
+  // A site's state goes nowhere, so nobody need wait for it.
+  if (Averages(workload_.spec) && !workload_.spec.data().has_private_()) {
+    std::set<int> held;
+    for (const PartitionStates& states :
+         {state_->partitions, state_->pending.value_or(PartitionStates())}) {
+      for (const int partition : states | std::views::keys) held.insert(partition);
+    }
+    setup_.mailbox.Announce(
+        [&](auto& report) { report.mutable_partitions()->Assign(held.begin(), held.end()); });
+  }
+  setup_.mailbox.PostCounters(state_->counters());
+}
+
+bool Participant::OwesAnswer() const {
+  return has_state_ && !shards_ && !Averages(workload_.spec) && checkpointer_.IsAsked();
+}
+
+// Under averaging, the other workers' partitions then start afresh, as after those workers' loss.
+bool Participant::SaveBeforeExit() {
+  const Snapshot snapshot = state_->View(state_->partitions);
+  return checkpointer_.SaveBeforeExit(snapshot.counters.step(), shards_ ? nullptr : &snapshot,
+                                      generation_);
+}
+
+absl::StatusOr<std::string> Participant::Train(const stored::v1::Generation& generation) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const absl::Cleanup settle = [this] {
+    if (!has_state_) state_.reset();
+    Report();
+  };
+  Disconnect();
+  generation_ = generation;
+  const Topology topology(&generation_, seat_);
+  const std::stop_token abort =
+      setup_.mailbox.BeginGeneration(generation.number(), topology.worker() == 0);
+  MUSTER_RETURN_IF_ERROR(Connect(
+      {.device_counts = topology.device_counts(), .worker = topology.worker(), .abort = abort}));
+  std::string result;
+  const absl::Status status = RunGeneration(topology, abort, result);
+  if (status.ok()) return result;
+  Disconnect();
+  return status;
+}
+
+absl::Status Participant::Connect(GroupPlan plan) {
+  const bool relays = workload_.spec.transport() == v1::RELAY && plan.workers() > 1;
+  if (!relays) MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation_, plan));
+  if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation_.step());
+  if (relays) {
+    transport_ = setup_.connect_relay(workload_.job_uid, generation_.number(), plan);
+  } else if (Averages(workload_.spec)) {
+    const auto show_activity = [&mailbox = setup_.mailbox] { mailbox.PostActivity(); };
+    MUSTER_ASSIGN_OR_RETURN(transport_, ConnectDirectTransport(plan, show_activity));
+  } else {
+    MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
+  }
+  return absl::OkStatus();
+}
+
+// Closing connections takes a while, which a recovery should not wait for.
+void Participant::Disconnect() {
+  if (group_ == nullptr && transport_ == nullptr) return;
+  std::thread([group = std::move(group_), transport = std::move(transport_)] {}).detach();
+}
+
+absl::Status Participant::RunGeneration(const Topology& topology, const std::stop_token& abort,
+                                        std::string& result) {
+  if (!has_state_) state_ = NewState(setup_.backend.devices().front(), nullptr);
+  const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation_, abort);
+  const GenerationContext context{setup_, workload_, generation_,      topology,
+                                  abort,  *state_,   order_link.get(), skipped_steps_};
+  const std::unique_ptr<Strategy> strategy =
+      group_ != nullptr ? MakeSynchronous(context, *group_, shards_ ? &*shards_ : nullptr)
+                        : MakeAveraged(context, *transport_);
+  if (generation_.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(topology, *strategy));
+  MUSTER_RETURN_IF_ERROR(strategy->Place());
+  Report();
+  return strategy->Run(
+      [&](Trainer& trainer) { return RunTrainingLoop(context, checkpointer_, trainer, result); });
+}
+
+absl::Status Participant::CatchUp(const Topology& topology, Strategy& strategy) {
+  HealPlan plan = topology.PlanHeal();
+  plan.has_frozen = has_state_;
+  const bool replaces = has_state_ && topology.member().behind();
+  // Should the donor be lost meanwhile, the old state may be the newest that is left. It waits on
+  // the host, so that a GPU never holds two. An averaging job has the room of its local models.
+  std::unique_ptr<TrainingState> old;
+  if (replaces && (shards_ || Averages(workload_.spec) || workload_.room_for_state_copy)) {
+    old = NewState(at::kCPU, state_.get());
+    old->CopyFrom(*state_);
+  }
+  const absl::Status healed = CatchErrors([&] { return strategy.CatchUp(plan); });
+  if (healed.ok()) {
+    has_state_ = true;
+    Report();
+  } else if (old != nullptr) {
+    state_->CopyFrom(*old);
+  } else if (replaces) {
+    has_state_ = false;
+    setup_.mailbox.Announce([](auto& report) { report.clear_counters(); });
+  }
+  return healed;
+}
+
+}  // namespace muster

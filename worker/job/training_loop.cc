@@ -1,0 +1,131 @@
+#include "worker/job/training_loop.h"
+
+#include "common/spec/strategy_kind.h"
+#include "worker/job/early_stopping.h"
+#include "worker/job/validation.h"
+
+namespace muster {
+namespace {
+
+// Decides what follows each step or round, alike for every strategy.
+class TrainingLoop {
+ public:
+  TrainingLoop(const GenerationContext& context, Checkpointer& checkpointer, Trainer& trainer)
+      : context_(context),
+        spec_(context.generation.spec()),
+        mailbox_(context.setup.mailbox),
+        checkpointer_(checkpointer),
+        trainer_(trainer) {}
+
+  // A generation that starts where a validation is due makes it again, since the last may have
+  // broken just then. The log keeps one line.
+  absl::Status Run(std::string& result) {
+    MUSTER_RETURN_IF_ERROR(trainer_.Open());
+    for (StopSaveFlags last;;) {
+      if (counters().step() > 0 && trainer_.ValidationIsDue()) MUSTER_RETURN_IF_ERROR(Validate());
+      const bool finished = IsFinished();
+      const bool saves = last.save || IsBestSoFar(spec_, counters());
+      if (finished || saves || last.stop) MUSTER_RETURN_IF_ERROR(trainer_.RefreshOrders());
+      // The last step's checkpoint is written with the result.
+      if (finished) return Finish(result);
+      if (saves) MUSTER_RETURN_IF_ERROR(Save(/*stops=*/last.stop));
+      if (last.stop) return absl::OkStatus();
+      MUSTER_ASSIGN_OR_RETURN(last,
+                              trainer_.Advance([&](int64_t step) { return FlagsAfter(step); }));
+      MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters()));
+      if (counters().updates() == 0 && (HasSeenAllRows() || IsFinished())) {
+        return CheckHasLearnt(counters());
+      }
+    }
+  }
+
+ private:
+  const stored::v1::Counters& counters() const { return trainer_.counters(); }
+  bool IsFinished() const { return trainer_.LimitReached() || StopsEarly(spec_, counters()); }
+
+  // Partitions have epochs of their own, so an averaging job is judged only at its end.
+  bool HasSeenAllRows() const {
+    return !in_rounds_ && counters().step() >= context_.workload.schedule.steps_per_epoch();
+  }
+
+  StopSaveFlags FlagsAfter(int64_t step) const {
+    const bool stop = mailbox_.stop_wanted() || context_.abort.stop_requested();
+    // The coordinator may be shutting down too, and only a whole state can be saved without it.
+    const bool saves_for_exit = stop && mailbox_.draining() &&
+                                (context_.topology.workers() > 1 || spec_.strategy().has_sharded());
+    // Only the writer knows whether checkpoints pile up.
+    const bool wanted = trainer_.is_first_of_job() && (checkpointer_.IsAsked() || IsDue(step));
+    return {.stop = stop, .save = saves_for_exit || wanted};
+  }
+
+  // A round may pass the step of a checkpoint, and with a period in seconds the writer may learn of
+  // that a round late.
+  bool IsDue(int64_t step) const {
+    return checkpointer_.IsDue(spec_, in_rounds_ ? saved_step_ : step - 1, step,
+                               counters().train_seconds());
+  }
+
+  absl::Status Validate() {
+    MUSTER_ASSIGN_OR_RETURN(const v1::Validation validation, trainer_.Validate());
+    // Sites may have no rows to score.
+    if (validation.examples() == 0) return absl::OkStatus();
+    stored::v1::Counters next = counters();
+    // A loss over only some sites' rows cannot be compared with the others.
+    if (!ScoresOwnRows(spec_) || context_.topology.workers() >= spec_.data().partitions()) {
+      RecordValidation(spec_, validation.loss(), next);
+    }
+    trainer_.set_counters(next);
+    if (trainer_.is_first_of_worker())
+      PostValidation(spec_, validation, trainer_.epoch(), next, mailbox_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Save(bool stops) {
+    const bool best = IsBestSoFar(spec_, counters());
+    MUSTER_RETURN_IF_ERROR(trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) {
+      // The best is not left to the background: should this worker die, the others still have it.
+      return checkpointer_.Save(
+          snapshot, context_.generation,
+          {.checkpoint = best || stops || IsDue(counters().step()), .in_background = !best});
+    }));
+    saved_step_ = counters().step();
+    if (stops && trainer_.is_first_of_worker()) checkpointer_.OnSavedByGroup(saved_step_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Finish(std::string& folder) {
+    MUSTER_RETURN_IF_ERROR(CheckHasLearnt(counters()));
+    MUSTER_ASSIGN_OR_RETURN(const at::Tensor weights, trainer_.ResultWeights());
+    return trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) {
+      if (context_.abort.stop_requested()) return absl::OkStatus();
+      Snapshot result = snapshot;
+      if (weights.defined()) {
+        const TensorsByName views = context_.workload.layout.Views(weights);
+        for (NamedTensor& tensor : result.model) {
+          if (tensor.role == TensorRole::kTrained) tensor.values = views.at(tensor.names.front());
+        }
+      }
+      return checkpointer_.Finish(result, snapshot, context_.generation, folder);
+    });
+  }
+
+  const GenerationContext& context_;
+  const v1::JobSpec& spec_;
+  Mailbox& mailbox_;
+  Checkpointer& checkpointer_;
+  Trainer& trainer_;
+  bool in_rounds_ = Averages(spec_);
+  int64_t saved_step_ = counters().step();
+};
+
+}  // namespace
+
+absl::Status RunTrainingLoop(const GenerationContext& context, Checkpointer& checkpointer,
+                             Trainer& trainer, std::string& result) {
+  if (!context.generation.errand()) return TrainingLoop(context, checkpointer, trainer).Run(result);
+  return trainer.WithWholeSnapshot([&](const Snapshot& snapshot) {
+    return checkpointer.Save(snapshot, context.generation, {});
+  });
+}
+
+}  // namespace muster

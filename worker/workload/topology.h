@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "muster/stored/v1/job_record.pb.h"
+#include "worker/state/heal.h"
+#include "worker/state/shard.h"
+
+namespace muster {
+
+// Puts each shard on the rank of its number and, with `redundancy`, also on the next worker.
+// `device_counts` has one for each worker.
+Placement PlaceShards(std::span<const int> device_counts, bool redundancy);
+
+// Says that a partition's state goes from one worker to another.
+struct PartitionMove {
+  bool operator==(const PartitionMove&) const = default;
+
+  int partition;
+  int from;
+  int to;
+};
+
+// Who trains what in one generation, and where the state must go first, as one member sees it. It
+// is a pure function of the generation, so all members agree without a word.
+//
+// A group is the devices that sum their gradients in every step. A synchronous job has one, whose
+// ranks are all devices. Under averaging each busy device is a group, and the ranks are the
+// workers.
+class Topology {
+ public:
+  // `generation` must outlive it.
+  Topology(const stored::v1::Generation* generation, int64_t seat);
+
+  int worker() const { return worker_; }
+  int workers() const { return generation_->members_size(); }
+  const stored::v1::Generation::Member& member() const { return generation_->members(worker_); }
+  const std::vector<int>& device_counts() const { return device_counts_; }
+  // How many of this worker's devices belong to a group. It is at least one.
+  int busy_devices() const;
+
+  // The generation must have a donor.
+  HealPlan PlanHeal() const;
+
+  // Where the shards are as the generation starts, and where its training needs them.
+  Placement HeldShards() const;
+  Placement WantedShards() const;
+
+  // The partitions that some member runs.
+  std::vector<int> Partitions() const;
+  // These bring each partition's state to the worker that runs it, and from there to the first.
+  std::vector<PartitionMove> MovesToRunners() const;
+  std::vector<PartitionMove> MovesToFirstWorker() const;
+
+ private:
+  const stored::v1::Generation* generation_;
+  int worker_ = 0;
+  std::vector<int> device_counts_;
+};
+
+}  // namespace muster
