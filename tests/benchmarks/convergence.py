@@ -103,7 +103,7 @@ def main() -> None:
         "--data",
         type=Path,
         required=True,
-        help="the folder that docs/ordering-results.md describes, as an absolute path",
+        help="the folder that docs/performance.md describes, as an absolute path",
     )
     parser.add_argument("--seeds", type=int, help="by default 5, and 3 for shakespeare")
     parser.add_argument("--plots", type=Path, help="a folder for the charts, as an absolute path")

@@ -1,4 +1,4 @@
-"""Readers of public data sets. docs/ordering-results.md credits them and names their files."""
+"""Readers of public data sets. docs/performance.md credits them and names their files."""
 
 from __future__ import annotations
 

@@ -21,9 +21,8 @@ from tests.watching import web
 
 pytest_plugins = ["tests.storage.s3"]
 
-MAKE_SECRETS, APPLY = blocks("docs/kubernetes.md", "sh", "Deploying")
-(SCALE,) = blocks("docs/kubernetes.md", "sh", "Resizing")
-(ADD_RDMA,) = blocks("docs/kubernetes.md", "sh", "GPU nodes")
+# The third block forwards ports, which needs a real kubelet.
+MAKE_SECRETS, APPLY, _, SCALE, ADD_RDMA = blocks("docs/install.md", "sh", "Kubernetes")
 COORDINATOR = {"app.kubernetes.io/component": "coordinator"}
 WORKERS = {"app.kubernetes.io/component": "worker"}
 OVERLAYS = {"cpu": "muster", "gpu": "muster-cuda"}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes dist/muster-gpu-checks.tar.xz, for a GPU host that has PyTorch's wheel and no toolchain.
-# Arguments go to Bazel. See docs/gpu.md.
+# Arguments go to Bazel. See docs/development.md.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 # shellcheck source=tools/toolchain.sh

@@ -1,4 +1,4 @@
-"""What an averaging job should give: the formulas of docs/averaging.md, in single-process PyTorch.
+"""What an averaging job should give: the formulas of docs/strategies.md, in single-process PyTorch.
 
 Every partition has a module and an optimizer of its own.
 """

@@ -1,4 +1,4 @@
-"""What a balancing ordering should give: the rules of docs/ordering.md, on true row gradients.
+"""What a balancing ordering should give: the rules of docs/strategies.md, on true row gradients.
 
 PyTorch trains on the orders that a job recorded, and takes a backward pass for each single row.
 The rules then say what each order after the first should have been.

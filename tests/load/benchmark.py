@@ -1,4 +1,4 @@
-"""Times a real coordinator under stand-in workers. docs/scale.md explains the figures."""
+"""Times a real coordinator under stand-in workers. docs/performance.md explains the figures."""
 
 from __future__ import annotations
 

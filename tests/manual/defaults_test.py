@@ -78,7 +78,7 @@ def test_the_optimizers(resolve):
 def test_the_averaging_rules(resolve):
     stated = {
         cell.split("`")[1]: {RULE_SYMBOLS.get(key, key): it for key, it in equations(cell).items()}
-        for cell, _ in rows("docs/averaging.md", "Rules")
+        for cell, _ in rows("docs/strategies.md", "Rules")
     }
     assert stated["diloco"]
     assert {

@@ -31,7 +31,7 @@ def test_the_quick_start(tmp_path):
 
 def test_the_grpc_recipes(tmp_path):
     (tmp_path / "houses.csv").write_text(houses())
-    look, create, steer, read, end = blocks("docs/grpc.md", "sh")
+    look, create, steer, read, end = blocks("docs/running.md", "sh", "From a program")
     with Cluster(tmp_path) as cluster:
         worker = cluster.start_worker("a")
         cluster.await_pool(1)

@@ -10,8 +10,8 @@ from tests.harness.cluster import BIN, muster
 from tests.manual.pages import rows
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
-# jobs.md hands the settings of these strategies and orderings to their pages.
-REFERENCE = ["docs/jobs.md", "docs/averaging.md", "docs/ordering.md"]
+# jobs.md hands the settings of the data, the strategies and the orderings to their pages.
+REFERENCE = ["docs/jobs.md", "docs/data.md", "docs/strategies.md"]
 
 
 def messages():
