@@ -16,9 +16,7 @@ pytest_plugins = ["tests.storage.s3"]
 
 
 def test_a_job_on_s3_outlasts_a_worker_and_the_coordinator(s3, tmp_path):
-    credentials, coordinator, submit, steer = blocks(
-        "docs/running.md", "sh", "Run it as a service"
-    )
+    credentials, coordinator, submit, steer = blocks("docs/running.md", "sh", "Run it as a service")
     bucket, grpc, http = s3.new_prefix(), free_port(), free_port()
     s3.write(f"{bucket}/houses.csv", houses().encode())
     replace = {":7470": f":{grpc}", ":7471": f":{http}", "s3://my-bucket": bucket}

@@ -26,6 +26,7 @@ constexpr std::string_view kLineBreaks = "\r\n";
 constexpr size_t kMaxRecord = kMaxLineBytes;
 constexpr int64_t kReadBytes = 2 * kMaxLineBytes;
 constexpr size_t kSlackBytes = 128;
+constexpr size_t kBlockBytes = 64 << 10;
 
 absl::Status TooLarge(const std::string& path) {
   return Invalid(path, ": is past the limit of ", kMaxCsvBytes >> 30, " GiB or ", kMaxCsvLines,
@@ -48,6 +49,20 @@ absl::StatusOr<std::shared_ptr<arrow::io::InputStream>> OpenText(const std::stri
                           FromArrow(arrow::util::Codec::Create(arrow::Compression::GZIP)));
   // The stream keeps a decompressor of its own, not the codec.
   return At(path, FromArrow(arrow::io::CompressedInputStream::Make(codec.get(), file)));
+}
+
+arrow::csv::ParseOptions OptionsFor(char delimiter) {
+  arrow::csv::ParseOptions options;
+  options.delimiter = delimiter;
+  options.newlines_in_values = true;
+  return options;
+}
+
+std::string_view CellOf(const uint8_t* data, uint32_t size, bool quoted) {
+  const std::string_view cell = TrimCell({reinterpret_cast<const char*>(data), size});
+  // Arrow takes quotes after padding for content.
+  const bool has_quotes = !quoted && cell.size() > 1 && cell.front() == '"' && cell.back() == '"';
+  return has_quotes ? TrimCell(cell.substr(1, cell.size() - 2)) : cell;
 }
 
 absl::Status CheckIsText(std::string_view text, const std::string& path, int64_t line) {
@@ -79,7 +94,7 @@ absl::StatusOr<bool> CsvRecords::Next(bool also_blank) {
     MUSTER_RETURN_IF_ERROR(Refill());
     if (Unread().empty()) return false;
     // Spreadsheets can end in a million empty rows, which need no parser.
-    const size_t end = also_blank ? 0 : Unread().find_first_not_of(delimiter_);
+    const size_t end = also_blank || block_left_ > 0 ? 0 : Unread().find_first_not_of(delimiter_);
     if (end != std::string_view::npos && absl::StrContains(kLineBreaks, Unread()[end])) {
       Consume(end + 1);
       continue;
@@ -145,11 +160,50 @@ absl::Status CsvRecords::SkipLine() {
   return Refill();
 }
 
+void CsvRecords::ParseBlock() {
+  std::string_view lines = Unread().substr(0, kBlockBytes);
+  lines = lines.substr(0, lines.rfind('\n') + 1);
+  const auto count = static_cast<int32_t>(std::ranges::count(lines, '\n'));
+  next_block_line_ = lines_consumed_ + count;
+  // With no other line break, only an empty line or a quoted break makes fewer records than lines.
+  for (size_t i = lines.find('\r'); i < lines.size(); i = lines.find('\r', i + 1)) {
+    if (lines[i + 1] != '\n') return;
+  }
+  if (count == 0 || !CheckIsText(lines, path_, line_).ok()) return;
+  parser_ = std::make_shared<arrow::csv::BlockParser>(OptionsFor(delimiter_), /*num_cols=*/-1,
+                                                      /*first_row=*/-1, /*max_num_rows=*/count);
+  uint32_t size = 0;
+  if (!parser_->Parse(lines, &size).ok() || parser_->num_rows() != count) return;
+  const int32_t width = parser_->num_cols();
+  if (width > kMaxColumns) return;
+  block_.resize(block_left_ = static_cast<size_t>(count) * width);
+  for (int32_t column = 0; column < width; ++column) {
+    size_t next = column;
+    std::ignore =
+        parser_->VisitColumn(column, [&](const uint8_t* data, uint32_t bytes, bool quoted) {
+          block_[std::exchange(next, next + width)] = CellOf(data, bytes, quoted);
+          return arrow::Status::OK();
+        });
+  }
+}
+
+void CsvRecords::TakeFromBlock() {
+  const auto row = std::span(block_).last(block_left_).first(parser_->num_cols());
+  cells_.assign(row.begin(), row.end());
+  block_left_ -= row.size();
+  text_ = Unread().substr(0, Unread().find('\n') + 1);
+  position_ += text_.size();
+  ++lines_consumed_;
+}
+
 absl::Status CsvRecords::ParseRecord() {
   line_ = lines_consumed_ + 1;
-  arrow::csv::ParseOptions options;
-  options.delimiter = delimiter_;
-  options.newlines_in_values = true;
+  if (block_left_ == 0 && lines_consumed_ >= next_block_line_) ParseBlock();
+  if (block_left_ > 0) {
+    TakeFromBlock();
+    return absl::OkStatus();
+  }
+  const arrow::csv::ParseOptions options = OptionsFor(delimiter_);
   const std::string_view reach = Unread().substr(0, kMaxRecord);
   uint32_t size = 0;
   // The parser allocates as much as it is shown, so start near the last record's size.
@@ -182,18 +236,13 @@ absl::Status CsvRecords::TakeCells(bool spans_lines) {
   cells_.clear();
   bool has_stray_quote = false;
   std::ignore = parser_->VisitLastRow([&](const uint8_t* data, uint32_t size, bool quoted) {
-    std::string_view cell(reinterpret_cast<const char*>(data), size);
+    const std::string_view cell(reinterpret_cast<const char*>(data), size);
     // Arrow lets a quote end within a cell, so two stray ones would swallow the rows between.
     if (spans_lines && cell.find_first_of(kLineBreaks) != std::string_view::npos) {
       const std::string spelling = absl::StrReplaceAll(TrimCell(cell), {{"\"", "\"\""}});
       has_stray_quote |= !absl::StrContains(text_, spelling);
     }
-    cell = TrimCell(cell);
-    // Arrow takes quotes after padding for content.
-    if (!quoted && cell.size() > 1 && cell.front() == '"' && cell.back() == '"') {
-      cell = TrimCell(cell.substr(1, cell.size() - 2));
-    }
-    cells_.push_back(cell);
+    cells_.push_back(CellOf(data, size, quoted));
     return arrow::Status::OK();
   });
   if (!has_stray_quote) return absl::OkStatus();

@@ -20,8 +20,9 @@ class InputStream;
 
 namespace muster {
 
-// Streams the records of a UTF-8 file, gzipped or not. Arrow parses one at a time, because its
-// table reader knows neither a row's line nor rows of different widths.
+// Streams the records of a UTF-8 file, gzipped or not. It drives the parser of Arrow's streaming
+// reader itself, because that reader knows neither a row's line nor rows of different widths. The
+// parser takes a block of lines at once if each is one record of the same width.
 class CsvRecords {
  public:
   static absl::StatusOr<CsvRecords> Open(const std::string& path, char delimiter,
@@ -50,6 +51,9 @@ class CsvRecords {
   void Consume(size_t bytes);
   absl::Status SkipLine();
   absl::Status ParseRecord();
+  // Parses the next block of lines, or leaves them to be parsed one by one.
+  void ParseBlock();
+  void TakeFromBlock();
   absl::Status TakeCells(bool spans_lines);
 
   std::string path_;
@@ -61,6 +65,11 @@ class CsvRecords {
   int64_t lines_consumed_ = 0;
 
   std::shared_ptr<arrow::csv::BlockParser> parser_;  // Owns the cells' text.
+  // The cells of a block, row after row, and how many of them are not yet taken.
+  std::vector<std::string_view> block_;
+  size_t block_left_ = 0;
+  // No block is tried before this many lines are consumed.
+  int64_t next_block_line_ = 0;
   std::vector<std::string_view> cells_;
   std::string_view text_;
   int64_t line_ = 0;
