@@ -125,12 +125,6 @@ def test_local_sgd_with_a_period_of_one_is_ddp(pool, tmp_path):
     )
 
 
-def test_diloco_without_its_outer_optimizer_is_local_sgd(pool, tmp_path):
-    local = make_averaging_job(tmp_path, "local_sgd")
-    diloco = local.variant("diloco", strategy={"diloco": {"momentum": 0, "outer_learning_rate": 1}})
-    assert distance(pool.run(local, THREE).weights(), pool.run(diloco, THREE).weights()) < 1e-6
-
-
 def exported_job(folder, case, rule):
     job = case.job(folder, rows=47, batch_size=13, period=UNEQUAL, max_steps=20, **RULES[rule])
     job.spec["data"]["partitions"] = 3

@@ -4,7 +4,6 @@
 #include "common/base/random.h"
 #include "worker/state/shard_layout.h"
 #include "worker/step/gather_plan.h"
-#include "worker/workload/topology.h"
 
 namespace muster {
 namespace {
@@ -44,16 +43,7 @@ TEST(ShardLayout, ShardsTileEveryLayer) {
   }
 }
 
-TEST(Placement, ACopyIsNeverOnItsOwnWorker) {
-  using Ranks = std::set<int>;
-  EXPECT_THAT(
-      PlaceShards(std::vector{3, 1, 2}, true),
-      ElementsAre(Ranks{0, 3}, Ranks{1, 3}, Ranks{2, 3}, Ranks{3, 4}, Ranks{4, 0}, Ranks{5, 1}));
-  EXPECT_THAT(PlaceShards(std::vector{2}, true), ElementsAre(Ranks{0}, Ranks{1}));
-  EXPECT_THAT(PlaceShards(std::vector{1, 1}, false), ElementsAre(Ranks{0}, Ranks{1}));
-}
-
-TEST(Visits, LayersAreFreedAfterUseExceptAtTheTurnAndWhileTied) {
+TEST(GatherPlans, LayersAreFreedAfterUseExceptAtTheTurnAndWhileTied) {
   Graph graph = Chain({8, 8, 8, 8, 8});
   graph.layers.back().tensors.push_back(0);
   const std::vector<GatherPlan> plans =

@@ -1,0 +1,170 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "common/testing/status_matchers.h"
+#include "tests/engine/test_cluster.h"
+
+namespace muster {
+namespace {
+
+using testing::FloatNear;
+using testing::Not;
+using testing::Pointwise;
+
+// A step moves the weights by about 1e-2. Other orders of summing move them by about 1e-7.
+auto WeightsNear(const std::vector<float>& expected) {
+  return Pointwise(FloatNear(1e-5), expected);
+}
+
+// Adam's usual epsilon magnifies rounding in gradients near zero.
+const std::string kAdam = "optimizer { learning_rate: 0.01 clip_norm: 1 adamw { epsilon: 1e-4 } }";
+const std::string kSgd = "optimizer { learning_rate: 0.05 sgd { momentum: 0.8 } }";
+const std::string kDdp = kAdam + "strategy { ddp {} }";
+
+std::string Sharded(int stage, int redundancy) {
+  return absl::StrCat(kAdam, "strategy { sharded { stage: ", stage, " redundancy: ", redundancy,
+                      " } }");
+}
+
+std::string Averaged(const std::string& rule, const std::string& optimizer = kAdam,
+                     int period = 3) {
+  return absl::StrCat(optimizer, "strategy { ", rule, " } period { steps: ", period, " }");
+}
+
+// The weights of an undisturbed run on one device.
+std::vector<float> Alone(const std::string& fields, int64_t steps) {
+  TestCluster cluster(fields, {1});
+  EXPECT_THAT(cluster.Train({0}, steps), IsOk());
+  return cluster.weights();
+}
+
+class EveryStrategy : public testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(, EveryStrategy,
+                         testing::Values(kDdp, Sharded(1, 1), Sharded(2, 0), Sharded(3, 1),
+                                         Averaged("local_sgd {}"), Averaged("slowmo {}", kSgd),
+                                         Averaged("bmuf { nesterov: true }"),
+                                         Averaged("diloco {}") + "period { warmup_steps: 3 }",
+                                         Averaged("diloco { fragments: 2 }"), Averaged("fedavg {}"),
+                                         Averaged("fedprox { mu: 0.5 }", kSgd),
+                                         Averaged("fednova {}", kSgd), Averaged("elastic {}"),
+                                         Averaged("overlap {}"), Averaged("cocod {}")));
+
+TEST_P(EveryStrategy, TheDevicesDoNotChangeTheResult) {
+  TestCluster cluster(GetParam(), {2, 1});
+  ASSERT_THAT(cluster.Train({0, 1}, 12), IsOk());
+  EXPECT_THAT(cluster.weights(), WeightsNear(Alone(GetParam(), 12)));
+  EXPECT_THAT(cluster.weights(), Not(WeightsNear(Alone(GetParam(), 11))));
+}
+
+TEST_P(EveryStrategy, NewcomersGetAllOfTheState) {
+  TestCluster cluster(GetParam(), {1, 1, 2});
+  ASSERT_THAT(cluster.Train({1}, 6), IsOk());
+  ASSERT_THAT(cluster.Train({0, 1}, 9), IsOk());
+  ASSERT_THAT(cluster.Train({0, 1, 2}, 15), IsOk());
+  EXPECT_EQ(cluster.restores(), 1);
+  EXPECT_THAT(cluster.weights(), WeightsNear(Alone(GetParam(), 15)));
+}
+
+TEST_P(EveryStrategy, ACheckpointHoldsAllOfTheState) {
+  TestCluster cluster(GetParam(), {1, 1, 1});
+  ASSERT_THAT(cluster.Train({0, 1}, 6), IsOk());
+  ASSERT_THAT(cluster.Train({2}, 12), IsOk());
+  EXPECT_EQ(cluster.restores(), 2);
+  EXPECT_EQ(cluster.counters(2).examples(), 101 + 5 * 16);
+  EXPECT_THAT(cluster.weights(), WeightsNear(Alone(GetParam(), 12)));
+}
+
+// A worker that fails just before its update is left behind by the other, and must catch up.
+TEST_P(EveryStrategy, AFailedStepChangesNothing) {
+  const std::vector<float> expected = Alone(GetParam(), 12);
+  for (const Phase phase : {Phase::kForward, Phase::kExchange, Phase::kUpdate}) {
+    TestCluster cluster(GetParam(), {1, 1});
+    ASSERT_THAT(cluster.Train({0, 1}, 12, Fault{1, phase, 6}), Not(IsOk()));
+    ASSERT_THAT(cluster.Train({0, 1}, 12), IsOk());
+    EXPECT_EQ(cluster.restores(), 1);
+    EXPECT_THAT(cluster.weights(), WeightsNear(expected));
+  }
+}
+
+TEST_P(EveryStrategy, AHealThatBreaksLeavesTheNewcomerEmpty) {
+  TestCluster cluster(GetParam(), {1, 1});
+  ASSERT_THAT(cluster.Train({0}, 6), IsOk());
+  ASSERT_THAT(cluster.Train({0, 1}, 12, Fault{1, Phase::kHeal, 6}), Not(IsOk()));
+  EXPECT_EQ(cluster.counters(1).step(), 0);
+  ASSERT_THAT(cluster.Train({0, 1}, 12), IsOk());
+  EXPECT_THAT(cluster.weights(), WeightsNear(Alone(GetParam(), 12)));
+}
+
+TEST(Recovery, AWorkerThatIsBehindKeepsItsStateIfTheHealBreaks) {
+  for (const std::string& fields : {kDdp, Averaged("fedavg {}"), Averaged("fedprox {}", kSgd)}) {
+    TestCluster cluster(fields, {1, 1});
+    ASSERT_THAT(cluster.Train({0, 1}, 6), IsOk());
+    ASSERT_THAT(cluster.Train({0}, 9), IsOk());
+    ASSERT_THAT(cluster.Train({0, 1}, 12, Fault{0, Phase::kHeal, 9}), Not(IsOk()));
+    EXPECT_EQ(cluster.counters(1).step(), 6);
+    ASSERT_THAT(cluster.Train({1}, 12), IsOk());
+    EXPECT_EQ(cluster.restores(), 1);
+    EXPECT_THAT(cluster.weights(), WeightsNear(Alone(fields, 12)));
+  }
+}
+
+TEST(Recovery, OnlyAShardWithoutACopyNeedsTheCheckpoint) {
+  for (const int redundancy : {0, 1}) {
+    TestCluster cluster(Sharded(3, redundancy), {1, 1, 1});
+    ASSERT_THAT(cluster.Train({0, 1, 2}, 4), IsOk());
+    ASSERT_THAT(cluster.Train({0, 1, 2}, 12, Fault{1, Phase::kScatter, 7}), Not(IsOk()));
+    ASSERT_THAT(cluster.Train({0, 2}, 12), IsOk());
+    EXPECT_EQ(cluster.restores(), 2 - redundancy);
+    EXPECT_THAT(cluster.weights(), WeightsNear(Alone(kDdp, 12)));
+  }
+}
+
+TEST(Recovery, AReshardThatBreaksLeavesTheOldShards) {
+  for (const Phase phase : {Phase::kReshard, Phase::kCommit}) {
+    TestCluster cluster(Sharded(3, 0), {1, 1, 1});
+    ASSERT_THAT(cluster.Train({0, 1}, 5), IsOk());
+    ASSERT_THAT(cluster.Train({0, 1, 2}, 12, Fault{2, phase, 5}), Not(IsOk()));
+    ASSERT_THAT(cluster.Train({0, 1}, 12), IsOk());
+    EXPECT_EQ(cluster.restores(), 1);
+    EXPECT_THAT(cluster.weights(), WeightsNear(Alone(kDdp, 12)));
+  }
+}
+
+// Only whole batches are compared: in a short one, ddp weighs the partitions by their rows.
+TEST(Averaging, LocalSgdWithAPeriodOfOneIsDdp) {
+  EXPECT_THAT(Alone(Averaged("local_sgd {}", kSgd, /*period=*/1), 6),
+              WeightsNear(Alone(kSgd + "strategy { ddp {} }", 6)));
+}
+
+TEST(Averaging, TheWarmUpIsDdp) {
+  EXPECT_THAT(Alone(Averaged("diloco {}") + "period { warmup_steps: 7 }", 7),
+              WeightsNear(Alone(kDdp, 7)));
+}
+
+TEST(Averaging, DiLoCoWithoutItsOuterOptimizerIsLocalSgd) {
+  const std::vector<float> local_sgd = Alone(Averaged("local_sgd {}"), 12);
+  EXPECT_THAT(Alone(Averaged("diloco { momentum: 0 outer_learning_rate: 1 }"), 12),
+              Pointwise(FloatNear(1e-6), local_sgd));
+  EXPECT_THAT(Alone(Averaged("diloco {}"), 12), Not(WeightsNear(local_sgd)));
+}
+
+TEST(TrainingLoop, StopsEarlyAfterItsPatience) {
+  for (const std::string strategy : {"", "strategy { fedavg {} } period { steps: 2 }"}) {
+    TestCluster cluster(strategy + R"(optimizer { learning_rate: 0 } validate_every: 4
+        data { validation_fraction: 0.2 } early_stopping { patience: 2 })",
+                        {1, 1});
+    ASSERT_THAT(cluster.Train({0, 1}, 100), IsOk());
+    EXPECT_EQ(cluster.counters(1).step(), 12);
+    EXPECT_EQ(cluster.counters(1).standing().best_step(), 4);
+  }
+}
+
+TEST(TrainingLoop, GivesUpAfterTooManyStepsThatAreNotFinite) {
+  TestCluster cluster("optimizer { learning_rate: 1e30 sgd {} } max_skipped_steps: 3", {1});
+  EXPECT_THAT(cluster.Train({0}, 100), FailsWith("3 steps in a row, up to step 4,"));
+}
+
+}  // namespace
+
+}  // namespace muster
