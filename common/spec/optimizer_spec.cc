@@ -27,6 +27,15 @@ void ResolveAdam(const std::string& field, double default_decay, Adam& adam, Fie
   checks.Coefficient(field + ".weight_decay", adam.weight_decay());
 }
 
+void ResolveLion(v1::Optimizer::Lion& lion, FieldChecks& checks) {
+  if (!lion.has_beta1()) lion.set_beta1(0.9);
+  if (!lion.has_beta2()) lion.set_beta2(0.99);
+  if (!lion.has_weight_decay()) lion.set_weight_decay(0);
+  checks.BelowOne("optimizer.lion.beta1", lion.beta1());
+  checks.BelowOne("optimizer.lion.beta2", lion.beta2());
+  checks.Coefficient("optimizer.lion.weight_decay", lion.weight_decay());
+}
+
 void ResolveDecay(const std::string& field, int64_t warmup, v1::Schedule::Decay& decay,
                   FieldChecks& checks) {
   if (!decay.has_final_factor()) decay.set_final_factor(0);
@@ -74,6 +83,9 @@ void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
       break;
     case v1::Optimizer::kAdam:
       ResolveAdam("optimizer.adam", 0, *optimizer.mutable_adam(), checks);
+      break;
+    case v1::Optimizer::kLion:
+      ResolveLion(*optimizer.mutable_lion(), checks);
       break;
     case v1::Optimizer::kAdamw:
     case v1::Optimizer::KIND_NOT_SET: {

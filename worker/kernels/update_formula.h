@@ -7,7 +7,7 @@
 namespace muster::kernels {
 
 // Names a formula. The three Adam rules share one, and differ only in their coefficients.
-enum class UpdateForm : uint8_t { kPlain, kMomentum, kNesterov, kAdaptive, kCount };
+enum class UpdateForm : uint8_t { kPlain, kMomentum, kNesterov, kAdaptive, kSigned, kCount };
 
 // NOLINTBEGIN(modernize-avoid-c-style-cast): it mistakes the template argument for a cast.
 template <UpdateForm kForm>
@@ -40,6 +40,13 @@ MUSTER_FORMULA_INLINE void ApplyUpdate(const UpdateCoefficients& c, Number gradi
     second =
         Fill<Number>(c.second_keep) * second + Fill<Number>(c.second_gain) * gradient * gradient;
     direction = first / (Sqrt(second) + Fill<Number>(c.epsilon));
+    parameter = Fill<Number>(c.parameter_keep) * parameter;
+  } else if constexpr (kForm == UpdateForm::kSigned) {
+    const Number mix = Fill<Number>(c.first_keep) * first + Fill<Number>(c.first_gain) * gradient;
+    const Number zero = Fill<Number>(0);
+    direction =
+        IfThenElse(zero < mix, Fill<Number>(1), IfThenElse(mix < zero, Fill<Number>(-1), zero));
+    first = Fill<Number>(c.second_keep) * first + Fill<Number>(c.second_gain) * gradient;
     parameter = Fill<Number>(c.parameter_keep) * parameter;
   } else if constexpr (kForm != UpdateForm::kPlain) {
     first = Fill<Number>(c.first_keep) * first + gradient;
