@@ -16,7 +16,7 @@ struct Address {
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 std::string ToString(const Address& address);
 
-// Asks no name server: a name other than "localhost" does not count.
+// Asks no name server, so the only name that counts as loopback is "localhost".
 bool IsLoopback(const std::string& host);
 
 // This machine's numeric address on the route to `peer`. Sends nothing to the peer.

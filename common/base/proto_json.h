@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// Indented, with the field names of the .proto file.
+// Returns `message` as indented JSON, with the field names of the .proto file.
 inline std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;

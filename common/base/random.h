@@ -21,7 +21,7 @@ enum class RandomUse : uint8_t {
   kRow = 8
 };
 
-// SplitMix64.
+// A SplitMix64 generator, whose numbers follow from its use and its keys alone.
 class Random {
  public:
   Random(RandomUse use, std::initializer_list<uint64_t> keys) : state_(static_cast<uint64_t>(use)) {

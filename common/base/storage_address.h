@@ -18,7 +18,7 @@ inline bool IsObjectAddress(std::string_view path) { return path.starts_with(kOb
 absl::Status CheckAddress(std::string_view path);
 
 std::string_view WithoutLastSlashes(std::string_view path);
-// Of a path or an address from a command line, which it checks.
+// Checks a path or an address from a command line, and makes it absolute.
 absl::StatusOr<std::string> AbsolutePath(const std::string& path);
 
 // Whether `path` is `folder` or lies below it, going by their names alone.

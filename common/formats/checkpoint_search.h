@@ -13,6 +13,7 @@ namespace muster {
 
 using Notice = absl::FunctionRef<void(const std::string&)>;
 
+// A checkpoint from which a job can start.
 struct FoundCheckpoint {
   std::string folder;
   stored::v1::Manifest manifest;

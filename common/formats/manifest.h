@@ -22,11 +22,12 @@ enum class CommitState : uint8_t {
 
 absl::StatusOr<CommitState> CommitStateOf(const std::string& folder);
 
-// Both add the format version and the checksum, and refuse what could not be read back.
+// Both writers add the format version and the checksum, and refuse what could not be read back.
 absl::Status WriteManifest(const std::string& folder, stored::v1::Manifest manifest);
 absl::Status WriteUnconfirmed(const std::string& folder, stored::v1::Unconfirmed unconfirmed);
 
-// DATA_LOSS, from both: missing, torn or corrupt. UNIMPLEMENTED: written by a later release.
+// Both readers return DATA_LOSS for a file that is missing, torn or corrupt, and UNIMPLEMENTED for
+// one that a later release wrote.
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder);
 absl::StatusOr<stored::v1::Unconfirmed> ReadUnconfirmed(const std::string& folder);
 

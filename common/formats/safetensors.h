@@ -30,7 +30,7 @@ struct TensorInfo {
 
 using TensorMetadata = std::map<std::string, std::string>;
 
-// "[3, 4]"
+// Formats a shape as "[3, 4]".
 std::string ShapeText(std::span<const int64_t> shape);
 
 // The format's own limit. Data files have a lower one.
@@ -39,20 +39,21 @@ inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;
 // All that comes before the bytes of `tensors`, which must follow in this order.
 std::string SafetensorsHeader(std::span<const TensorInfo> tensors, const TensorMetadata& metadata);
 
-// An open file whose header is known to be consistent with its size.
+// An open safetensors file whose header is known to be consistent with its size.
 class SafetensorsFile {
  public:
   // Tensors are read as views of a memory map, which may not be aligned to their type.
   static absl::StatusOr<SafetensorsFile> Map(const std::string& path);
   // Tensors are read into new buffers.
   static absl::StatusOr<SafetensorsFile> Open(const std::string& path);
-  // For a file that has no path. Errors call it `name`.
+  // Reads an open file that has no path. Errors call it `name`.
   static absl::StatusOr<SafetensorsFile> From(
       const std::string& name, std::shared_ptr<arrow::io::RandomAccessFile> file,
       int64_t max_header_bytes = kMaxSafetensorsHeaderBytes);
 
   const std::string& path() const { return path_; }
-  // Of the mapped file, which for an object is a copy. Lives as long as this; -1 without a map.
+  // Returns the descriptor of the mapped file, or -1 without a map. It stays open as long as this
+  // object lives. For an s3:// object, the mapped file is a local copy.
   int descriptor() const;
   // In file order.
   const std::vector<TensorInfo>& tensors() const { return tensors_; }

@@ -8,10 +8,10 @@
 
 namespace muster {
 
-// In cores. `root` is the folder that holds proc/ and sys/.
+// Returns the limit in cores. `root` is the folder that holds proc/ and sys/.
 std::optional<double> CgroupCpuLimit(const std::filesystem::path& root);
 
-// In bytes. Version 1 gives a huge number for no limit.
+// Returns the limit in bytes. Version 1 gives a huge number for no limit.
 std::optional<int64_t> CgroupMemoryLimit(const std::filesystem::path& root);
 
 }  // namespace muster

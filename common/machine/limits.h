@@ -15,7 +15,7 @@ int64_t AvailableMemory();
 // The bytes that this process has resident now, without those that a file backs.
 int64_t PrivateMemoryInUse();
 
-// From the soft limit to the hard one.
+// Raises the soft limit on open files to the hard one.
 void RaiseOpenFileLimit();
 
 }  // namespace muster

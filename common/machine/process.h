@@ -15,7 +15,7 @@ inline constexpr int kSignalExitBase = 128;
 // A worker exits with this when only a new process can use its devices again. It is EX_TEMPFAIL.
 inline constexpr int kRestartMeExitStatus = 75;
 
-// Calls `handler`, on a thread of its own, for each SIGINT, SIGTERM and SIGHUP. At most once.
+// Calls `handler`, on a thread of its own, for each SIGINT, SIGTERM and SIGHUP. Call it only once.
 void HandleStopSignals(std::function<void(int signal)> handler);
 
 // Prints an error as "PROGRAM: message", and returns the exit status for it.

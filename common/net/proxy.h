@@ -11,12 +11,12 @@ namespace muster {
 
 struct Proxy {
   Address address;
-  // As http://[USER:PASSWORD@]HOST:PORT. It is for no log or message.
+  // Has the form http://[USER:PASSWORD@]HOST:PORT, so keep it out of logs and messages.
   std::string url;
 };
 
-// The one that HTTPS_PROXY names, unless `target` is on loopback or NO_PROXY covers it. As for
-// curl, a variable in lower case wins.
+// Returns the proxy that HTTPS_PROXY names, unless `target` is on loopback or NO_PROXY covers it.
+// As for curl, a variable in lower case wins.
 absl::StatusOr<std::optional<Proxy>> ProxyFor(const Address& target);
 
 }  // namespace muster

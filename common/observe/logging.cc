@@ -56,6 +56,7 @@ std::string AsJson(const Line& line) {
   return object.dump();
 }
 
+// Writes each log message to standard error as one line of text or JSON.
 class LineSink : public absl::LogSink {
  public:
   explicit LineSink(bool json) : json_(json) {}

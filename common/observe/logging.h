@@ -13,10 +13,10 @@ struct LogOptions {
   bool json = false;
 };
 
-// At most once.
+// A process may call this at most once.
 void StartLogging(const LogOptions& options);
 
-// For a process that serves many jobs.
+// Logs one line about `job`, in a process that serves many jobs.
 void LogAbout(const JobPlace& job, std::string_view message);
 
 // For a process that serves one job at a time: each later line is about `current()`, which any

@@ -16,19 +16,20 @@ using protocol::v1::LaneShape;
 // What gets one vector: a pair, one row of a pair, or under grab a row.
 struct Unit {
   int partition;
-  // Of the pair, or under grab the row, in the partition's order.
+  // The number of the pair, or under grab of the row, in the partition's order.
   int64_t index;
-  // Of its first row, in the step's batch.
+  // Where the unit's first row is in the step's batch.
   int64_t place;
   int rows;
   // That row is the second of its pair, so it counts negatively.
   bool is_second;
 };
 
-// A partition's odd last row has none.
+// Returns the units of `rows` rows of a step's batch, from the place `first` on. A partition's odd
+// last row has no unit.
 std::vector<Unit> UnitsOf(const LaneShape& shape, int64_t step, int64_t first, int64_t rows);
 
-// Of one partition, in the epoch's first `steps`.
+// Returns how many of the partition's rows the epoch's first `steps` use.
 int64_t RowsDone(const LaneShape::Partition& partition, int64_t steps);
 int64_t RowsInStep(const LaneShape& shape, int64_t step);
 int64_t StepsPerEpoch(const LaneShape& shape);
@@ -45,7 +46,7 @@ inline bool IsMinus(std::string_view signs, int64_t index) {
 // Bounds what a lane makes the coordinator hold: a step's vectors, and four for each partition.
 absl::Status CheckLaneShape(const LaneShape& shape);
 
-// Of a Scan on its way.
+// A Scan travels in pieces of at most this size.
 inline constexpr size_t kScanPieceBytes = 1 << 20;
 
 }  // namespace muster

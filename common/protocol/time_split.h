@@ -8,20 +8,21 @@
 
 namespace muster {
 
-// Where one seat's own time has gone. Its counters cannot say: they are part of the training
-// state, so they hold the time of whoever that state came from.
+// Tracks how one worker's own time in a job divides among the phases. Its counters cannot say: they
+// are part of the training state, so they hold the time of whoever that state came from.
 class TimeSplit {
  public:
   static constexpr std::array kPhases = {"data", "forward_backward", "communication", "ordering",
                                          "update"};
 
+  // A number of steps, and the time that they spent in each phase.
   struct Span {
     int64_t steps = 0;
     // In the order of kPhases.
     std::array<double, kPhases.size()> seconds{};
 
     double Seconds() const;
-    // Without the phases that may wait for others.
+    // Leaves out the phases that may wait for others.
     double WorkSeconds() const;
   };
 

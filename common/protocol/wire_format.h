@@ -11,7 +11,7 @@ namespace muster::wire {
 
 // Cutting values at multiples of this does not change how they are rounded.
 inline constexpr int64_t kBlockValues = 256;
-// In one message to or from the relay, and in one call of it.
+// The most values in one message to or from the relay, and in one call of it.
 inline constexpr int64_t kPieceValues = 1 << 16;
 inline constexpr int64_t kCallValues = 1 << 23;
 

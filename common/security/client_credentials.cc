@@ -31,6 +31,7 @@ class TokenSender final : public hooks::Interceptor {
   std::string header_;
 };
 
+// Gives each call of a channel an interceptor that adds the bearer token.
 class TokenSenders final : public hooks::ClientInterceptorFactoryInterface {
  public:
   explicit TokenSenders(const std::string& token) : header_("Bearer " + token) {}

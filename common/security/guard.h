@@ -16,7 +16,7 @@ namespace muster {
 // What a call or a page asks of its caller's token. An operator may also read.
 enum class Access : uint8_t { kOpen, kAnyToken, kRead, kOperate, kWork };
 
-// What all listeners of one daemon demand. It never changes, so any thread may ask it.
+// Decides who may call a daemon, on all its listeners. It never changes, so any thread may ask it.
 class Guard {
  public:
   // Lets everyone in, without TLS, on any address. For listeners that serve only health.
@@ -49,7 +49,7 @@ class Guard {
   bool insecure_ = false;
 };
 
-// What such a listener answers to any other user.
+// The error with which a listener that serves only its own user answers any other user.
 absl::Status RefuseOtherUser();
 
 // The token in the value of an Authorization header; empty unless its scheme is Bearer.

@@ -23,7 +23,7 @@ class OwnUserPort {
   OwnUserPort& operator=(const OwnUserPort&) = delete;
   ~OwnUserPort();
 
-  // Once the builder's server has started.
+  // Starts accepting connections. Call it once the builder's server has started.
   void Start();
 
  private:

@@ -53,6 +53,7 @@ grpc_server_credentials* MakeTransport(const TlsPem& tls) {
       nullptr);
 }
 
+// gRPC server credentials that check each call's token with a guard, or refuse every call.
 class GuardedCredentials final : public grpc::ServerCredentials {
  public:
   GuardedCredentials(const Guard& guard, bool refuses)

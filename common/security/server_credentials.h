@@ -10,10 +10,11 @@
 
 namespace muster {
 
-// With these, no call reaches a service unless `guard` admits it. It must outlive the server.
+// Returns credentials that let only those calls reach a service which `guard` admits. The guard
+// must outlive the server.
 std::shared_ptr<grpc::ServerCredentials> MakeServerCredentials(const Guard& guard);
 
-// The same transport, on which every call is refused as another user's.
+// Returns credentials with the same TLS settings, which refuse every call as another user's.
 std::shared_ptr<grpc::ServerCredentials> MakeRefusingCredentials(const Guard& guard);
 
 // The token with which a call was admitted.

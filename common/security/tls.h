@@ -22,8 +22,8 @@ absl::StatusOr<TlsPem> ReadTls(const TlsFiles& files);
 
 using TlsContext = std::shared_ptr<SSL_CTX>;
 
-// For a listener, from what ReadTls has returned. Null without a certificate. With an authority, it
-// demands a certificate of each client.
+// Makes a listener's context from the result of ReadTls; null without a certificate. With an
+// authority, it demands a certificate of each client.
 TlsContext ServerContextOf(const TlsPem& pem);
 
 }  // namespace muster

@@ -27,12 +27,13 @@ struct Holder {
 // A client's file: its token, alone or as its line of the coordinator's file.
 absl::StatusOr<std::string> ParseToken(std::string_view text);
 
+// Maps the tokens that a daemon accepts to their holders.
 class TokenTable {
  public:
-  // Lines of ROLE:TOKEN.
+  // Parses lines of the form ROLE:TOKEN.
   static absl::StatusOr<TokenTable> Parse(std::string_view text);
 
-  // False if another has this token.
+  // Returns false if another holder has this token.
   bool Add(std::string_view token, const Holder& holder);
   // Null for an unknown token.
   const Holder* Find(std::string_view token) const;

@@ -14,7 +14,7 @@ namespace muster {
 inline constexpr size_t kMaxJobNameLength = 63;
 inline constexpr int kMaxWorkers = 10'000;
 inline constexpr int kMaxPartitions = 10'000;
-// Of the vectors of a balancing ordering.
+// The greatest length of the vectors that a balancing ordering compares.
 inline constexpr int64_t kMaxBalancedLength = 1 << 22;
 
 // A job name that resembles `text`, and equals it if it is one already.

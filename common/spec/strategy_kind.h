@@ -1,4 +1,4 @@
-// What both sides must agree on about a resolved spec.
+// Questions about a resolved spec that the coordinator and the workers must answer alike.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ inline bool Averages(const v1::JobSpec& spec) {
          kind != v1::Strategy::kSharded;
 }
 
-// Of a strategy or an ordering, as in a job file.
+// Returns the name of a strategy or an ordering, as a job file spells it.
 template <typename Choice>
 std::string KindName(const Choice& choice) {
   return std::string(Choice::descriptor()->FindFieldByNumber(choice.kind_case())->name());

@@ -41,6 +41,7 @@ absl::Status WriteAll(arrow::Result<std::shared_ptr<arrow::io::OutputStream>> op
   return FromArrow(stream->Close());
 }
 
+// The Store for local and mounted file systems.
 class DiskStore final : public Store {
  public:
   absl::StatusOr<FileFacts> Examine(const std::string& path) override {

@@ -4,7 +4,7 @@
 
 namespace muster {
 
-// Local and mounted file systems.
+// Returns the store for local and mounted file systems.
 Store& Disk();
 
 }  // namespace muster

@@ -36,12 +36,12 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
 absl::Status CreateFolders(const std::string& path);
 // Removes a file, or a folder with all that it holds. A missing path is no error.
 absl::Status Remove(const std::string& path);
-// Of a file, within one kind of store. `to` appears whole; an error may leave both.
+// Moves a file within one kind of store. `to` appears whole; an error may leave both.
 absl::Status Move(const std::string& from, const std::string& to);
 
 // Refuses what is not a regular file, so that a pipe cannot block the caller.
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std::string& path);
-// The same, but reads return views of a memory map: for an object, that of a copy in $TMPDIR.
+// Like OpenFile, but reads return views of a memory map. An object is first copied to $TMPDIR.
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path);
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes);
 
@@ -56,7 +56,7 @@ int64_t WriteActivity();
 // The size of the largest file that can be written at `path`.
 int64_t MaxFileBytes(const std::string& path);
 
-// Readers of a large object may lack its latest appends until SettleFile; see storage/tail.h.
+// Readers of a large object may lack its latest appends until SettleFile; see tail.h.
 absl::Status AppendToFile(const std::string& path, std::string_view content);
 absl::Status SettleFile(const std::string& path);
 absl::Status TruncateFile(const std::string& path, int64_t size);

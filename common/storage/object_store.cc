@@ -52,6 +52,7 @@ void Abandon(std::shared_ptr<arrow::io::OutputStream> stream) {
   if (!stream->Abort().ok()) absl::IgnoreLeak(new auto(std::move(stream)));
 }
 
+// The Store for s3:// addresses.
 class ObjectStore final : public Store {
  public:
   explicit ObjectStore(std::shared_ptr<arrow::fs::FileSystem> client)

@@ -6,8 +6,8 @@
 
 namespace muster {
 
-// What lies at s3:// addresses. An object appears whole or not at all, and a folder exists while it
-// holds one. The first call sets the client up.
+// Returns the store for s3:// addresses. An object appears whole or not at all, and a folder exists
+// while it holds one. The first call sets the client up.
 absl::StatusOr<Store*> Objects();
 
 }  // namespace muster

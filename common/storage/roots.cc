@@ -23,6 +23,7 @@ struct Root {
   bool writable;
 };
 
+// The roots and grants that are in force in this process.
 struct Confinement {
   std::mutex mutex;
   std::string program;

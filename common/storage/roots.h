@@ -18,7 +18,7 @@ enum class FileAccess : uint8_t {
 };
 
 struct Roots {
-  // For refusals.
+  // The program's name, which refusals mention.
   std::string program;
   std::vector<std::string> data;
   std::vector<std::string> output;

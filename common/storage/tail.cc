@@ -19,6 +19,7 @@ struct Piece {
   int64_t size;
 };
 
+// A file and the pieces of its tail, in order.
 struct Chain {
   // The file itself comes first.
   std::vector<Piece> pieces;

@@ -24,9 +24,9 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // Empty if the process ends without one.
+  // Returns the next line of the child's output; empty if it ends without one.
   std::string ReadLine() const;
-  // Its status as waitpid gives it, once it has ended.
+  // Returns the child's status as waitpid gives it, once it has ended.
   std::optional<int> Poll();
   // Asks it to end, and waits for a few seconds.
   void Terminate();

@@ -10,7 +10,7 @@
 
 namespace muster {
 
-// The coordinator's public services, with errors worded for a person.
+// Calls the coordinator's public services for the CLI, and words their errors for a person.
 class Client {
  public:
   using Jobs = v1::JobService::Stub;
@@ -36,7 +36,7 @@ class Client {
     return reply;
   }
 
-  // For the requests that hold only a name.
+  // Calls a method whose request holds only a name.
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> CallOn(Method<Request, Reply> method, const std::string& name) const {
     Request request;

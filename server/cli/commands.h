@@ -15,7 +15,7 @@ namespace muster {
 struct Arguments {
   std::string coordinator = kDefaultCoordinator;
   SecurityOptions security;
-  // Of a job, or a worker.
+  // The job or the worker that the command is about.
   std::string name;
   JobArguments job;
   std::vector<std::string> settings;

@@ -17,7 +17,7 @@ std::string StatusText(const v1::Job& job);
 std::string JobTable(const std::vector<v1::Job>& jobs);
 std::string WorkerTable(const std::vector<v1::Worker>& workers);
 
-// As one word for a POSIX shell.
+// Quotes `text` as one word for a POSIX shell.
 std::string ShellWord(const std::string& text);
 
 }  // namespace muster

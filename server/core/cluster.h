@@ -21,7 +21,7 @@ struct NewJob {
   std::string request_id;
 };
 
-// All of the coordinator's decisions: the pool of workers, the queue of jobs, and who serves what.
+// Makes all of the coordinator's decisions: on the workers, the queue of jobs, and who serves what.
 // The caller sets the time, makes calls, and then carries out `TakeEffects()`.
 //
 // What comes from workers and outputs is only recorded, at a cost that does not grow with the
@@ -38,7 +38,7 @@ class Cluster {
   void SetTime(absl::Time now);
   // Acts on the inputs since the last time, if there are any. Views may lag until then.
   void Conclude();
-  // Concludes first.
+  // Calls Conclude, and hands over the effects that the caller must carry out.
   Effects TakeEffects();
   // Drops silent workers, acts on other time-outs, and shelves old jobs. The changes of earlier
   // effects must have been stored.
@@ -48,7 +48,7 @@ class Cluster {
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
   void OnDisconnect(const std::string& worker);
   void OnOutputDone(const OutputTask& task, const absl::Status& status);
-  // For right after TakeEffects. Unset if the worker is not connected.
+  // Returns the worker's plan, or nothing if it is not connected. Call it right after TakeEffects.
   std::optional<WorkerPlan> PlanFor(const std::string& worker);
 
   // Returns the job that an earlier request with this id created, or null if the job would be new.

@@ -57,6 +57,7 @@ struct OutputTask {
     protocol::v1::Note note;
     std::string worker;
   };
+  // Makes the result that a worker has staged in `folder` the job's result.
   struct Publish {
     std::string folder;
     v1::Job job;
@@ -80,7 +81,8 @@ struct LogLine {
   JobPlace job;
 };
 
-// To be carried out in the order of the fields, so that nothing is announced before it is stored.
+// What the core asks its caller to do. The caller must keep to the order of the fields, so that
+// nothing is announced before it is stored.
 struct Effects {
   // Jobs to store, or to delete if they no longer exist.
   std::set<std::string> changed_jobs;
@@ -91,6 +93,7 @@ struct Effects {
   std::vector<LogLine> log;
 };
 
+// What all parts of the core share: the time-outs, the present time and the effects so far.
 struct Context {
   Timeouts timeouts;
   absl::Time now;

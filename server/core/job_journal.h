@@ -18,9 +18,9 @@ class JobJournal {
   const v1::JobSpec& spec() const { return job().spec(); }
   absl::Time now() const { return context_->now; }
 
-  // For a change that must be stored before anyone learns of it.
+  // Returns the record, for a change that must be stored before anyone learns of it.
   stored::v1::JobRecord& Change();
-  // For progress, which workers report again after a restart.
+  // Returns the job, for progress that need not be stored: workers report it again after a restart.
   v1::Job& Observe() { return *record_.mutable_job(); }
 
   void AddEvent(v1::Event::Kind kind, const std::string& message);

@@ -26,7 +26,7 @@ class JobOutput {
   // Repeats what has failed, if it is time to, and checks on the output of an idle job.
   void Retry(bool has_or_wants_workers);
 
-  // Whether the logs are ready for training on from `step`. If not, sees to it.
+  // Returns whether the logs are ready for training on from `step`. If not, has them cut back.
   bool RewindTo(int64_t step);
   // Training is about to add to the logs.
   void OnGenerationStarted() { rewound_.reset(); }
@@ -36,13 +36,13 @@ class JobOutput {
   // Returns the request's number.
   int64_t RequestCheckpoint();
   bool checkpoint_wanted() const;
-  // Whether the state at `step` is in a checkpoint. If not, sees to it.
+  // Returns whether the state at `step` is in a checkpoint. If not, asks for one.
   bool SecureState(int64_t step);
   // Why the latest checkpoint failed; empty if it did not.
   const std::string& checkpoint_error() const { return checkpoint_.error(); }
 
-  // Whether a look that began at `since` or later has found that all which the lost seats have left
-  // is committed. If not, sees to it.
+  // Returns whether every checkpoint that lost seats have left is committed, going by a search of
+  // the output that began at `since` or later. If not, arranges such a search.
   bool CollectFromLostSeats(absl::Time since);
   bool HasExited(int64_t seat) const { return exited_.contains(seat); }
 
@@ -63,7 +63,7 @@ class JobOutput {
   // Tells a worker what it may forget, which is nothing while the logs cannot be written.
   void Acknowledge(const Seat& seat, protocol::v1::Assignment& assignment) const;
 
-  // How many have been committed.
+  // How many checkpoints have been committed.
   int64_t checkpoints() const { return checkpoints_; }
 
  private:

@@ -17,7 +17,7 @@
 
 namespace muster {
 
-// For a queued job's message.
+// Where a job stands in the queue, from which its status message is made.
 struct PlaceInQueue {
   // How many workers it could have now, and their names if they are sites.
   int64_t offered = 0;
@@ -26,9 +26,9 @@ struct PlaceInQueue {
   std::string behind;
 };
 
-// One job from creation to its end. Whatever happens to it, a failure, a join, a drain, a pause
-// or a new setting, takes one path: the generation ends, its members report their steps, the
-// newest whole state wins, and a new generation starts from it.
+// Steers one job from its creation to its end. Whatever happens to it, a failure, a join, a drain,
+// a pause or a new setting, takes one path: the generation ends, its members report their steps,
+// the newest whole state wins, and a new generation starts from it.
 //
 // Inputs only record facts. `Advance` draws the conclusions, from one or from many.
 class JobRun {
@@ -46,10 +46,10 @@ class JobRun {
   v1::Job View(int64_t after_event) const;
   // What it waits for, or why it failed.
   const std::string& message() const;
-  // Since the coordinator started.
+  // These two count from the start of the coordinator.
   int64_t workers_lost() const { return workers_lost_; }
   int64_t checkpoints() const { return output_.checkpoints(); }
-  // Only the assignment is filled in.
+  // Returns the seat's plan, in which only the assignment is filled in.
   WorkerPlan PlanFor(const Seat& seat) const;
   bool has_sites() const { return job().spec().data().has_private_(); }
 
@@ -70,7 +70,7 @@ class JobRun {
   // The worker's process may still be alive. If it was a member, its seat is kept for it until the
   // job goes on without it.
   void OnContactLost(const std::string& worker, const std::string& cause);
-  // For a worker that is new to the pool. Returns whether it has got a seat back.
+  // Gives a worker that has just joined the pool the seat kept for it. Returns whether it got one.
   bool Readmit(const protocol::v1::Hello& worker);
   void Drain(const std::string& worker);
   void OnReport(const std::string& worker, const protocol::v1::Report& report);
@@ -123,7 +123,7 @@ class JobRun {
   // Whether no single seat holds all of the state.
   bool scattered() const { return sharded() || Averages(job().spec()); }
 
-  // In job_run.cc.
+  // The following methods are in job_run.cc.
   // Whether no worker trains or can apply another step.
   bool IsStill() const;
   void End(v1::Job::State state, const std::string& message);
@@ -133,7 +133,7 @@ class JobRun {
   std::string OutputError() const;
   void UpdateOrders();
 
-  // In job_seats.cc.
+  // The following methods are in job_seats.cc.
   // Whether it has workers, but is paused or has too few.
   bool HoldsIdleWorkers() const;
   bool HasSeat(int64_t id) const;
@@ -142,13 +142,13 @@ class JobRun {
   void Release(const std::string& worker);
   // Takes the seat away for good.
   void OnWorkerLost(const std::string& worker, const std::string& cause);
-  // The same, without suspecting a crash.
+  // Takes the seat away too, but does not suspect a crash.
   void RemoveLostSeat(const std::string& worker, const std::string& cause);
   // How a newcomer's model or data differs from the job's.
   absl::Status CheckInputs(const Seat& seat, const Seat* reference) const;
   void RejectUnfitSeats();
 
-  // In job_failures.cc.
+  // The following methods are in job_failures.cc.
   // The job ends in failure once its state is saved.
   void Fail(const std::string& message);
   // Whether the job itself can be what took the seat's worker away.
@@ -157,17 +157,17 @@ class JobRun {
   // Ends a job that cannot go on. Returns what it waits for until then; empty if it can go on.
   std::string GiveUpIfHopeless(const Seat* holder);
 
-  // In job_absences.cc.
+  // The following methods are in job_absences.cc. ¶
   bool IsWorthWaitingFor(const Seat& seat) const;
   // Gives up on those that the job can do without or has waited for in vain, and names the rest.
   // Without a holder, it then waits until the checkpoints that they have left are committed.
   std::string AwaitAbsentMembers();
   void GiveUpOn(const std::string& worker);
 
-  // In job_commands.cc.
+  // The following method is in job_commands.cc.
   absl::Status RequireSteerable() const;
 
-  // In job_generations.cc.
+  // The following methods are in job_generations.cc.
   void SuperviseGeneration();
   void Break(const std::string& cause);
   // Returns what the job waits for; empty if it started a generation.
@@ -185,14 +185,14 @@ class JobRun {
   void StartGeneration(const Seat& holder, Purpose purpose);
   void AnnounceGeneration(int64_t steps_lost);
 
-  // In job_shards.cc.
+  // The following methods are in job_shards.cc.
   // A seat at the newest step at which the whole state exists; null if there is none.
   const Seat* Holder() const;
   bool CanHandOver() const;
   void ForgetFragments();
 
-  // In job_partitions.cc.
-  // Unless the spec has them, there is one for each device of the first seats.
+  // The following methods are in job_partitions.cc. Settles the number of partitions: the spec's,
+  // or else one for each device of the first seats.
   void FixPartitions();
   int LeastWorkers() const;
   bool HasItsData(const protocol::v1::Hello& worker) const;

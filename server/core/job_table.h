@@ -24,10 +24,10 @@ class JobTable {
   // How many ended jobs stay in memory: those that were created last.
   static constexpr size_t kRecentEndedJobs = 100;
 
-  // Without `fetch`, all stay.
+  // Without `fetch`, all jobs stay in memory.
   JobTable(Context* context, FetchRecord fetch) : context_(context), fetch_(std::move(fetch)) {}
 
-  // Its number must be above all others.
+  // The record's number must be above that of every other job.
   JobRun& Add(stored::v1::JobRecord record);
   void Remove(const std::string& name);
   // Takes the jobs that have ended off `live()`.

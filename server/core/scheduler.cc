@@ -25,6 +25,7 @@ struct Supply {
   }
 };
 
+// Holds the idle and the busy workers during one call of Schedule.
 class Scheduler {
  public:
   Scheduler(std::span<JobRun* const> jobs, Pool& pool,

@@ -13,6 +13,7 @@
 
 namespace muster {
 
+// What the coordinator knows of one worker, whether or not it serves a job.
 struct PoolWorker {
   protocol::v1::Hello hello;
   absl::Time session_start;
@@ -27,7 +28,7 @@ struct PoolWorker {
   std::string job;
 };
 
-// By name.
+// All workers, by name.
 using Pool = std::map<std::string, PoolWorker>;
 
 // Gives seats to idle workers, and tells each queued job its place. Jobs that hold workers but too

@@ -12,7 +12,7 @@
 namespace muster {
 
 // The curves of all jobs, for the dashboard: one small file for each, in the coordinator's state
-// folder. A file that is lost or damaged costs only its curves. For any thread.
+// folder. A file that is lost or damaged costs only its curves. Any thread may call it.
 class Histories {
  public:
   explicit Histories(const std::string& state_dir);

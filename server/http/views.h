@@ -11,7 +11,7 @@
 namespace muster {
 
 dashboard::v1::Overview OverviewOf(const Cluster& cluster);
-// Without its history.
+// Returns the job's page with its history left empty.
 absl::StatusOr<dashboard::v1::JobPage> JobPageOf(const Cluster& cluster, const std::string& name);
 
 }  // namespace muster

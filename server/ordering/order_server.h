@@ -14,9 +14,9 @@
 
 namespace muster {
 
-// The scans of all jobs with a balancing ordering. Its callers do the work, under a lock for each
-// job that no other part of the coordinator takes. It stores nothing: workers fetch its state for
-// their own, and hand that back whenever they regroup.
+// Runs a Scanner for each lane of every job with a balancing ordering. Its callers do the work,
+// under a lock for each job that no other part of the coordinator takes. It stores nothing: workers
+// fetch its state for their own, and hand that back whenever they regroup.
 class OrderServer {
  public:
   // A job's running generation; 0 if it has none now, and unset if it has ended.
@@ -24,7 +24,7 @@ class OrderServer {
   // Whether the caller has stopped waiting.
   using Abandoned = std::function<bool()>;
 
-  // Of a lane's later steps, beyond which their senders wait.
+  // The most that a lane queues of steps that it cannot scan yet. Beyond it, their senders wait.
   static constexpr int64_t kMaxQueuedBytes = 32 << 20;
 
   explicit OrderServer(Generation generation) : generation_(std::move(generation)) {}

@@ -27,7 +27,7 @@ class Scanner {
 
   const LaneShape& shape() const { return shape_; }
   int64_t steps() const { return steps_; }
-  // Of all running sums together.
+  // Returns the squared norm of all running sums together.
   double SumOfSquares() const;
 
   // Scans the next step, with the chunks of it that there are. They must have the right sizes.
@@ -41,6 +41,7 @@ class Scanner {
     int rows = 0;
     std::vector<float> values;
   };
+  // The mean that is subtracted from a partition's vectors, and the sum of those seen so far.
   struct Centre {
     std::vector<float> mean;
     std::vector<double> sum;

@@ -17,8 +17,8 @@ struct BestCheckpoint {
   double loss;
 };
 
-// The one with the lowest validation loss, among those that were saved as the best so far. Unset
-// without `keep_best`.
+// Returns the checkpoint with the lowest validation loss, among those saved as the best so far.
+// Unset without `keep_best`.
 absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(const std::string& output,
                                                                  const v1::Checkpointing& settings);
 

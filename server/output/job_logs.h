@@ -21,14 +21,14 @@ class JobLogs {
   JobLogs(const std::string& output, const std::string& job_uid);
 
   void Add(std::span<const protocol::v1::StepMetrics> metrics);
-  // It replaces an earlier one of the same step.
+  // A validation replaces an earlier one of the same step.
   void Add(const v1::Validation& validation);
   // Forgets the lines after `step`.
   void Rewind(int64_t step);
 
   // Nothing depends on the TensorBoard files, so their error goes to `notice` and is not returned.
   absl::Status Write(std::string& notice);
-  // The same, and leaves every line in the files themselves.
+  // Like Write, but also leaves no line in a file's tail (see common/storage/tail.h).
   absl::Status Settle(std::string& notice);
 
  private:

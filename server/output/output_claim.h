@@ -11,7 +11,7 @@ namespace muster {
 // Creates the output and the job's work folder in it, before the job exists. Refuses an output
 // that another job holds, and then leaves nothing behind.
 absl::Status ClaimOutput(const std::string& output, const std::string& job_uid);
-// For a job that an earlier process has claimed it for. Does not wait for an object store.
+// Takes over the claim that an earlier process made for the job. Does not wait for an object store.
 void ReclaimOutput(const std::string& output, const std::string& job_uid);
 // Records that whatever other runs have left in the output is from before this job, and removes
 // their work folders.

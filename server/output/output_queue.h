@@ -30,16 +30,17 @@ class OutputQueue {
   void Add(OutputTask task);
 
  private:
+  // The tasks that wait for one thread.
   struct Line {
     bool in_object_store = false;
     std::deque<OutputTask> tasks;
-    // Of the last lines that were taken.
+    // The time and the step of the last log lines that were taken.
     absl::Time log_time = absl::InfinitePast();
     int64_t log_step = 0;
   };
 
   void Serve(const std::string& key, Line& line);
-  // One task, or several that only log. None if the line is to end.
+  // Takes one task, or several that only log. Returns none if the thread is to end.
   std::vector<OutputTask> Take(Line& line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Done done_;

@@ -22,7 +22,7 @@ class OutputWriter {
   // Jobs from before `start_time` have spent a while with no coordinator to hold their outputs.
   explicit OutputWriter(absl::Time start_time) : start_time_(start_time) {}
 
-  // One task, or several of one job that only log, for which it writes each file once.
+  // Runs one task, or several of one job that only log, for which it writes each file once.
   absl::Status Run(std::span<OutputTask> tasks);
 
  private:

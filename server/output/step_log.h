@@ -25,7 +25,7 @@ class StepLog {
   absl::Status Append(std::span<const Line> lines);
   // Removes the lines after `step`, and a torn last line. If it fails, the next call does so.
   absl::Status Rewind(int64_t step);
-  // Leaves every line in the file itself.
+  // Merges the file's tail into it, if it has one (see common/storage/tail.h).
   absl::Status Settle();
 
  private:

@@ -18,7 +18,7 @@ namespace muster {
 // shows once the sum is a float again. For any number of threads.
 class Exchange {
  public:
-  // Called exactly once.
+  // A waiter is called exactly once.
   using Waiter = std::function<void(const absl::Status&)>;
 
   // `call` is that of any member.
@@ -28,7 +28,7 @@ class Exchange {
   absl::Status Join(const protocol::v1::Call& call);
   int64_t pieces() const;
   absl::Status Add(int64_t piece, std::string_view bytes);
-  // For a member that has added all that it sends. Waits for the others to have done so.
+  // Says that a member has added all that it sends. `waiter` is called once all members have.
   void Arrive(Waiter waiter);
   absl::Status Read(int64_t piece, int rank, protocol::v1::ExchangeResponse& response) const;
   // Frees the result, and fails the waiters and all later calls.
@@ -45,7 +45,7 @@ class Exchange {
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   std::vector<bool> joined_ ABSL_GUARDED_BY(mutex_);
   std::vector<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  // One of the two, by the kind of call.
+  // The result is in one of these two, by the kind of call.
   std::vector<double> sum_ ABSL_GUARDED_BY(mutex_);
   std::vector<char> copy_ ABSL_GUARDED_BY(mutex_);
 };

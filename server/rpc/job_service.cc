@@ -25,6 +25,7 @@ size_t PageSize(int requested, int fallback) {
 
 bool AtOnce(const JobRun& /*run*/) { return true; }
 
+// Serves the public calls that create, watch and steer jobs.
 class JobService final : public v1::JobService::Service {
  public:
   explicit JobService(Coordinator* coordinator) : coordinator_(*coordinator) {}

@@ -19,6 +19,7 @@ constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // Protocol Buffers' own limit.
 constexpr size_t kMaxScanBytes = std::numeric_limits<int32_t>::max();
 
+// Checks who the calling workers are, and passes their calls to the OrderServer.
 class OrderService final : public protocol::v1::OrderService::Service {
  public:
   OrderService(Coordinator* coordinator, const Guard* guard)

@@ -87,6 +87,7 @@ class Member final : public grpc::ServerBidiReactor<ExchangeRequest, ExchangeRes
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
+// Serves workers that reach only the coordinator: it sums their values and passes on their files.
 class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayService::Service> {
  public:
   Relay(Coordinator* coordinator, const Guard* guard)

@@ -52,6 +52,7 @@ absl::Status Stream(const Weights& weights, const v1::GetParametersRequest& requ
   return absl::OkStatus();
 }
 
+// Serves the public calls that read a job's weights.
 class ParameterService final : public v1::ParameterService::Service {
  public:
   explicit ParameterService(Coordinator* coordinator) : coordinator_(*coordinator) {}

@@ -11,8 +11,9 @@
 
 namespace muster {
 
-// Holds one call of a worker to the names that its token may use. Each check gives ABORTED if the
-// place that the call claims is gone, and PERMISSION_DENIED if it is another worker's.
+// Checks that a worker's call speaks only for a name that its token may use. Each check gives
+// ABORTED if the place that the call claims is gone, and PERMISSION_DENIED if it is another
+// worker's.
 class WorkerGate {
  public:
   WorkerGate(Coordinator& coordinator, const Guard& guard, const grpc::ServerContextBase& context);

@@ -31,6 +31,7 @@ grpc::ByteBuffer Encode(WorkerPlan plan) {
 // Its messages are bytes, for the sake of Encode.
 using SessionReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
+// One worker's open stream, on which its reports come in and its plans go out.
 class WorkerSession final : public SessionReactor, public WorkerLink {
  public:
   WorkerSession(Coordinator& coordinator, WorkerGate gate)
@@ -124,6 +125,7 @@ using WithRendezvous =
     WorkerService::WithCallbackMethod_SetKey<WorkerService::WithCallbackMethod_GetKey<
         WorkerService::WithCallbackMethod_GetSecret<WorkerService::Service>>>;
 
+// Serves the calls of workers, such as their sessions and their rendezvous.
 class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRendezvous> {
  public:
   Workers(Coordinator* coordinator, const Guard* guard)

@@ -70,7 +70,7 @@ class Coordinator {
                const protocol::v1::Report& report);
   void Detach(const std::string& worker, const WorkerLink* link);
 
-  // Each has a lock of its own.
+  // Each of these has a lock of its own, so it may be used outside a turn.
   Rendezvous& rendezvous() { return rendezvous_; }
   Histories& histories() { return histories_; }
   LiveWeights& live_weights() { return live_weights_; }

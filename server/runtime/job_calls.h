@@ -15,7 +15,7 @@ namespace muster {
 
 absl::StatusOr<v1::Job> CreateJob(Coordinator& coordinator, const v1::CreateJobRequest& request);
 
-// With the events numbered above `after_event`.
+// Returns the job with the events numbered above `after_event`.
 absl::StatusOr<v1::Job> GetJob(Coordinator& coordinator, const std::string& name,
                                int64_t after_event = 0);
 

@@ -37,7 +37,7 @@ class LiveWeights {
     std::optional<Weights> weights_ ABSL_GUARDED_BY(mutex_);
   };
 
-  // For a reader, before it makes its request.
+  // Returns where the job's weights will arrive. A reader calls this before it asks for them.
   std::shared_ptr<const Delivery> Expect(const std::string& job_uid);
   // `next` returns null after the last piece.
   absl::Status Receive(const protocol::v1::SendWeightsRequest& first,

@@ -11,7 +11,7 @@
 
 namespace muster {
 
-// The way to one worker. Its methods are for any thread, and must not block.
+// The coordinator's connection to one worker. Its methods are thread-safe, and must not block.
 class WorkerLink {
  public:
   virtual ~WorkerLink() = default;

@@ -12,7 +12,7 @@
 
 namespace muster {
 
-// The keys through which the members of a generation find each other. For any thread.
+// A thread-safe key-value store through which the members of a generation find each other.
 class Rendezvous {
  public:
   struct Key {
@@ -26,12 +26,13 @@ class Rendezvous {
   // Both give ABORTED unless the key's generation is the one that its job has open.
   absl::Status Set(const Key& key, const std::string& value);
   void Get(const Key& key, Waiter waiter);
-  // Random bytes that are the same for all who ask in that generation. ABORTED likewise.
+  // Returns the generation's secret: random bytes that are drawn for it and kept only in memory.
+  // The caller must give them only to its members. ABORTED unless the generation is open.
   absl::StatusOr<std::string> Secret(const std::string& job_uid, int64_t generation);
 
   // Forgets the keys of the job's other generation, and fails their waiters. 0 opens none.
   void Open(const std::string& job_uid, int64_t generation);
-  // Does that for all jobs, and opens no generation from then on.
+  // Forgets the keys of all jobs, fails their waiters, and opens no generation from then on.
   void Stop();
 
  private:
@@ -39,6 +40,7 @@ class Rendezvous {
     std::optional<std::string> value;
     std::vector<Waiter> waiters;
   };
+  // The keys and the secret of one job's open generation.
   struct Meeting {
     int64_t generation = 0;
     std::map<std::string, Entry> entries;

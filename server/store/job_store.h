@@ -14,7 +14,7 @@ struct sqlite3;
 
 namespace muster {
 
-// The coordinator's jobs, in SQLite. For any thread.
+// Stores the coordinator's jobs in SQLite. Any thread may call it.
 class JobStore {
  public:
   // Locks the folder until this object is gone. `new_id` names a folder that has no id yet.
@@ -29,7 +29,7 @@ class JobStore {
 
   absl::StatusOr<std::vector<stored::v1::JobRecord>> LoadAll();
   absl::StatusOr<stored::v1::JobRecord> Load(const std::string& name);
-  // One transaction, which is on disk when this returns.
+  // Makes all changes in one transaction, which is on disk when this returns.
   absl::Status Write(std::span<const stored::v1::JobRecord> saved,
                      std::span<const std::string> deleted);
 

@@ -32,9 +32,9 @@ class EventLog {
  private:
   // Where the log ends.
   struct End {
-    // Of the newest file; 0 if there is none.
+    // The number of the newest file; 0 if there is none.
     int64_t number = 0;
-    // 0 if nothing may be added to it.
+    // The size of that file; 0 if nothing may be added to it.
     int64_t bytes = 0;
     int64_t training_step = 0;
     int64_t validation_step = 0;

@@ -11,10 +11,11 @@
 
 namespace muster {
 
+// Says which saved model `muster eval` or `muster predict` is to run, on which file and device.
 struct Application {
   SavedJob job;
   std::string data_path;
-  // As SelectBackend takes them.
+  // These two are passed to SelectBackend.
   std::string device;
   int threads = 0;
   // 0 for as many rows as a pass of the job had.
@@ -26,7 +27,7 @@ absl::StatusOr<v1::Validation> Evaluate(const Application& application);
 // Writes CSV to standard output if `path` is empty. An error leaves `path` as it was.
 absl::Status Predict(const Application& application, const std::string& path);
 
-// The fault of the device that one of these has used, which is then the cause of any other error.
+// Returns the fault, if any, of the device that Evaluate or Predict used. It explains their error.
 absl::Status CheckDevice();
 
 }  // namespace muster

@@ -16,7 +16,7 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
-  // Once in a process, since it takes over the signals that stop it.
+  // A process may call this only once, since it takes over the signals that stop the process.
   absl::Status Open(const std::string& path);
   absl::Status Write(std::string_view bytes);
   absl::Status Finish();

@@ -12,6 +12,7 @@
 namespace muster {
 namespace {
 
+// Writes a model's outputs as they are, as one tensor of a safetensors file.
 class Raw final : public Predictions {
  public:
   explicit Raw(int64_t rows) : rows_(rows) {}
@@ -44,6 +45,7 @@ std::string TextCell(std::string text) {
   return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
 }
 
+// Writes a line of CSV for each row's prediction.
 class Csv final : public Predictions {
  public:
   Csv(v1::Loss loss, stored::v1::Label label) : loss_(loss), label_(std::move(label)) {}

@@ -26,7 +26,7 @@ class Predictions {
   virtual absl::StatusOr<std::string> Header(const at::Tensor& output) const = 0;
   virtual std::string Rows(const at::Tensor& output) const = 0;
 
-  // Of the first output.
+  // The shape of the first output that was seen.
   std::vector<int64_t> shape_;
 };
 

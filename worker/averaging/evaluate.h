@@ -19,6 +19,7 @@ struct Vectors {
   at::Tensor difference;
 };
 
+// An assignment of a linear combination of the vectors to `target`.
 struct Equation {
   // May be one of the vectors. If it is undefined, the equation is left out.
   at::Tensor target;

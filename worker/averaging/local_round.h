@@ -23,7 +23,7 @@ struct Round {
   std::vector<double> shares;
   // The first partition that takes part.
   int leader = 0;
-  // Of the flat layout: what this round merges, and what the one before did.
+  // The ranges of the flat layout that this round merges, and that the one before merged.
   Range fragment;
   Range last_fragment;
   int64_t steps_per_epoch = 0;
@@ -43,9 +43,9 @@ class LocalRound {
              int device, int devices);
 
   // Each of these three leaves this device's part of the message in the model.
-  // For the warm-up: the gradient of the summed loss.
+  // In the warm-up, that part is the gradient of the summed loss.
   absl::Status SumGradients(LocalModel& model);
-  // The weighted sum of `terms` over the partitions, before any step.
+  // Computes the weighted sum of `terms` over the partitions, before any step.
   void SumBeforeSteps(LocalModel& model, const Terms& terms, Range range);
   // Takes the local steps. Under a rule that merges in the background, it leaves the message alone.
   absl::Status Train(LocalModel& model);
@@ -54,11 +54,11 @@ class LocalRound {
   void BlurLossesOfFewRows();
 
   RoundTotals& totals() { return totals_; }
-  // Of the steps that are logged, by the job's step.
+  // The losses of the steps that are logged, by the job's step.
   const std::map<int64_t, StepLoss>& losses() const { return losses_; }
-  // Without residuals.
+  // The partitions' states after this round, without their residuals.
   const PartitionStates& next() const { return next_; }
-  // Those that have ended an epoch.
+  // The lanes that have ended an epoch in this round.
   const ChangedLanes& lanes() const { return lanes_; }
 
  private:
@@ -71,19 +71,19 @@ class LocalRound {
   const stored::v1::Counters& counters() const { return state_->counters(); }
   PartitionState StateOf(int partition) const;
   Vectors VectorsOf(const LocalModel& model, const PartitionState& local) const;
-  // In the vectors that the partition has.
+  // Rewrites `terms` with the rule's `first_kept` if the partition has kept nothing yet.
   Terms Resolve(const Terms& terms, const PartitionState& local) const;
   // What the message should be with a partition's `terms` in it.
   Terms AddToMessage(int partition, const Terms& terms, const Progress& progress);
 
-  // Returns Adam's t.
+  // Loads the partition's starting weights and moments into `model`, and returns Adam's t.
   int64_t Load(LocalModel& model, const PartitionState& local) const;
   // Makes the model's engine read the partition's rows, from the weights that are now loaded.
   void PointAt(LocalModel& model, int partition) const;
   bool ChooseRows(int partition, int64_t step, StepRows& chosen) const;
   const stored::v1::Lane& LaneOf(int partition) const;
   // Returns the partition's step that follows `taken` others of this round, once its rows are
-  // known.
+  // known. Its learning rate is that of the job's step at the same place in the round.
   absl::StatusOr<StepRequest> Plan(PhaseClock& clock, int partition, int64_t taken,
                                    int64_t updates);
   // Adds that step to the totals, and returns how many rows it had.

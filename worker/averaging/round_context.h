@@ -25,7 +25,7 @@ struct RoundContext {
   const FaultHook& fault_hook;
   // Keeps a long round from being taken for a stall.
   std::function<void()> show_activity;
-  // Of a partition's step that was skipped, counted from 1 as the job's steps are.
+  // Is told of a partition's step that was skipped. `step` counts from 1, as the job's steps do.
   std::function<void(int partition, int64_t step, std::span<const int64_t> rows)> on_skip;
   // Null unless the generation trains with a balancing ordering.
   OrderLink* order_link;

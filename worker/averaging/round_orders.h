@@ -14,10 +14,10 @@
 
 namespace muster {
 
-// By partition.
+// The lanes that a worker has changed, by partition.
 using ChangedLanes = std::map<int, stored::v1::Lane>;
 
-// At the start of a generation.
+// Opens this worker's lanes on the order server, at the start of a generation.
 absl::Status OpenOwnLanes(const RoundContext& context, const TrainingState& state);
 
 // All workers call these two. The first returns the state's balance with everybody's changes.

@@ -10,11 +10,11 @@
 
 namespace muster {
 
-// That any partition in the totals took.
+// Returns the most steps that any partition took, going by `totals`.
 int64_t MostSteps(const RoundPlan& plan, RoundTotals& totals);
 
-// Adds the steps in a summed totals. The job's step grows by the most that a partition took, so it
-// grows in every round, whoever takes part.
+// Adds a round to `counters`, from `totals` that are summed over all workers. The job's step grows
+// by the most that a partition took, so it grows in every round, whoever takes part.
 stored::v1::Counters CountRound(const stored::v1::Generation& generation, const Round& round,
                                 RoundTotals& totals, stored::v1::Counters counters);
 

@@ -10,7 +10,7 @@
 
 namespace muster {
 
-// Where one worker's time has gone since it last told the others.
+// Measures how one worker's time in rounds divides into computing, communicating and waiting.
 class RoundTimer {
  public:
   enum Use : uint8_t { kCompute, kCommunicate, kWait, kBytes, kUses };
@@ -23,7 +23,7 @@ class RoundTimer {
     amounts_[use] += std::chrono::duration<double>(last_ - start).count();
   }
 
-  // For summing over the workers. `bytes_sent` is the transport's count.
+  // Returns the amounts since the last call, to be summed. `bytes_sent` is the transport's count.
   std::array<double, kUses> Take(int64_t bytes_sent) {
     amounts_[kBytes] = static_cast<double>(bytes_sent - std::exchange(bytes_told_, bytes_sent));
     return std::exchange(amounts_, {});

@@ -128,6 +128,7 @@ absl::Status Rounds::SumBeforeSteps(Attempt& attempt, const Terms& terms, Range 
 
 absl::Status Rounds::ExchangeMessage(const Attempt& attempt) {
   const Range range = attempt.round.fragment;
+  // Only a message with a residual is compressed. The warm-up and the final mean never are.
   if (!attempt.residual.defined()) {
     return SumOverWorkers(context_->transport, Slice(attempt.message, range), v1::FLOAT32, {});
   }
@@ -248,7 +249,7 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t 
   }
 
   const PhaseClock::Scope timed(clock(), PhaseClock::kCommunication);
-  // The totals goes first, so that the wait for slower workers is told apart from the transfer.
+  // The totals go first, so that the wait for slower workers is told apart from the transfer.
   RoundTotals& totals = attempt.devices.front().totals();
   for (LocalRound& device : attempt.devices | std::views::drop(1)) totals.Add(device.totals());
   const int64_t step =

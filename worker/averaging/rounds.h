@@ -16,11 +16,12 @@ namespace muster {
 // What a round tells the loop.
 struct RoundResult {
   StopSaveFlags flags;
-  // For each of its steps that is logged.
+  // There is one entry for each of the round's steps that is logged.
   std::vector<protocol::v1::StepMetrics> metrics;
 };
 
-// The one implementation of rounds, for every merge rule. All workers make the same calls.
+// Runs an averaging job's rounds on one worker, for any merge rule. All workers make the same
+// calls.
 class Rounds {
  public:
   // The state's counters have the rows of every partition that is present.
@@ -31,9 +32,9 @@ class Rounds {
   // Does the work on all busy devices at once.
   absl::Status OnDevices(absl::FunctionRef<absl::Status(LocalModel&, int index)> work);
 
-  // One round, or one step of the warm-up. It computes, exchanges, and only then mutates: after an
-  // error the state is as it was, but for `pending`. `flags` hears the step that it ends at, or at
-  // least passes.
+  // Runs one round, or one step of the warm-up. It computes, exchanges, and only then mutates:
+  // after an error the state is as it was, but for `pending`. `flags` hears the step that it ends
+  // at, or at least passes.
   absl::StatusOr<RoundResult> Run(absl::FunctionRef<StopSaveFlags(int64_t step)> flags);
   // The flat parameters with which the job would end now. The state does not change.
   absl::StatusOr<at::Tensor> Result();

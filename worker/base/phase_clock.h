@@ -10,11 +10,12 @@
 
 namespace muster {
 
-// Where one thread's time goes. Each moment counts for the innermost phase, or for none.
+// Measures where one thread's time goes. Each moment counts for the innermost phase, or for none.
 class PhaseClock {
  public:
   enum Phase : uint8_t { kData, kForwardBackward, kCommunication, kOrdering, kUpdate, kNone };
 
+  // Counts the time for `phase` while it lives, and then returns to the outer phase.
   class [[nodiscard]] Scope {
    public:
     Scope(PhaseClock& clock, Phase phase) : clock_(clock), outer_(clock.Switch(phase)) {}
@@ -34,7 +35,7 @@ class PhaseClock {
     return std::exchange(phase_, phase);
   }
 
-  // For time that a device spent otherwise than its host.
+  // Moves time to another phase, for a device that spent it otherwise than its host did.
   void Reassign(Phase from, Phase to, double seconds) {
     Switch(phase_);
     seconds = std::min(seconds, seconds_[from]);

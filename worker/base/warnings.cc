@@ -12,6 +12,7 @@
 namespace muster {
 namespace {
 
+// Logs the first warning from each place in LibTorch's source, and drops the later ones.
 class OnceHandler final : public c10::WarningHandler {
  public:
   void process(const c10::Warning& warning) override {

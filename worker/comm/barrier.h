@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// Where a worker's device threads meet. A round ends well for all of them or for none.
+// Lets a worker's device threads wait for each other. A wait succeeds for all of them or for none.
 class Barrier {
  public:
   explicit Barrier(int threads) : threads_(threads) {}
@@ -17,7 +17,7 @@ class Barrier {
     return AllArrive() ? absl::OkStatus()
                        : absl::CancelledError("another device of this worker stopped");
   }
-  // For a thread that will not arrive again.
+  // Says that the calling thread will not arrive again, which fails the others' waits.
   void Leave();
 
  private:

@@ -13,9 +13,10 @@ namespace muster {
 
 enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax };
 
+// A tensor to send to the rank `peer`, or to receive from it.
 struct Transfer {
   int peer;
-  // Contiguous.
+  // The tensor must be contiguous.
   at::Tensor values;
 };
 

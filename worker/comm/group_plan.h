@@ -21,7 +21,7 @@ class KeyStore {
 
 // What a worker needs to join a group.
 struct GroupPlan {
-  // For each worker in rank order.
+  // How many devices each worker has, in rank order.
   std::vector<int> device_counts;
   int worker = 0;
   // The address at which its peers can reach this worker.

@@ -24,7 +24,7 @@ class Transport {
   // Other workers than `from` and those in `to` need no `bytes`.
   virtual absl::Status Copy(void* bytes, int64_t size, int from, std::span<const int> to) = 0;
 
-  // By this worker so far.
+  // How many bytes this worker has sent so far.
   virtual int64_t bytes_sent() const = 0;
 };
 

@@ -38,11 +38,11 @@ class Agent {
   std::string coordinator_;
   protocol::v1::Hello hello_;
   Mailbox& mailbox_;
-  // So that a retry does not repeat its complaint.
+  // Kept so that a retry does not repeat its complaint.
   std::string last_complaint_;
 
   std::atomic<bool> released_ = false;
-  // For ReportInterval, as of the latest generation.
+  // The `peers` argument of ReportInterval, as of the latest generation.
   std::atomic<int> peers_ = 1;
   std::atomic<Clock::duration> heartbeat_timeout_ = Clock::duration(std::chrono::seconds(1));
   std::atomic<Clock::time_point> last_plan_time_;

@@ -7,6 +7,7 @@ namespace {
 
 using Stub = protocol::v1::WorkerService::Stub;
 
+// A KeyStore whose keys are in the coordinator's Rendezvous.
 class CoordinatorStore final : public KeyStore {
  public:
   CoordinatorStore(std::unique_ptr<Stub> stub, protocol::v1::Key scope, std::stop_token abort)

@@ -21,7 +21,8 @@ constexpr int64_t kCallBytes = 1 << 20;
 constexpr int kCallChunks = 10'000;
 constexpr int64_t kMaxQueuedBytes = 16 << 20;
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
-// A server that takes no vectors for this long counts as out of reach.
+// A server that takes no vectors for this long counts as out of reach. So a frozen coordinator can
+// pause training for this long once the queue is full, and rarely for a minute or more.
 constexpr std::chrono::seconds kFeedTime(10);
 
 absl::Status Outcome(const grpc::Status& status) {
@@ -29,6 +30,7 @@ absl::Status Outcome(const grpc::Status& status) {
   return absl::AbortedError("the order server failed: " + status.error_message());
 }
 
+// The OrderLink that calls the coordinator over gRPC, and sends chunks on a thread of its own.
 class OrderClient final : public OrderLink {
  public:
   OrderClient(std::unique_ptr<OrderService::Stub> stub, protocol::v1::LaneKey key,

@@ -18,8 +18,8 @@ constexpr const char* kSealed = "sealed";
 
 std::string WishKey(int worker) { return absl::StrCat("links/", worker); }
 
-// A group goes without the seal only if all members wish for the same. The first reads all flags,
-// and answers for the group. A worker that seals asks nobody, so nobody can talk it out of that.
+// A group goes without the seal only if all members ask for that. The first reads all flags, and
+// answers for the group. A worker that seals asks nobody, so nobody can talk it out of that.
 absl::StatusOr<bool> MustSeal(std::string wish, const GroupPlan& plan) {
   const auto hear = [&](int worker) -> absl::Status {
     if (wish == kSealed) return absl::OkStatus();

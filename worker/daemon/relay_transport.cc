@@ -17,6 +17,7 @@ using protocol::v1::Call;
 using protocol::v1::ExchangeResponse;
 using protocol::v1::RelayService;
 
+// The Transport for workers that reach only the coordinator, which sums and copies for them.
 class RelayTransport final : public Transport {
  public:
   RelayTransport(std::unique_ptr<RelayService::Stub> stub, Call scope, std::stop_token abort,

@@ -12,7 +12,7 @@
 
 namespace muster {
 
-// Through the coordinator, for one generation of one job. The plan's `abort` ends its calls.
+// Returns one generation's transport through the coordinator. The plan's `abort` ends its calls.
 std::unique_ptr<Transport> MakeRelayTransport(const std::shared_ptr<grpc::Channel>& channel,
                                               const std::string& job_uid, int64_t generation,
                                               const GroupPlan& plan,

@@ -31,6 +31,7 @@ absl::Status UntilReached(absl::FunctionRef<absl::Status()> call) {
   }
 }
 
+// The JobFiles of a worker that shares no disk with the coordinator.
 class RemoteJobFiles final : public JobFiles {
  public:
   RemoteJobFiles(std::unique_ptr<RelayService::Stub> stub, const protocol::v1::Assignment& seat,

@@ -10,8 +10,8 @@
 
 namespace muster {
 
-// A private temporary folder, which it fills from the coordinator and empties into it. Its calls
-// wait while the coordinator is down.
+// The result keeps a job's files in a private temporary folder, which it fills from the coordinator
+// and uploads to it. Its calls wait while the coordinator is down.
 absl::StatusOr<std::unique_ptr<JobFiles>> OpenRemoteJobFiles(
     const std::shared_ptr<grpc::Channel>& channel, const protocol::v1::Assignment& seat,
     std::function<void()> show_activity);

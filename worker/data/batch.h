@@ -22,9 +22,9 @@ class Batch {
   // their file has changed, which Gather must not do, since it may run within a collective.
   std::span<const at::Tensor> Deliver();
 
-  // Both of the rows that were delivered.
+  // rows() and labels() describe the batch that Deliver returned last.
   int64_t rows() const { return tensors_.front().size(0); }
-  // Only if the last field is a built-in loss's.
+  // This is valid only if the last field holds the labels of a built-in loss.
   const at::Tensor& labels() const { return tensors_.back(); }
 
  private:

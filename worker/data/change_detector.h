@@ -31,7 +31,7 @@ class ChangeDetector {
   // Call after the reads: a writer changes the file's time before its bytes. Without a descriptor
   // of the mapped file, -1 makes it look the path up.
   absl::Status Check(int descriptor) const;
-  // For any mapped file. After a failure of the disk, there is no other sign.
+  // Fails if any mapped file has lost a page. After a failure of the disk, there is no other sign.
   absl::Status CheckNoPageLost() const;
 
  private:

@@ -34,9 +34,10 @@ struct DataRequest {
   bool predicts = false;
 };
 
+// The result of DataFiles::Encode: a dataset, and what was learnt while making it.
 struct Encoded {
   std::unique_ptr<Dataset> examples;
-  // As in JobData. Checkpoints hold the checksum, so its formula must not change.
+  // JobData explains these fields. Checkpoints hold the checksum, so its formula must not change.
   uint32_t crc32c = 0;
   bool has_ignored_labels = false;
   bool labels_are_tokens = false;

@@ -9,15 +9,16 @@
 
 namespace muster {
 
+// Describes one tensor of a batch: an input of the model, or the labels.
 struct Field {
   // Gathered as int64 if so, and otherwise as float32. A boolean input is 0 or 1 as int64.
   bool integer = false;
-  // Of one row.
+  // The shape of one row.
   std::vector<int64_t> shape;
 };
 
-// Rows in the shapes that the model and the loss take, and known to be in range. All methods may
-// be called from several threads at once.
+// Gives a job's rows in the shapes that the model and the loss take, with values that are in range.
+// All methods may be called from several threads at once.
 class Dataset {
  public:
   virtual ~Dataset() = default;

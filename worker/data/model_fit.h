@@ -15,7 +15,7 @@
 
 namespace muster {
 
-// A field, and what it may hold.
+// A field, and what it may hold. It has nothing to do with the slots of a training state.
 struct Slot {
   Field field;
   ValueRule rule;
@@ -33,15 +33,15 @@ class ModelFit {
   explicit ModelFit(bool is_table) : is_table_(is_table) {}
 
   absl::StatusOr<Slot> Input(const InputNeed& need, const Shape& row);
-  // For the built-in loss of `spec`.
+  // Fits the labels to the built-in loss of `spec`.
   absl::StatusOr<Slot> Label(const v1::JobSpec& spec, std::span<const Extent> output,
                              const Shape& row) const;
-  // For cross_entropy, where the classes are known to be the last dimension.
+  // Fits next-token labels to cross_entropy, with the classes in the output's last dimension.
   absl::StatusOr<Slot> NextTokens(const v1::JobSpec& spec, std::span<const Extent> output,
                                   int64_t length) const;
 
  private:
-  // With the sizes that their symbols have by now.
+  // Returns `extents` with the sizes that their symbols have by now.
   std::vector<Extent> Resolved(std::span<const Extent> extents) const;
   absl::StatusOr<Slot> Classes(const v1::JobSpec& spec, const Extent& classes, Shape shape) const;
 

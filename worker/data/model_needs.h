@@ -1,4 +1,3 @@
-// What an exported model asks of its data. Shapes leave out the first dimension, the rows.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +23,9 @@ struct Extent {
 
 enum class InputKind : uint8_t { kFloating, kInteger, kBoolean };
 
+// What an exported model asks of one input. Shapes leave out the first dimension, the rows.
 struct InputNeed {
-  // As in the module's `forward`.
+  // The argument's name in the module's `forward`.
   std::string name;
   InputKind kind = InputKind::kFloating;
   std::vector<Extent> shape;
@@ -55,9 +55,10 @@ struct LabelTrial {
   int64_t vocabulary = 0;
 };
 
+// What an exported model asks of its data.
 struct ModelNeeds {
   std::vector<InputNeed> inputs;
-  // Of the first output. Unused with `loss: model`.
+  // The shape of one row of the first output. Unused with `loss: model`.
   std::vector<Extent> output;
   // Runs the model to find out.
   std::function<absl::StatusOr<LabelUse>(LabelTrial)> find_label_use;

@@ -19,9 +19,9 @@ class Moments {
   }
   void AddBlank() { ++blanks_; }
 
-  // Without the blanks, as are the mean and the squares.
   bool operator==(const Moments&) const = default;
 
+  // The count leaves out the blanks, as do the mean and the squares.
   int64_t count() const { return count_; }
   int64_t blanks() const { return blanks_; }
   double mean() const { return mean_; }
@@ -29,7 +29,7 @@ class Moments {
   double squares() const { return squares_; }
   // The population standard deviation, once the blanks hold the mean.
   double Deviation() const { return std::sqrt(squares_ / static_cast<double>(count_ + blanks_)); }
-  // The same, or 1 for a constant or empty column.
+  // Returns the deviation, or 1 for a constant or empty column.
   double Scale() const { return Deviation() > 0 ? Deviation() : 1; }
 
  private:

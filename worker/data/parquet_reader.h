@@ -33,7 +33,7 @@ class ParquetReader {
   absl::StatusOr<std::vector<int64_t>> RowShape(int column) const;
   // Visits the numbers within such a column, and refuses a row of another shape.
   absl::Status ScanValues(int column, std::span<const int64_t> row_shape, Visitor visit) const;
-  // As large_utf8.
+  // Converts `rows` to Arrow's type large_utf8.
   absl::StatusOr<std::shared_ptr<arrow::Array>> AsText(int column, const arrow::Array& rows) const;
 
  private:

@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// "a.csv: line 7"
+// Returns a text such as "a.csv: line 7".
 std::string LinePlace(std::string_view path, int64_t line);
 
 // Where the rows of a split came from, for messages. Rows are numbered across its files.
@@ -24,7 +24,7 @@ class RowPlaces {
 
   // "a.csv: line 7" or "a.parquet: row 5 (from 0)".
   std::string Of(int64_t row) const;
-  // The same, followed by `, column "age"`.
+  // Returns that text followed by `, column "age"`.
   std::string Of(int64_t row, std::string_view column) const;
 
  private:

@@ -5,10 +5,10 @@
 
 namespace muster {
 
-// False for NaN too.
+// Whether `value` is within the range of a float, which NaN is not.
 inline bool FitsFloat(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
-// The one formula that all formats share, so that they give the same bits.
+// Standardizes a value in float64. All formats share this formula, so that they give the same bits.
 struct Scaling {
   double mean = 0;
   double scale = 1;

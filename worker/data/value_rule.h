@@ -30,9 +30,9 @@ struct ValueRule {
 };
 
 ValueRule InputRule(const InputNeed& need, bool is_table);
-// For an exported model's cross-entropy.
+// Returns the rule for the labels of an exported model's cross-entropy.
 ValueRule ClassRule(int64_t classes, bool is_table);
-// For a built-in model's labels, and for those of the other losses.
+// Returns the rule for a built-in model's labels, and for those of the other losses.
 ValueRule LabelRule(v1::Loss loss, int64_t classes, bool is_table);
 
 }  // namespace muster

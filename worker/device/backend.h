@@ -33,7 +33,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const std::vector<at::Device>& devices() const = 0;
-  // If so, the devices share one copy of the training state, and each updates a slice of it.
+  // Whether the devices share one copy of the training state, and each updates a slice of it.
   virtual bool shares_memory() const = 0;
   // What a job can have now on one device, or on all if they share it.
   virtual int64_t memory_bytes() const = 0;
@@ -50,19 +50,20 @@ class Backend {
 
   // Makes the calling thread that of device `index`.
   virtual void EnterDevice(int index) const = 0;
-  // For another thread of the caller's device: `work`, ordered after all that the caller has queued
-  // on the device, but beside what it queues later.
+  // Wraps `work` for another thread of the caller's device, so that it runs after all that the
+  // caller has queued on the device, but beside what it queues later.
   virtual std::function<absl::Status()> AfterQueuedWork(
       std::function<absl::Status()> work) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const = 0;
-  // For the thread of device `index`, whose end of a group `collective` is; without one, the queue
-  // makes no sums. Null if the host is the device, and so cannot run ahead of it.
+  // Call this on the thread of device `index`. `collective` is that device's end of a group;
+  // without one, the queue makes no sums. Null if the host is the device, and so cannot run ahead
+  // of it.
   virtual std::unique_ptr<StepQueue> MakeStepQueue(int /*index*/,
                                                    Collective* /*collective*/) const {
     return nullptr;
   }
-  // Likewise for the device's thread. Null if the device cannot queue collective calls, which then
-  // need a thread of their own.
+  // This too must be called on the device's thread. Null if the device cannot queue collective
+  // calls, which then need a thread of their own.
   virtual std::unique_ptr<CommQueue> MakeCommQueue(int /*index*/,
                                                    Collective& /*collective*/) const {
     return nullptr;
@@ -74,7 +75,7 @@ class Backend {
                       const kernels::UpdateBuffers& buffers,
                       std::span<const float* const> gradients) const = 0;
   virtual void Blend(const kernels::Blend& blend, int64_t size) const = 0;
-  // Of the sum of these flat tensors.
+  // Returns the squared norm of the sum of these flat tensors.
   virtual double SumOfSquares(std::span<const at::Tensor> parts) const = 0;
   // Sets `*flag` to 1 if any value is not finite.
   virtual void FlagNonFinite(const float* values, int64_t size, float* flag) const = 0;

@@ -13,8 +13,8 @@
 
 namespace muster {
 
-// Lets a device exchange, judge and apply whole steps while its host goes on to the next. For the
-// device's own thread. Only Await and the destructor wait. A step is its sums, DecideStep, its
+// Lets a device exchange, decide on and apply whole steps while its host goes on to the next. For
+// the device's own thread. Only Await and the destructor wait. A step is its sums, DecideStep, its
 // updates and EndStep.
 class StepQueue {
  public:
@@ -36,9 +36,9 @@ class StepQueue {
 
   virtual ~StepQueue() = default;
 
-  // Over all devices and in place, after all that is queued and beside what is queued later.
+  // Sums over all devices in place, after all that is queued and beside what is queued later.
   virtual void Sum(const at::Tensor& values, bool as_bfloat16) = 0;
-  // Once the sums are there. A `clip_norm` of 0 does not clip.
+  // Queues the step's decision, to run once the sums are there. A `clip_norm` of 0 does not clip.
   virtual void DecideStep(const at::Tensor& trailer, const at::Tensor& gradient,
                           double clip_norm) = 0;
   // The latest decision's `held`, as a bool on the device.
@@ -49,9 +49,9 @@ class StepQueue {
                       uint16_t* bfloat16) = 0;
   virtual void EndStep() = 0;
 
-  // For the oldest step. After an error, neither it nor a later one has changed anything.
+  // Waits for the oldest step. After an error, neither it nor a later one has changed anything.
   virtual absl::StatusOr<Outcome> Await() = 0;
-  // Ends a halt.
+  // Lets steps be applied again after a decision that halts (see StepDecision::halts).
   virtual void Resume() = 0;
 
   // Returns calls that queue what `work` would, on the same memory, at the cost of one launch each.

@@ -25,7 +25,7 @@ class Upload {
   at::Tensor tensor_;
   // What Deliver copies from; undefined on the CPU, and once delivered.
   at::Tensor source_;
-  // For large tensors.
+  // Only large tensors use these.
   at::Tensor staging_;
   std::optional<c10::Stream> stream_;
   c10::Event staging_free_;

@@ -47,8 +47,8 @@ class Checkpointer {
 
   // The group has stopped after this step, and its first worker has been told to save it.
   void OnSavedByGroup(int64_t step) { step_saved_by_group_ = step; }
-  // For a worker that leaves without the coordinator. `snapshot` is null if it has only a part of
-  // the state. Returns whether the state at `step` is safe without this process.
+  // Saves for a worker that leaves without the coordinator. `snapshot` is null if it has only a
+  // part of the state. Returns whether the state at `step` is safe without this process.
   bool SaveBeforeExit(int64_t step, const Snapshot* snapshot,
                       const stored::v1::Generation& generation);
 
@@ -72,7 +72,7 @@ class Checkpointer {
   // The job's `train_seconds` at the latest checkpoint.
   std::optional<double> saved_seconds_;
   int64_t step_saved_by_group_ = 0;
-  // The latest whole one. Belongs to the background write while there is one.
+  // The latest whole checkpoint. It belongs to the background write while there is one.
   protocol::v1::WrittenCheckpoint written_;
   // Last, so that its destructor waits while the rest still exists.
   std::future<void> background_;

@@ -16,10 +16,10 @@ bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 // Whether the job keeps its best checkpoint, and the latest validation makes this step that.
 bool IsBestSoFar(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
-// OUT_OF_RANGE if too many in a row were skipped.
+// Returns OUT_OF_RANGE if too many steps in a row were skipped.
 absl::Status CheckSkippedSteps(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 
-// OUT_OF_RANGE too, if no step has changed the weights. For the end of an epoch or of the job.
+// Returns OUT_OF_RANGE if no step has changed the weights. Call it when an epoch or the job ends.
 absl::Status CheckHasLearnt(const stored::v1::Counters& counters);
 
 }  // namespace muster

@@ -35,10 +35,10 @@ class Mailbox {
     bool draining;
   };
 
-  // For metrics and the log.
+  // Returns what the worker's metrics and log lines show.
   Summary Summarize();
 
-  // For the agent.
+  // The agent calls the following methods.
   // Replaces the assignment; null takes it away. Aborts a generation that it no longer names.
   void Deliver(const protocol::v1::Assignment* assignment);
   protocol::v1::Report NextReport(Cursor& cursor);
@@ -56,7 +56,7 @@ class Mailbox {
   int64_t activity() const;
   protocol::v1::Report::Phase phase() const;
 
-  // For the thread that serves jobs.
+  // The thread that serves jobs calls the following methods.
   // Waits for an assignment that `wanted` accepts, or until `limit`. It has no job if the worker
   // should be free.
   protocol::v1::Assignment AwaitAssignment(
@@ -72,12 +72,12 @@ class Mailbox {
   // Returns the token that aborts this generation.
   std::stop_token BeginGeneration(int64_t number, bool first_worker);
 
-  // For the threads that train, or write checkpoints.
+  // The threads that train or write checkpoints call the following methods.
   bool stop_wanted() const { return stop_ || draining_; }
   bool draining() const { return draining_; }
   int64_t checkpoint_request() const { return checkpoint_request_; }
   int64_t weights_request() const { return weights_request_; }
-  // Of the job's newest committed checkpoint, as far as this worker has heard.
+  // The step of the job's newest committed checkpoint, as far as this worker has heard.
   int64_t checkpoint_step() const;
   // Whether more checkpoints would only pile up, with nobody to commit them in time.
   bool CheckpointsPileUp() const;

@@ -7,6 +7,7 @@
 
 namespace muster {
 
+// What CheckMemory has found out about a job that fits.
 struct MemoryFit {
   // The fewest workers like this one among which the job would fit.
   int least_workers;

@@ -89,7 +89,8 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   const double passes = (stage < 3 ? trained_ : layers_) + (stage < 2 ? trained_ : layers_) +
                         casts_ + layer_gradient_ + compressed_;
   const double training = shards * (flat_buffers_ + 1) + std::max(passes, scratch / sharers_);
-  // In resharding, old shards stay until the new ones are whole.
+  // In resharding, old shards stay until the new ones are whole. With Adam, P parameters and N
+  // devices, that takes 24P/N bytes, or twice as much with copies.
   return untrained + sharers_ * std::max(training, 2 * shards * flat_buffers_);
 }
 

@@ -5,21 +5,21 @@
 
 namespace muster {
 
-// The bytes that a job holds on one worker at its peak, without activations, if `workers` like this
-// one train it. CPU devices count together, and GPUs one by one.
+// Estimates the bytes that a job holds on one worker at its peak, without activations, if `workers`
+// like this one train it. CPU devices count together, and GPUs one by one.
 class MemoryEstimate {
  public:
   MemoryEstimate(const Workload& workload, const Backend& backend);
 
-  // Under the job's own strategy.
+  // Returns the bytes on a device under the job's own strategy.
   double OnDevice(int workers) const;
-  // Under a synchronous strategy, of which stage 0 is ddp.
+  // Returns the bytes on a device if the job were sharded at `stage`. Stage 0 stands for `ddp`.
   double OnDevice(int stage, int workers, bool redundancy) const;
-  // With CPU devices, this includes them.
+  // Returns the bytes in the host's memory, which include those of CPU devices.
   double OnHost(int workers) const;
   // What a checkpoint in the background, or a worker that catches up, keeps on the host besides.
   double OfStateCopy() const;
-  // Among the files of a checkpoint.
+  // Returns the size of a checkpoint's largest file.
   double OfLargestFile() const;
 
  private:
@@ -36,7 +36,7 @@ class MemoryEstimate {
   // The devices that are in the memory that is being counted.
   double sharers_;
   double trained_;
-  // The parameters, and each moment.
+  // How many slots a step changes: one for the weights, and one for each moment.
   double flat_buffers_;
   // The layers that a sharded job has whole at one time.
   double layers_ = 0;
@@ -45,7 +45,7 @@ class MemoryEstimate {
   double largest_tensor_ = 0;
   // The bfloat16 copies of weights that one device keeps from forward to backward.
   double casts_ = 0;
-  // What autograd holds of one layer's gradients until they are in the flat buffer.
+  // What autograd holds of one layer's gradients until they are in the flat gradient.
   double layer_gradient_ = 0;
   // The bfloat16 copy of the largest bucket, while it travels.
   double compressed_ = 0;

@@ -26,7 +26,7 @@ class Participant {
   // a holder of the whole state can.
   bool OwesAnswer() const;
   absl::Status Answer() { return checkpointer_.Save(state_->View(), generation_, {}); }
-  // As Checkpointer::SaveBeforeExit. It must have a state.
+  // Has the contract of Checkpointer::SaveBeforeExit. The participant must have a state.
   bool SaveBeforeExit();
 
   // Joins the generation's group, and trains until it ends. Returns the result's folder if the job
@@ -49,9 +49,9 @@ class Participant {
   Workload& workload_;
   JobFiles& files_;
   int64_t seat_;
-  // The latest that it has taken part in.
+  // The latest generation that it has taken part in.
   stored::v1::Generation generation_;
-  // On the first device. While it is being received, it is there but does not count.
+  // The state is on the first device. While it is being received, it exists but does not count.
   std::unique_ptr<TrainingState> state_;
   bool has_state_ = false;
   // For a sharded job, whose `state_` leaves out what is here.

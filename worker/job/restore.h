@@ -18,7 +18,7 @@ struct TensorSource {
 
   Fill model;
   Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
-  // Of the weights, if they are the initial ones and not from a checkpoint.
+  // The checksum of the weights, if they are the initial ones and not from a checkpoint.
   std::optional<uint32_t> initial_crc32c;
 };
 

@@ -34,11 +34,11 @@ class ShardStore {
   // Moves the state to where `placement` has it, as a new cut, unless it is there.
   absl::Status Reshard(int64_t cut, const Placement& placement, OnDevices on_devices);
 
-  // Of the cut in use.
+  // Returns the device's shards of the cut that is in use.
   DeviceShards& on(int device) { return cuts_.at(current_).devices[device]; }
 
  private:
-  // It does not move, since its devices point to its layout.
+  // The shards of one cut. A Cut must not move, since its devices point to its layout.
   struct Cut {
     Cut(const FlatLayout* flat, const Placement& placement, size_t device_count)
         : layout(flat, static_cast<int>(placement.size())),

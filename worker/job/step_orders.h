@@ -10,8 +10,8 @@
 
 namespace muster {
 
-// At the start of a generation. After a failure only some workers may have ended an epoch; as none
-// has then used the next orders, either state will do, but all need the same.
+// Opens the orders at the start of a generation. After a failure only some workers may have ended
+// an epoch; as none has then used the next orders, either state will do, but all need the same.
 absl::Status OpenOrders(const DeviceContext& context, int64_t steps_done);
 // Before a step: waits for the next orders, if an epoch is over.
 absl::Status AwaitOrders(const DeviceContext& context, int64_t steps_done);

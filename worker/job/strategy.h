@@ -56,8 +56,8 @@ class Trainer {
 
   // Comes before any training, and may be left out if there is to be none.
   virtual absl::Status Open() = 0;
-  // Takes one step or round, and posts its metrics. `flags` gives this trainer's for after a step,
-  // and the result has everybody's. After an error the state is as it was.
+  // Takes one step or round, and posts its metrics. `flags` says whether this trainer wants to stop
+  // or save after a step, and the result whether any does. After an error the state is as it was.
   virtual absl::StatusOr<StopSaveFlags> Advance(Flags flags) = 0;
   virtual absl::StatusOr<v1::Validation> Validate() = 0;
   // Before a checkpoint or a stop, takes a balancing ordering's scans so far into the state.

@@ -22,7 +22,7 @@ namespace muster {
 
 // What a worker brings to every job.
 struct WorkerSetup {
-  // Its name, and its private data.
+  // The worker's name and its private data.
   Site site;
   const Backend& backend;
   // What the worker may use of the host's memory, which is also that of CPU devices.
@@ -33,7 +33,7 @@ struct WorkerSetup {
   // Fills in how to reach the other members: the plan's host, store and protection.
   std::function<absl::Status(const std::string& job_uid, const stored::v1::Generation&, GroupPlan&)>
       rendezvous;
-  // For jobs whose workers reach only the coordinator.
+  // These two serve jobs whose workers reach only the coordinator.
   std::function<std::unique_ptr<Transport>(const std::string& job_uid, int64_t generation,
                                            const GroupPlan&)>
       connect_relay;

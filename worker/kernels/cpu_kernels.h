@@ -18,13 +18,13 @@ namespace muster::kernels {
 void FusedUpdate(const UpdateCoefficients& coefficients, const UpdateBuffers& buffers,
                  std::span<const float* const> gradients);
 
-// For the elements from `begin` up to `end`.
+// Computes `blend` for the elements from `begin` up to `end`.
 void FusedBlend(const Blend& blend, int64_t begin, int64_t end);
 
 // Adds one or more buffers, in order. `sum` may be one of them, but must not partly overlap one.
 void Sum(std::span<const float* const> addends, float* sum, int64_t size);
 
-// Of the sum of one or more buffers. Its last bits depend on the instruction set.
+// Returns the squared norm of the buffers' sum. Its last bits depend on the instruction set.
 double SumOfSquares(std::span<const float* const> addends, int64_t size);
 
 // Returns the logarithm of the sum of the scores' exponentials. The last bits of both results

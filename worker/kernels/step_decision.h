@@ -15,7 +15,7 @@ namespace muster::kernels {
 // The first floats of a trailer. Floats count exactly up to the largest batch_size.
 enum TrailerSlot : uint8_t { kCount, kStop, kSave, kLoss, kNonFinite, kTrailerSlots };
 
-// All zeros before the first step.
+// Says whether a step is applied, and with what scale. It is all zeros before the first step.
 struct StepDecision {
   // The step changes nothing. If it was queued, it is left to the host.
   bool held = false;
@@ -31,7 +31,7 @@ struct StepDecision {
   double loss = 0;
   double loss_sum = 0;
   double count = 0;
-  // Of the mean gradient, before clipping.
+  // The norm of the mean gradient, before clipping.
   double norm = 0;
 };
 

@@ -19,7 +19,7 @@ struct OptimizerSettings {
   // SGD only.
   double momentum = 0;
   bool nesterov = false;
-  // Times the distance from the anchor, is added to the direction after the momentum.
+  // This times the distance from the anchor is added to the direction, after the momentum.
   double proximal = 0;
   // The Adam rules only.
   double beta1 = 0.9;

@@ -1,4 +1,3 @@
-// What keeps a model's result from depending on the number of devices that share a batch.
 #pragma once
 
 #include "muster/stored/v1/job_record.pb.h"
@@ -9,6 +8,7 @@ namespace muster {
 // Whether a row's gradient depends on the pass that it is in.
 bool DependsOnPasses(const Graph& graph);
 
+// Says how a step's batch is cut, so that its result does not depend on the number of devices.
 struct BatchCut {
   // Each batch is cut as for this many devices, and a real one computes whole shares of it. 0 if
   // any cut gives the same result.
@@ -17,7 +17,7 @@ struct BatchCut {
   bool draws_by_row = false;
 };
 
-// For the synchronous strategies. `counters` are those of the generation's start.
+// Chooses the cut for a synchronous strategy. `counters` are those of the generation's start.
 BatchCut ChooseBatchCut(const Model& model, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters);

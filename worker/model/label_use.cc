@@ -35,6 +35,7 @@ bool TakesMeanCrossEntropy(const Graph& graph) {
   });
 }
 
+// Changes single tokens and labels of one row, to see from the loss how the model uses its labels.
 class Experiment {
  public:
   Experiment(const Trial& trial, LabelTrial row, int attempt)

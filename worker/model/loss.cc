@@ -59,6 +59,7 @@ at::Tensor SumCrossEntropy(Value& output, const at::Tensor& labels, const at::Te
   return chosen.sum().neg_();
 }
 
+// The loss `cross_entropy`, which passes over labels that are kIgnoredLabel.
 class CrossEntropy final : public Loss {
   void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
                Host host) const override {
@@ -97,6 +98,7 @@ class MeanSquaredError final : public Loss {
   }
 };
 
+// The loss `binary_cross_entropy`, which takes the outputs as logits.
 class BinaryCrossEntropy final : public Loss {
   void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
                Host /*host*/) const override {
@@ -114,6 +116,7 @@ class BinaryCrossEntropy final : public Loss {
   }
 };
 
+// The loss `model`, for a model whose first output is its own mean loss.
 class ModelsOwn final : public Loss {
   void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
                Host host) const override {

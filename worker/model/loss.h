@@ -21,6 +21,7 @@ struct LossSum {
 // A host that runs ahead of its device reads nothing back from it.
 enum class Host : uint8_t { kMayWait, kRunsAhead };
 
+// Computes a job's loss from the model's outputs, and the gradient that starts the backward pass.
 class Loss {
  public:
   virtual ~Loss() = default;

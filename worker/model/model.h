@@ -13,6 +13,7 @@
 
 namespace muster {
 
+// A job's model, built in or exported: its graphs and what is known of them.
 struct Model {
   // Null for a built-in model.
   const ModelNeeds* Needs() const { return archive ? &needs : nullptr; }
@@ -20,9 +21,9 @@ struct Model {
   Graph training;
   // It finds the training graph's tensors by their names.
   Graph evaluation;
-  // How many one forward pass in training may have.
+  // How many rows one forward pass in training may have.
   Extent rows = {.least = 1};
-  // For people, and to tell this model from another.
+  // The description is shown to people, and serves to tell this model from another.
   std::string description;
 
   // The rest is for exported models.

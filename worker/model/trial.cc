@@ -43,6 +43,7 @@ void MakeConstant(const Node& node, const c10::IValue& drawn) {
 
 }  // namespace
 
+// Takes several sets of inputs through the graph together, so that each weight is read once.
 class Trial::Runs {
  public:
   Runs(const Trial& trial, std::span<const Inputs> runs)

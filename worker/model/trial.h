@@ -19,7 +19,7 @@ using ReadWeight = std::function<absl::StatusOr<at::Tensor>(const GraphTensor&)>
 class Trial {
  public:
   using Inputs = std::vector<at::Tensor>;
-  // The first two, or why the model refused the inputs.
+  // The graph's first two outputs, or why the model refused the inputs.
   using Outputs = absl::StatusOr<std::vector<c10::IValue>>;
 
   Trial(Graph graph, ReadWeight read_weight);

@@ -6,7 +6,7 @@
 
 namespace muster {
 
-// All three are of the step that follows `steps_done`. The first needs an announced generation.
+// These three describe the step that follows `steps_done`. The first needs an announced generation.
 const stored::v1::RateChange& SettingsAt(const stored::v1::Generation& generation,
                                          int64_t steps_done);
 // The rate before the schedule.

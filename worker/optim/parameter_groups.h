@@ -11,7 +11,7 @@
 
 namespace muster {
 
-// A stretch of the flat buffer whose parameters are updated alike.
+// A stretch of the flat layout whose parameters are updated alike.
 struct GroupRange {
   Range range;
   double learning_rate_factor = 1;

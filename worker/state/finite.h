@@ -12,7 +12,7 @@ inline absl::Status CheckFinite(std::span<const NamedTensor> tensors) {
   for (const NamedTensor& tensor : tensors) {
     if (tensor.role != TensorRole::kTrained) continue;
     MUSTER_ASSIGN_OR_RETURN(const at::Tensor values, tensor.Load());
-    // Without a second tensor of its size.
+    // Looking only at the extremes needs no second tensor of this size.
     if (values.numel() > 0 &&
         !(values.min().isfinite().item<bool>() && values.max().isfinite().item<bool>())) {
       return Invalid(tensor.names.front(), " holds NaN or infinity");

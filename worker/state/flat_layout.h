@@ -17,14 +17,15 @@ namespace muster {
 // So a backward pass finishes a slot from its end.
 class FlatLayout {
  public:
+  // Says where one trained parameter lies in each slot.
   struct Entry {
     Range values() const { return {range.begin, range.begin + size}; }
 
-    // Among the graph's.
+    // The parameter's index among the graph's tensors.
     int tensor = 0;
     int layer = 0;
     int64_t size = 0;
-    // With the padding behind it.
+    // The range includes the padding behind the parameter.
     Range range;
   };
 
@@ -38,13 +39,13 @@ class FlatLayout {
   int slots() const { return step_slots() + static_cast<int>(outer_names_.size()); }
   int64_t size() const { return entries_.back().range.end; }
   std::span<const Entry> entries() const { return entries_; }
-  // Those that `layer` is the first to use, and where they lie.
+  // These two give the parameters that `layer` is the first to use, and where they lie.
   std::span<const Entry> EntriesOf(int layer) const;
   Range RangeOf(int layer) const;
 
   // A view of `flat` in the shape of each parameter, by its first name.
   TensorsByName Views(const at::Tensor& flat) const;
-  // The same for the entries of one layer, in a tensor that starts where they do.
+  // Like Views, for the entries of one layer, in a tensor that starts where they do.
   TensorsByName LayerViews(int layer, const at::Tensor& values) const;
   // Returns the names that files give to the entry's part of a slot.
   std::vector<std::string> NamesOf(const Entry& entry, int slot) const;

@@ -11,7 +11,7 @@ namespace muster {
 struct Want {
   int rank;
   Range range;
-  // Of the range's size; needed on that rank alone.
+  // The destination has the range's size, and is needed on that rank alone.
   at::Tensor into;
 };
 

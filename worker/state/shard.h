@@ -17,11 +17,11 @@ using LayerReader = std::function<absl::StatusOr<at::Tensor>(int slot, int layer
 
 // One shard of the trained parameters and their moments, on one device.
 struct Shard {
-  // All zeros.
+  // Returns a shard that is all zeros.
   static Shard Allocate(const ShardLayout& layout, int index, at::Device device);
 
   kernels::UpdateBuffers Buffers() const;
-  // `part` of what it owns of a layer.
+  // Returns `part` of what the shard owns of a layer, from one slot.
   absl::StatusOr<at::Tensor> Read(const ShardLayout& layout, int slot, int layer, Range part) const;
 
   int index = 0;

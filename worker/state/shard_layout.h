@@ -16,7 +16,7 @@ class ShardLayout {
   const FlatLayout& flat() const { return *flat_; }
   int shards() const { return shards_; }
   int layers() const { return static_cast<int>(offsets_.size()) - 1; }
-  // Of one shard.
+  // The number of floats in one slot of one shard.
   int64_t size() const { return offsets_.back(); }
 
   // Where any shard keeps its block of the layer.

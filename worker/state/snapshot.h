@@ -15,6 +15,7 @@
 
 namespace muster {
 
+// A tensor of the training state, with the names that files give it.
 struct NamedTensor {
   absl::StatusOr<at::Tensor> Load() const { return load ? load() : values; }
 
@@ -43,7 +44,7 @@ struct Snapshot {
     return std::ranges::none_of(model, [](const NamedTensor& tensor) { return bool{tensor.load}; });
   }
 
-  // With tensors that training does not change. It must be here.
+  // Returns a copy that further training does not change. is_here() must be true.
   Snapshot CopyToCpu() const {
     Snapshot copy = *this;
     for (auto* part : {&copy.model, &copy.optimizer, &copy.rounds}) {

@@ -20,7 +20,7 @@ struct Change {
   double learning_rate = 0;
   // The factor on the summed gradient: it makes a mean of it, and clips that.
   double scale = 0;
-  // The pull towards the anchor of the buffers.
+  // FedProx's pull towards UpdateBuffers::anchor.
   double proximal = 0;
 };
 
@@ -43,11 +43,11 @@ class TrainingState {
   // Its tensors are views: writing to them changes this state. Slots that are in shards are in the
   // snapshot only if there is a `loader`, and no partition is.
   Snapshot View(const Loader& loader = {}) const;
-  // The same with the states of `partitions`.
+  // Returns such a view that also has the states of `partitions`.
   Snapshot View(const PartitionStates& partitions) const;
 
   const FlatLayout& layout() const { return *layout_; }
-  // All of the graph's but its constants.
+  // All of the graph's tensors but its constants.
   const TensorsByName& tensors() const { return tensors_; }
   std::span<const at::Tensor> slots() const { return slots_; }
   // Under averaging, this is the anchor.
@@ -74,7 +74,7 @@ class TrainingState {
   void set_balance(stored::v1::Balance balance) {
     balance_ = std::make_shared<const stored::v1::Balance>(std::move(balance));
   }
-  // That of the step which the counters are at.
+  // The change that was made by the step which the counters are at.
   const Change& last_change() const { return last_change_; }
   void set_last_change(const Change& change) { last_change_ = change; }
   // Copies all that this state holds, but for the partitions.

@@ -8,15 +8,16 @@
 
 namespace muster {
 
+// Runs a step's forward and backward passes on a device that has the whole model.
 struct Backpropagation {
   const FlatLayout& layout;
   MicroBatcher& batcher;
   Trailer& trailer;
   Host host = Host::kMayWait;
 
-  // All passes of the step that the batcher has prepared, for a device with the whole model. Fills
-  // the trailer but for its flags. `on_layer` is called for each layer from the last, once the
-  // gradients of the parameters that it is first to use are whole.
+  // Runs all passes of the step that the batcher has prepared. Fills the trailer but for its flags.
+  // `on_layer` is called for each layer from the last, once the gradients of the parameters that it
+  // is first to use are whole.
   void Run(Executor& executor, absl::FunctionRef<void(int layer)> on_layer) const;
 };
 

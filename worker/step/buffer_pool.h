@@ -14,7 +14,7 @@ class BufferPool {
   // A flat float tensor without memory.
   static at::Tensor Unbacked(int64_t size, at::Device device);
 
-  // Its contents are garbage. Does nothing if it has memory.
+  // Gives the tensor memory, whose contents are garbage. Does nothing if it has some.
   void Fill(const at::Tensor& unbacked);
   void Reclaim(const at::Tensor& filled);
 

@@ -36,7 +36,7 @@ using RowSource = std::function<bool(int64_t step, StepRows&)>;
 struct DeviceContext {
   const Workload& workload;
   const Backend& backend;
-  // Among this worker's devices.
+  // The device's index among this worker's devices.
   int index;
   // The device's end of its group.
   Collective& collective;

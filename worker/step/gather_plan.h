@@ -6,15 +6,15 @@
 
 namespace muster {
 
-// One layer's turn in a pass. The lists name layers of the flat layout, for their parameters.
+// Says which layers' parameters to gather before one layer runs, and which to free after it.
 struct GatherPlan {
-  // Those that no visit just before it has left in memory.
+  // Leaves out the layers that the plans just before this one have left in memory.
   std::vector<int> needs;
   std::vector<int> frees;
 };
 
-// The layers of `graph` in order and, with `backward`, again in reverse. Tied parameters stay from
-// their first use to their last in each direction.
+// Returns a plan for each layer of `graph` in order and, with `backward`, again in reverse. Tied
+// parameters stay from their first use to their last in each direction.
 std::vector<GatherPlan> PlanGathers(const FlatLayout& layout, const Graph& graph, bool backward);
 
 }  // namespace muster

@@ -18,13 +18,13 @@ class GradientScatter {
   // Without `keep`, a layer's gradient has memory only until it has been sent.
   GradientScatter(const DeviceContext* context, CommQueue* comm, bool keep);
 
-  // They have memory from Enter on.
+  // A layer's gradients have memory from its Enter on.
   const TensorsByName& gradients() const { return gradients_; }
 
-  // Before the layer's backward pass.
+  // Call this before the layer's backward pass.
   absl::Status Enter(int layer);
-  // Once the gradients of the layer's own parameters are whole. With `add`, the shards have those
-  // of an earlier pass.
+  // Starts summing the gradients of the layer's own parameters, which must be whole. With `add`,
+  // the sums are added to those of an earlier pass.
   void Send(int layer, bool add, Trailer& trailer);
   // Gives the copies of this device's shard its summed gradient, after all Send calls.
   void SendToCopies();
@@ -48,7 +48,7 @@ class GradientScatter {
   std::vector<std::vector<int>> first_written_;
   TensorsByName gradients_;
   std::deque<Sent> sent_;
-  // For the posted calls alone.
+  // Only the calls that are posted to `comm_` use this.
   at::Tensor compressed_;
 };
 

@@ -25,14 +25,14 @@ class GradientSum {
   // A range of the layout in one of the parts from Finish.
   at::Tensor GradientIn(const at::Tensor& part, Range range) const;
 
-  // For each layer from the last, once the gradients of the parameters that it is first to use
-  // are whole.
+  // Call this for each layer from the last, once the gradients of the parameters that it is first
+  // to use are whole.
   void OnLayerFinished(int layer);
-  // Once the trailer is complete. Returns what Collective::SumInParts does, and they stay valid
+  // Ends the sum; the trailer must be complete. Returns parts as Collective::SumInParts does, valid
   // through the AllReduce that clipping needs. Calls `meanwhile` before it waits.
   absl::StatusOr<std::vector<at::Tensor>> Finish(absl::FunctionRef<void()> meanwhile);
 
-  // Instead of those two, for a device whose host does not wait. The sum ends up in place.
+  // These replace OnLayerFinished and Finish if the host does not wait. The sum ends up in place.
   void QueueLayer(int layer, StepQueue& queue);
   void QueueRest(StepQueue& queue);
   // Whether a sum starts when the layer is finished.
@@ -55,7 +55,7 @@ class GradientSum {
   bool compress_;
   // Whether all goes in one call, on the device's own thread.
   bool at_once_;
-  // For the posted calls alone.
+  // Only the calls that are posted to `comm_` use this.
   at::Tensor compressed_;
   std::unique_ptr<CommQueue> comm_;
 };

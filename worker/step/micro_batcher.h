@@ -11,7 +11,7 @@
 
 namespace muster {
 
-// One device's micro-batches, step after step, and what a balancing ordering learns from them.
+// Feeds one device its micro-batches, and sketches their gradients under a balancing ordering.
 class MicroBatcher {
  public:
   explicit MicroBatcher(const DeviceContext* context);
@@ -24,15 +24,15 @@ class MicroBatcher {
   void Forget() { step_ = 0; }
 
   int passes() const { return static_cast<int>(passes_.size()); }
-  // Of any device.
+  // The most passes that any device has in this step.
   int most_passes() const { return most_passes_; }
-  // For the executor that trains on the batches.
+  // Returns the options for the executor that trains on the batches.
   RunOptions TrainingOptions();
   // These two enclose a pass, forward and backward. The first returns the inputs.
   std::span<const at::Tensor> BeginPass(int pass);
   void EndPass();
   const Batch& batch() const { return batch_; }
-  // It depends on where the pass starts in the step's batch, and not on who computes it.
+  // The key depends on where the pass starts in the step's batch, and not on who computes it.
   RandomKey KeyOf(int pass) const;
   // Whether the pass follows the last one of another virtual device.
   bool StartsNextShare(int pass) const {
@@ -43,7 +43,7 @@ class MicroBatcher {
     return static_cast<double>(passes_[pass].share.size()) /
            static_cast<double>(step_rows_.rows.size());
   }
-  // That of the last pass; 0 if there is none.
+  // Returns ShareOf the last pass, or 0 if there is none.
   double last_share() const { return passes_.empty() ? 0 : ShareOf(passes() - 1); }
 
   std::span<const int64_t> own_rows() const;
@@ -59,7 +59,7 @@ class MicroBatcher {
   int most_passes_ = 0;
   int gathered_ = -1;
   StepRows step_rows_;
-  // They are for a batch of `cut_rows_`.
+  // The passes were cut for a batch of `cut_rows_` rows.
   std::vector<Pass> passes_;
   size_t cut_rows_ = 0;
 };

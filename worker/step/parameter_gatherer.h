@@ -11,14 +11,14 @@
 
 namespace muster {
 
-// Brings whole layers of parameters together from their shards, one visit ahead of their use. All
+// Brings whole layers of parameters together from their shards, one layer ahead of their use. All
 // devices make the same calls in the same order.
 class ParameterGatherer {
  public:
   // With `keep`, a layer stays until the next update.
   ParameterGatherer(const DeviceContext* context, CommQueue* comm, bool keep);
 
-  // All of the model's. The trained ones have values only between Enter and Leave.
+  // All of the model's tensors. The trained ones have values only between Enter and Leave.
   const TensorsByName& tensors() const { return tensors_; }
 
   // `step` is for the fault hook.

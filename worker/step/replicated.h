@@ -8,7 +8,7 @@
 
 namespace muster {
 
-// Every device has the whole model, and all apply the same summed gradient.
+// The StepEngine in which every device has the whole model, and all apply the same summed gradient.
 class ReplicatedEngine : public StepEngine {
  public:
   // The model computes with `tensors`: the state's, or copies of them.
@@ -43,7 +43,7 @@ class ReplicatedEngine : public StepEngine {
   Executor executor_;
 };
 
-// Returns one whose host queues steps ahead, if the device allows that.
+// Returns an engine whose host queues steps ahead, if the device allows that.
 std::unique_ptr<ReplicatedEngine> MakeReplicatedEngine(const DeviceContext& context);
 
 }  // namespace muster

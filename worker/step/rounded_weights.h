@@ -12,11 +12,11 @@ class RoundedWeights {
  public:
   explicit RoundedWeights(const DeviceContext& context);
 
-  // The state's, with the copy in place of each parameter that is only ever read as bfloat16.
+  // The state's tensors, with the copy in place of each parameter that is only read as bfloat16.
   const TensorsByName& tensors() const { return tensors_; }
   // The copy, or null.
   uint16_t* data() const;
-  // After an update that did not write the copy.
+  // Rounds the parameters again, after an update that did not write the copy.
   void Refresh() const;
 
  private:

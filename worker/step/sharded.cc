@@ -13,6 +13,7 @@
 namespace muster {
 namespace {
 
+// Evaluates a sharded model, gathering each layer's parameters just before it runs.
 class GatheringEvaluator final : public Evaluator {
  public:
   GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters)
@@ -36,6 +37,7 @@ class GatheringEvaluator final : public Evaluator {
   std::vector<GatherPlan> plans_;
 };
 
+// The StepEngine of the strategy `sharded`, which sharded.h describes.
 class ShardedEngine final : public StepEngine {
  public:
   explicit ShardedEngine(const DeviceContext& context)

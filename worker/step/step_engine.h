@@ -20,7 +20,7 @@ struct StopSaveFlags {
 
 // Tells an engine which step to take, and how to apply it.
 struct StepRequest {
-  // From 1.
+  // Steps count from 1.
   int64_t step;
   // The engine fills in its scale, and whether it is skipped.
   Change change;
@@ -35,7 +35,7 @@ struct StepResult {
   double loss;
   double loss_sum;
   double count;
-  // Before clipping; set only if the job clips.
+  // The norm is that before clipping, and is set only if the job clips.
   std::optional<double> gradient_norm;
   // It is skipped if some device's gradient was not finite, or no label counted.
   Change change;
@@ -59,7 +59,7 @@ class StepEngine {
   // If it gets a request from `next`, that step may be under way on return, with that request's
   // flags.
   virtual absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) = 0;
-  // For use between two steps.
+  // The evaluator may be used only between two steps.
   virtual std::unique_ptr<Evaluator> MakeEvaluator() = 0;
 };
 

@@ -20,7 +20,7 @@ class StepRecording {
   void Observe(const StepQueue::Outcome& outcome);
   // Queues what Backpropagation::Run would for the prepared step, or returns false.
   bool ReplayPasses(absl::FunctionRef<void(int layer)> on_layer);
-  // For launches that are the same in every step. They too are recorded, once the passes are.
+  // Queues `work`, whose launches are the same in every step. It is recorded once the passes are.
   void QueueEpilogue(const std::function<void()>& work);
 
  private:
@@ -43,7 +43,7 @@ class StepRecording {
   bool may_record_;
   int idle_steps_ = 0;
   Shape shape_;
-  // Its own, so that steps of other shapes never move its memory.
+  // The recording has its own executor, so that steps of other shapes never move its memory.
   std::optional<Executor> executor_;
   // A part ends with each bucket, whose sum can then run beside the rest of the backward pass.
   StepQueue::Replays replays_;

@@ -17,7 +17,7 @@ class Trailer {
  public:
   using Slots = std::array<double, kernels::kTrailerSlots>;
 
-  // A whole number of cache lines.
+  // Returns the trailer's size in floats, which is a whole number of cache lines.
   static int64_t SizeFor(const DeviceContext& context);
   // `values` is a view of that size.
   Trailer(const DeviceContext* context, at::Tensor values);
@@ -42,8 +42,8 @@ class Trailer {
   // follow the first device's.
   void ApplyBufferChanges(std::span<const Executor::Buffer> buffers,
                           std::span<const at::Tensor> parts) const;
-  // The same on a device's queue, once `values` are summed. Nothing changes if the bool `held` is
-  // set.
+  // Queues those changes on the device, once `values` are summed. Nothing changes if the bool
+  // `held` is set.
   void QueueBufferChanges(std::span<const Executor::Buffer> buffers, const at::Tensor& held) const;
 
  private:

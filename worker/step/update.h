@@ -1,4 +1,4 @@
-// From a summed gradient to new parameters.
+// These functions turn a summed gradient into new parameters.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +22,8 @@ struct WholeGradient {
   bool finite = true;
 };
 
-// For one device. The decision gives the scale, in place of the change's. False if it skips the
-// step.
+// Decides on a step and applies it, on one device. The decision gives the scale, in place of the
+// change's. Returns false if it skips the step.
 [[nodiscard]] bool DecideAndUpdate(const Workload& workload, const Backend& backend, Change change,
                                    const kernels::UpdateBuffers& buffers,
                                    const WholeGradient& gradient);

@@ -12,7 +12,7 @@
 namespace muster {
 
 struct Site {
-  // The worker's.
+  // The worker's name.
   std::string name;
   // From --private-data: paths by their names.
   std::map<std::string, std::string> files;

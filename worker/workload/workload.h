@@ -49,7 +49,7 @@ struct Workload {
   std::unique_ptr<Optimizer> optimizer;
   FlatLayout layout;
   RowSchedule schedule;
-  // Both for a balancing ordering; the second is null under any other.
+  // These two serve a balancing ordering. Under any other, `lanes` is null.
   SketchPlan sketch;
   std::unique_ptr<Lanes> lanes;
   PassRule passes;

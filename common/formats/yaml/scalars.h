@@ -12,7 +12,8 @@ namespace muster {
 // Decimal and finite: 0.001, 1e-3, .5, +2, 1_000.
 absl::StatusOr<double> ParseNumber(std::string_view text);
 
-// The same forms, if whole: 010 is ten, and 1e4 and 64.0 are allowed. 10.000 is ambiguous.
+// Takes the forms of ParseNumber if they are whole: 010 is ten, and 1e4 and 64.0 are allowed.
+// 10.000 is ambiguous.
 absl::StatusOr<absl::int128> ParseInteger(std::string_view text, absl::int128 least,
                                           absl::int128 most);
 

@@ -15,7 +15,7 @@ struct Page {
 
 using Query = std::map<std::string, std::string>;
 
-// By path. Several threads may call one at a time.
+// Maps each URL path to its handler. Several threads may call the same handler at once.
 using Routes = std::map<std::string, std::function<absl::StatusOr<Page>(const Query&)>>;
 
 }  // namespace muster

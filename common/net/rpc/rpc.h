@@ -21,9 +21,10 @@ inline constexpr const char* kDefaultCoordinator = "127.0.0.1:7470";
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 
+// A running gRPC server and the address at which it listens.
 struct Listener {
   std::unique_ptr<grpc::Server> server;
-  // With the port that was chosen, if 0 was asked for.
+  // Has the port that was chosen, if 0 was asked for.
   std::string address;
   // Set if the kernel has to tell the callers. Drop it before the server is shut down.
   std::unique_ptr<OwnUserPort> own_user_port;

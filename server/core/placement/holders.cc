@@ -10,6 +10,7 @@ namespace muster {
 
 namespace {
 
+// Says which cut of a sharded state the seats hold in full between them.
 struct Coverage {
   // A seat with shards of `cut` at their newest step; null if no cut is whole. Any others are one
   // step behind at most, and can catch up from this one.

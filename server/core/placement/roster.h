@@ -19,7 +19,7 @@ struct Seat {
   protocol::v1::Report report;
   TimeSplit time_split;
   absl::Time since;
-  // Beyond `workers.max`.
+  // Whether the seat is beyond `workers.max`, so that its worker must leave.
   bool surplus = false;
   int64_t seen_note = 0;
   int64_t handled_note = 0;

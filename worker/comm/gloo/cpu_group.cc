@@ -41,6 +41,7 @@ struct Table {
   absl::Status network;
 };
 
+// One CPU device's end of a group. It meets the worker's other devices in shared memory.
 class CpuCollective final : public Collective {
  public:
   CpuCollective(Table* table, int index)
@@ -219,6 +220,7 @@ class CpuCollective final : public Collective {
   int size_;
 };
 
+// Owns a worker's CpuCollectives and what they share.
 class CpuGroup final : public Group {
  public:
   CpuGroup(const GroupPlan& plan, std::unique_ptr<Links> links) : table_(plan, std::move(links)) {

@@ -19,6 +19,7 @@ at::Tensor ViewOf(std::span<T> values) {
   return at::from_blob(values.data(), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value);
 }
 
+// Wraps other links to count the bytes sent, and to report each batch that finishes.
 class CountingLinks final : public Links {
  public:
   CountingLinks(std::unique_ptr<Links> links, int64_t* bytes_sent, std::function<void()> on_finish)
@@ -53,6 +54,7 @@ class CountingLinks final : public Links {
   std::function<void()> on_finish_;
 };
 
+// The Transport for workers that are connected to each other.
 class DirectTransport final : public Transport {
  public:
   DirectTransport(const GroupPlan& plan, std::unique_ptr<Links> links,

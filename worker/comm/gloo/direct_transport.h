@@ -10,7 +10,8 @@
 
 namespace muster {
 
-// Over Gloo. Calls `show_activity` as a long transfer goes on. A lone worker rounds nothing.
+// Connects the workers to each other over Gloo. Calls `show_activity` as a long transfer goes on. A
+// lone worker rounds nothing.
 absl::StatusOr<std::unique_ptr<Transport>> ConnectDirectTransport(
     const GroupPlan& plan, std::function<void()> show_activity);
 

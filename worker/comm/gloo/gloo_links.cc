@@ -23,6 +23,7 @@ constexpr std::chrono::hours kNoTimeout(24 * 365);
 constexpr int kDataTag = 0;
 constexpr int kUnusedTag = 1;
 
+// Links that use the sends and receives of LibTorch's Gloo backend.
 class GlooLinks final : public Links {
  public:
   GlooLinks(c10::intrusive_ptr<c10d::Backend> group, const std::stop_token& abort)

@@ -14,14 +14,14 @@ namespace muster {
 // Connections from this worker to each of the others. One caller at a time.
 class Links {
  public:
-  // Its peer is a worker.
+  // The `peer` of a message is a worker's number, and not a device's rank.
   using Message = Transfer;
 
   virtual ~Links() = default;
   // Begins a batch of transfers. Those between two workers match in order, and batch for batch;
   // empty ones are left out. After an error from either call, the links are closed.
   virtual absl::Status Start(std::span<const Message> sends, std::span<const Message> receives) = 0;
-  // The same, for receives that nobody reads after an error.
+  // Like Start, for receives that nobody reads after an error.
   virtual absl::Status StartIntoScratch(std::span<const Message> sends,
                                         std::span<const Message> receives) {
     return Start(sends, receives);
@@ -37,7 +37,7 @@ class Links {
   }
 };
 
-// Through LibTorch's Gloo, in the clear. Null for a lone worker.
+// Connects through LibTorch's Gloo, without encryption. Returns null for a lone worker.
 absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan);
 
 }  // namespace muster

@@ -23,6 +23,7 @@
 
 namespace muster {
 
+// Decides for one listening socket which connections to admit.
 class PeerPort::Rules {
  public:
   Rules(int workers, bool own_user_only) : taken_(workers + 1), own_user_only_(own_user_only) {}
@@ -30,7 +31,9 @@ class PeerPort::Rules {
   void Close() { closed_ = true; }
 
   // A peer starts with the number of its pair of workers, and each number comes once. So however
-  // many strangers call, Gloo gets only a few sockets. For Gloo's own thread.
+  // many strangers call, Gloo gets only a few sockets. A stranger that starts with such a number
+  // can still take a peer's place while the group forms; the job then regroups. Only Gloo's own
+  // thread calls this.
   bool Admit(int socket) {
     constexpr int kPatienceMilliseconds = 100;
     pollfd readable{.fd = socket, .events = POLLIN};

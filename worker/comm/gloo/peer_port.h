@@ -16,7 +16,7 @@ class PeerPort {
   PeerPort(int workers, bool own_user_only);
   PeerPort(const PeerPort&) = delete;
   PeerPort& operator=(const PeerPort&) = delete;
-  // From then on, every new connection is closed at once.
+  // Once this object is gone, every new connection is closed at once.
   ~PeerPort();
 
   // Takes charge of the socket on which `listen` starts to listen, on the calling thread.

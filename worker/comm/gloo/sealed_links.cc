@@ -70,6 +70,7 @@ void CutIntoRecords(std::span<const Links::Message> messages, size_t record_byte
   }
 }
 
+// Wraps other links, and sends all messages over them as encrypted records.
 class SealedLinks final : public Links {
  public:
   // With each worker's own salt in the keys, none is used twice, whatever the coordinator hands

@@ -13,7 +13,7 @@ namespace muster {
 absl::StatusOr<std::unique_ptr<Links>> SealLinks(std::unique_ptr<Links> links,
                                                  const GroupPlan& plan);
 
-// Through Gloo, and sealed if the plan has a secret. Null for a lone worker.
+// Connects through Gloo, and seals the links if the plan has a secret. Null for a lone worker.
 absl::StatusOr<std::unique_ptr<Links>> ConnectLinks(const GroupPlan& plan);
 
 }  // namespace muster

@@ -67,6 +67,7 @@ ncclRedOp_t OpOf(ReduceOp op) {
   return ncclMax;
 }
 
+// One GPU's end of an NCCL group.
 class NcclCollective final : public Collective, public QueuedCalls {
  public:
   NcclCollective(const GroupPlan& plan, int index, int gpu, LocalRanks* ranks, Barrier* barrier)
@@ -211,6 +212,7 @@ class NcclCollective final : public Collective, public QueuedCalls {
   NcclCommunicator communicator_;
 };
 
+// Owns a worker's NcclCollectives and what they share.
 class NcclGroup final : public Group {
  public:
   NcclGroup(const GroupPlan& plan, const std::vector<int>& gpus, std::shared_ptr<void> held)

@@ -10,8 +10,9 @@
 
 namespace muster {
 
-// What the devices of an NCCL group can do besides. The Queue calls put their work on the current
-// stream and do not wait for it. It always ends, since a failed group is aborted by another thread.
+// Lets a device of an NCCL group make collective calls without waiting: the Queue calls only put
+// their work on the current stream. That work always ends, since a failed group is aborted by
+// another thread.
 class QueuedCalls {
  public:
   virtual ~QueuedCalls() = default;
@@ -20,7 +21,7 @@ class QueuedCalls {
   virtual void QueueSum(const at::Tensor& values) = 0;
   // Returns what `proof`, one int64, will be only if every rank has completed all its calls so far.
   virtual int64_t QueueProof(const at::Tensor& proof) = 0;
-  // For a wrong proof. Ends the group, and returns the cause.
+  // Ends the group after a proof has come out wrong, and returns the cause.
   virtual absl::Status Fail() = 0;
 };
 

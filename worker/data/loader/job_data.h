@@ -27,15 +27,14 @@ struct JobData {
   std::vector<int64_t> rows_per_file;
   RowList source_rows;
   stored::v1::Preprocessing preprocessing;
-  // Of `train` alone: each numeric column that `preprocessing` learns from, in a fixed order.
+  // The moments in `train` of each numeric column that `preprocessing` uses, in a fixed order.
   std::vector<Moments> moments;
   // For each numeric feature of a table: whether `train` or `validation` needed its fill.
   std::vector<bool> has_blanks;
-  // Of the training rows as the model sees them, whatever the format of their files.
+  // The checksum of the training rows as the model sees them, whatever the format of their files.
   uint32_t crc32c = 0;
-  // The same of the validation rows.
   uint32_t validation_crc32c = 0;
-  // The one that was modified last.
+  // The data file that was modified last.
   std::string newest_file;
   // What the job's owner should know, such as the blanks that were filled.
   std::vector<std::string> notices;

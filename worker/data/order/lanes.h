@@ -18,12 +18,13 @@ struct LaneStep {
   const LaneShape* shape;
   int lane;
   int64_t epoch;
-  // Of the epoch, from 0.
+  // The step within the epoch, from 0.
   int64_t step;
 };
 
-// The rows of a job with a balancing ordering: a function of the job and the signs so far, as a
-// RowSchedule's are of the job alone. For any number of threads.
+// Gives each step's rows under a balancing ordering. A lane is the partitions that go through their
+// epochs together: all of them, or under averaging each alone. The rows are a function of the job
+// and the signs so far, as a RowSchedule's are of the job alone. For any number of threads.
 class Lanes {
  public:
   // `length` is that of the vectors.
@@ -33,10 +34,10 @@ class Lanes {
   const LaneShape& shape(int index) const { return shapes_[index]; }
   // Whether the coordinator can hold the scans of all lanes together.
   absl::Status CheckSize() const;
-  // Before the first step.
+  // Returns the ordering's state before the first step.
   stored::v1::Balance NewBalance() const;
 
-  // Of one of the lane's epochs, up to the one that it is in. Epochs in rising order are cheapest.
+  // Returns the orders of the lane's present epoch or an earlier one. Rising epochs are cheapest.
   std::shared_ptr<const RowSchedule::Orders> OrdersOf(int index, const stored::v1::Lane& lane,
                                                       int64_t epoch) const;
   // How many of `steps_done` are in the lane's epoch. At its length, the epoch must be ended first.
@@ -75,7 +76,8 @@ class Lanes {
 };
 
 // A plus sends the first row of a pair to the front and the second to the back, and a minus the
-// other way round. A single row goes to the front or the back. The signs start at bit `first`.
+// other way round. An odd last row takes the middle. Without `pairs`, a plus sends a row to the
+// front and a minus to the back. The signs start at bit `first`.
 std::vector<int64_t> Reorder(const std::vector<int64_t>& order, bool pairs, std::string_view signs,
                              int64_t first);
 

@@ -27,7 +27,7 @@ class OrderLink {
   virtual void Flush() = 0;
   // Flushes, and waits for the other workers' chunks.
   virtual absl::StatusOr<stored::v1::Scan> Collect(int index, int64_t steps) = 0;
-  // As of the server's latest answer.
+  // The norm of the job's running sums, as of the server's latest answer.
   virtual std::optional<double> sum_norm() const = 0;
 };
 

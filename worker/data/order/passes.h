@@ -7,6 +7,7 @@
 
 namespace muster {
 
+// Says how a step's batch is cut into forward passes.
 struct PassRule {
   // Rows in one forward pass. Fewer than `least` that are left over join the pass before them.
   int64_t least = 1;
@@ -26,7 +27,7 @@ struct Pass {
   Range share;
 };
 
-// The same, if the batch is cut as for `virtual_devices` and each device takes whole shares.
+// Like PassesOf, but the batch is cut as for `virtual_devices` and each device takes whole shares.
 std::vector<Pass> PassesOfShares(const PassRule& rule, int64_t rows, int rank, int devices,
                                  int virtual_devices);
 

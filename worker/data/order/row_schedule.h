@@ -41,7 +41,7 @@ class RowSchedule {
   int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
   int64_t StepsPerEpochOf(int partition) const;
   int64_t CountRows(int partition, int64_t steps_done) const;
-  // For a partition that has rows, and one thread for each at a time.
+  // The partition must have rows, and only one thread at a time may ask for it.
   void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
 
  private:
@@ -55,7 +55,7 @@ class RowSchedule {
     mutable std::vector<int64_t> order;
   };
 
-  // In the partition's order.
+  // Returns where the next step's rows are in the partition's order.
   Range PlacesOf(const Partition& partition, int64_t steps_done) const;
   std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
 

@@ -7,18 +7,18 @@
 
 namespace muster {
 
-// Without spaces at its ends, no-break and zero-width ones included.
+// Removes the spaces at the cell's ends, no-break and zero-width ones included.
 std::string_view TrimCell(std::string_view cell);
 
 // "NA", "null" and the like, which stand for no value in any column.
 bool IsMissingMarker(std::string_view cell);
-// Those, and the words that do so only among numbers: "None" and "?" can be categories.
+// Also accepts words such as "None" and "?", which in a column of text can be categories.
 bool IsMissingNumber(std::string_view cell);
 
 std::optional<bool> ParseBoolean(std::string_view cell);
 // A number without thousands separators whose decimal mark is `decimal`. May be infinite.
 std::optional<double> ParseNumber(std::string_view cell, char decimal);
-// The same, with or without well-placed thousands separators.
+// Like ParseNumber, but allows well-placed thousands separators.
 std::optional<double> ParseGroupedNumber(std::string_view cell, char decimal);
 // Whether this is a number under some convention.
 bool IsNumber(std::string_view cell);

@@ -25,7 +25,7 @@ class ColumnBuilder {
 
   // `cell` is trimmed.
   absl::Status AddCell(std::string_view cell, NumberReader& numbers);
-  // Not for kText. NaN is a blank.
+  // The column must not be of type kText. NaN counts as a blank.
   absl::Status AddNumber(double value);
   void AddBlank() { ++rows_; }
 
@@ -48,7 +48,7 @@ class ColumnBuilder {
   absl::flat_hash_map<std::string, int32_t> codes_;
   int64_t rows_ = 0;
   int64_t first_number_row_ = kNone;
-  // Of the first word that does not stand for a blank.
+  // The row of the first word that does not stand for a blank.
   int64_t first_word_row_ = kNone;
 };
 

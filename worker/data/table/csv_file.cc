@@ -24,6 +24,7 @@ struct CaptionedRow {
   std::vector<std::string> cells;
 };
 
+// Reads the rows of one CSV file into a table's columns.
 class CsvFile final : public TableFile {
  public:
   CsvFile(std::string path, CsvLayout layout, ColumnNames names, std::string_view decimal)

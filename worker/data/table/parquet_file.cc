@@ -71,6 +71,7 @@ struct Source {
   int64_t width = 1;
 };
 
+// Reads the rows of one Parquet file into a table's columns.
 class ParquetFile final : public TableFile {
  public:
   ParquetFile(ParquetReader reader, std::vector<Source> sources, ColumnNames names,

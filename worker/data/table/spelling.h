@@ -8,7 +8,7 @@ namespace muster {
 
 // Equal for texts that look the same, but are composed of other code points.
 std::string ComposedForm(std::string_view word);
-// Also whatever their case, spaces and final period.
+// Like ComposedForm, but also ignores case, spaces and a final period.
 std::string LooseForm(std::string_view word);
 
 }  // namespace muster

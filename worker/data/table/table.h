@@ -21,7 +21,7 @@ struct Column {
   std::string name;
   // What was asked for. An inferred column may turn out to be either.
   CellType requested = CellType::kInferred;
-  // From data.categories; only in the training files.
+  // The categories from data.categories. They are set only for the training files.
   std::vector<std::string> declared;
   // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
   std::vector<double> numbers;

@@ -15,6 +15,7 @@ namespace {
 
 using stored::v1::Preprocessing;
 
+// A Dataset of encoded rows that are all in memory.
 class EncodedTable final : public Dataset {
  public:
   explicit EncodedTable(int64_t rows) : rows_(rows) {}
@@ -55,6 +56,7 @@ bool ReadsLabel(const DataRequest& request) {
   return request.labelled || (request.needs != nullptr && request.needs->inputs.size() == 2);
 }
 
+// The DataFiles for CSV and Parquet tables, whose cells it holds in memory.
 class Tables final : public DataFiles {
  public:
   Tables(const DataRequest& request, Table table)

@@ -55,6 +55,7 @@ absl::Status TooFarOut(double value) {
   return Invalid(value, " is beyond the range of float32 once standardized; correct the cell");
 }
 
+// Turns one column into inputs of the model: a number, or a one-hot vector for a category.
 class FeatureEncoder {
  public:
   FeatureEncoder(const Column& column, const stored::v1::Feature& feature, const RowPlaces& places)

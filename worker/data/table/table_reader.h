@@ -14,7 +14,7 @@ namespace muster {
 struct ColumnRequest {
   std::string name;
   CellType type = CellType::kInferred;
-  // As in Column.
+  // The categories from data.categories, as in Column::declared.
   std::vector<std::string> declared;
   // The categories of the training rows, for a file after those.
   std::vector<std::string> trained;

@@ -36,6 +36,7 @@ void GatherScaled(const MappedField& source, std::span<const int64_t> rows, floa
   }
 }
 
+// A Dataset that reads its rows from mapped files as they are needed.
 class MappedDataset final : public Dataset {
  public:
   MappedDataset(std::span<const MappedField> sources, RowList rows)

@@ -21,7 +21,7 @@
 namespace muster {
 
 struct MappedField {
-  // Of the tensor.
+  // The tensor's name in the files.
   std::string name;
   TensorRows tensor;
   Field field;
@@ -49,7 +49,7 @@ void FitScalings(const MappedField& input, std::span<const Moments> moments,
 std::vector<Scaling> InputScalings(const stored::v1::Preprocessing& preprocessing);
 std::vector<Scaling> LabelScalings(const stored::v1::Preprocessing& preprocessing);
 
-// For a file after the training files.
+// Refuses a later file whose rows are not as wide as those of the training files.
 absl::Status CheckWidth(const std::string& path, const MappedField& field, int64_t trained_width);
 
 // Reads every value of `rows` once, so that gathering cannot fail.

@@ -45,6 +45,7 @@ absl::StatusOr<std::vector<TensorInfo>> FindTensors(const SafetensorsFile& file,
   return tensors;
 }
 
+// The DataFiles for files that have a tensor for each input of an exported model.
 class NamedTensors final : public DataFiles {
  public:
   explicit NamedTensors(const DataRequest& request)

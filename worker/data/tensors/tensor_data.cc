@@ -13,6 +13,7 @@ namespace {
 
 using stored::v1::Preprocessing;
 
+// The DataFiles for safetensors files with the tensors x and y of a built-in model.
 class FlatTensors final : public DataFiles {
  public:
   explicit FlatTensors(const DataRequest& request)

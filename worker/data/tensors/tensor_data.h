@@ -8,8 +8,8 @@
 
 namespace muster {
 
-// The tensors x and y, for a built-in model. The files stay mapped, and must not change while
-// examples made from them live.
+// The tensors x and y, for a built-in model. The files stay mapped, and must not change while a
+// Dataset made from them lives.
 absl::StatusOr<std::unique_ptr<DataFiles>> MapFlatTensors(const DataRequest& request);
 
 }  // namespace muster

@@ -41,7 +41,7 @@ class TensorRows {
   void Gather(std::span<const int64_t> rows, Value* values) const;
   // Visits the values of `rows` in pieces that stay in the cache, and stops at an error.
   absl::Status Scan(const RowList& rows, Visitor visit) const;
-  // As Examples::CheckUnchanged.
+  // Has the contract of Dataset::CheckUnchanged.
   absl::Status CheckUnchanged(std::span<const int64_t> rows) const;
 
  private:

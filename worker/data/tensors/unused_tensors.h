@@ -10,7 +10,7 @@
 
 namespace muster {
 
-// A misspelt name would otherwise go unnoticed.
+// Adds a notice of the tensors that are not `used`, since a misspelt name would go unnoticed.
 inline void NoteUnusedTensors(const SafetensorsFile& file, const std::vector<std::string>& used,
                               std::vector<std::string>& notices) {
   std::vector<std::string> unused;

@@ -37,6 +37,7 @@ struct Streams {
   TensorRows masks;
 };
 
+// A Dataset whose rows are stretches of token streams.
 class TokenDataset final : public Dataset {
  public:
   TokenDataset(Streams streams, RowList rows)
@@ -104,6 +105,7 @@ class TokenDataset final : public Dataset {
   RowList rows_;
 };
 
+// The DataFiles for safetensors files that each hold one stream of tokens.
 class TokenFiles final : public DataFiles {
  public:
   explicit TokenFiles(TokenLayout layout) : streams_{.layout = std::move(layout)} {}

@@ -12,7 +12,7 @@ namespace muster {
 absl::StatusOr<bool> HoldsTokenStream(const DataRequest& request);
 
 // Token streams, cut into rows for an exported language model. The files stay mapped, and must not
-// change while examples made from them live.
+// change while a Dataset made from them lives.
 absl::StatusOr<std::unique_ptr<DataFiles>> MapTokens(const DataRequest& request, Notices& notices);
 
 }  // namespace muster

@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kElementsPerTask = 1 << 15;
 constexpr int64_t kBucketFloats = 1 << 18;
 
+// The Backend for CPU devices, which share the host's memory.
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int devices, int threads) : devices_(devices, at::kCPU), threads_(threads) {

@@ -40,6 +40,7 @@ c10::cuda::CUDAStream NewStream(c10::DeviceIndex gpu) {
   return c10::cuda::getStreamFromExternal(stream, gpu);
 }
 
+// The Backend for NVIDIA GPUs, whose groups use NCCL.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const std::vector<int>& gpus, bool cuda_graphs) : gpus_(gpus) {

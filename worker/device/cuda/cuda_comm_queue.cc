@@ -11,6 +11,7 @@
 namespace muster {
 namespace {
 
+// A CommQueue that launches its calls on a second CUDA stream.
 class CudaCommQueue final : public CommQueue {
  public:
   CudaCommQueue(c10::cuda::CUDAStream stream, QueuedCalls* calls)

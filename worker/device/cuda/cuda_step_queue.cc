@@ -22,6 +22,7 @@ StepDecision* DecisionIn(const at::Tensor& bytes) {
   return static_cast<StepDecision*>(bytes.data_ptr());
 }
 
+// The StepQueue of one GPU.
 class CudaStepQueue final : public StepQueue {
  public:
   CudaStepQueue(const SideStreams& streams, QueuedCalls* calls)
@@ -112,6 +113,7 @@ class CudaStepQueue final : public StepQueue {
   }
 
  private:
+  // The decision and the events of one step that is under way.
   struct Slot {
     // Written by the device.
     at::Tensor report =

@@ -5,7 +5,7 @@
 
 namespace muster::kernels {
 
-// One of the strides is 1.
+// A matrix that is one factor of a product. One of its strides must be 1.
 struct Factor {
   const float* At(int64_t row, int64_t column) const {
     return data + row * row_stride + column * column_stride;

@@ -24,6 +24,7 @@ inline constexpr int kSquareSums = 1024;
 // values and their alignment, so that all devices clip alike.
 cudaError_t CudaSumOfSquares(const float* values, int64_t size, double* sums, cudaStream_t stream);
 
+// The inputs from which CudaDecideStep decides on a step.
 struct Evidence {
   const float* trailer = nullptr;
   // From CudaSumOfSquares; null unless the job clips.
@@ -43,7 +44,7 @@ cudaError_t CudaDecideStep(const Evidence& evidence, StepDecision* decision, Ste
 // runs.
 cudaError_t CudaOfferToken(int64_t token, const int* aborted, int64_t* offer, cudaStream_t stream);
 
-// With the arithmetic of FusedBlend.
+// Computes `blend` with the arithmetic of FusedBlend.
 cudaError_t CudaFusedBlend(const Blend& blend, int64_t size, cudaStream_t stream);
 
 // Sets `*flag` to 1 if any value is not finite, and otherwise leaves it.

@@ -32,6 +32,7 @@ struct ReadFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Lets LibTorch's zip reader read from an Arrow file.
 class FileReader final : public caffe2::serialize::ReadAdapterInterface {
  public:
   FileReader(std::shared_ptr<arrow::io::RandomAccessFile> file, int64_t size)

@@ -32,7 +32,7 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-// The zip file that torch.export.save writes. Nothing in it is unpickled.
+// Reads the zip file that torch.export.save writes. Nothing in it is unpickled.
 class Archive {
  public:
   static absl::StatusOr<Archive> Open(const std::string& path);

@@ -31,6 +31,7 @@ Module ModuleOf(const Json& entry) {
   return {innermost[1], innermost[2]};
 }
 
+// Turns the JSON nodes of one graph or subgraph into nodes of a Graph.
 class NodeReader {
  public:
   NodeReader(const Json& body, const Json& ranges, Graph& graph, Region region, std::string module)

@@ -18,6 +18,7 @@ bool HasGradient(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad();
 }
 
+// Runs any layer through ATen's dispatcher, and lets autograd differentiate it.
 class AutogradLayer final : public LayerRunner {
  public:
   AutogradLayer(const Graph& graph, const Layer& layer, std::span<Value> values,

@@ -87,6 +87,7 @@ struct Step {
   const Node* watched = nullptr;
 };
 
+// Runs a layer of `linear` and `relu` nodes forward and backward without autograd.
 class DirectLayer final : public LayerRunner {
  public:
   DirectLayer(std::vector<Step> steps, NodeObserver* observer)

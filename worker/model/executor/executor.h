@@ -15,7 +15,7 @@ namespace muster {
 // it is given. A failure of the model's operators throws ModelError, and ruins the executor.
 class Executor {
  public:
-  // The graph changes `working`, and `original` is the state's.
+  // A model's buffer, such as a running mean. The graph changes `working`, a copy of `original`.
   struct Buffer {
     at::Tensor original;
     at::Tensor working;
@@ -38,7 +38,7 @@ class Executor {
   void FinishGradient(int tensor);
 
   int layers() const { return static_cast<int>(layers_.size()); }
-  // After the last layer. The gradient of the first is for the caller to fill.
+  // These are valid after the last layer has run. The caller fills in the first one's gradient.
   std::span<Value* const> outputs() const { return outputs_; }
   std::span<const Buffer> buffers() const { return buffers_; }
 

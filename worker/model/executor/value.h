@@ -9,16 +9,16 @@ namespace muster {
 struct Value {
   const at::Tensor& tensor() const { return data.toTensor(); }
 
-  // For the caller to fill with the first contribution. Its memory is reused from step to step.
+  // Returns the gradient, to be filled with the first contribution. Later steps reuse its memory.
   at::Tensor& StartGradient();
-  // For the caller to add to, once there is a contribution.
+  // Returns the gradient, to be added to. It must hold a contribution already.
   at::Tensor& GradientToAddTo();
   void AddGradient(const at::Tensor& contribution);
   void ClearGradient();
 
   c10::IValue data;
   bool wants_gradient = false;
-  // For a parameter, a view of a flat buffer.
+  // A parameter's gradient is a view of the flat gradient.
   at::Tensor gradient;
   // Whether `gradient` holds a contribution yet. The first overwrites it, which saves zeroing it.
   bool has_gradient = false;

@@ -1,4 +1,3 @@
-// A model as operators over numbered values. Built-in and exported models both take this form.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +22,7 @@ using TensorsByName = std::map<std::string, at::Tensor>;
 
 // A parameter, buffer or constant.
 struct GraphTensor {
-  // As in the module. Tied weights have several.
+  // Its names in the PyTorch module. Tied weights have several.
   std::vector<std::string> names;
   std::vector<int64_t> shape;
   at::ScalarType type = at::kFloat;
@@ -44,6 +43,7 @@ struct ValueInfo {
   bool floating() const { return type && (at::isFloatingType(*type) || at::isComplexType(*type)); }
 };
 
+// An argument of a node: a constant, one of the graph's values, a list, or the device in use.
 struct Argument {
   enum class Kind : uint8_t { kConstant, kValue, kList, kDevice };
 
@@ -51,7 +51,7 @@ struct Argument {
   static Argument Of(int value) { return {.kind = Kind::kValue, .value = value}; }
 
   bool is_none() const { return kind == Kind::kConstant && constant.isNone(); }
-  // Those that it is, or lists.
+  // Returns the graph's values that this argument is, or lists.
   std::vector<int> Values() const;
 
   Kind kind = Kind::kConstant;
@@ -69,6 +69,7 @@ struct Region {
   int condition = kNoValue;
 };
 
+// One call of an operator.
 struct Node {
   // Null if the operator has no argument of that name.
   const Argument* Find(std::string_view name) const;
@@ -79,11 +80,11 @@ struct Node {
   std::vector<int> Results() const;
   bool DrawsRandomNumbers() const;
 
-  // Without namespace and overload, such as "add_".
+  // The operator's name without namespace and overload, such as "add_".
   std::string op;
   // Null for Python's operators on numbers.
   const c10::FunctionSchema* schema = nullptr;
-  // All of the schema's, in its order.
+  // There is one for each argument of the schema, in its order.
   std::vector<Argument> arguments;
   // For each result, its value or those of its items. A result that is None has none.
   std::vector<std::vector<int>> results;
@@ -106,6 +107,7 @@ struct Layer {
   std::vector<int> tensors;
 };
 
+// A model as operators over numbered values. Built-in and exported models both take this form.
 struct Graph {
   struct Input {
     std::string name;
@@ -120,7 +122,7 @@ struct Graph {
   // Whether its guards allow inputs of these shapes.
   absl::Status CheckShapes(ShapeGuard::Shapes shapes) const;
 
-  // These are the first values.
+  // The tensors are the graph's first values, so a tensor's index is also its value's.
   std::vector<GraphTensor> tensors;
   std::vector<ValueInfo> values;
   std::vector<Input> inputs;

@@ -41,6 +41,7 @@ struct Term {
   bool counts_rows_by_default = true;
 };
 
+// Traces a mean loss back through the graph, to find what it is divided by.
 class CountFinder {
  public:
   CountFinder(Graph& graph, NodeFor node_for)

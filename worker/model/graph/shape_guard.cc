@@ -75,6 +75,7 @@ constexpr auto kLevels =
 
 }  // namespace
 
+// Turns a guard's Python expression into the steps of its stack machine.
 class ShapeGuard::Parser {
  public:
   Parser(std::string_view code, ShapeGuard* guard) : rest_(code), guard_(guard) {}

@@ -1,4 +1,3 @@
-// The conditions on its inputs' sizes under which torch.export traced a graph.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +10,7 @@
 
 namespace muster {
 
+// Checks one condition on the inputs' sizes under which torch.export traced a graph.
 class ShapeGuard {
  public:
   // One for each input, with the rows.

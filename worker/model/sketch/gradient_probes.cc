@@ -10,6 +10,7 @@
 namespace muster {
 namespace {
 
+// Works out whether a node of a graph can be a GradientProbe.
 class ProbeFinder {
  public:
   explicit ProbeFinder(const Graph& graph) : graph_(graph) {

@@ -14,15 +14,15 @@ struct GradientProbe {
   Kind kind;
   // The value that the weight is applied to.
   int input;
-  // Among the graph's tensors; kNoValue unless it is balanced.
+  // These two index the graph's tensors. Each is kNoValue unless that parameter is balanced.
   int weight = kNoValue;
   int bias = kNoValue;
   // The rows are the last of the leading dimensions, and not the first.
   bool rows_last = false;
 };
 
-// A trained parameter is in a probe only if each of its uses is one, in which it is known which
-// part of the input belongs to which row.
+// Finds the graph's probes. A trained parameter is covered only if every node that uses it is a
+// probe, for which it is known which part of the input belongs to which row.
 std::map<const Node*, GradientProbe> FindProbes(const Graph& graph);
 
 }  // namespace muster

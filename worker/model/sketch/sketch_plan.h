@@ -1,4 +1,6 @@
-// Where each row's gradient can be read off a graph, and how it is made short.
+// Where each row's gradient can be read off a graph, and how it is made short. That gradient is of
+// the row's own loss, summed over its positions, before clipping and weight decay. With BatchNorm,
+// it is the row's share of the batch's gradient.
 //
 // In a linear layer, an embedding or a convolution, a row's gradient for the weight is a sum of
 // outer products of two factors, one from the input and one from the output's gradient. Projecting
@@ -26,7 +28,7 @@ struct SketchSlot {
 };
 
 struct SketchPlan {
-  // Of a row's vector.
+  // The length of a row's vector.
   int64_t length = 0;
   std::map<const Node*, GradientProbe> probes;
   // By tensor.

@@ -18,9 +18,9 @@ class Sketcher final : public NodeObserver {
   Sketcher(const Graph& graph, const SketchPlan* plan, at::Device device, OrderLink* link,
            PhaseClock* clock);
 
-  // Before a forward pass of these places in the step's batch.
+  // Call this before a forward pass over these places in the step's batch.
   void BeginPass(const LaneStep& step, Range pass);
-  // After its backward pass: posts the vectors.
+  // Posts the pass's vectors. Call it after the backward pass.
   void EndPass();
 
   int WatchedInput(const Node& node) const override;
@@ -38,7 +38,7 @@ class Sketcher final : public NodeObserver {
   // A factor is [rows, positions, width].
   at::Tensor ByRows(const at::Tensor& values, const GradientProbe& probe, int64_t width) const;
   at::Tensor InputFactor(const Node& node, const GradientProbe& probe, const at::Tensor& input);
-  // To [units, positions of all their rows, width].
+  // Regroups a factor as [units, positions of all their rows, width].
   at::Tensor ByUnits(const at::Tensor& factor, bool with_signs) const;
   void Add(const GradientProbe& probe, const at::Tensor& of_input, const at::Tensor& gradient);
 
@@ -47,7 +47,7 @@ class Sketcher final : public NodeObserver {
   at::Device device_;
   OrderLink* link_;
   PhaseClock* clock_;
-  // The plan's, on this device.
+  // Copies of the plan's slots, on this device.
   std::map<int, SketchSlot> slots_;
   std::map<const Node*, Filter> filters_;
 

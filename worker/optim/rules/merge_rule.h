@@ -9,16 +9,16 @@ namespace muster {
 
 // What a merge knows besides Δ. Means have the partitions' shares as weights.
 struct MergeFacts {
-  // Of the last step before the differences were taken.
+  // The rate of the last step before the differences were taken.
   double learning_rate = 0;
-  // That sent one.
+  // How many partitions sent a difference.
   double partitions = 0;
   double mean_steps = 0;
   // FedNova's A: how many gradients' worth a partition has moved.
   double mean_work = 0;
 };
 
-// The new values, from the old ones.
+// The anchor and the outer momentum after a merge, in terms of the vectors before it.
 struct Merge {
   Terms anchor = kAnchor - kDifference;
   // Set by a rule that has outer momentum, whatever its settings.

@@ -1,4 +1,4 @@
-// The merge rules, from resolved settings. docs/averaging.md has their formulas.
+// The merge rules, from resolved settings. docs/strategies.md has their formulas.
 #pragma once
 
 #include "muster/v1/job_spec.pb.h"

@@ -22,7 +22,7 @@ enum class Vector : uint8_t {
 };
 inline constexpr size_t kVectors = 5;
 
-// A linear combination of them.
+// A linear combination of the vectors above.
 struct Terms {
   static constexpr Terms Of(Vector vector) {
     Terms terms;

@@ -20,6 +20,7 @@ absl::Status CheckWorkFolder(const v1::JobSpec& spec, const std::string& job_uid
                  IsObjectAddress(spec.output()) ? "object store" : "disk");
 }
 
+// The JobFiles of a worker that reads and writes the job's output itself.
 class SharedJobFiles final : public JobFiles {
  public:
   SharedJobFiles(v1::JobSpec spec, std::string job_uid, std::string worker)

@@ -15,9 +15,9 @@ class JobFiles {
  public:
   virtual ~JobFiles() = default;
 
-  // With paths that this worker can open.
+  // Returns the job's spec, with paths that this worker can open.
   virtual const v1::JobSpec& spec() const = 0;
-  // As FindCheckpoint. If there is none, the spec's initial weights can then be opened.
+  // Finds what FindCheckpoint would. Without a checkpoint, the initial weights can then be opened.
   virtual absl::StatusOr<std::optional<FoundCheckpoint>> FindStart(Notice notice) = 0;
   // Puts a folder that this worker has written, given within the output, where the coordinator can
   // commit it. ABORTED: the seat or the generation is gone.
@@ -26,7 +26,7 @@ class JobFiles {
   virtual bool Holds(const std::string& folder) const = 0;
 };
 
-// On a disk that the coordinator shares, which it checks.
+// Opens a job's files on a disk that the coordinator shares, and checks that it is shared.
 absl::StatusOr<std::unique_ptr<JobFiles>> OpenSharedJobFiles(const v1::JobSpec& spec,
                                                              const std::string& job_uid,
                                                              const std::string& worker);

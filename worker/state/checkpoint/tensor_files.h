@@ -34,11 +34,11 @@ class TensorFile {
   static absl::StatusOr<TensorFile> Open(const std::string& path,
                                          std::span<const NamedTensor> expected);
 
-  // Without that check.
+  // Opens the file without checking which tensors it has.
   static absl::StatusOr<TensorFile> Open(const std::string& path);
 
   absl::Status CheckHas(const NamedTensor& tensor) const;
-  // For one that it is known to have.
+  // Reads a tensor that the file is known to have into `tensor.values`.
   absl::Status Fill(const NamedTensor& tensor) const;
 
  private:
