@@ -136,6 +136,22 @@ def test_a_batch_that_does_not_add_up_is_not_cut(pool, tmp_path, make, reason):
     assert reason in refusal(pool, job.variant("small", micro_batch_size=4, workers={"min": 1}))
 
 
+def test_a_row_that_is_not_finite_does_not_hide_it(pool, tmp_path):
+    job = own_loss(lambda _, logits, __: logits.square().sum()).job(tmp_path)
+    rows = load_file(tmp_path / "train.safetensors")
+    next(it for it in rows.values() if it.is_floating_point())[0] = 1e30
+    save_file(rows, tmp_path / "train.safetensors")
+    assert "loss does not add up" in pool.submit(job, TWO)
+
+
+def test_averaging_validates_such_a_model_in_whole_batches(pool, tmp_path):
+    net = models.Net(lambda net, x: net.out(x - x.mean(0)), out=nn.Linear(7, 3))
+    job = models.Case(net, models.floats(7)).job(tmp_path, strategy={"fedavg": {}})
+    job.spec["data"]["partitions"] = 2
+    alone = pool.run(job.variant("alone"), "cpu").summary()["validation"]["loss"]
+    assert pool.run(job, TWO).summary()["validation"]["loss"] == pytest.approx(alone, rel=1e-5)
+
+
 class NextToken(nn.Module):
     def __init__(self, loss):
         super().__init__()

@@ -29,6 +29,7 @@ OPTIMIZERS = {
         "adam": {"epsilon": 1e-4, "weight_decay": 0.1, "beta1": 0.8, "beta2": 0.99},
     },
     "adamw": ADAMW,
+    "lion": {"learning_rate": 0.003, "lion": {"weight_decay": 0.5}},
     "legacy": {
         "learning_rate": 0.01,
         "adamw": {"epsilon": 1e-4, "weight_decay": 0.01, "legacy": True},

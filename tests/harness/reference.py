@@ -54,6 +54,21 @@ class LegacyAdamW:
             parameter.sub_(rate * first / (second.sqrt() + self.settings.get("eps", 1e-8)))
 
 
+class Lion(torch.optim.Optimizer):
+    def __init__(self, parameters: list[Any], **settings: Any) -> None:
+        super().__init__(parameters, {"betas": (0.9, 0.99), "weight_decay": 0} | settings)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for parameter in group["params"]:
+                moment = self.state[parameter].setdefault("exp_avg", torch.zeros_like(parameter))
+                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.sub_(group["lr"] * parameter.grad.lerp(moment, beta1).sign())
+                moment.lerp_(parameter.grad, 1 - beta2)
+
+
 def load_module(path: str) -> nn.Module:
     """The `Linear` or `Sequential` whose state_dict the file holds."""
     state = load_file(path)
@@ -72,7 +87,12 @@ def load_module(path: str) -> nn.Module:
 def make_optimizer(
     spec: dict[str, Any], parameters: list[Any]
 ) -> torch.optim.Optimizer | LegacyAdamW:
-    optimizers = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+    optimizers = {
+        "sgd": torch.optim.SGD,
+        "adam": torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
+        "lion": Lion,
+    }
     (kind,) = spec.keys() & optimizers.keys()
     settings = dict(spec[kind], lr=spec["learning_rate"])
     if "epsilon" in settings:

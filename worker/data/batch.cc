@@ -4,8 +4,8 @@
 
 namespace muster {
 
-Batch::Batch(const Dataset* examples, at::Device device) : examples_(examples) {
-  for (const Field& field : examples->fields()) {
+Batch::Batch(const Dataset* dataset, at::Device device) : dataset_(dataset) {
+  for (const Field& field : dataset->fields()) {
     tensors_.push_back(
         uploads_.emplace_back(device, field.integer ? at::kLong : at::kFloat).tensor());
   }
@@ -13,13 +13,13 @@ Batch::Batch(const Dataset* examples, at::Device device) : examples_(examples) {
 
 void Batch::Gather(std::span<const int64_t> rows) {
   for (size_t index = 0; index < uploads_.size(); ++index) {
-    const std::vector<int64_t>& row_shape = examples_->fields()[index].shape;
+    const std::vector<int64_t>& row_shape = dataset_->fields()[index].shape;
     c10::DimVector shape = {std::ssize(rows)};
     shape.append(row_shape.begin(), row_shape.end());
-    examples_->Gather(index, rows, uploads_[index].Begin(shape));
+    dataset_->Gather(index, rows, uploads_[index].Begin(shape));
     uploads_[index].Send();
   }
-  unchanged_ = examples_->CheckUnchanged(rows);
+  unchanged_ = dataset_->CheckUnchanged(rows);
 }
 
 std::span<const at::Tensor> Batch::Deliver() {

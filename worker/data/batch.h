@@ -14,7 +14,7 @@ namespace muster {
 // Rows of a data set as tensors on one device. Its memory is reused from batch to batch.
 class Batch {
  public:
-  Batch(const Dataset* examples, at::Device device);
+  Batch(const Dataset* dataset, at::Device device);
 
   // Reads the rows, and starts them on their way to the device.
   void Gather(std::span<const int64_t> rows);
@@ -28,7 +28,7 @@ class Batch {
   const at::Tensor& labels() const { return tensors_.back(); }
 
  private:
-  const Dataset* examples_;
+  const Dataset* dataset_;
   std::vector<Upload> uploads_;
   std::vector<at::Tensor> tensors_;
   absl::Status unchanged_;

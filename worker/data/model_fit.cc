@@ -91,7 +91,7 @@ std::vector<Extent> ModelFit::Resolved(Extents extents) const {
   return resolved;
 }
 
-absl::StatusOr<Slot> ModelFit::Input(const InputNeed& need, const Shape& row) {
+absl::StatusOr<FieldNeed> ModelFit::Input(const InputNeed& need, const Shape& row) {
   const std::vector<Extent> extents = Resolved(need.shape);
   const std::optional<Shape> shape = Reshaped(row, extents);
   if (!shape) {
@@ -107,13 +107,13 @@ absl::StatusOr<Slot> ModelFit::Input(const InputNeed& need, const Shape& row) {
   for (size_t i = 0; i < extents.size(); ++i) {
     if (!extents[i].symbol.empty()) sizes_[extents[i].symbol] = (*shape)[i];
   }
-  return Slot{.field = {.integer = need.kind != InputKind::kFloating, .shape = *shape},
-              .rule = InputRule(need, is_table_),
-              .classes = need.classes};
+  return FieldNeed{.field = {.integer = need.kind != InputKind::kFloating, .shape = *shape},
+                   .rule = InputRule(need, is_table_),
+                   .classes = need.classes};
 }
 
-absl::StatusOr<Slot> ModelFit::Label(const v1::JobSpec& spec, Extents output,
-                                     const Shape& row) const {
+absl::StatusOr<FieldNeed> ModelFit::Label(const v1::JobSpec& spec, Extents output,
+                                          const Shape& row) const {
   const std::vector<Extent> extents = Resolved(output);
   const std::string start = "the model's output is " + ExtentsText(extents);
   if (spec.loss() != v1::CROSS_ENTROPY) {
@@ -122,7 +122,7 @@ absl::StatusOr<Slot> ModelFit::Label(const v1::JobSpec& spec, Extents output,
       return Invalid(start,
                      "; give a label for each of its values, or use cross_entropy for classes");
     }
-    return Slot{.field = {.shape = *shape}, .rule = LabelRule(spec.loss(), 0, is_table_)};
+    return FieldNeed{.field = {.shape = *shape}, .rule = LabelRule(spec.loss(), 0, is_table_)};
   }
   if (extents.empty()) {
     return Invalid(start, ", without a score for each class; use binary_cross_entropy or mse");
@@ -142,8 +142,8 @@ absl::StatusOr<Slot> ModelFit::Label(const v1::JobSpec& spec, Extents output,
                  ExtentsText(before_last), may_be_first ? " or " + ExtentsText(after_first) : "");
 }
 
-absl::StatusOr<Slot> ModelFit::NextTokens(const v1::JobSpec& spec, Extents output,
-                                          int64_t length) const {
+absl::StatusOr<FieldNeed> ModelFit::NextTokens(const v1::JobSpec& spec, Extents output,
+                                               int64_t length) const {
   const std::vector<Extent> extents = Resolved(output);
   if (extents.size() != 2 || !Fits({length}, Extents(extents).first(1))) {
     return Invalid("the model's output is ", ExtentsText(extents), "; return logits of [rows, ",
@@ -152,8 +152,8 @@ absl::StatusOr<Slot> ModelFit::NextTokens(const v1::JobSpec& spec, Extents outpu
   return Classes(spec, extents.back(), {length});
 }
 
-absl::StatusOr<Slot> ModelFit::Classes(const v1::JobSpec& spec, const Extent& classes,
-                                       Shape shape) const {
+absl::StatusOr<FieldNeed> ModelFit::Classes(const v1::JobSpec& spec, const Extent& classes,
+                                            Shape shape) const {
   if (!classes.fixed()) {
     return Invalid("the model's number of classes is not fixed; export it with a static size, ",
                    "or use `loss: model`");
@@ -166,9 +166,9 @@ absl::StatusOr<Slot> ModelFit::Classes(const v1::JobSpec& spec, const Extent& cl
     return Invalid("the model has ", classes.least, " classes where data.classes is ",
                    spec.data().classes(), "; remove data.classes");
   }
-  Slot slot{.rule = ClassRule(classes.least, is_table_), .classes = classes.least};
-  slot.field = {.integer = true, .shape = std::move(shape)};
-  return slot;
+  FieldNeed wanted{.rule = ClassRule(classes.least, is_table_), .classes = classes.least};
+  wanted.field = {.integer = true, .shape = std::move(shape)};
+  return wanted;
 }
 
 }  // namespace muster

@@ -15,8 +15,8 @@
 
 namespace muster {
 
-// A field, and what it may hold. It has nothing to do with the slots of a training state.
-struct Slot {
+// A field, and what it may hold.
+struct FieldNeed {
   Field field;
   ValueRule rule;
   // Not 0 for the labels of a cross-entropy.
@@ -32,18 +32,19 @@ class ModelFit {
 
   explicit ModelFit(bool is_table) : is_table_(is_table) {}
 
-  absl::StatusOr<Slot> Input(const InputNeed& need, const Shape& row);
+  absl::StatusOr<FieldNeed> Input(const InputNeed& need, const Shape& row);
   // Fits the labels to the built-in loss of `spec`.
-  absl::StatusOr<Slot> Label(const v1::JobSpec& spec, std::span<const Extent> output,
-                             const Shape& row) const;
+  absl::StatusOr<FieldNeed> Label(const v1::JobSpec& spec, std::span<const Extent> output,
+                                  const Shape& row) const;
   // Fits next-token labels to cross_entropy, with the classes in the output's last dimension.
-  absl::StatusOr<Slot> NextTokens(const v1::JobSpec& spec, std::span<const Extent> output,
-                                  int64_t length) const;
+  absl::StatusOr<FieldNeed> NextTokens(const v1::JobSpec& spec, std::span<const Extent> output,
+                                       int64_t length) const;
 
  private:
   // Returns `extents` with the sizes that their symbols have by now.
   std::vector<Extent> Resolved(std::span<const Extent> extents) const;
-  absl::StatusOr<Slot> Classes(const v1::JobSpec& spec, const Extent& classes, Shape shape) const;
+  absl::StatusOr<FieldNeed> Classes(const v1::JobSpec& spec, const Extent& classes,
+                                    Shape shape) const;
 
   bool is_table_;
   std::map<std::string, int64_t> sizes_;

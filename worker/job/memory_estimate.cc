@@ -45,7 +45,7 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
       devices_(static_cast<double>(backend.devices().size())),
       sharers_(on_cpu_ ? devices_ : 1),
       trained_(Bytes(workload.layout.size())),
-      flat_buffers_(workload.layout.step_slots()) {
+      step_slots_(workload.layout.step_slots()) {
   const Graph& graph = workload.model.training;
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
     layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
@@ -82,16 +82,16 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   const double scratch = spec_.workers().max() > 1 ? largest_tensor_ : 0;
   if (stage == 0) {
     const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ + KeptCasts());
-    return untrained + trained_ * flat_buffers_ + std::max(training, scratch);
+    return untrained + trained_ * step_slots_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
   const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
   const double passes = (stage < 3 ? trained_ : layers_) + (stage < 2 ? trained_ : layers_) +
                         casts_ + layer_gradient_ + compressed_;
-  const double training = shards * (flat_buffers_ + 1) + std::max(passes, scratch / sharers_);
+  const double training = shards * (step_slots_ + 1) + std::max(passes, scratch / sharers_);
   // In resharding, old shards stay until the new ones are whole. With Adam, P parameters and N
   // devices, that takes 24P/N bytes, or twice as much with copies.
-  return untrained + sharers_ * std::max(training, 2 * shards * flat_buffers_);
+  return untrained + sharers_ * std::max(training, 2 * shards * step_slots_);
 }
 
 // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
@@ -106,7 +106,7 @@ double MemoryEstimate::OfAveraging(int workers) const {
   const double trainers = std::min(sharers_, hosted);
   // The first GPU adds up the others' messages through a copy.
   const double message_copy = !on_cpu_ && std::min(devices_, hosted) > 1 ? 1 : 0;
-  const double vectors = SharedVectors() + trainers * (flat_buffers_ + 2) + message_copy +
+  const double vectors = SharedVectors() + trainers * (step_slots_ + 2) + message_copy +
                          2 * KeptVectors() * std::ceil(hosted * sharers_ / devices_);
   return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) + trainers * KeptCasts() +
          layer_gradient_ + trained_ * vectors;
@@ -127,7 +127,7 @@ double MemoryEstimate::OnHost(int workers) const {
 
 double MemoryEstimate::OfStateCopy() const {
   const double vectors =
-      Averages(spec_) ? SharedVectors() + KeptVectors() * spec_.data().partitions() : flat_buffers_;
+      Averages(spec_) ? SharedVectors() + KeptVectors() * spec_.data().partitions() : step_slots_;
   // Frozen tensors are not copied within the host's memory.
   return trained_ * vectors + model_buffers_ + (on_cpu_ ? 0 : frozen_);
 }
@@ -135,9 +135,9 @@ double MemoryEstimate::OfStateCopy() const {
 double MemoryEstimate::OfLargestFile() const {
   const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
   const double rounds =
-      Averages(spec_) ? SharedVectors() - flat_buffers_ + KeptVectors() * partitions : 0;
+      Averages(spec_) ? SharedVectors() - step_slots_ + KeptVectors() * partitions : 0;
   return std::max(
-      {trained_ + frozen_ + model_buffers_, trained_ * (flat_buffers_ - 1), trained_ * rounds});
+      {trained_ + frozen_ + model_buffers_, trained_ * (step_slots_ - 1), trained_ * rounds});
 }
 
 double MemoryEstimate::HostedPartitions(int workers) const {
@@ -146,12 +146,12 @@ double MemoryEstimate::HostedPartitions(int workers) const {
 }
 
 double MemoryEstimate::SharedVectors() const {
-  return flat_buffers_ + (RuleOf(spec_.strategy()).has_momentum() ? 1 : 0);
+  return step_slots_ + (RuleOf(spec_.strategy()).has_momentum() ? 1 : 0);
 }
 
 double MemoryEstimate::KeptVectors() const {
   const MergeRule rule = RuleOf(spec_.strategy());
-  return (rule.keep ? 1 : 0) + (rule.clears_optimizer ? 0 : flat_buffers_ - 1);
+  return (rule.keep ? 1 : 0) + (rule.clears_optimizer ? 0 : step_slots_ - 1);
 }
 
 }  // namespace muster

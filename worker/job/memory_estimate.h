@@ -37,7 +37,7 @@ class MemoryEstimate {
   double sharers_;
   double trained_;
   // How many slots a step changes: one for the weights, and one for each moment.
-  double flat_buffers_;
+  double step_slots_;
   // The layers that a sharded job has whole at one time.
   double layers_ = 0;
   double frozen_ = 0;

@@ -9,7 +9,11 @@
 namespace muster {
 
 int64_t RowsScoredTogether(const Workload& workload, int sharers) {
-  return workload.model.needs_whole_batch.empty() ? 1 : RowsToScoreAtOnce(workload.spec, sharers);
+  // Each site tries the model on its own rows, so sites could disagree about that.
+  const bool at_sites = workload.spec.data().has_private_() && workload.spec.model().has_exported();
+  return workload.model.needs_whole_batch.empty() && !at_sites
+             ? 1
+             : RowsToScoreAtOnce(workload.spec, sharers);
 }
 
 absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,

@@ -13,9 +13,8 @@ namespace muster {
 absl::StatusOr<bool> CountFitsEachRow(const Model& model, const JobData& data);
 
 // Whether some training rows give in one pass what they give in two: the same loss times count if
-// the model `returns_loss`, and otherwise the same outputs. A model that fails on them, or whose
-// results are not finite, counts as additive, and the steps report that.
-absl::StatusOr<bool> AddsUpOverRows(const Trial& trial, const Model& model, bool returns_loss,
-                                    const JobData& data);
+// the model `returns_loss`, and otherwise the same outputs. If it fails on all the rows tried, or
+// is not finite on them, the answer is no, since a whole batch is right for any model.
+absl::StatusOr<bool> AddsUpOverRows(const Model& model, bool returns_loss, const JobData& data);
 
 }  // namespace muster

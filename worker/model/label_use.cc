@@ -24,8 +24,7 @@ constexpr size_t kMaxCandidates = 6;
 
 double NumberAt(const Trial::Outputs& outputs, size_t index) {
   if (!outputs.ok() || index >= outputs->size()) return std::numeric_limits<double>::quiet_NaN();
-  const c10::IValue& value = (*outputs)[index];
-  return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
+  return NumberIn((*outputs)[index]);
 }
 
 // Its own count leaves out what it ignores.

@@ -34,8 +34,7 @@ absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, 
       model.loss_count == LossCount::kSeveral ||
       (model.loss_count == LossCount::kSeveralIfIgnored && data.has_ignored_labels);
   if (!has_several_counts && !MixesRows(model.trial->graph())) {
-    MUSTER_ASSIGN_OR_RETURN(const bool adds_up,
-                            AddsUpOverRows(*model.trial, model, returns_loss, data));
+    MUSTER_ASSIGN_OR_RETURN(const bool adds_up, AddsUpOverRows(model, returns_loss, data));
     if (adds_up) return absl::OkStatus();
   }
   model.needs_whole_batch =
@@ -71,8 +70,8 @@ absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Mo
   MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
   const bool has_small_passes =
       spec.has_micro_batch_size() && spec.micro_batch_size() < spec.batch_size();
-  // Each partition has a batch of its own, on one device.
-  if (Averages(spec) && !has_small_passes) return absl::OkStatus();
+  // Each partition has a batch of its own, on one device. Only a validation is shared out.
+  if (Averages(spec) && !has_small_passes && data.validation == nullptr) return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(CatchErrors([&] { return FindNeedOfWholeBatch(spec, data, model); }));
   if (model.needs_whole_batch.empty() || !has_small_passes || spec.has_virtual_devices()) {
     return absl::OkStatus();

@@ -35,4 +35,9 @@ class Trial {
   ReadWeight read_weight_;
 };
 
+// Reads an output that is one number, as a tensor or not.
+inline double NumberIn(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor().item<double>() : value.toScalar().toDouble();
+}
+
 }  // namespace muster

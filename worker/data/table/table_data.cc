@@ -78,26 +78,28 @@ class Tables final : public DataFiles {
                                     Notices& notices) const override {
     MUSTER_ASSIGN_OR_RETURN(Preprocessing result,
                             FitTable(table_, rows.ToVector(), moments, spec_, notices));
-    MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(result));
-    if (slots.back().classes != 0) result.set_outputs(static_cast<int32_t>(slots.back().classes));
+    MUSTER_ASSIGN_OR_RETURN(const auto wanted_fields, FieldNeeds(result));
+    if (wanted_fields.back().classes != 0)
+      result.set_outputs(static_cast<int32_t>(wanted_fields.back().classes));
     return result;
   }
 
   absl::StatusOr<Encoded> Encode(const RowList& list, const Preprocessing& preprocessing,
                                  Notices& notices) const override {
     const std::vector<int64_t> rows = list.ToVector();
-    MUSTER_ASSIGN_OR_RETURN(const auto slots, Slots(preprocessing));
+    MUSTER_ASSIGN_OR_RETURN(const auto wanted_fields, FieldNeeds(preprocessing));
     std::vector<float> labels;
     if (ReadsLabel(request_)) {
       MUSTER_ASSIGN_OR_RETURN(labels, EncodeLabels(table_, rows, preprocessing, spec_));
     }
-    if (request_.needs != nullptr) MUSTER_RETURN_IF_ERROR(CheckWholeCells(table_, rows, slots));
+    if (request_.needs != nullptr)
+      MUSTER_RETURN_IF_ERROR(CheckWholeCells(table_, rows, wanted_fields));
     MUSTER_ASSIGN_OR_RETURN(auto inputs, EncodeInputs(table_, rows, preprocessing, notices));
     const bool has_ignored_labels =
-        slots.back().rule.ignorable && std::ranges::count(labels, float{kIgnoredLabel}) > 0;
+        wanted_fields.back().rule.ignorable && std::ranges::count(labels, float{kIgnoredLabel}) > 0;
     auto table = std::make_unique<EncodedTable>(list.size());
-    table->Add(slots[0].field, std::move(inputs));
-    if (ReadsLabel(request_)) table->Add(slots[1].field, std::move(labels));
+    table->Add(wanted_fields[0].field, std::move(inputs));
+    if (ReadsLabel(request_)) table->Add(wanted_fields[1].field, std::move(labels));
     MUSTER_ASSIGN_OR_RETURN(const uint32_t crc32c, ChecksumRows(*table));
     return Encoded{.examples = std::move(table),
                    .crc32c = crc32c,
@@ -106,12 +108,12 @@ class Tables final : public DataFiles {
   }
 
  private:
-  absl::StatusOr<std::vector<Slot>> Slots(const Preprocessing& preprocessing) const {
-    if (request_.needs != nullptr) return TableSlots(request_, preprocessing, ReadsLabel(request_));
+  absl::StatusOr<std::vector<FieldNeed>> FieldNeeds(const Preprocessing& preprocessing) const {
+    if (request_.needs != nullptr) return TableNeeds(request_, preprocessing, ReadsLabel(request_));
     const Field label = spec_.loss() == v1::CROSS_ENTROPY
                             ? Field{.integer = true}
                             : Field{.shape = {preprocessing.outputs()}};
-    return std::vector<Slot>{{.field = {.shape = {preprocessing.inputs()}}}, {.field = label}};
+    return std::vector<FieldNeed>{{.field = {.shape = {preprocessing.inputs()}}}, {.field = label}};
   }
 
   DataRequest request_;

@@ -25,7 +25,7 @@ using stored::v1::Preprocessing;
 constexpr size_t kMaxNamesShown = 4;
 constexpr size_t kMinRowsPerClass = 5;
 
-std::string Dataset(std::span<const std::string> names) {
+std::string SampleNames(std::span<const std::string> names) {
   const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
   return absl::StrCat(
       absl::StrJoin(names.first(std::min(names.size(), kMaxNamesShown)), ", ", quote),
@@ -153,19 +153,20 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
   const std::vector<std::string> names = CategoriesOf(column, rows);
   if (names.empty()) return NoValues();
   if (std::ssize(names) > kMaxCategories) {
-    return Invalid("has ", names.size(), " categories (", Dataset(names), "), and the limit is ",
-                   kMaxCategories, "; list a column of ids or free text in data.exclude");
+    return Invalid("has ", names.size(), " categories (", SampleNames(names),
+                   "), and the limit is ", kMaxCategories,
+                   "; list a column of ids or free text in data.exclude");
   }
   if (column.requested != CellType::kText) {
     const auto is_filled = [&](int64_t row) { return column.codes[row] != Column::kBlank; };
     if (IsFreeText(names, std::ranges::count_if(rows, is_filled))) {
       return Invalid(
-          "holds free text or ids (", Dataset(names), "), from which the model cannot ",
+          "holds free text or ids (", SampleNames(names), "), from which the model cannot ",
           "learn; list it in data.exclude, or in data.categorical if these are categories");
     }
     notices.push_back(absl::StrCat("column ", Quoted(column.name),
                                    " is text, and becomes one input for each of its ", names.size(),
-                                   " categories (", Dataset(names), ")"));
+                                   " categories (", SampleNames(names), ")"));
   }
   categorical.mutable_categories()->Assign(names.begin(), names.end());
   return absl::OkStatus();
@@ -176,7 +177,7 @@ absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& sp
   const std::vector<std::string> names = CategoriesOf(column, rows);
   const std::string found = absl::StrCat(
       column.declared.empty() ? "the training rows have " : "data.categories lists ", names.size(),
-      names.size() == 1 ? " class (" : " classes (", Dataset(names), ")");
+      names.size() == 1 ? " class (" : " classes (", SampleNames(names), ")");
   if (names.size() < 2) return Invalid(found, "; a classifier needs at least two");
   if (spec.loss() == v1::BINARY_CROSS_ENTROPY) {
     if (names.size() != 2) {

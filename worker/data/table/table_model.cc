@@ -16,37 +16,38 @@ using stored::v1::Preprocessing;
 // An encoded table holds floats.
 constexpr int64_t kMaxExact = int64_t{1} << 24;
 
-absl::StatusOr<Slot> FeatureSlot(const InputNeed& need, const Preprocessing& preprocessing,
-                                 ModelFit& fit) {
+absl::StatusOr<FieldNeed> FeatureNeed(const InputNeed& need, const Preprocessing& preprocessing,
+                                      ModelFit& fit) {
   const auto& features = preprocessing.features();
   const auto text = std::ranges::find_if(features, &Feature::has_categorical);
   if (text != features.end() && need.kind == InputKind::kInteger) {
     return Invalid("column ", Quoted(text->column()), " holds categories, but the model's ",
                    need.name, " takes integers; number them, or list the column in data.exclude");
   }
-  absl::StatusOr<Slot> slot = fit.Input(need, {preprocessing.inputs()});
-  if (slot.ok()) return slot;
+  absl::StatusOr<FieldNeed> wanted = fit.Input(need, {preprocessing.inputs()});
+  if (wanted.ok()) return wanted;
   const std::string one_hot =
       text == features.end()
           ? ""
           : absl::StrCat(" (categories are one-hot encoded: ", Quoted(text->column()), " gives ",
                          text->categorical().categories_size(), ")");
   return Invalid("its ", features.size(), " feature columns give ", preprocessing.inputs(),
-                 " values in a row", one_hot, ", but ", slot.status().message());
+                 " values in a row", one_hot, ", but ", wanted.status().message());
 }
 
-absl::StatusOr<Slot> LabelSlot(const DataRequest& request, const stored::v1::Label& label,
-                               ModelFit& fit) {
+absl::StatusOr<FieldNeed> LabelNeed(const DataRequest& request, const stored::v1::Label& label,
+                                    ModelFit& fit) {
   const ModelNeeds& needs = *request.needs;
   const std::string start = "the label " + Quoted(label.column());
-  absl::StatusOr<Slot> slot = request.labelled ? fit.Label(*request.spec, needs.output, {})
-                                               : fit.Input(needs.inputs[1], {});
-  if (!slot.ok()) return Invalid(start, " is one value in a row, but ", slot.status().message());
-  if (label.classes_size() - 1 > slot->rule.most) {
+  absl::StatusOr<FieldNeed> wanted = request.labelled ? fit.Label(*request.spec, needs.output, {})
+                                                      : fit.Input(needs.inputs[1], {});
+  if (!wanted.ok())
+    return Invalid(start, " is one value in a row, but ", wanted.status().message());
+  if (label.classes_size() - 1 > wanted->rule.most) {
     return Invalid(start, " has ", label.classes_size(), " classes, but the model has ",
-                   slot->rule.most + 1, "; export a model with more outputs");
+                   wanted->rule.most + 1, "; export a model with more outputs");
   }
-  return slot;
+  return wanted;
 }
 
 absl::Status CheckWhole(double cell, const ValueRule& rule) {
@@ -78,26 +79,29 @@ absl::Status CheckModelTakesTables(const DataRequest& request) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Slot>> TableSlots(const DataRequest& request,
-                                             const Preprocessing& preprocessing, bool has_label) {
+absl::StatusOr<std::vector<FieldNeed>> TableNeeds(const DataRequest& request,
+                                                  const Preprocessing& preprocessing,
+                                                  bool has_label) {
   const std::string& path = request.paths[0];
   ModelFit fit(/*is_table=*/true);
-  std::vector<Slot> slots(has_label ? 2 : 1);
-  MUSTER_ASSIGN_OR_RETURN(slots[0],
-                          At(path, FeatureSlot(request.needs->inputs[0], preprocessing, fit)));
+  std::vector<FieldNeed> wanted_fields(has_label ? 2 : 1);
+  MUSTER_ASSIGN_OR_RETURN(wanted_fields[0],
+                          At(path, FeatureNeed(request.needs->inputs[0], preprocessing, fit)));
   if (has_label) {
-    MUSTER_ASSIGN_OR_RETURN(slots[1], At(path, LabelSlot(request, preprocessing.label(), fit)));
+    MUSTER_ASSIGN_OR_RETURN(wanted_fields[1],
+                            At(path, LabelNeed(request, preprocessing.label(), fit)));
   }
-  return slots;
+  return wanted_fields;
 }
 
 absl::Status CheckWholeCells(const Table& table, std::span<const int64_t> rows,
-                             std::span<const Slot> slots) {
+                             std::span<const FieldNeed> wanted_fields) {
   for (const Column& column : table.columns) {
-    const Slot& slot = &column == &table.columns.back() ? slots.back() : slots.front();
-    if (!slot.field.integer || column.is_text()) continue;
+    const FieldNeed& wanted =
+        &column == &table.columns.back() ? wanted_fields.back() : wanted_fields.front();
+    if (!wanted.field.integer || column.is_text()) continue;
     for (const int64_t row : rows) {
-      if (const absl::Status status = CheckWhole(column.numbers[row], slot.rule); !status.ok()) {
+      if (const absl::Status status = CheckWhole(column.numbers[row], wanted.rule); !status.ok()) {
         return At(table.places.Of(row, column.name), status);
       }
     }

@@ -17,13 +17,13 @@ namespace muster {
 // Whether the model can take a table at all. Reads no file.
 absl::Status CheckModelTakesTables(const DataRequest& request);
 
-// The slot of the features and then, if the table ends with it, that of the label.
-absl::StatusOr<std::vector<Slot>> TableSlots(const DataRequest& request,
-                                             const stored::v1::Preprocessing& preprocessing,
-                                             bool has_label);
+// The need of the features and then, if the table ends with it, that of the label.
+absl::StatusOr<std::vector<FieldNeed>> TableNeeds(const DataRequest& request,
+                                                  const stored::v1::Preprocessing& preprocessing,
+                                                  bool has_label);
 
 // Checks the cells of `rows` that must be whole numbers.
 absl::Status CheckWholeCells(const Table& table, std::span<const int64_t> rows,
-                             std::span<const Slot> slots);
+                             std::span<const FieldNeed> wanted_fields);
 
 }  // namespace muster

@@ -124,18 +124,18 @@ class NamedTensors final : public DataFiles {
     for (size_t i = 0; i < tensors.size(); ++i) {
       const ModelFit::Shape row(tensors[i].shape.begin() + 1, tensors[i].shape.end());
       const bool is_input = i < needs.inputs.size();
-      const absl::StatusOr<Slot> slot =
+      const absl::StatusOr<FieldNeed> wanted =
           is_input ? fit.Input(needs.inputs[i], row) : fit.Label(*request_.spec, needs.output, row);
-      if (!slot.ok()) {
+      if (!wanted.ok()) {
         return Invalid(path, ": ", tensors[i].name, " has the shape ", ShapeText(tensors[i].shape),
-                       ", but ", slot.status().message());
+                       ", but ", wanted.status().message());
       }
-      fields_[i].field = slot->field;
-      fields_[i].rule = slot->rule;
-      const std::vector<int64_t>& shape = slot->field.shape;
+      fields_[i].field = wanted->field;
+      fields_[i].rule = wanted->rule;
+      const std::vector<int64_t>& shape = wanted->field.shape;
       if (shape.size() != 1 || shape[0] == 1) continue;
-      if (slot->classes != 0) label_length = shape[0];
-      if (is_input && needs.inputs[i].kind == InputKind::kInteger && !slot->rule.ignorable) {
+      if (wanted->classes != 0) label_length = shape[0];
+      if (is_input && needs.inputs[i].kind == InputKind::kInteger && !wanted->rule.ignorable) {
         sequence_lengths.push_back(shape[0]);
       }
     }

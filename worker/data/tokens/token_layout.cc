@@ -55,21 +55,22 @@ absl::StatusOr<int64_t> LengthOf(const DataRequest& request, const Extent& of_mo
   return Invalid("data.sequence_length is missing, and the model takes several lengths; set it");
 }
 
-// `slot` is for the first role that has no field yet.
-absl::Status AddField(absl::StatusOr<Slot> slot, TokenLayout& layout) {
+// `wanted` is for the first role that has no field yet.
+absl::Status AddField(absl::StatusOr<FieldNeed> wanted, TokenLayout& layout) {
   const TokenRole role = layout.roles[layout.fields.size()];
-  absl::Status status = slot.status();
-  if (slot.ok() && role == TokenRole::kPositions) {
+  absl::Status status = wanted.status();
+  if (wanted.ok() && role == TokenRole::kPositions) {
     status = At("its last position is too large",
-                slot->rule.Check(static_cast<double>(layout.length - 1)));
+                wanted->rule.Check(static_cast<double>(layout.length - 1)));
   }
   if (!status.ok()) {
     return Invalid("a row has ", layout.length, " tokens (data.sequence_length), but ",
                    status.message());
   }
-  layout.fields.push_back(slot->field);
-  if ((role == TokenRole::kTokens || slot->classes != 0) && slot->rule.most < layout.rule.most) {
-    layout.rule = std::move(slot->rule);
+  layout.fields.push_back(wanted->field);
+  if ((role == TokenRole::kTokens || wanted->classes != 0) &&
+      wanted->rule.most < layout.rule.most) {
+    layout.rule = std::move(wanted->rule);
     layout.rule.ignorable = false;
   }
   return absl::OkStatus();
