@@ -86,3 +86,17 @@ def test_predict_writes_a_line_for_each_record(pool, tmp_path):
     assert lines[1] == lines[3] != lines[4] == lines[5]
     scored = run("eval", "rating,x,y\npoor,1,1\naverage,1,1\nTotal,2,2\n", "--json")
     assert int(json.loads(scored)["examples"]) == 2
+
+
+def test_points_that_were_thousands_in_training_are_not_read_as_fractions(pool, tmp_path):
+    rows = [f"{1 + i % 3}.{250 + i},0;{i},5\n" for i in range(24)]
+    (tmp_path / "train.csv").write_text("x;y\n" + "".join(rows))
+    job = pool.run(table_job(tmp_path, "job", "train.csv"), "cpu")
+
+    def predict(cell, *flags):
+        (tmp_path / "new.csv").write_text(f"x\n{cell}\n")
+        return muster("predict", job.output, tmp_path / "new.csv", *flags, check=False)
+
+    assert "set data.csv.decimal" in predict("2.250").stderr
+    assert predict("2.250", "--set", "data.csv.decimal=,").stdout == predict("2250").stdout != ""
+    assert predict("950.250").stdout == predict("950.25").stdout != ""

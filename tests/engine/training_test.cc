@@ -27,8 +27,8 @@ std::string Sharded(int stage, int redundancy) {
 }
 
 std::string Averaged(const std::string& rule, const std::string& optimizer = kAdam,
-                     int period = 3) {
-  return absl::StrCat(optimizer, "strategy { ", rule, " } period { steps: ", period, " }");
+                     const std::string& period = "steps: 3") {
+  return absl::StrCat(optimizer, "strategy { ", rule, " } period { ", period, " }");
 }
 
 // The weights of an undisturbed run on one device.
@@ -44,7 +44,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryStrategy,
                          testing::Values(kDdp, Sharded(1, 1), Sharded(2, 0), Sharded(3, 1),
                                          Averaged("local_sgd {}"), Averaged("slowmo {}", kSgd),
                                          Averaged("bmuf { nesterov: true }"),
-                                         Averaged("diloco {}") + "period { warmup_steps: 3 }",
+                                         Averaged("diloco {}", kAdam, "steps: 3 warmup_steps: 3"),
                                          Averaged("diloco { fragments: 2 }"), Averaged("fedavg {}"),
                                          Averaged("fedprox { mu: 0.5 }", kSgd),
                                          Averaged("fednova {}", kSgd), Averaged("elastic {}"),
@@ -133,12 +133,12 @@ TEST(Recovery, AReshardThatBreaksLeavesTheOldShards) {
 
 // Only whole batches are compared: in a short one, ddp weighs the partitions by their rows.
 TEST(Averaging, LocalSgdWithAPeriodOfOneIsDdp) {
-  EXPECT_THAT(Alone(Averaged("local_sgd {}", kSgd, /*period=*/1), 6),
+  EXPECT_THAT(Alone(Averaged("local_sgd {}", kSgd, "steps: 1"), 6),
               WeightsNear(Alone(kSgd + "strategy { ddp {} }", 6)));
 }
 
 TEST(Averaging, TheWarmUpIsDdp) {
-  EXPECT_THAT(Alone(Averaged("diloco {}") + "period { warmup_steps: 7 }", 7),
+  EXPECT_THAT(Alone(Averaged("diloco {}", kAdam, "steps: 3 warmup_steps: 7"), 7),
               WeightsNear(Alone(kDdp, 7)));
 }
 

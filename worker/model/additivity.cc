@@ -84,7 +84,7 @@ absl::StatusOr<std::optional<bool>> CompareWithParts(const Model& model, bool re
     runs[2].push_back(input.slice(0, cut));
   }
   MUSTER_ASSIGN_OR_RETURN(const std::vector<Trial::Outputs> results, model.trial->Run(runs));
-  if (!results[0].ok()) return std::nullopt;
+  if (!results[0].ok()) return true;
   if (!results[1].ok() || !results[2].ok()) return false;
 
   const bool coarse = ComputesInHalfWidth(model.trial->graph());

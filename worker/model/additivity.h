@@ -13,8 +13,9 @@ namespace muster {
 absl::StatusOr<bool> CountFitsEachRow(const Model& model, const JobData& data);
 
 // Whether some training rows give in one pass what they give in two: the same loss times count if
-// the model `returns_loss`, and otherwise the same outputs. If it fails on all the rows tried, or
-// is not finite on them, the answer is no, since a whole batch is right for any model.
+// the model `returns_loss`, and otherwise the same outputs. If it is not finite on any of the
+// rows tried, the answer is no, since a whole batch is right for any model. If it fails on them, so
+// will a step, which then reports that.
 absl::StatusOr<bool> AddsUpOverRows(const Model& model, bool returns_loss, const JobData& data);
 
 }  // namespace muster

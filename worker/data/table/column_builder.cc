@@ -20,8 +20,8 @@ constexpr double kBlankNumber = std::numeric_limits<double>::quiet_NaN();
 }  // namespace
 
 ColumnBuilder::ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
-                             const RowPlaces* places)
-    : column_{.name = std::move(name), .requested = type},
+                             const RowPlaces* places, double trained_mean)
+    : column_{.name = std::move(name), .requested = type, .trained_mean = trained_mean},
       known_(std::move(known)),
       places_(places) {}
 

@@ -21,7 +21,7 @@ class ColumnBuilder {
   // `places` must know of each row before its cell is added.
   // `known` are categories that were declared or trained on.
   ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
-                const RowPlaces* places);
+                const RowPlaces* places, double trained_mean = 0);
 
   // `cell` is trimmed.
   absl::Status AddCell(std::string_view cell, NumberReader& numbers);

@@ -1,5 +1,6 @@
 #include "worker/data/table/number_reader.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <absl/strings/match.h>
@@ -38,6 +39,13 @@ void NumberReader::Evidence::TakeForThousands() const {
   for (const auto& [holder, place] : doubtful) {
     holder->numbers[place] = std::round(holder->numbers[place] * 1000);
   }
+}
+
+bool NumberReader::Evidence::FitsBetterAsThousands() const {
+  return std::ranges::all_of(doubtful, [](const std::pair<Column*, int64_t>& cell) {
+    const auto& [holder, place] = cell;
+    return std::abs(holder->trained_mean) > std::sqrt(1000.0) * std::abs(holder->numbers[place]);
+  });
 }
 
 std::optional<double> NumberReader::Read(std::string_view cell, int64_t row, Column& column) {
@@ -88,7 +96,8 @@ absl::Status NumberReader::Finish(const RowPlaces& places) const {
   const Evidence* doubt = nullptr;
   if (comma_.found() && !comma_.certain) {
     doubt = &comma_;
-  } else if (point_.found() && !point_.certain && (comma_.found() || !expect_point_)) {
+  } else if (point_.found() && !point_.certain &&
+             (comma_.found() || !expect_point_ || point_.FitsBetterAsThousands())) {
     doubt = &point_;
   }
   if (doubt == nullptr) return absl::OkStatus();

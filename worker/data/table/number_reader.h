@@ -46,6 +46,8 @@ class NumberReader {
     bool found() const { return !cell.empty(); }
     void Note(std::string_view new_cell, int64_t new_row, Column& new_column, char mark);
     void TakeForThousands() const;
+    // Whether every doubtful cell would be nearer to its column's trained mean as thousands.
+    bool FitsBetterAsThousands() const;
   };
 
   std::string decimal_;

@@ -23,6 +23,8 @@ struct Column {
   CellType requested = CellType::kInferred;
   // The categories from data.categories. They are set only for the training files.
   std::vector<std::string> declared;
+  // Of the numbers that the model was trained on; 0 in the training files.
+  double trained_mean = 0;
   // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
   std::vector<double> numbers;
   // One for each row of a text column: an index into `words`, or kBlank.

@@ -127,7 +127,8 @@ std::vector<ColumnRequest> ColumnsOf(const Preprocessing& preprocessing, bool wi
     const auto& categories = feature.categorical().categories();
     columns.push_back({.name = feature.column(),
                        .type = feature.has_categorical() ? CellType::kText : CellType::kNumber,
-                       .trained = {categories.begin(), categories.end()}});
+                       .trained = {categories.begin(), categories.end()},
+                       .trained_mean = feature.numeric().fill()});
   }
   if (!with_label) return columns;
   const stored::v1::Label& label = preprocessing.label();

@@ -174,8 +174,8 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
   builders.reserve(columns.size());
   for (const ColumnRequest& column : columns) {
     builders.emplace_back(column.name, column.type,
-                          column.declared.empty() ? column.trained : column.declared,
-                          &table.places);
+                          column.declared.empty() ? column.trained : column.declared, &table.places,
+                          column.trained_mean);
   }
   TableSink sink{.places = &table.places,
                  .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),

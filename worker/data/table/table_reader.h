@@ -18,6 +18,7 @@ struct ColumnRequest {
   std::vector<std::string> declared;
   // The categories of the training rows, for a file after those.
   std::vector<std::string> trained;
+  double trained_mean = 0;
 };
 
 // The features that `spec` selects from the first of the training files, in its order, then the
