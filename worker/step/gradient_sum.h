@@ -22,6 +22,8 @@ class GradientSum {
   at::Tensor gradient() const {
     return GradientIn(message_, {0, context_->workload.layout.size()});
   }
+  // Where the gradient starts in each of the parts from Finish.
+  int64_t first_gradient() const { return trailer_size_; }
   // A range of the layout in one of the parts from Finish.
   at::Tensor GradientIn(const at::Tensor& part, Range range) const;
 

@@ -24,13 +24,18 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
 
   context_.Enter(Phase::kExchange, request.step);
   context_.clock.Switch(PhaseClock::kCommunication);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts,
-                          sum_.Finish([&] { batcher_.Prepare(request.step + 1); }));
   const Collective& group = context_.collective;
+  const auto prefetch = [&] {
+    // A lone CPU waits for nobody, and its update would push the batch out of the cache.
+    if (group.size() > 1 || !context_.backend.shares_memory()) batcher_.Prepare(request.step + 1);
+  };
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts, sum_.Finish(prefetch));
   MUSTER_ASSIGN_OR_RETURN(
       const StepResult result, DecideStep(context_, request, sum_.trailer(), parts, [&] {
         const Range own = Share(layout_.size(), group.rank(), group.size(), kLineFloats);
-        return context_.backend.SumOfSquares(Gradients(parts, own));
+        std::vector<at::Tensor> gradients;
+        for (const at::Tensor& part : parts) gradients.push_back(sum_.GradientIn(part, own));
+        return context_.backend.SumOfSquares(gradients);
       }));
 
   context_.Enter(Phase::kUpdate, request.step);
@@ -61,13 +66,6 @@ std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {
   return std::make_unique<Evaluator>(context_, context_.state.tensors());
 }
 
-std::vector<at::Tensor> ReplicatedEngine::Gradients(std::span<const at::Tensor> parts,
-                                                    Range range) const {
-  std::vector<at::Tensor> gradients;
-  for (const at::Tensor& part : parts) gradients.push_back(sum_.GradientIn(part, range));
-  return gradients;
-}
-
 void ReplicatedEngine::Apply(const Change& change, const float* anchor,
                              std::span<const at::Tensor> parts) {
   const int sharers = context_.sharers;
@@ -75,7 +73,7 @@ void ReplicatedEngine::Apply(const Change& change, const float* anchor,
   kernels::UpdateBuffers buffers = context_.state.Buffers();
   buffers.anchor = anchor;
   Update(context_.workload, context_.backend, change, own,
-         SliceBuffers(buffers, own.begin, own.size()), Gradients(parts, own));
+         SliceBuffers(buffers, own.begin, own.size()), parts, sum_.first_gradient() + own.begin);
   sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
 }
 

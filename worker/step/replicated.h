@@ -32,7 +32,6 @@ class ReplicatedEngine : public StepEngine {
   Executor& executor() { return executor_; }
 
  private:
-  std::vector<at::Tensor> Gradients(std::span<const at::Tensor> parts, Range range) const;
   void Backpropagate(int64_t step);
   void Apply(const Change& change, const float* anchor, std::span<const at::Tensor> parts);
 

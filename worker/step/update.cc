@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <absl/container/inlined_vector.h>
+
 #include "worker/kernels/step_decision.h"
 
 namespace muster {
@@ -26,12 +28,13 @@ void ForEachGroup(const Workload& workload, const Change& change, Range range,
 }  // namespace
 
 void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
-            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients) {
-  std::vector<const float*> starts(gradients.size());
+            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients,
+            int64_t first) {
+  absl::InlinedVector<const float*, 8> starts(gradients.size());
   ForEachGroup(workload, change, range, [&](Range common, const auto& coefficients) {
     const int64_t offset = common.begin - range.begin;
     std::ranges::transform(gradients, starts.begin(), [&](const at::Tensor& gradient) {
-      return gradient.const_data_ptr<float>() + offset;
+      return gradient.const_data_ptr<float>() + first + offset;
     });
     backend.Update(coefficients, SliceBuffers(buffers, offset, common.size()), starts);
   });

@@ -10,10 +10,11 @@
 
 namespace muster {
 
-// Updates `range` of the layout in one fused pass for each group. `buffers` and `gradients`, whose
-// sum is the gradient, start where the range does.
+// Updates `range` of the layout in one fused pass for each group. `buffers` start where the range
+// does. The gradient is the sum of `gradients`, from their element `first` on.
 void Update(const Workload& workload, const Backend& backend, const Change& change, Range range,
-            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients);
+            const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients,
+            int64_t first = 0);
 
 // The whole gradient of a loss that is summed over `count` rows or labels.
 struct WholeGradient {

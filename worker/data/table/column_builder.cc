@@ -29,7 +29,8 @@ bool ColumnBuilder::Knows(std::string_view word) const {
   return codes_.contains(word) || std::ranges::count(known_, LooseForm(word), LooseForm) > 0;
 }
 
-absl::Status ColumnBuilder::AddCell(std::string_view cell, NumberReader& numbers) {
+// The calls on the way to a number cost as much as reading it, so they are all inlined.
+[[gnu::flatten]] absl::Status ColumnBuilder::AddCell(std::string_view cell, NumberReader& numbers) {
   if (cell.empty()) {
     AddBlank();
     return absl::OkStatus();
