@@ -43,34 +43,58 @@ ONE_LOSS = {
 }
 
 
-@every_stage
-@pytest.mark.parametrize("faults", ONE_LOSS.values(), ids=ONE_LOSS)
-def test_with_a_copy_no_checkpoint_is_read(cluster, stage, faults):
-    job = run(cluster, sharded(stage, 1), faults)
+# tests/engine has most of these losses at every stage, without processes.
+@pytest.mark.parametrize(
+    ("stage", "place"),
+    [(3, place) for place in ONE_LOSS]
+    + [(it, "one survivor has applied the step") for it in (1, 2)],
+)
+def test_with_a_copy_no_checkpoint_is_read(cluster, stage, place):
+    job = run(cluster, sharded(stage, 1), ONE_LOSS[place])
     assert steps_loaded(cluster, job) == []
     assert cluster.events(job, "RECOVERED")[0]["step"] >= 7
     assert job.lines()[-1]["workers"] == 2
 
 
-@every_stage
 @pytest.mark.parametrize("faults", list(ONE_LOSS.values())[1::2], ids=list(ONE_LOSS)[1::2])
-def test_without_a_copy_the_job_goes_back_to_its_checkpoint(cluster, stage, faults):
-    job = run(cluster, sharded(stage, 0), faults)
+def test_without_a_copy_the_job_goes_back_to_its_checkpoint(cluster, faults):
+    job = run(cluster, sharded(3, 0), faults)
     assert steps_loaded(cluster, job) == [5]
 
 
-@every_stage
 @pytest.mark.parametrize(
-    ("faults", "loaded"),
+    ("stage", "faults", "loaded"),
     [
-        pytest.param(("forward:8:kill", "forward:8:kill", "", ""), [5], id="a shard and its copy"),
-        pytest.param(("forward:8:kill", "", "forward:8:kill", ""), [], id="two that share nothing"),
-        pytest.param(("forward:8:kill", "", "reshard:7:kill", ""), [], id="in resharding"),
-        pytest.param(("forward:8:kill", "reshard:7:kill", "", ""), [5], id="the copy, in that"),
-        pytest.param(("forward:8:kill", "commit:7:kill", "", ""), None, id="as that ends"),
-        pytest.param(("forward:8:kill", "commit:7:throw", "", ""), [], id="an error as that ends"),
-        pytest.param(("reshard:0:kill", "", "", ""), [], id="the loader"),
-        pytest.param(("update:8:throw", "update:8:throw", "heal:8:kill", ""), [], id="the donor"),
+        pytest.param(
+            3, ("forward:8:kill", "forward:8:kill", "", ""), [5], id="a shard and its copy"
+        ),
+        pytest.param(
+            3, ("forward:8:kill", "", "forward:8:kill", ""), [], id="two that share nothing"
+        ),
+        pytest.param(3, ("forward:8:kill", "", "reshard:7:kill", ""), [], id="in resharding"),
+        pytest.param(3, ("forward:8:kill", "reshard:7:kill", "", ""), [5], id="the copy, in that"),
+        *(
+            pytest.param(
+                it, ("forward:8:kill", "commit:7:kill", "", ""), None, id=f"{it}: as that ends"
+            )
+            for it in (1, 2, 3)
+        ),
+        pytest.param(
+            3, ("forward:8:kill", "commit:7:throw", "", ""), [], id="an error as that ends"
+        ),
+        *(
+            pytest.param(it, ("reshard:0:kill", "", "", ""), [], id=f"{it}: the loader")
+            for it in (1, 2, 3)
+        ),
+        *(
+            pytest.param(
+                it,
+                ("update:8:throw", "update:8:throw", "heal:8:kill", ""),
+                [],
+                id=f"{it}: the donor",
+            )
+            for it in (1, 2, 3)
+        ),
     ],
 )
 def test_harder_losses(cluster, stage, faults, loaded):

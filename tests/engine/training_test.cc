@@ -109,26 +109,63 @@ TEST(Recovery, AWorkerThatIsBehindKeepsItsStateIfTheHealBreaks) {
   }
 }
 
-TEST(Recovery, OnlyAShardWithoutACopyNeedsTheCheckpoint) {
+// Sharded jobs of four workers, which have a checkpoint of step 5 and validate after step 7.
+class EveryStage : public testing::TestWithParam<int> {
+ protected:
+  void Start(int redundancy) {
+    cluster.emplace(Sharded(GetParam(), redundancy) + validates, std::vector{1, 1, 1, 1});
+    ASSERT_THAT(cluster->Train({0, 1, 2, 3}, 5), IsOk());
+  }
+
+  void Break(const std::vector<int>& members, Fault fault) {
+    ASSERT_THAT(cluster->Train(members, 12, fault), Not(IsOk()));
+  }
+
+  // Returns whether the survivors needed the checkpoint.
+  bool Finish(const std::vector<int>& survivors) {
+    EXPECT_THAT(cluster->Train(survivors, 12), IsOk());
+    EXPECT_THAT(cluster->weights(), WeightsNear(expected));
+    EXPECT_EQ(cluster->counters(survivors.back()).examples(), 91 + 91);
+    return cluster->restores() > 1;
+  }
+
+  const std::string validates = "data { validation_fraction: 0.1 } validate_every: 7";
+  const std::vector<float> expected = Alone(kDdp + validates, 12);
+  std::optional<TestCluster> cluster;
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryStage, testing::Values(1, 2, 3));
+
+TEST_P(EveryStage, OnlyAShardWithoutACopyNeedsTheCheckpoint) {
+  using enum Phase;
   for (const int redundancy : {0, 1}) {
-    TestCluster cluster(Sharded(3, redundancy), {1, 1, 1});
-    ASSERT_THAT(cluster.Train({0, 1, 2}, 4), IsOk());
-    ASSERT_THAT(cluster.Train({0, 1, 2}, 12, Fault{1, Phase::kScatter, 7}), Not(IsOk()));
-    ASSERT_THAT(cluster.Train({0, 2}, 12), IsOk());
-    EXPECT_EQ(cluster.restores(), 2 - redundancy);
-    EXPECT_THAT(cluster.weights(), WeightsNear(Alone(kDdp, 12)));
+    for (const Phase phase : {kForward, kGather, kScatter, kExchange, kUpdate, kValidate}) {
+      Start(redundancy);
+      Break({0, 1, 2, 3}, {1, phase, 7});
+      EXPECT_EQ(Finish({0, 2, 3}), redundancy == 0);
+    }
   }
 }
 
-TEST(Recovery, AReshardThatBreaksLeavesTheOldShards) {
-  for (const Phase phase : {Phase::kReshard, Phase::kCommit}) {
-    TestCluster cluster(Sharded(3, 0), {1, 1, 1});
-    ASSERT_THAT(cluster.Train({0, 1}, 5), IsOk());
-    ASSERT_THAT(cluster.Train({0, 1, 2}, 12, Fault{2, phase, 5}), Not(IsOk()));
-    ASSERT_THAT(cluster.Train({0, 1}, 12), IsOk());
-    EXPECT_EQ(cluster.restores(), 1);
-    EXPECT_THAT(cluster.weights(), WeightsNear(Alone(kDdp, 12)));
+TEST_P(EveryStage, TwoLossesNeedItOnlyIfTheyAreAShardAndItsCopy) {
+  for (const int second : {1, 2}) {
+    Start(/*redundancy=*/1);
+    Break({0, 1, 2, 3}, {0, Phase::kForward, 8});
+    EXPECT_EQ(Finish({3 - second, 3}), second == 1);
   }
+}
+
+TEST_P(EveryStage, AReshardThatBreaksLeavesTheOldShards) {
+  for (const int second : {1, 2}) {
+    Start(/*redundancy=*/1);
+    Break({0, 1, 2, 3}, {0, Phase::kForward, 7});
+    Break({1, 2, 3}, {second, Phase::kReshard, 6});
+    EXPECT_EQ(Finish({3 - second, 3}), second == 1);
+  }
+  Start(/*redundancy=*/1);
+  Break({0, 1, 2, 3}, {0, Phase::kForward, 7});
+  Break({1, 2, 3}, {1, Phase::kCommit, 6});
+  EXPECT_FALSE(Finish({1, 2, 3}));
 }
 
 // Only whole batches are compared: in a short one, ddp weighs the partitions by their rows.
