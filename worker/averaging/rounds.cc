@@ -10,7 +10,7 @@
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
 #include "worker/optim/learning_rate.h"
-#include "worker/optim/rules/rules.h"
+#include "worker/optim/rules/merge_rule.h"
 #include "worker/step/update.h"
 
 namespace muster {

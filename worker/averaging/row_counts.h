@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "worker/averaging/round_context.h"

@@ -7,7 +7,7 @@
 
 #include "common/protocol/wire_format.h"
 #include "common/spec/strategy_kind.h"
-#include "worker/optim/rules/rules.h"
+#include "worker/optim/rules/merge_rule.h"
 
 namespace muster {
 namespace {

@@ -144,10 +144,11 @@ absl::Status Participant::CatchUp(const Topology& topology, Strategy& strategy) 
   plan.has_frozen = has_state_;
   const bool replaces = has_state_ && topology.member().behind();
   // Should the donor be lost meanwhile, the old state may be the newest that is left. It waits on
-  // the host, so that a GPU never holds two. An averaging job has the room of its local models.
+  // the host, so that a GPU never holds two, or in the room of an averaging job's local model.
+  const bool averages = Averages(workload_.spec);
   std::unique_ptr<TrainingState> old;
-  if (replaces && (shards_ || Averages(workload_.spec) || workload_.room_for_state_copy)) {
-    old = NewState(at::kCPU, state_.get());
+  if (replaces && (shards_ || averages || workload_.room_for_state_copy)) {
+    old = NewState(averages ? state_->weights().device() : at::kCPU, state_.get());
     old->CopyFrom(*state_);
   }
   const absl::Status healed = CatchErrors([&] { return strategy.CatchUp(plan); });

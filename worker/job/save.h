@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 
 #include "worker/base/fault_hook.h"
 #include "worker/state/snapshot.h"

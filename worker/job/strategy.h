@@ -68,6 +68,11 @@ class Trainer {
   virtual absl::StatusOr<at::Tensor> ResultWeights() { return at::Tensor(); }
 };
 
+// Returns the trainer of one device of a synchronous job. Both contexts must outlive it.
+std::unique_ptr<Trainer> MakeStepTrainer(const GenerationContext& context,
+                                         const DeviceContext& device,
+                                         stored::v1::Counters counters);
+
 // The part of one generation that differs between synchronous and averaging jobs. All workers call
 // its methods in this order.
 class Strategy {

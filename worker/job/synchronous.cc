@@ -4,7 +4,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "worker/device/device_threads.h"
-#include "worker/job/step_trainer.h"
 #include "worker/job/strategy.h"
 #include "worker/step/sharded.h"
 
@@ -78,8 +77,7 @@ class Synchronous final : public Strategy {
         ChooseBatchCut(context_.workload.model, backend_.devices()[0], context_.generation, start);
     ExplainIdleDevices();
     return OnDevices([&](const DeviceContext& device) {
-      StepTrainer trainer(context_, device, start);
-      return loop(trainer);
+      return loop(*MakeStepTrainer(context_, device, start));
     });
   }
 

@@ -1,8 +1,6 @@
 // Weighted sums of a few buffers, which is all that a merge rule asks for. nvcc includes this file.
 #pragma once
 
-#include <cstdint>
-
 namespace muster::kernels {
 
 // Output o becomes the sum, in order, of weights[o][i] * inputs[i]. An output may be one of the

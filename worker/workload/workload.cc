@@ -13,7 +13,7 @@
 #include "worker/model/built_in.h"
 #include "worker/model/exported.h"
 #include "worker/model/model_checks.h"
-#include "worker/optim/rules/rules.h"
+#include "worker/optim/rules/merge_rule.h"
 
 namespace muster {
 namespace {

@@ -3,7 +3,6 @@
 #include <memory>
 #include <span>
 
-#include <ATen/core/Tensor.h>
 #include <absl/status/statusor.h>
 
 #include "worker/comm/collective.h"

@@ -29,6 +29,12 @@ bool SameStart(const GuardedBuffer& start, const GuardedBuffer& whole) {
   return std::ranges::equal(start.values(), expected, {}, bits, bits);
 }
 
+void UpdateAsLion(const OptimizerSettings& settings, double gradient, ReferenceElement& element) {
+  const double sign = std::copysign(1, std::lerp(gradient, element.first_moment, settings.beta1));
+  element.parameter -= settings.learning_rate * (sign + settings.weight_decay * element.parameter);
+  element.first_moment = std::lerp(gradient, element.first_moment, settings.beta2);
+}
+
 void ForEachLayout(const std::function<void(int64_t, const Offsets&)>& check) {
   for (const int64_t size : kAwkwardSizes) {
     for (const Offsets& offsets : kAwkwardOffsets) {
@@ -72,6 +78,9 @@ std::vector<UpdateCase> UpdateCases() {
        .first_update_number = int64_t{1} << 33},
       {.name = "other betas",
        .settings = {.learning_rate = 0.1, .beta1 = 0, .beta2 = 0.5, .epsilon = 0.01}},
+      {.name = "lion",
+       .settings = {.learning_rate = 0.1, .weight_decay = 0.2, .beta1 = 0.6, .beta2 = 0.8},
+       .signs = true},
   };
 }
 
@@ -124,8 +133,13 @@ UpdateState RunUpdates(const UpdateKernel& kernel, const UpdateCase& test, int64
                        .second_moment = {zeros, offsets[2]}};
   for (int step = 0; step < kSteps; ++step) {
     GuardedBuffer gradient(RandomFloats(size, step), offsets[3]);
-    kernel(CoefficientsFor(test.settings, test.first_update_number + step, test.gradient_scale),
-           state, gradient);
+    UpdateCoefficients coefficients =
+        CoefficientsFor(test.settings, test.first_update_number + step, test.gradient_scale);
+    if (test.signs) {
+      coefficients.form = UpdateForm::kSigned;
+      coefficients.step_size = static_cast<float>(test.settings.learning_rate);
+    }
+    kernel(coefficients, state, gradient);
     EXPECT_TRUE(gradient.GuardsIntact() && gradient.values() == RandomFloats(size, step));
   }
   EXPECT_TRUE(state.parameters.GuardsIntact());
@@ -137,8 +151,12 @@ UpdateState RunUpdates(const UpdateKernel& kernel, const UpdateCase& test, int64
 ReferenceElement RunReference(const UpdateCase& test, int64_t index) {
   ReferenceElement element = {.parameter = RandomFloat(index, kParameterSeed)};
   for (int step = 0; step < kSteps; ++step) {
-    element.Update(test.settings, test.first_update_number + step,
-                   test.gradient_scale * RandomFloat(index, step));
+    const double gradient = test.gradient_scale * RandomFloat(index, step);
+    if (test.signs) {
+      UpdateAsLion(test.settings, gradient, element);
+    } else {
+      element.Update(test.settings, test.first_update_number + step, gradient);
+    }
   }
   return element;
 }

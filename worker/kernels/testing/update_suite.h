@@ -25,6 +25,8 @@ struct UpdateCase {
   OptimizerSettings settings;
   double gradient_scale = 0.5;
   int64_t first_update_number = 1;
+  // Lion's formula, with the rate, decay and betas of the settings.
+  bool signs = false;
 };
 
 std::vector<UpdateCase> UpdateCases();

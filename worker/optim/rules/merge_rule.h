@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "muster/v1/job_spec.pb.h"
 #include "worker/optim/rules/terms.h"
 
 namespace muster {
@@ -54,5 +55,8 @@ struct MergeRule {
   // The pull towards the anchor in each local step, μ.
   double proximal = 0;
 };
+
+// Takes resolved settings. docs/strategies.md has the formulas.
+MergeRule RuleOf(const v1::Strategy& strategy);
 
 }  // namespace muster
