@@ -11,7 +11,6 @@
 
 #include "common/base/status.h"
 #include "worker/base/catch_errors.h"
-#include "worker/model/executor/eager_mode.h"
 #include "worker/model/executor/node_call.h"
 #include "worker/model/graph/evaluation_mode.h"
 

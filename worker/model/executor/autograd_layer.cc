@@ -1,5 +1,3 @@
-#include "worker/model/executor/autograd_layer.h"
-
 #include <algorithm>
 #include <map>
 
@@ -8,7 +6,7 @@
 
 #include "common/base/random.h"
 #include "worker/base/catch_errors.h"
-#include "worker/model/executor/eager_mode.h"
+#include "worker/model/executor/layer_runner.h"
 #include "worker/model/executor/node_call.h"
 
 namespace muster {

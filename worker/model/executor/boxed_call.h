@@ -1,3 +1,4 @@
+// The call of an ATen operator, and the wrappers that adapt it to a device or a precision.
 #pragma once
 
 #include <functional>
@@ -5,9 +6,21 @@
 
 #include <ATen/core/ivalue.h>
 
+#include "worker/model/graph/graph.h"
+
 namespace muster {
 
 // Takes an operator's arguments off a stack, and leaves its results there.
 using BoxedCall = std::function<void(std::vector<c10::IValue>&)>;
+
+// `call`, or what does the same on a CPU with fewer passes over a tensor as wide as a vocabulary.
+BoxedCall WithCpuShortcut(const Graph& graph, const Node& node, BoxedCall call);
+
+// `call`, or what computes the same on a GPU where the plain call would throw, overflow or wait.
+BoxedCall WithGpuWorkarounds(const Node& node, BoxedCall call);
+
+// An export fixes `.to(other.dtype)` at float32, while under autocast `other` may be bfloat16.
+// Where an operator needs both in one type, this makes the cast follow the tensor again.
+BoxedCall WithMatchingTypes(const Node& node, BoxedCall call);
 
 }  // namespace muster

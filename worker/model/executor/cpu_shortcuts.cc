@@ -1,5 +1,3 @@
-#include "worker/model/executor/cpu_shortcuts.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -11,6 +9,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "worker/kernels/cpu_kernels.h"
+#include "worker/model/executor/boxed_call.h"
 
 namespace muster {
 namespace {

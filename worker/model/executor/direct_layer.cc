@@ -1,5 +1,3 @@
-#include "worker/model/executor/direct_layer.h"
-
 #include <algorithm>
 #include <ranges>
 
@@ -8,6 +6,8 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/sum.h>
 #include <ATen/ops/threshold_backward.h>
+
+#include "worker/model/executor/layer_runner.h"
 
 namespace muster {
 namespace {

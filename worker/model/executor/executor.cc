@@ -1,8 +1,7 @@
 #include "worker/model/executor/executor.h"
 
 #include "worker/base/catch_errors.h"
-#include "worker/model/executor/autograd_layer.h"
-#include "worker/model/executor/direct_layer.h"
+#include "worker/model/executor/layer_runner.h"
 
 namespace muster {
 namespace {

@@ -1,9 +1,9 @@
-#include "worker/model/executor/gpu_workarounds.h"
-
 #include <ATen/core/function_schema.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "worker/model/executor/boxed_call.h"
 
 namespace muster {
 namespace {

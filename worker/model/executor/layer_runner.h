@@ -1,9 +1,12 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <memory>
+#include <span>
 
 #include "worker/model/executor/keyed_random.h"
 #include "worker/model/executor/node_observer.h"
+#include "worker/model/executor/value.h"
+#include "worker/model/graph/graph.h"
 
 namespace muster {
 
@@ -25,5 +28,19 @@ class LayerRunner {
   // Takes the gradients of the layer's outputs, and adds to those of its inputs.
   virtual void Backward() = 0;
 };
+
+// A layer with a hand-written backward pass, which allocates nothing and writes gradients straight
+// into their buffers. Autograd would cost most of a small model's step. Null unless the layer is
+// all float32 `linear` and `relu`.
+std::unique_ptr<LayerRunner> MakeDirectLayer(const Graph& graph, const Layer& layer,
+                                             std::span<Value> values, NodeObserver* observer);
+
+// A layer that calls its nodes through ATen's dispatcher, and leaves backward to eager autograd.
+// Each layer has an autograd graph of its own, so that its caller can act between any two.
+// `frame` is scratch space of the size of `values`, which all layers may share.
+std::unique_ptr<LayerRunner> MakeAutogradLayer(const Graph& graph, const Layer& layer,
+                                               std::span<Value> values,
+                                               std::span<c10::IValue> frame,
+                                               const RunOptions& options);
 
 }  // namespace muster

@@ -1,10 +1,10 @@
-#include "worker/model/executor/matching_types.h"
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include <absl/strings/strip.h>
+
+#include "worker/model/executor/boxed_call.h"
 
 namespace muster {
 namespace {

@@ -9,10 +9,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
 
-#include "worker/model/executor/cpu_shortcuts.h"
-#include "worker/model/executor/gpu_workarounds.h"
+#include "worker/model/executor/boxed_call.h"
 #include "worker/model/executor/keyed_random.h"
-#include "worker/model/executor/matching_types.h"
 #include "worker/model/executor/number_operators.h"
 
 namespace muster {

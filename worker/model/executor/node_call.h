@@ -3,6 +3,9 @@
 #include <span>
 #include <vector>
 
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
 #include "worker/model/executor/boxed_call.h"
 #include "worker/model/executor/layer_runner.h"
 #include "worker/model/graph/graph.h"
@@ -31,6 +34,12 @@ class NodeCall {
   std::vector<c10::IValue> constants_;
   std::vector<size_t> variables_;
   std::vector<c10::IValue> stack_;
+};
+
+// A device's thread runs below autograd. This brings autograd back, and undoes what nodes change.
+struct EagerMode {
+  c10::impl::ForceDispatchKeyGuard keys{c10::default_included_set, c10::default_excluded_set};
+  c10::AutoGradMode gradients{true};
 };
 
 }  // namespace muster
