@@ -15,7 +15,6 @@
 #include "worker/data/loader/hold_out.h"
 #include "worker/data/loader/site_moments.h"
 #include "worker/data/table/table_data.h"
-#include "worker/data/tensors/named_tensors.h"
 #include "worker/data/tensors/parquet_tensors.h"
 #include "worker/data/tensors/tensor_data.h"
 #include "worker/data/tokens/token_data.h"

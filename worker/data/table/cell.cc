@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
+#include <memory>
 #include <span>
 
 #include <absl/strings/ascii.h>
@@ -11,29 +13,25 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
+#include <utf8proc.h>
 
 namespace muster {
 namespace {
 
 using Words = std::span<const std::string_view>;
 
-template <typename... Texts>
-constexpr std::array<std::string_view, sizeof...(Texts)> WordList(Texts... texts) {
-  return {texts...};
-}
-
 constexpr std::string_view kMinusSign = "\u2212";
-constexpr auto kWideSpaces = WordList("\u00a0", "\u202f", "\u200b", "\ufeff", "\u3000");
-constexpr auto kGroupMarks = WordList(",", ".", " ", "'", "_", "\u00a0", "\u202f", "\u2019");
-constexpr auto kMissingMarkers =
-    WordList("na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "\\n");
-constexpr auto kMissingNumbers = WordList("none", "?", "n.a.", "missing");
-constexpr auto kNumberPrefixes = WordList("-", "+", kMinusSign, "(", "'", "=", "\"", " ", "\u00a0",
-                                          ".", "$", "€", "£", "¥", "₹", "USD", "EUR", "GBP", "CHF");
-constexpr auto kOrdinalEndings = WordList("st", "nd", "rd", "th");
-
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-bool IsAscii(char c) { return static_cast<unsigned char>(c) < 0x80; }
+constexpr auto kWideSpaces =
+    std::to_array<std::string_view>({"\u00a0", "\u202f", "\u200b", "\ufeff", "\u3000"});
+constexpr auto kGroupMarks =
+    std::to_array<std::string_view>({",", ".", " ", "'", "_", "\u00a0", "\u202f", "\u2019"});
+constexpr auto kMissingMarkers = std::to_array<std::string_view>(
+    {"na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "\\n"});
+constexpr auto kMissingNumbers = std::to_array<std::string_view>({"none", "?", "n.a.", "missing"});
+constexpr auto kNumberPrefixes =
+    std::to_array<std::string_view>({"-", "+", kMinusSign, "(", "'", "=", "\"", " ", "\u00a0", ".",
+                                     "$", "€", "£", "¥", "₹", "USD", "EUR", "GBP", "CHF"});
+constexpr auto kOrdinalEndings = std::to_array<std::string_view>({"st", "nd", "rd", "th"});
 
 bool IsAnyOf(std::string_view cell, Words words) {
   return std::ranges::any_of(words, [&](auto word) { return absl::EqualsIgnoreCase(cell, word); });
@@ -48,7 +46,7 @@ std::string_view ConsumeAny(std::string_view& text, Words prefixes) {
 }
 
 std::string_view ConsumeDigits(std::string_view& text) {
-  const std::string_view digits(text.begin(), std::ranges::find_if_not(text, IsDigit));
+  const std::string_view digits(text.begin(), std::ranges::find_if_not(text, absl::ascii_isdigit));
   text.remove_prefix(digits.size());
   return digits;
 }
@@ -69,12 +67,22 @@ std::optional<double> ParseMagnitude(std::string_view text) {
   return value;
 }
 
+std::string Mapped(std::string_view word, int options) {
+  utf8proc_uint8_t* bytes = nullptr;
+  const auto size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(word.data()), std::ssize(word), &bytes,
+                   static_cast<utf8proc_option_t>(options | UTF8PROC_COMPOSE));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
+  return size < 0 ? std::string(word) : std::string(reinterpret_cast<const char*>(bytes), size);
+}
+
 }  // namespace
 
 std::string_view TrimCell(std::string_view cell) {
   while (true) {
     cell = absl::StripAsciiWhitespace(cell);
-    if (cell.empty() || (IsAscii(cell.front()) && IsAscii(cell.back()))) return cell;
+    if (cell.empty() || (absl::ascii_isascii(cell.front()) && absl::ascii_isascii(cell.back())))
+      return cell;
     const size_t size = cell.size();
     for (const std::string_view space : kWideSpaces) {
       cell = absl::StripSuffix(absl::StripPrefix(cell, space), space);
@@ -140,7 +148,7 @@ bool ResemblesNumber(std::string_view cell) {
   }
   if (ConsumeDigits(cell).empty() || IsAnyOf(cell, kOrdinalEndings)) return false;
   // Ranges such as "18-25" and "65+" are names.
-  if (absl::ConsumePrefix(&cell, "-")) return !std::ranges::all_of(cell, IsDigit);
+  if (absl::ConsumePrefix(&cell, "-")) return !std::ranges::all_of(cell, absl::ascii_isdigit);
   return cell != "+";
 }
 
@@ -154,6 +162,15 @@ std::string CategoryName(std::string_view cell) {
   // Other zeros stay: as codes, "01" is not "1", nor "1.10" "1.1".
   const bool whole = cell.find_first_not_of('0', mark + 1) == std::string_view::npos;
   return whole ? std::string(cell.substr(0, mark)) : absl::StrReplaceAll(cell, {{",", "."}});
+}
+
+std::string ComposedForm(std::string_view word) { return Mapped(word, 0); }
+
+std::string LooseForm(std::string_view word) {
+  std::string form =
+      Mapped(absl::StripSuffix(word, "."), UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
+  std::erase(form, ' ');
+  return form;
 }
 
 }  // namespace muster

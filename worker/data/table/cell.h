@@ -30,4 +30,9 @@ bool ResemblesNumber(std::string_view cell);
 // One spelling for what exporters write in several: "3.0" and "3", "TRUE" and "true".
 std::string CategoryName(std::string_view cell);
 
+// A key that is equal for UTF-8 texts that look the same, but are composed of other code points.
+std::string ComposedForm(std::string_view word);
+// Like ComposedForm, but also ignores case, spaces and a final period.
+std::string LooseForm(std::string_view word);
+
 }  // namespace muster

@@ -10,7 +10,6 @@
 #include "worker/data/data_limits.h"
 #include "worker/data/scaling.h"
 #include "worker/data/table/cell.h"
-#include "worker/data/table/spelling.h"
 
 namespace muster {
 namespace {

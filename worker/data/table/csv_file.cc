@@ -1,5 +1,3 @@
-#include "worker/data/table/csv_file.h"
-
 #include <algorithm>
 #include <set>
 #include <span>
@@ -11,6 +9,7 @@
 #include "worker/data/table/csv_layout.h"
 #include "worker/data/table/csv_records.h"
 #include "worker/data/table/number_reader.h"
+#include "worker/data/table/table_file.h"
 #include "worker/data/table/totals_row.h"
 
 namespace muster {

@@ -1,5 +1,3 @@
-#include "worker/data/table/parquet_file.h"
-
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -21,6 +19,7 @@
 #include "worker/data/parquet_reader.h"
 #include "worker/data/table/cell.h"
 #include "worker/data/table/number_reader.h"
+#include "worker/data/table/table_file.h"
 
 namespace muster {
 namespace {

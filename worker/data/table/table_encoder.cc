@@ -14,7 +14,6 @@
 #include "worker/data/scaling.h"
 #include "worker/data/table/cell.h"
 #include "worker/data/table/declared_categories.h"
-#include "worker/data/table/spelling.h"
 
 namespace muster {
 namespace {

@@ -1,11 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
+#include "common/base/status.h"
+#include "muster/v1/job_spec.pb.h"
+#include "worker/data/data_limits.h"
 #include "worker/data/row_places.h"
 #include "worker/data/table/column_builder.h"
 #include "worker/data/table/column_names.h"
@@ -23,7 +28,11 @@ struct TableSink {
   // Blank records and those that look like totals are rows too.
   bool keeps_all_rows = false;
 
-  absl::Status CheckRoomFor(int64_t rows, const std::string& path) const;
+  absl::Status CheckRoomFor(int64_t rows, const std::string& path) const {
+    if (rows <= max_rows - places->rows()) return absl::OkStatus();
+    return Invalid(path, ": takes the table past the limit of ", kMaxTableRows, " rows or ",
+                   kMaxTableCells, " cells; save larger data as safetensors");
+  }
 };
 
 // An open CSV or Parquet file whose header has been read.
@@ -39,5 +48,15 @@ class TableFile {
   // May be called once. After an error the sink's content is garbage.
   virtual absl::Status ReadRows(const TableSink& sink) = 0;
 };
+
+// `known_column` is a name that the header should hold.
+absl::StatusOr<std::unique_ptr<TableFile>> OpenCsvFile(const std::string& path,
+                                                       const v1::Csv& options,
+                                                       std::string_view known_column);
+
+// A column of lists becomes the columns NAME[0], NAME[1], ..., unless `data` excludes it. The
+// decimal mark of `data.csv` is for numbers that are stored as text.
+absl::StatusOr<std::unique_ptr<TableFile>> OpenParquetFile(const std::string& path,
+                                                           const v1::Data& data);
 
 }  // namespace muster

@@ -12,9 +12,8 @@
 #include "worker/data/file_format.h"
 #include "worker/data/table/cell.h"
 #include "worker/data/table/column_builder.h"
-#include "worker/data/table/csv_file.h"
 #include "worker/data/table/declared_categories.h"
-#include "worker/data/table/parquet_file.h"
+#include "worker/data/table/table_file.h"
 #include "worker/data/table/totals_row.h"
 
 namespace muster {

@@ -1,5 +1,3 @@
-#include "worker/data/tensors/named_tensors.h"
-
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -12,6 +10,7 @@
 #include "worker/data/model_fit.h"
 #include "worker/data/tensors/mapped_fields.h"
 #include "worker/data/tensors/parquet_tensors.h"
+#include "worker/data/tensors/tensor_data.h"
 #include "worker/data/tensors/unused_tensors.h"
 
 namespace muster {
