@@ -18,14 +18,9 @@ constexpr double kBlankNumber = std::numeric_limits<double>::quiet_NaN();
 
 }  // namespace
 
-ColumnBuilder::ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
-                             const RowPlaces* places, double trained_mean)
-    : column_{.name = std::move(name), .requested = type, .trained_mean = trained_mean},
-      known_(std::move(known)),
-      places_(places) {}
-
 bool ColumnBuilder::Knows(std::string_view word) const {
-  return codes_.contains(word) || std::ranges::count(known_, LooseForm(word), LooseForm) > 0;
+  const auto& known = column_.declared.empty() ? column_.trained : column_.declared;
+  return codes_.contains(word) || std::ranges::count(known, LooseForm(word), LooseForm) > 0;
 }
 
 // The calls on the way to a number cost as much as reading it, so they are all inlined.

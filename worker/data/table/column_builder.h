@@ -19,9 +19,8 @@ namespace muster {
 class ColumnBuilder {
  public:
   // `places` must know of each row before its cell is added.
-  // `known` are categories that were declared or trained on.
-  ColumnBuilder(std::string name, CellType type, std::vector<std::string> known,
-                const RowPlaces* places, double trained_mean = 0);
+  ColumnBuilder(const ColumnRequest& request, const RowPlaces* places)
+      : column_{request}, places_(places) {}
 
   // `cell` is trimmed.
   absl::Status AddCell(std::string_view cell, NumberReader& numbers);
@@ -29,8 +28,8 @@ class ColumnBuilder {
   absl::Status AddNumber(double value);
   void AddBlank() { ++rows_; }
 
-  CellType type() const { return column_.requested; }
-  // Whether `word`, in some spelling, is known or is in an earlier row.
+  CellType type() const { return column_.type; }
+  // Whether `word`, in some spelling, was declared or trained on, or is in an earlier row.
   bool Knows(std::string_view word) const;
   absl::StatusOr<Column> Finish() &&;
 
@@ -43,7 +42,6 @@ class ColumnBuilder {
   absl::Status CheckWordsAreNames() const;
 
   Column column_;
-  std::vector<std::string> known_;
   const RowPlaces* places_;
   absl::flat_hash_map<std::string, int32_t> codes_;
   int64_t rows_ = 0;

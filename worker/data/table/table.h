@@ -15,23 +15,30 @@ enum class CellType : uint8_t {
   kText,
 };
 
-struct Column {
-  static constexpr int32_t kBlank = -1;
-
+// A column that is to be read, and what is known of it beforehand.
+struct ColumnRequest {
   std::string name;
-  // What was asked for. An inferred column may turn out to be either.
-  CellType requested = CellType::kInferred;
+  // An inferred column may turn out to be numbers or text.
+  CellType type = CellType::kInferred;
   // The categories from data.categories. They are set only for the training files.
   std::vector<std::string> declared;
-  // Of the numbers that the model was trained on; 0 in the training files.
+  // The categories of the training rows, for a file after those.
+  std::vector<std::string> trained;
+  // The mean of the numbers that the model was trained on; 0 in the training files.
   double trained_mean = 0;
+};
+
+// A column with its cells.
+struct Column : ColumnRequest {
+  static constexpr int32_t kBlank = -1;
+
   // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
   std::vector<double> numbers;
   // One for each row of a text column: an index into `words`, or kBlank.
   std::vector<int32_t> codes;
   std::vector<std::string> words;
 
-  bool is_text() const { return requested == CellType::kText || !codes.empty(); }
+  bool is_text() const { return type == CellType::kText || !codes.empty(); }
 };
 
 // The wanted columns of one or more files, whatever their format.

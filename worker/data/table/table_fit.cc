@@ -67,7 +67,7 @@ std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
     return IsMissingMarker(name) || ParseNumber(name, '.');
   });
   // data.categorical is the way to keep "NA" as the name of a country.
-  if (all_numbers || column.requested != CellType::kText) std::erase_if(names, IsMissingMarker);
+  if (all_numbers || column.type != CellType::kText) std::erase_if(names, IsMissingMarker);
   std::ranges::sort(names);
   if (all_numbers) {
     std::ranges::stable_sort(names, {}, [](const auto& name) { return ParseNumber(name, '.'); });
@@ -78,7 +78,7 @@ std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
 // Refuses "gold" beside "Gold" or "gold.", unless the column is declared to be categorical, and
 // in any column two texts that cannot be told apart by eye.
 absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
-  const bool is_exact = column.requested == CellType::kText;
+  const bool is_exact = column.type == CellType::kText;
   const auto place_of = [&](size_t code) {
     return places.Of(
         std::ranges::find(column.codes, static_cast<int32_t>(code)) - column.codes.begin(),
@@ -156,7 +156,7 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
                    "), and the limit is ", kMaxCategories,
                    "; list a column of ids or free text in data.exclude");
   }
-  if (column.requested != CellType::kText) {
+  if (column.type != CellType::kText) {
     const auto is_filled = [&](int64_t row) { return column.codes[row] != Column::kBlank; };
     if (IsFreeText(names, std::ranges::count_if(rows, is_filled))) {
       return Invalid(

@@ -171,11 +171,7 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
   Table table;
   std::vector<ColumnBuilder> builders;
   builders.reserve(columns.size());
-  for (const ColumnRequest& column : columns) {
-    builders.emplace_back(column.name, column.type,
-                          column.declared.empty() ? column.trained : column.declared, &table.places,
-                          column.trained_mean);
-  }
+  for (const ColumnRequest& column : columns) builders.emplace_back(column, &table.places);
   TableSink sink{.places = &table.places,
                  .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
                  .notices = &notices,
@@ -198,9 +194,8 @@ absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
     MUSTER_RETURN_IF_ERROR(NoteUnusedColumns(*file, data, sink));
     MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
   }
-  for (size_t i = 0; i < columns.size(); ++i) {
-    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builders[i]).Finish());
-    table.columns.back().declared = columns[i].declared;
+  for (ColumnBuilder& builder : builders) {
+    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builder).Finish());
   }
   if (!keeps_all_rows) MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
   return table;

@@ -11,16 +11,6 @@
 
 namespace muster {
 
-struct ColumnRequest {
-  std::string name;
-  CellType type = CellType::kInferred;
-  // The categories from data.categories, as in Column::declared.
-  std::vector<std::string> declared;
-  // The categories of the training rows, for a file after those.
-  std::vector<std::string> trained;
-  double trained_mean = 0;
-};
-
 // The features that `spec` selects from the first of the training files, in its order, then the
 // label if `with_label`.
 absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::string> paths,
