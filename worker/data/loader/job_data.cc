@@ -194,6 +194,7 @@ absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sour
                             At(request.paths[0], ChooseMoments(data.moments, sources.pooled)));
   }
   MUSTER_ASSIGN_OR_RETURN(data.preprocessing, files->Fit(split.train, moments, data.notices));
+  data.preprocessing.set_format_version(1);
   MUSTER_ASSIGN_OR_RETURN(Encoded train, Encode(*files, split.train, data.preprocessing, data));
   data.train = std::move(train.examples);
   data.crc32c = train.crc32c;

@@ -16,8 +16,9 @@ uint32_t LineageOf(const Lane& lane, int64_t epoch) {
   return epoch == 0 ? 0 : lane.epochs(static_cast<int>(epoch) - 1).lineage();
 }
 
-}  // namespace
-
+// A plus sends the first row of a pair to the front and the second to the back, and a minus the
+// other way round. An odd last row takes the middle. Without `pairs`, a plus sends a row to the
+// front and a minus to the back. The signs start at bit `first`.
 std::vector<int64_t> Reorder(const std::vector<int64_t>& order, bool pairs, std::string_view signs,
                              int64_t first) {
   std::vector<int64_t> next(order.size());
@@ -36,6 +37,8 @@ std::vector<int64_t> Reorder(const std::vector<int64_t>& order, bool pairs, std:
   if (pairs && order.size() % 2 == 1) *front = order.back();
   return next;
 }
+
+}  // namespace
 
 Lanes::Lanes(const v1::JobSpec& spec, const RowSchedule* schedule, int64_t length)
     : schedule_(schedule), shapes_(Averages(spec) ? spec.data().partitions() : 1), cache_(size()) {

@@ -75,10 +75,4 @@ class Lanes {
   mutable std::vector<Cached> cache_;
 };
 
-// A plus sends the first row of a pair to the front and the second to the back, and a minus the
-// other way round. An odd last row takes the middle. Without `pairs`, a plus sends a row to the
-// front and a minus to the back. The signs start at bit `first`.
-std::vector<int64_t> Reorder(const std::vector<int64_t>& order, bool pairs, std::string_view signs,
-                             int64_t first);
-
 }  // namespace muster

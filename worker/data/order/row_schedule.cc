@@ -31,15 +31,9 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
   }
 }
 
-Range RowSchedule::PlacesOf(const Partition& partition, int64_t steps_done) const {
-  const int64_t begin = steps_done % steps_per_epoch_ * partition.rows_per_step;
-  return {std::min(begin, partition.rows),
-          std::min(begin + partition.rows_per_step, partition.rows)};
-}
-
 int64_t RowSchedule::CountRows(int64_t steps_done) const {
   int64_t rows = 0;
-  for (const Partition& partition : partitions_) rows += PlacesOf(partition, steps_done).size();
+  for (const Partition& own : partitions_) rows += own.Places(steps_done % steps_per_epoch_).size();
   return rows;
 }
 
@@ -81,19 +75,13 @@ void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const {
   const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
   rows.clear();
   for (size_t index = 0; index < partitions_.size(); ++index) {
-    const auto [begin, end] = PlacesOf(partitions_[index], steps_done);
+    const auto [begin, end] = partitions_[index].Places(steps_done % steps_per_epoch_);
     rows.insert(rows.end(), (*orders)[index].begin() + begin, (*orders)[index].begin() + end);
   }
 }
 
-int64_t RowSchedule::StepsPerEpochOf(int partition) const {
-  return DivideUp(partitions_[partition].rows, partitions_[partition].rows_per_step);
-}
-
 int64_t RowSchedule::CountRows(int partition, int64_t steps_done) const {
-  const Partition& own = partitions_[partition];
-  const int64_t begin = steps_done % StepsPerEpochOf(partition) * own.rows_per_step;
-  return std::min(own.rows_per_step, own.rows - begin);
+  return partitions_[partition].Places(steps_done % StepsPerEpochOf(partition)).size();
 }
 
 void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const {
@@ -103,9 +91,8 @@ void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>
     own.order = OrderOf(partition, epoch);
     own.epoch = epoch;
   }
-  const int64_t begin = steps_done % steps * own.rows_per_step;
-  rows.assign(own.order.begin() + begin,
-              own.order.begin() + std::min(begin + own.rows_per_step, own.rows));
+  const auto [begin, end] = own.Places(steps_done % steps);
+  rows.assign(own.order.begin() + begin, own.order.begin() + end);
 }
 
 }  // namespace muster

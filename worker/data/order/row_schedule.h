@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -39,13 +40,20 @@ class RowSchedule {
 
   // Under averaging, each partition moves through its own epochs.
   int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
-  int64_t StepsPerEpochOf(int partition) const;
+  int64_t StepsPerEpochOf(int partition) const {
+    return DivideUp(partitions_[partition].rows, partitions_[partition].rows_per_step);
+  }
   int64_t CountRows(int partition, int64_t steps_done) const;
   // The partition must have rows, and only one thread at a time may ask for it.
   void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
 
  private:
   struct Partition {
+    // Where the rows of an epoch's `step` are in the partition's order.
+    Range Places(int64_t step) const {
+      return {std::min(step * rows_per_step, rows), std::min((step + 1) * rows_per_step, rows)};
+    }
+
     int64_t first_row;
     int64_t stride;
     int64_t rows;
@@ -55,8 +63,6 @@ class RowSchedule {
     mutable std::vector<int64_t> order;
   };
 
-  // Returns where the next step's rows are in the partition's order.
-  Range PlacesOf(const Partition& partition, int64_t steps_done) const;
   std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
 
   std::vector<Partition> partitions_;

@@ -240,7 +240,6 @@ absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows,
   for (const Column& column : table.columns)
     MUSTER_RETURN_IF_ERROR(CheckSpellings(column, table.places));
   Preprocessing result;
-  result.set_format_version(1);
   int64_t inputs = 0;
   auto next = moments.begin();
   for (const Column& column : FeaturesOf(table, spec)) {

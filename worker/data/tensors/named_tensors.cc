@@ -52,8 +52,9 @@ class NamedTensors final : public DataFiles {
 
   absl::Status Append(const std::string& path, Notices& notices) {
     const bool is_parquet = FormatOf(path) == FileFormat::kParquet;
+    const bool is_first = places_.rows() == 0;
     Notices told_already;
-    Notices& news = places_.rows() == 0 ? notices : told_already;
+    Notices& news = is_first ? notices : told_already;
     MUSTER_ASSIGN_OR_RETURN(const auto file, is_parquet ? CopyInputColumns(path, request_, news)
                                                         : SafetensorsFile::Map(path));
     if (is_parquet && file.tensors().empty()) {
@@ -61,7 +62,6 @@ class NamedTensors final : public DataFiles {
       return absl::OkStatus();
     }
     MUSTER_ASSIGN_OR_RETURN(const auto tensors, FindTensors(file, request_));
-    const bool is_first = places_.rows() == 0;
     MUSTER_RETURN_IF_ERROR(AppendFile(file, tensors, fields_, places_));
     // The other files have the same shapes.
     if (!is_first) return absl::OkStatus();
@@ -90,7 +90,6 @@ class NamedTensors final : public DataFiles {
   absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> moments,
                                     Notices& /*notices*/) const override {
     Preprocessing result;
-    result.set_format_version(1);
     if (!request_.spec->data().standardize()) return result;
     MUSTER_ASSIGN_OR_RETURN(const size_t input, StandardizedInput());
     FitScalings(fields_[input], moments, result);

@@ -56,7 +56,6 @@ class FlatTensors final : public DataFiles {
     const MappedField& x = fields_[0];
     const MappedField& y = fields_[1];
     Preprocessing result;
-    result.set_format_version(1);
     result.set_inputs(static_cast<int32_t>(x.tensor.width()));
     result.set_outputs(static_cast<int32_t>(y.tensor.width()));
     if (has_classes()) {

@@ -61,10 +61,6 @@ void Convert(const uint8_t* bytes, std::span<Value> values) {
   }
 }
 
-std::span<const uint8_t> SpanOf(const arrow::Buffer& buffer) {
-  return {buffer.data(), static_cast<size_t>(buffer.size())};
-}
-
 // The values in a row, or 0 if there can be no such row. With no rows, the file does not bound it.
 int64_t WidthOf(std::span<const int64_t> shape) {
   if (shape.empty()) return 0;
@@ -143,7 +139,8 @@ absl::Status TensorRows::Append(const SafetensorsFile& file, const TensorInfo& t
                     .first_row = rows_,
                     .end_row = rows_ + tensor.shape[0]});
   // For the header, which has been read.
-  budget_->Charge(SpanOf(*mapping), SpanOf(*mapping).first(1));
+  const std::span<const uint8_t> whole = mapping->span_as<uint8_t>();
+  budget_->Charge(whole, whole.first(1));
   reach_ += std::min<size_t>(mapping->size(), tensor.size_bytes + (2 * PageBudget::kBlockBytes));
   file_bytes_ += mapping->size();
   static const int64_t memory = AvailableMemory();
@@ -176,7 +173,7 @@ void TensorRows::Decode(const Part& part, int64_t start, std::span<Value> values
                             ? nullptr
                             : part.reader->Read(bytes - part.file->data(), mapped.size());
   std::get<Converter<Value>>(part.type->converters)(copy != nullptr ? copy : bytes, values);
-  if (!fits && copy == nullptr) budget_->Charge(SpanOf(*part.file), mapped);
+  if (!fits && copy == nullptr) budget_->Charge(part.file->span_as<uint8_t>(), mapped);
 }
 
 void TensorRows::Read(int64_t row, std::span<float> values) const {

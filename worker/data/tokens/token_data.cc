@@ -11,6 +11,7 @@
 
 #include "common/base/status.h"
 #include "common/formats/safetensors.h"
+#include "worker/base/range.h"
 #include "worker/data/checksum.h"
 #include "worker/data/tensors/tensor_rows.h"
 #include "worker/data/tensors/unused_tensors.h"
@@ -23,6 +24,7 @@ using stored::v1::Preprocessing;
 
 // One file. No row reaches into the next.
 struct Stream {
+  std::string path;
   int64_t first_row = 0;
   int64_t end_row = 0;
   int64_t size = 0;
@@ -112,7 +114,8 @@ class TokenFiles final : public DataFiles {
 
   absl::Status Append(const SafetensorsFile& file) {
     MUSTER_ASSIGN_OR_RETURN(const TensorInfo tokens, file.Find("tokens"));
-    Stream stream{.first_row = places_.rows(), .first_token = streams_.tokens.rows()};
+    Stream stream{
+        .path = file.path(), .first_row = places_.rows(), .first_token = streams_.tokens.rows()};
     if (tokens.shape.size() != 1 || tokens.shape[0] == 1) {
       return Invalid(file.path(), ": tokens has the shape ", ShapeText(tokens.shape),
                      "; save one dimension of at least 2 tokens, or leave the file out");
@@ -141,11 +144,10 @@ class TokenFiles final : public DataFiles {
     const int64_t labels = std::max<int64_t>(stream.size - 1, 0);
     const int64_t length = streams_.layout.length;
     places_.StartFile(file.path());
-    places_.AddRows((labels + length - 1) / length);
+    places_.AddRows(DivideUp(labels, length));
     stream.end_row = places_.rows();
     has_ignored_labels_ |= labels % length != 0;
     streams_.files.push_back(stream);
-    paths_.push_back(file.path());
     return absl::OkStatus();
   }
 
@@ -180,15 +182,17 @@ class TokenFiles final : public DataFiles {
     has_ignored_labels_ |= masked > 0;
     if (masked == 0 || !needs_labels) return absl::OkStatus();
     if (!streams_.layout.HasLabels()) {
-      return Invalid(paths_[0], ": has a mask, but the model takes no labels to apply it to; ",
+      return Invalid(places_.first_path(),
+                     ": has a mask, but the model takes no labels to apply it to; ",
                      "give the model an input named labels, or remove the mask");
     }
     if (!streams_.layout.ignored_label) {
-      return Invalid(paths_[0], ": has a mask, but the model's loss ignores no label; ",
+      return Invalid(places_.first_path(), ": has a mask, but the model's loss ignores no label; ",
                      "have it pass over -100, or remove the mask");
     }
     if (masked < streams_.tokens.rows()) return absl::OkStatus();
-    return Invalid(paths_[0], ": mask is false everywhere; make it true for the tokens to learn");
+    return Invalid(places_.first_path(),
+                   ": mask is false everywhere; make it true for the tokens to learn");
   }
 
   const RowPlaces& places() const override { return places_; }
@@ -206,7 +210,6 @@ class TokenFiles final : public DataFiles {
           "the first token of a row is not predicted");
     }
     Preprocessing result;
-    result.set_format_version(1);
     result.set_sequence_length(static_cast<int32_t>(layout.length));
     return result;
   }
@@ -234,14 +237,11 @@ class TokenFiles final : public DataFiles {
   }
 
   std::string PlaceOf(int64_t token) const {
-    const std::vector<Stream>& files = streams_.files;
-    const auto file = std::ranges::upper_bound(files, token, {}, &Stream::first_token) - 1;
-    return absl::StrCat(paths_[file - files.begin()], ": token ", token - file->first_token,
-                        " (from 0)");
+    const auto file = std::ranges::upper_bound(streams_.files, token, {}, &Stream::first_token) - 1;
+    return absl::StrCat(file->path, ": token ", token - file->first_token, " (from 0)");
   }
 
   Streams streams_;
-  std::vector<std::string> paths_;
   RowPlaces places_;
   absl::crc32c_t crc_{0};
   bool has_ignored_labels_ = false;
