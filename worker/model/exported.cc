@@ -9,17 +9,17 @@
 #include "common/base/status.h"
 #include "common/spec/output_layout.h"
 #include "worker/model/archive/allowed_operators.h"
-#include "worker/model/archive/export_assumptions.h"
 #include "worker/model/archive/fuse.h"
 #include "worker/model/archive/program.h"
 #include "worker/model/description.h"
+#include "worker/model/graph/aliases.h"
 #include "worker/model/graph/evaluation_mode.h"
 #include "worker/model/graph/layers.h"
-#include "worker/model/graph/loss_count.h"
 #include "worker/model/graph/needs.h"
 #include "worker/model/graph/roles.h"
 #include "worker/model/label_use.h"
-#include "worker/model/lost_gradients.h"
+#include "worker/model/loss_count.h"
+#include "worker/model/model_checks.h"
 
 namespace muster {
 namespace {
@@ -28,6 +28,20 @@ constexpr size_t kMaxNamesShown = 8;
 
 bool HasScalarSecond(const Graph& graph) {
   return graph.outputs.size() > 1 && graph.values[graph.outputs[1]].shape.empty();
+}
+
+// Takes out what held for the export, but need not hold on another device or in a flat buffer:
+// that strides allow a view, and that a gradient may be sparse.
+void DropExportAssumptions(Graph& graph) {
+  const Aliases aliases(graph);
+  const c10::FunctionSchema* reshape = NodeFor("torch.ops.aten.reshape.default")->schema;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    Node& node = graph.nodes[index];
+    if (Argument* sparse = node.Find("sparse")) *sparse = Argument::Constant(false);
+    if (node.op != "view" || node.Find("size") == nullptr || node.Results().empty()) continue;
+    // A copy does as well as a view if neither is changed afterwards.
+    if (aliases.LastChange(node.Results().front()) < index) node.schema = reshape;
+  }
 }
 
 absl::StatusOr<Graph> Prepare(Graph graph, const Archive& archive,
@@ -141,8 +155,7 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read
   const bool returns_loss = spec.loss() == v1::MODEL;
   for (Graph* graph : {&model.evaluation, &model.training}) {
     if (!returns_loss || HasScalarSecond(*graph)) continue;
-    model.loss_count = AddLossCount(
-        *graph, [](const std::string& name) { return *NodeFor("torch.ops.aten." + name); });
+    model.loss_count = AddLossCount(*graph);
   }
   // The other outputs are for predicting. In training they would only hold memory.
   model.training.outputs.resize(returns_loss && HasScalarSecond(model.training) ? 2 : 1);

@@ -8,7 +8,7 @@
 
 #include "worker/model/archive/archive.h"
 #include "worker/model/graph/graph.h"
-#include "worker/model/graph/loss_count.h"
+#include "worker/model/loss_count.h"
 #include "worker/model/trial.h"
 
 namespace muster {

@@ -8,6 +8,10 @@
 
 namespace muster {
 
+// Refuses an exported model with a parameter that the module trained but the graph does not.
+// muster.export finds these by comparing the two, so this is for archives from PyTorch alone.
+absl::Status CheckNoGradientIsLost(const Model& model);
+
 // Takes back a count that was found in the graph, if it does not fit the rows of `data.train`.
 absl::Status ConfirmLossCount(const JobData& data, Model& model);
 

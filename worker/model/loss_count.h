@@ -2,8 +2,6 @@
 
 #include <cstdint>
 
-#include <absl/functional/function_ref.h>
-
 #include "worker/model/graph/graph.h"
 
 namespace muster {
@@ -21,7 +19,7 @@ enum class LossCount : uint8_t {
 };
 
 // For a graph whose first output is a mean loss. For kLabels and kComputed, it adds the count as
-// a second output. `node_for` gives a node for an ATen overload's name.
-LossCount AddLossCount(Graph& graph, absl::FunctionRef<Node(const std::string&)> node_for);
+// a second output.
+LossCount AddLossCount(Graph& graph);
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-#include "worker/model/graph/loss_count.h"
+#include "worker/model/loss_count.h"
 
 #include <algorithm>
 #include <optional>
@@ -9,12 +9,11 @@
 #include <ATen/core/function_schema.h>
 #include <absl/strings/strip.h>
 
+#include "worker/model/archive/allowed_operators.h"
 #include "worker/model/graph/roles.h"
 
 namespace muster {
 namespace {
-
-using NodeFor = absl::FunctionRef<Node(const std::string&)>;
 
 bool IsOneOf(const Node& node, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, absl::StripSuffix(node.op, "_")) > 0;
@@ -44,11 +43,8 @@ struct Term {
 // Traces a mean loss back through the graph, to find what it is divided by.
 class CountFinder {
  public:
-  CountFinder(Graph& graph, NodeFor node_for)
-      : graph_(graph),
-        node_for_(node_for),
-        makers_(graph.values.size(), -1),
-        of_data_(graph.values.size()) {
+  explicit CountFinder(Graph& graph)
+      : graph_(graph), makers_(graph.values.size(), -1), of_data_(graph.values.size()) {
     for (const Graph::Input& input : graph.inputs) of_data_[input.value] = true;
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const Node& node = graph.nodes[index];
@@ -233,7 +229,7 @@ class CountFinder {
   }
 
   int Append(const std::string& overload, std::vector<Argument> arguments) {
-    Node node = node_for_(overload);
+    Node node = *NodeFor("torch.ops.aten." + overload);
     node.arguments = std::move(arguments);
     node.results = {{graph_.AddValue()}};
     node.module = graph_.nodes.back().module;
@@ -245,7 +241,6 @@ class CountFinder {
   static constexpr double kMaxEpsilon = 1e-3;
 
   Graph& graph_;
-  NodeFor node_for_;
   // For each value that the graph had at first, its node.
   std::vector<int> makers_;
   // Whether the values of the inputs have a say in it.
@@ -254,8 +249,6 @@ class CountFinder {
 
 }  // namespace
 
-LossCount AddLossCount(Graph& graph, NodeFor node_for) {
-  return CountFinder(graph, node_for).Add();
-}
+LossCount AddLossCount(Graph& graph) { return CountFinder(graph).Add(); }
 
 }  // namespace muster
