@@ -3,24 +3,18 @@
 #include <algorithm>
 #include <array>
 
-#include <absl/strings/strip.h>
-
 #include "worker/model/graph/needs.h"
 
 namespace muster {
 namespace {
 
-bool NormalizesPass(const Node& node) {
-  return node.op == "batch_norm" && node.Number("training") == 1;
-}
-
 // On a CPU, each of these draws one mask whose first dimension is that of its first input.
 bool CanDrawByRow(const Graph& graph, const Node& node) {
   constexpr std::string_view kAttention = "scaled_dot_product_attention";
-  constexpr auto kOperators =
-      std::to_array<std::string_view>({"dropout", "feature_dropout", "alpha_dropout",
-                                       "feature_alpha_dropout", "native_dropout", kAttention});
-  if (std::ranges::count(kOperators, absl::StripSuffix(node.op, "_")) == 0) return false;
+  if (!node.IsOneOf({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
+                     "native_dropout", kAttention})) {
+    return false;
+  }
   const std::vector<int> input = node.arguments.front().Values();
   if (input.empty()) return false;
   const std::vector<Extent>& shape = graph.values[input.front()].shape;
@@ -34,7 +28,7 @@ bool CanDrawByRow(const Graph& graph, const Node& node) {
 
 bool DependsOnPasses(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.DrawsRandomNumbers() || NormalizesPass(node);
+    return node.DrawsRandomNumbers() || node.UsesBatchStatistics();
   });
 }
 
@@ -49,7 +43,8 @@ BatchCut ChooseBatchCut(const Model& model, at::Device device,
     // A micro_batch_size fixes the passes by itself.
     if (!DependsOnPasses(graph) || spec.has_micro_batch_size()) return {};
     const bool by_row = std::ranges::all_of(graph.nodes, [&](const Node& node) {
-      return !NormalizesPass(node) && (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
+      return !node.UsesBatchStatistics() &&
+             (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
     });
     if (by_row && device.is_cpu()) return {.draws_by_row = true};
   }

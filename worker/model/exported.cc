@@ -117,8 +117,7 @@ absl::Status ReadEvaluation(const Archive& archive, Model& model) {
 absl::Status CheckDrawsNothing(const Graph& switched) {
   const auto node = std::ranges::find_if(switched.nodes, &Node::DrawsRandomNumbers);
   if (node == switched.nodes.end()) return absl::OkStatus();
-  return Invalid("the model draws random numbers with ", node->op,
-                 node->module.empty() ? "" : " in ", node->module,
+  return Invalid("the model draws random numbers with ", node->Place(),
                  ", and only its evaluation graph can tell whether it still does after eval(); "
                  "export it with muster.export, or name an export of module.eval() in "
                  "model.exported.evaluation_path, which a job's output keeps as ",

@@ -6,18 +6,12 @@
 #include <utility>
 
 #include <ATen/core/Reduction.h>
-#include <ATen/core/function_schema.h>
-#include <absl/strings/strip.h>
 
 #include "worker/model/archive/allowed_operators.h"
 #include "worker/model/graph/roles.h"
 
 namespace muster {
 namespace {
-
-bool IsOneOf(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, absl::StripSuffix(node.op, "_")) > 0;
-}
 
 int ValueOf(const Node& node, std::string_view argument) {
   const Argument* found = node.Find(argument);
@@ -44,16 +38,9 @@ struct Term {
 class CountFinder {
  public:
   explicit CountFinder(Graph& graph)
-      : graph_(graph), makers_(graph.values.size(), -1), of_data_(graph.values.size()) {
-    for (const Graph::Input& input : graph.inputs) of_data_[input.value] = true;
+      : graph_(graph), makers_(graph.values.size(), -1), of_data_(ValuesOfData(graph)) {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-      const Node& node = graph.nodes[index];
-      const bool of_data =
-          std::ranges::any_of(ValuesUsed(node), [&](int value) -> bool { return of_data_[value]; });
-      for (const int value : node.Results()) {
-        makers_[value] = index;
-        of_data_[value] = of_data;
-      }
+      for (const int value : graph.nodes[index].Results()) makers_[value] = index;
     }
   }
 
@@ -98,8 +85,8 @@ class CountFinder {
   bool CombinesScalars(const Node& node) const {
     const auto is_scalar = [&](int value) { return graph_.values[value].shape.empty(); };
     return std::ranges::all_of(ValuesUsed(node), is_scalar) &&
-           IsOneOf(node, {"add", "sub", "mul", "div", "neg", "to", "type_as", "clone", "mean",
-                          "sum", "squeeze", "nan_to_num"});
+           node.IsOneOf({"add", "sub", "mul", "div", "neg", "to", "type_as", "clone", "mean", "sum",
+                         "squeeze", "nan_to_num"});
   }
 
   bool CountAlike(const Term& a, const Term& b) const {
@@ -153,8 +140,8 @@ class CountFinder {
   bool IsPartOfAnInput(int value) const {
     while (makers_[value] >= 0) {
       const Node& node = graph_.nodes[makers_[value]];
-      if (!IsOneOf(node, {"view", "reshape", "flatten", "contiguous", "slice", "select", "pad",
-                          "to", "squeeze", "unsqueeze", "clone"}) ||
+      if (!node.IsOneOf({"view", "reshape", "flatten", "contiguous", "slice", "select", "pad", "to",
+                         "squeeze", "unsqueeze", "clone"}) ||
           ValueOf(node, "self") == kNoValue) {
         return false;
       }
@@ -173,7 +160,7 @@ class CountFinder {
 
   Term TermOf(const Node& node) const {
     Term term{.kind = LossCount::kComputed, .counts_rows_by_default = false};
-    if (IsOneOf(node, {"div", "true_divide", "divide"})) {
+    if (node.IsOneOf({"div", "true_divide", "divide"})) {
       term.divisor = Divisor(ValueOf(node, "other"));
       if (term.divisor == kNoValue) return {};
       term.counts_rows_by_default = !of_data_[term.divisor];
@@ -206,7 +193,7 @@ class CountFinder {
       return kNoValue;
     }
     for (std::optional<Node> node = MakerOf(value); node; node = MakerOf(value)) {
-      if (!IsOneOf(*node, {"clamp", "clamp_min", "clip", "add", "to"}) ||
+      if (!node->IsOneOf({"clamp", "clamp_min", "clip", "add", "to"}) ||
           node->Reads().size() != 1 || ValueOf(*node, "self") == kNoValue) {
         break;
       }

@@ -5,6 +5,8 @@
 
 #include <ATen/ops/zeros.h>
 
+#include "worker/base/range.h"
+
 namespace muster {
 namespace {
 
@@ -17,7 +19,7 @@ constexpr int64_t kMinBuiltInRows = 256;
 
 int64_t RowsToScoreAtOnce(const v1::JobSpec& spec, int devices) {
   if (spec.has_micro_batch_size()) return spec.micro_batch_size();
-  const int64_t in_training = (spec.batch_size() + devices - 1) / devices;
+  const int64_t in_training = DivideUp(spec.batch_size(), devices);
   return std::max(in_training, spec.model().has_exported() ? 1 : kMinBuiltInRows);
 }
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include <ATen/ops/arange.h>
-#include <absl/strings/match.h>
 
 #include "common/base/status.h"
 #include "worker/base/catch_errors.h"
@@ -33,7 +32,7 @@ at::Tensor WithoutZeroStart(const at::Tensor& weight) {
 void MakeConstant(const Node& node, const c10::IValue& drawn) {
   if (!drawn.isTensor() || node.op == "randperm") return;
   const at::Tensor& values = drawn.toTensor();
-  if (absl::StartsWith(node.op, "bernoulli")) {
+  if (node.op.starts_with("bernoulli")) {
     values.fill_(1);
   } else {
     values.fill_(values.is_floating_point() ? 0.5 : node.Number("low").value_or(0));
@@ -108,9 +107,8 @@ class Trial::Runs {
   void Call(int index, size_t run) {
     const Node& node = graph_.nodes[index];
     std::vector<c10::IValue>& frame = frames_[run];
-    const auto place = [&] { return node.op + (node.module.empty() ? "" : " in " + node.module); };
     const auto compute = [&] {
-      if (node.op == "batch_norm" && node.Number("training") == 1) {
+      if (node.UsesBatchStatistics()) {
         // It has no running statistics to fall back on.
         frame[node.Results().at(0)] = frame[node.Reads().at(0)].toTensor().clone();
         return;
@@ -121,7 +119,7 @@ class Trial::Runs {
     };
     if (statuses_[run].ok()) {
       statuses_[run] = CatchErrors([&] {
-        BlameModel(place, compute);
+        BlameModel([&] { return node.Place(); }, compute);
         return absl::OkStatus();
       });
     }

@@ -113,8 +113,8 @@ class NodeReader {
         MUSTER_ASSIGN_OR_RETURN(result.emplace_back(), Declare(name));
       }
     }
-    graph_.normalizes_whole_batch |= node.op == "batch_norm" && node.Number("training") == 1 &&
-                                     absl::StrContains(ModuleOf(entry).type, "SyncBatchNorm");
+    graph_.normalizes_whole_batch |=
+        node.UsesBatchStatistics() && absl::StrContains(ModuleOf(entry).type, "SyncBatchNorm");
     Append(std::move(node));
     return absl::OkStatus();
   }

@@ -11,8 +11,6 @@
 namespace muster::schema {
 namespace {
 
-using Resolve = absl::FunctionRef<absl::StatusOr<Argument>(const std::string&)>;
-
 constexpr int kStridedLayout = 7;
 constexpr size_t kMaxDimensions = 64;
 

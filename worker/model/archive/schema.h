@@ -27,8 +27,8 @@ absl::StatusOr<at::ScalarType> ReadType(const Json& number);
 // `ranges` is the program's range_constraints.
 absl::StatusOr<ValueInfo> ReadTensorInfo(const Json& meta, const Json& ranges, bool is_input);
 
-// `resolve` gives what a name stands for.
-absl::StatusOr<Argument> ReadArgument(
-    const Json& choice, absl::FunctionRef<absl::StatusOr<Argument>(const std::string&)> resolve);
+// Gives what a name stands for.
+using Resolve = absl::FunctionRef<absl::StatusOr<Argument>(const std::string&)>;
+absl::StatusOr<Argument> ReadArgument(const Json& choice, Resolve resolve);
 
 }  // namespace muster::schema

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include <absl/strings/str_cat.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "common/base/random.h"
@@ -21,7 +20,7 @@ class AutogradLayer final : public LayerRunner {
  public:
   AutogradLayer(const Graph& graph, const Layer& layer, std::span<Value> values,
                 std::span<c10::IValue> frame, const RunOptions& options)
-      : nodes_(std::span(graph.nodes).subspan(layer.nodes.begin, layer.nodes.size())),
+      : nodes_(Part(std::span(graph.nodes), layer.nodes)),
         layer_(layer),
         values_(values),
         frame_(frame),
@@ -31,7 +30,7 @@ class AutogradLayer final : public LayerRunner {
     for (const Node& node : nodes_) {
       for (const int value : node.Reads()) last_uses[value] = calls_.size();
       for (const int value : node.Results()) last_uses[value] = calls_.size();
-      BlameModel([&] { return Place(node); }, [&] { calls_.emplace_back(graph, &node, options); });
+      BlameModel([&] { return node.Place(); }, [&] { calls_.emplace_back(graph, &node, options); });
     }
     for (const int value : layer.outputs) last_uses.erase(value);
     for (const auto& [value, node] : last_uses) dying_[node].push_back(value);
@@ -88,10 +87,6 @@ class AutogradLayer final : public LayerRunner {
     at::Tensor tensor;
   };
 
-  static std::string Place(const Node& node) {
-    return absl::StrCat(node.op, node.module.empty() ? "" : " in ", node.module);
-  }
-
   // Leaves the layer's outputs in the frame.
   void Run(bool again) {
     for (const int index : layer_.inputs) {
@@ -106,7 +101,7 @@ class AutogradLayer final : public LayerRunner {
       }
     }
     size_t node = 0;
-    BlameModel([&] { return Place(nodes_[node]); },
+    BlameModel([&] { return nodes_[node].Place(); },
                [&] {
                  for (; node < calls_.size(); ++node) {
                    Random seed(RandomUse::kNode, {random_key_.seed, layer_.nodes.begin + node});
@@ -138,7 +133,7 @@ class AutogradLayer final : public LayerRunner {
     leaves.reserve(leaves_.size());
     for (const Tracked& leaf : leaves_) leaves.push_back(leaf.tensor);
     std::vector<at::Tensor> gradients;
-    BlameModel([&] { return "the backward pass from " + Place(nodes_.back()); },
+    BlameModel([&] { return "the backward pass from " + nodes_.back().Place(); },
                [&] {
                  gradients = torch::autograd::grad(roots, leaves, of_roots, /*retain_graph=*/false,
                                                    /*create_graph=*/false, /*allow_unused=*/true);

@@ -132,7 +132,7 @@ bool IsDirect(const Graph& graph, const Node& node) {
 std::unique_ptr<LayerRunner> MakeDirectLayer(const Graph& graph, const Layer& layer,
                                              std::span<Value> values, NodeObserver* observer) {
   std::vector<Step> steps;
-  for (const Node& node : std::span(graph.nodes).subspan(layer.nodes.begin, layer.nodes.size())) {
+  for (const Node& node : Part(std::span(graph.nodes), layer.nodes)) {
     if (!IsDirect(graph, node)) return nullptr;
     Step& step = steps.emplace_back(node.op == "relu" ? Step{ReluForward, ReluBackward}
                                                       : Step{LinearForward, LinearBackward});

@@ -11,12 +11,10 @@ namespace {
 
 // Their schemas do not say that they may return an argument, or a view of it.
 bool HidesAlias(const Node& node) {
-  constexpr std::array<std::string_view, 7> kNames = {
-      "broadcast_tensors", "meshgrid",    "atleast_1d", "atleast_2d",
-      "atleast_3d",        "sum_to_size", "choose"};
   const bool one_operand = node.op == "einsum" && node.Reads().size() == 1;
   return one_operand || node.op.ends_with("dropout") ||
-         std::ranges::find(kNames, node.op) != kNames.end();
+         node.IsOneOf({"broadcast_tensors", "meshgrid", "atleast_1d", "atleast_2d", "atleast_3d",
+                       "sum_to_size", "choose"});
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <ATen/core/function_schema.h>
+#include <absl/strings/strip.h>
 
 namespace muster {
 
@@ -47,6 +48,10 @@ std::vector<int> Node::Results() const {
   for (const std::vector<int>& result : results)
     all.insert(all.end(), result.begin(), result.end());
   return all;
+}
+
+bool Node::IsOneOf(std::initializer_list<std::string_view> ops) const {
+  return std::ranges::count(ops, absl::StripSuffix(op, "_")) > 0;
 }
 
 bool Node::DrawsRandomNumbers() const {

@@ -78,7 +78,12 @@ struct Node {
   std::optional<double> Number(std::string_view name) const;
   std::vector<int> Reads() const;
   std::vector<int> Results() const;
+  // An in-place form, such as "add_", counts as the plain operator.
+  bool IsOneOf(std::initializer_list<std::string_view> ops) const;
   bool DrawsRandomNumbers() const;
+  bool UsesBatchStatistics() const { return op == "batch_norm" && Number("training") == 1; }
+  // For messages: "linear in h.0.attn".
+  std::string Place() const { return module.empty() ? op : op + " in " + module; }
 
   // The operator's name without namespace and overload, such as "add_".
   std::string op;

@@ -15,7 +15,7 @@ constexpr const char* kHowToExport =
 
 // BatchNorm over one value would put NaN in its statistics.
 bool NormalizesOverRowsAlone(const Graph& graph, const Node& node) {
-  if (node.op != "batch_norm" || node.Number("training") != 1) return false;
+  if (!node.UsesBatchStatistics()) return false;
   const std::vector<int> input = node.arguments[0].Values();
   if (input.empty()) return false;
   const std::vector<Extent>& shape = graph.values[input[0]].shape;

@@ -43,6 +43,21 @@ std::vector<int> ValuesUsed(const Node& node) {
   return node.Reads();
 }
 
+std::vector<bool> MarkDependents(const Graph& graph, std::vector<bool> marks) {
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::none_of(ValuesUsed(node), [&](int value) -> bool { return marks[value]; }))
+      continue;
+    for (const int value : node.Results()) marks[value] = true;
+  }
+  return marks;
+}
+
+std::vector<bool> ValuesOfData(const Graph& graph) {
+  std::vector<bool> inputs(graph.values.size());
+  for (const Graph::Input& input : graph.inputs) inputs[input.value] = true;
+  return MarkDependents(graph, std::move(inputs));
+}
+
 bool DependsOnTraining(const Graph& graph, int value) {
   const Aliases aliases(graph);
   std::vector<bool> memory(graph.values.size());

@@ -19,6 +19,11 @@ std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph);
 // The values of which `node` uses more than the shape and the type.
 std::vector<int> ValuesUsed(const Node& node);
 
+// Also marks each result of a node that uses a marked value. `marks` has a place for each value.
+std::vector<bool> MarkDependents(const Graph& graph, std::vector<bool> marks);
+// For each value, whether the values of the inputs have a say in it.
+std::vector<bool> ValuesOfData(const Graph& graph);
+
 // Whether a trained parameter has a say in the value, with or without a gradient.
 bool DependsOnTraining(const Graph& graph, int value);
 

@@ -4,19 +4,11 @@
 #include <array>
 #include <ranges>
 
-#include <absl/strings/strip.h>
-
 #include "worker/model/graph/needs.h"
 #include "worker/model/graph/roles.h"
 
 namespace muster {
 namespace {
-
-constexpr auto kLinear = std::to_array<std::string_view>(
-    {"add",     "alias",   "cat",       "clone",      "contiguous", "copy",    "detach",
-     "expand",  "flatten", "mean",      "nan_to_num", "neg",        "reshape", "rsub",
-     "select",  "slice",   "squeeze",   "stack",      "sub",        "sum",     "to",
-     "type_as", "unbind",  "unsqueeze", "view",       "where"});
 
 // A size that is computed from others, or that the data decides, may hold the rows too.
 bool MayHaveRows(const Graph& graph, int value) {
@@ -35,23 +27,16 @@ bool PairsRows(const Graph& graph, int value) {
 // For each value, whether both the rows and a trained parameter have a say in it, and it has no
 // dimension for the rows.
 std::vector<bool> FindTotals(const Graph& graph) {
-  std::vector<bool> of_rows(graph.values.size());
-  std::vector<bool> of_training(graph.values.size());
-  std::vector<bool> totals(graph.values.size());
-  for (const Graph::Input& input : graph.inputs) of_rows[input.value] = true;
+  std::vector<bool> trained(graph.values.size());
   for (int tensor = 0; graph.IsTensor(tensor); ++tensor) {
-    of_training[tensor] = graph.tensors[tensor].role == TensorRole::kTrained;
+    trained[tensor] = graph.tensors[tensor].role == TensorRole::kTrained;
   }
-  for (const Node& node : graph.nodes) {
-    const auto uses = [used = ValuesUsed(node)](const std::vector<bool>& marks) {
-      return std::ranges::any_of(used, [&](int value) -> bool { return marks[value]; });
-    };
-    for (const int value : node.Results()) {
-      of_rows[value] = uses(of_rows);
-      of_training[value] = uses(of_training);
-      totals[value] = of_rows[value] && of_training[value] && graph.values[value].floating() &&
-                      !MayHaveRows(graph, value);
-    }
+  const std::vector<bool> of_training = MarkDependents(graph, trained);
+  const std::vector<bool> of_rows = ValuesOfData(graph);
+  std::vector<bool> totals(graph.values.size());
+  for (int value = 0; value < std::ssize(totals); ++value) {
+    totals[value] = of_rows[value] && of_training[value] && graph.values[value].floating() &&
+                    !MayHaveRows(graph, value);
   }
   return totals;
 }
@@ -63,10 +48,13 @@ bool UsesTotalsLinearly(const Graph& graph, const Node& node, const std::vector<
   if (std::ranges::any_of(node.Results(), [&](int value) { return MayHaveRows(graph, value); })) {
     return false;
   }
-  const std::string_view op = absl::StripSuffix(node.op, "_");
-  if (op == "mul") return used == 1;
-  if (op == "div") return std::ranges::none_of(node.arguments.at(1).Values(), is_total);
-  return std::ranges::count(kLinear, op) > 0;
+  if (node.IsOneOf({"mul"})) return used == 1;
+  if (node.IsOneOf({"div"})) return std::ranges::none_of(node.arguments.at(1).Values(), is_total);
+  return node.IsOneOf({"add",     "alias",  "cat",     "clone",   "contiguous", "copy",
+                       "detach",  "expand", "flatten", "mean",    "nan_to_num", "neg",
+                       "reshape", "rsub",   "select",  "slice",   "squeeze",    "stack",
+                       "sub",     "sum",    "to",      "type_as", "unbind",     "unsqueeze",
+                       "view",    "where"});
 }
 
 }  // namespace
