@@ -4,7 +4,6 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <string_view>
 
 #include "common/base/status.h"
 #include "worker/data/data_limits.h"

@@ -1,7 +1,6 @@
 #include "worker/model/batch_cut.h"
 
 #include <algorithm>
-#include <array>
 
 #include "worker/model/graph/needs.h"
 

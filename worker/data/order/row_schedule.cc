@@ -1,6 +1,5 @@
 #include "worker/data/order/row_schedule.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include <absl/strings/str_cat.h>

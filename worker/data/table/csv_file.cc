@@ -2,9 +2,7 @@
 #include <set>
 #include <span>
 #include <utility>
-#include <vector>
 
-#include "common/base/status.h"
 #include "common/spec/field_checks.h"
 #include "worker/data/table/csv_layout.h"
 #include "worker/data/table/csv_records.h"

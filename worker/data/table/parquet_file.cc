@@ -3,7 +3,6 @@
 #include <numeric>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include <absl/strings/match.h>
 #include <arrow/array/array_binary.h>
@@ -13,9 +12,7 @@
 #include <arrow/util/utf8.h>
 #include <nlohmann/json.hpp>
 
-#include "common/base/status.h"
 #include "common/storage/arrow_status.h"
-#include "worker/data/data_limits.h"
 #include "worker/data/parquet_reader.h"
 #include "worker/data/table/cell.h"
 #include "worker/data/table/number_reader.h"

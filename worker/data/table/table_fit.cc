@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string_view>
-#include <utility>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_join.h>

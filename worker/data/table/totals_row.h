@@ -1,7 +1,6 @@
 // Spreadsheets often end in a row of sums, which would train as a huge outlier.
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string_view>
 

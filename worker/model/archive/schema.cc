@@ -1,7 +1,6 @@
 #include "worker/model/archive/schema.h"
 
 #include <array>
-#include <map>
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>

@@ -2,7 +2,6 @@
 // these throw the JSON library's exception.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <utility>
 

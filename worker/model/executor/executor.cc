@@ -1,7 +1,6 @@
 #include "worker/model/executor/executor.h"
 
 #include "worker/base/catch_errors.h"
-#include "worker/model/executor/layer_runner.h"
 
 namespace muster {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <optional>
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>

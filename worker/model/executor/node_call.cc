@@ -7,9 +7,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/GradMode.h>
 
-#include "worker/model/executor/boxed_call.h"
 #include "worker/model/executor/keyed_random.h"
 #include "worker/model/executor/number_operators.h"
 

@@ -1,7 +1,6 @@
 #include "worker/model/graph/aliases.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include <ATen/core/function_schema.h>

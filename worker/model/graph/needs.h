@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include <absl/status/statusor.h>
 
 #include "worker/data/model_needs.h"

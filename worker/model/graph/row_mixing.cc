@@ -1,7 +1,6 @@
 #include "worker/model/graph/row_mixing.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 
 #include "worker/model/graph/needs.h"

@@ -11,7 +11,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "worker/model/sketch/gradient_probes.h"
 #include "worker/model/sketch/projection.h"
