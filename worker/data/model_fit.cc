@@ -80,6 +80,11 @@ bool HasChannelsLast(Shape row, Extents extents) {
   return Fits(row, extents);
 }
 
+// With nested braces in place of this, GCC 14 wrongly warns that the shape may be uninitialized.
+FieldNeed NeedOf(Field field, ValueRule rule, int64_t classes) {
+  return {std::move(field), std::move(rule), classes};
+}
+
 }  // namespace
 
 std::vector<Extent> ModelFit::Resolved(Extents extents) const {
@@ -107,9 +112,8 @@ absl::StatusOr<FieldNeed> ModelFit::Input(const InputNeed& need, const Shape& ro
   for (size_t i = 0; i < extents.size(); ++i) {
     if (!extents[i].symbol.empty()) sizes_[extents[i].symbol] = (*shape)[i];
   }
-  return FieldNeed{.field = {.integer = need.kind != InputKind::kFloating, .shape = *shape},
-                   .rule = InputRule(need, is_table_),
-                   .classes = need.classes};
+  return NeedOf({.integer = need.kind != InputKind::kFloating, .shape = *shape},
+                InputRule(need, is_table_), need.classes);
 }
 
 absl::StatusOr<FieldNeed> ModelFit::Label(const v1::JobSpec& spec, Extents output,
@@ -122,7 +126,7 @@ absl::StatusOr<FieldNeed> ModelFit::Label(const v1::JobSpec& spec, Extents outpu
       return Invalid(start,
                      "; give a label for each of its values, or use cross_entropy for classes");
     }
-    return FieldNeed{.field = {.shape = *shape}, .rule = LabelRule(spec.loss(), 0, is_table_)};
+    return NeedOf({.shape = *shape}, LabelRule(spec.loss(), 0, is_table_), /*classes=*/0);
   }
   if (extents.empty()) {
     return Invalid(start, ", without a score for each class; use binary_cross_entropy or mse");
@@ -166,9 +170,8 @@ absl::StatusOr<FieldNeed> ModelFit::Classes(const v1::JobSpec& spec, const Exten
     return Invalid("the model has ", classes.least, " classes where data.classes is ",
                    spec.data().classes(), "; remove data.classes");
   }
-  FieldNeed wanted{.rule = ClassRule(classes.least, is_table_), .classes = classes.least};
-  wanted.field = {.integer = true, .shape = std::move(shape)};
-  return wanted;
+  return NeedOf({.integer = true, .shape = std::move(shape)}, ClassRule(classes.least, is_table_),
+                classes.least);
 }
 
 }  // namespace muster
