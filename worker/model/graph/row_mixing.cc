@@ -49,6 +49,7 @@ bool UsesTotalsLinearly(const Graph& graph, const Node& node, const std::vector<
   }
   if (node.IsOneOf({"mul"})) return used == 1;
   if (node.IsOneOf({"div"})) return std::ranges::none_of(node.arguments.at(1).Values(), is_total);
+  // The other operators that count as linear.
   return node.IsOneOf({"add",     "alias",  "cat",     "clone",   "contiguous", "copy",
                        "detach",  "expand", "flatten", "mean",    "nan_to_num", "neg",
                        "reshape", "rsub",   "select",  "slice",   "squeeze",    "stack",
