@@ -1,5 +1,3 @@
-#include "common/storage/disk_store.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -11,6 +9,7 @@
 
 #include "common/base/status.h"
 #include "common/storage/arrow_status.h"
+#include "common/storage/store.h"
 
 namespace muster {
 namespace {
@@ -50,8 +49,7 @@ class DiskStore final : public Store {
   }
 
   absl::StatusOr<FileVersion> Version(const std::string& path) override {
-    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
-    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, ExamineFile(*this, path));
     return FileVersion{absl::StrCat(facts.size, " ", absl::ToUnixNanos(facts.modified)),
                        facts.modified};
   }
@@ -89,14 +87,12 @@ class DiskStore final : public Store {
   }
 
   absl::StatusOr<File> Open(const std::string& path) override {
-    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
-    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    MUSTER_RETURN_IF_ERROR(ExamineFile(*this, path).status());
     return FromArrow(files_.OpenInputFile(path));
   }
 
   absl::StatusOr<File> Map(const std::string& path) override {
-    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
-    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    MUSTER_RETURN_IF_ERROR(ExamineFile(*this, path).status());
     return At(path, FromArrow(arrow::io::MemoryMappedFile::Open(path, arrow::io::FileMode::READ)));
   }
 

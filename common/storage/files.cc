@@ -12,9 +12,8 @@
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
 #include "common/storage/arrow_status.h"
-#include "common/storage/disk_store.h"
-#include "common/storage/object_store.h"
 #include "common/storage/roots.h"
+#include "common/storage/store.h"
 
 namespace muster {
 namespace {

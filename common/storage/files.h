@@ -10,14 +10,31 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-
-#include "common/storage/file_facts.h"
+#include <absl/time/time.h>
 
 namespace arrow::io {
 class RandomAccessFile;
 }
 
 namespace muster {
+
+struct FileFacts {
+  enum Kind : uint8_t { kMissing, kFile, kFolder, kOther };
+
+  bool exists() const { return kind != kMissing; }
+  bool is_folder() const { return kind == kFolder; }
+
+  Kind kind = kMissing;
+  int64_t size = 0;
+  // By the clock of whoever keeps the file.
+  absl::Time modified;
+};
+
+struct FileVersion {
+  // Changes whenever the file is written to or replaced.
+  std::string tag;
+  absl::Time modified;
+};
 
 std::string JoinPath(std::string_view folder, std::string_view name);
 // Whether `path` is `folder` or lies below it, after following links.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <absl/status/status.h>
 
 #include "common/storage/roots.h"
 
@@ -10,17 +9,17 @@ namespace muster {
 
 inline void AddStorageOptions(CLI::App& app, Roots& roots) {
   roots.program = app.get_name();
-  app.add_option("--data-root", roots.data,
-                 "A folder or s3:// prefix that jobs may read; may be repeated. With a root of "
-                 "either kind, jobs reach nothing outside the roots")
-      ->type_name("PATH")
-      ->allow_extra_args(false)
-      ->group("Security");
-  app.add_option("--output-root", roots.output,
-                 "A folder or s3:// prefix that jobs may write and read; may be repeated")
-      ->type_name("PATH")
-      ->allow_extra_args(false)
-      ->group("Security");
+  const auto add = [&](const char* name, std::vector<std::string>& paths, const char* description) {
+    app.add_option(name, paths, description)
+        ->type_name("PATH")
+        ->allow_extra_args(false)
+        ->group("Security");
+  };
+  add("--data-root", roots.data,
+      "A folder or s3:// prefix that jobs may read; may be repeated. With a root of "
+      "either kind, jobs reach nothing outside the roots");
+  add("--output-root", roots.output,
+      "A folder or s3:// prefix that jobs may write and read; may be repeated");
 }
 
 }  // namespace muster

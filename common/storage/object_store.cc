@@ -1,9 +1,10 @@
-#include "common/storage/object_store.h"
-
+#include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <set>
 
 #include <absl/debugging/leak_check.h>
+#include <arrow/buffer.h>
 #include <arrow/filesystem/filesystem.h>
 #include <arrow/io/file.h>
 #include <arrow/util/key_value_metadata.h>
@@ -11,9 +12,9 @@
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
 #include "common/storage/arrow_status.h"
-#include "common/storage/object_reader.h"
 #include "common/storage/s3_client.h"
 #include "common/storage/scratch_file.h"
+#include "common/storage/store.h"
 #include "common/storage/tail.h"
 
 namespace muster {
@@ -22,6 +23,9 @@ namespace {
 // Arrow copies what it uploads in the background, and sets no limit to that.
 constexpr size_t kSliceBytes = 8 << 20;
 constexpr size_t kMaxBytesInFlight = 64 << 20;
+// The sizes of the blocks that are read ahead.
+constexpr int64_t kFirstBlockBytes = 256 << 10;
+constexpr int64_t kMaxBlockBytes = 16 << 20;
 
 std::string KeyOf(const std::string& path) { return path.substr(kObjectScheme.size()); }
 
@@ -51,6 +55,68 @@ void Abandon(std::shared_ptr<arrow::io::OutputStream> stream) {
   std::ignore = stream->Flush();
   if (!stream->Abort().ok()) absl::IgnoreLeak(new auto(std::move(stream)));
 }
+
+// Every read of an object is a request. This serves small reads from a block that it has read
+// ahead, and which grows while they go on in order. The base class makes ReadAt of Seek and Read,
+// under a lock.
+class ObjectReader final : public arrow::io::RandomAccessFile {
+ public:
+  ObjectReader(std::shared_ptr<arrow::io::RandomAccessFile> object, int64_t size)
+      : object_(std::move(object)), size_(size) {}
+
+  arrow::Status Close() override { return object_->Close(); }
+  bool closed() const override { return object_->closed(); }
+  arrow::Result<int64_t> GetSize() override { return size_; }
+  arrow::Result<int64_t> Tell() const override { return position_; }
+
+  arrow::Status Seek(int64_t position) override {
+    if (position < 0) return arrow::Status::Invalid("cannot read before the start");
+    position_ = std::min(position, size_);
+    return arrow::Status::OK();
+  }
+
+  arrow::Result<int64_t> Read(int64_t size, void* out) override {
+    size = Available(size);
+    for (int64_t done = 0; done < size;) {
+      if (position_ < block_start_ || position_ >= block_start_ + block_->size()) {
+        ARROW_RETURN_NOT_OK(Refill(size - done));
+      }
+      const int64_t skipped = position_ - block_start_;
+      const int64_t count = std::min(size - done, block_->size() - skipped);
+      std::memcpy(static_cast<char*>(out) + done, block_->data() + skipped, count);
+      done += count;
+      position_ += count;
+    }
+    return size;
+  }
+
+  // A copy, since callers count on a new buffer's alignment.
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t size) override {
+    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> bytes,
+                          arrow::AllocateBuffer(Available(size)));
+    ARROW_RETURN_NOT_OK(Read(size, bytes->mutable_data()));
+    return bytes;
+  }
+
+ private:
+  int64_t Available(int64_t size) const { return std::clamp<int64_t>(size, 0, size_ - position_); }
+
+  arrow::Status Refill(int64_t wanted) {
+    const bool goes_on = position_ == block_start_ + block_->size();
+    const int64_t size = std::clamp(std::max(wanted, goes_on ? 2 * block_->size() : 0),
+                                    kFirstBlockBytes, kMaxBlockBytes);
+    ARROW_ASSIGN_OR_RAISE(block_, ExplainS3(object_->ReadAt(position_, size)));
+    block_start_ = position_;
+    if (block_->size() == Available(size)) return arrow::Status::OK();
+    return arrow::Status::IOError("shrank while it was read");
+  }
+
+  std::shared_ptr<arrow::io::RandomAccessFile> object_;
+  int64_t size_;
+  int64_t position_ = 0;
+  std::shared_ptr<arrow::Buffer> block_ = arrow::Buffer::FromString("");
+  int64_t block_start_ = 0;
+};
 
 // The Store for s3:// addresses.
 class ObjectStore final : public Store {
@@ -107,12 +173,11 @@ class ObjectStore final : public Store {
   }
 
   absl::StatusOr<File> Open(const std::string& path) override {
-    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
-    MUSTER_RETURN_IF_ERROR(RequireFile(path, facts));
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, ExamineFile(*this, path));
     arrow::fs::FileInfo info(KeyOf(path), arrow::fs::FileType::File);
     info.set_size(facts.size);
     MUSTER_ASSIGN_OR_RETURN(File object, At(path, FromS3(client_->OpenInputFile(info))));
-    return ReadAhead(std::move(object), facts.size);
+    return std::make_shared<ObjectReader>(std::move(object), facts.size);
   }
 
   absl::StatusOr<File> Map(const std::string& path) override {

@@ -17,8 +17,9 @@ FileFacts FactsOf(const arrow::fs::FileInfo& info) {
           absl::FromUnixNanos(info.mtime().time_since_epoch().count())};
 }
 
-absl::Status RequireFile(const std::string& path, const FileFacts& facts) {
-  if (facts.kind == FileFacts::kFile) return absl::OkStatus();
+absl::StatusOr<FileFacts> ExamineFile(Store& store, const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, store.Examine(path));
+  if (facts.kind == FileFacts::kFile) return facts;
   if (!facts.exists()) return absl::NotFoundError(path + ": no such file");
   return Invalid(path, facts.is_folder() ? ": is a folder, not a file" : ": is not a regular file");
 }

@@ -11,7 +11,7 @@
 #include <arrow/filesystem/type_fwd.h>
 #include <arrow/io/type_fwd.h>
 
-#include "common/storage/file_facts.h"
+#include "common/storage/files.h"
 
 namespace muster {
 
@@ -39,8 +39,17 @@ class Store {
   virtual absl::Status Truncate(const std::string& path, int64_t size) = 0;
 };
 
+// Returns the store for local and mounted file systems.
+Store& Disk();
+
+// Returns the store for s3:// addresses. An object appears whole or not at all, and a folder exists
+// while it holds one. The first call sets the client up.
+absl::StatusOr<Store*> Objects();
+
 FileFacts FactsOf(const arrow::fs::FileInfo& info);
-absl::Status RequireFile(const std::string& path, const FileFacts& facts);
+
+// Like Store::Examine, but refuses all that is not a regular file.
+absl::StatusOr<FileFacts> ExamineFile(Store& store, const std::string& path);
 // Hands `sink` the file's first `size` bytes, a few megabytes at a time.
 absl::Status CopyBytes(arrow::io::RandomAccessFile& file, int64_t size, Store::Sink sink);
 
