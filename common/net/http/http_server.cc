@@ -3,6 +3,9 @@
 #include <ranges>
 #include <thread>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <openssl/ssl.h>
 
@@ -13,7 +16,6 @@
 #include "common/base/address.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/net/http/admission.h"
 #include "common/net/http/connections.h"
 #include "common/security/socket_owner.h"
 
@@ -80,6 +82,40 @@ class InlineQueue final : public httplib::TaskQueue {
  private:
   Connections* connections_;
 };
+
+std::string TokenOf(std::string_view authorization) {
+  constexpr std::string_view kBasic = "Basic ";
+  if (!absl::StartsWithIgnoreCase(authorization, kBasic)) {
+    return std::string(BearerToken(authorization));
+  }
+  std::string pair;
+  if (!absl::Base64Unescape(authorization.substr(kBasic.size()), &pair)) return "";
+  const size_t colon = pair.find(':');
+  return colon == std::string::npos ? "" : pair.substr(colon + 1);
+}
+
+bool NamesLoopback(const std::string& host_header) {
+  absl::StatusOr<Address> address = ParseAddress(host_header);
+  if (!address.ok()) address = ParseAddress(host_header + ":80");
+  return address.ok() && IsLoopback(absl::AsciiStrToLower(address->host));
+}
+
+// Whether a request with these headers may read from a listener on `own_host`. The token is a
+// bearer's, or the password of Basic, which is what a browser can ask its user for.
+absl::Status AdmitRequest(const Guard& guard, const std::string& own_host,
+                          const std::string& host_header, std::string_view authorization) {
+  // Otherwise any web site could point its own name at loopback, and read through a browser here.
+  if (!guard.has_tokens() && IsLoopback(own_host) && !NamesLoopback(host_header)) {
+    return absl::PermissionDeniedError(
+        "without --token-file, the header Host must be localhost or a loopback address");
+  }
+  const std::string token = TokenOf(authorization);
+  if (guard.has_tokens() && token.empty()) {
+    return absl::UnauthenticatedError(
+        "this needs a token: send \"Authorization: Bearer TOKEN\", or give it as the password");
+  }
+  return guard.Admit(token, Access::kRead);
+}
 
 int HttpStatus(absl::StatusCode code) {
   switch (code) {
