@@ -21,7 +21,6 @@ class Client {
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const SecurityOptions& security = {});
 
-  const std::string& address() const { return address_; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   Jobs& jobs() const { return *jobs_; }
   absl::Status Explain(const grpc::Status& status) const;

@@ -6,7 +6,6 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/formats/yaml/job_file.h"
-#include "server/cli/fetch.h"
 #include "server/cli/follow.h"
 #include "server/cli/format.h"
 
@@ -48,7 +47,7 @@ absl::Status Submit(const Client& client, const Arguments& arguments) {
   MUSTER_ASSIGN_OR_RETURN(const v1::Job job, client.Call(&Jobs::CreateJob, request));
   if (arguments.validate_only) return Print(ToJson(job.spec()));
   MUSTER_RETURN_IF_ERROR(Print("submitted job " + job.name() + "\n"));
-  return arguments.wait ? Watch(client, {.name = job.name()}) : absl::OkStatus();
+  return arguments.wait ? Follow(client, job.name()) : absl::OkStatus();
 }
 
 absl::Status List(const Client& client, const Arguments& arguments) {
@@ -62,8 +61,7 @@ absl::Status Status(const Client& client, const Arguments& arguments) {
 }
 
 absl::Status Watch(const Client& client, const Arguments& arguments) {
-  MUSTER_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, arguments.name));
-  return Conclude(job);
+  return Follow(client, arguments.name);
 }
 
 absl::Status Pause(const Client& client, const Arguments& arguments) {
@@ -105,10 +103,6 @@ absl::Status Update(const Client& client, const Arguments& arguments) {
 absl::Status Delete(const Client& client, const Arguments& arguments) {
   MUSTER_RETURN_IF_ERROR(client.CallOn(&Jobs::DeleteJob, arguments.name).status());
   return Print("deleted job " + arguments.name + "; its output stays\n");
-}
-
-absl::Status Fetch(const Client& client, const Arguments& arguments) {
-  return muster::Fetch(client, arguments.name, arguments.file, arguments.overwrite);
 }
 
 absl::Status Workers(const Client& client, const Arguments& arguments) {

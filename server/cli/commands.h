@@ -38,6 +38,7 @@ absl::Status Cancel(const Client& client, const Arguments& arguments);
 absl::Status Checkpoint(const Client& client, const Arguments& arguments);
 absl::Status Update(const Client& client, const Arguments& arguments);
 absl::Status Delete(const Client& client, const Arguments& arguments);
+// Streams a job's weights into a safetensors file, which appears only when it is whole.
 absl::Status Fetch(const Client& client, const Arguments& arguments);
 absl::Status Workers(const Client& client, const Arguments& arguments);
 absl::Status Drain(const Client& client, const Arguments& arguments);

@@ -1,4 +1,4 @@
-#include "server/cli/fetch.h"
+// The command `muster fetch`.
 
 #include <iostream>
 
@@ -10,6 +10,7 @@
 #include "common/machine/process.h"
 #include "common/storage/files.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
+#include "server/cli/commands.h"
 
 namespace muster {
 namespace {
@@ -53,16 +54,18 @@ absl::Status WriteWhole(const std::string& path, absl::FunctionRef<absl::Status(
 
 }  // namespace
 
-absl::Status Fetch(const Client& client, const std::string& job, const std::string& path,
-                   bool overwrite) {
+absl::Status commands::Fetch(const Client& client, const Arguments& arguments) {
+  const std::string& path = arguments.file;
   MUSTER_ASSIGN_OR_RETURN(const std::string target, AbsolutePath(path));
   MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(target));
   if (facts.is_folder()) return Refused(path, " is a folder; name a file");
-  if (facts.exists() && !overwrite) return Refused(path, " exists; replace it with --overwrite");
+  if (facts.exists() && !arguments.overwrite)
+    return Refused(path, " exists; replace it with --overwrite");
   int64_t step = 0;
   absl::Status downloaded;
-  const absl::Status written = WriteWhole(
-      target, [&](Append append) { return downloaded = Download(client, job, append, step); });
+  const absl::Status written = WriteWhole(target, [&](Append append) {
+    return downloaded = Download(client, arguments.name, append, step);
+  });
   // As the coordinator has worded it, without the file's name.
   MUSTER_RETURN_IF_ERROR(downloaded);
   MUSTER_RETURN_IF_ERROR(written);

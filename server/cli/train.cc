@@ -112,11 +112,8 @@ absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
   const std::string& name = created.name();
   std::cout << "interrupted: saving a checkpoint (interrupt again to quit at once)\n" << std::flush;
   const auto paused = client.CallOn(&Client::Jobs::PauseJob, name);
-  if (!paused.ok() || HasEnded(*paused)) {
-    // The job got to its end first.
-    MUSTER_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, name, stop));
-    return Conclude(job);
-  }
+  // The job may have got to its end first.
+  if (!paused.ok() || HasEnded(*paused)) return Follow(client, name, stop);
   absl::Status status = Interrupted();
   if (paused->generation() > 0) {
     if (const auto saved = SaveOnceItCan(client, name); saved.ok()) {
@@ -178,10 +175,7 @@ absl::Status Train(const TrainArguments& arguments) {
   const int min_workers = created.spec().workers().min();
   const absl::Status status =
       Supervised(cluster, min_workers, /*interruptible=*/true,
-                 [&](const std::stop_token& stop) -> absl::Status {
-                   MUSTER_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, created.name(), stop));
-                   return Conclude(job);
-                 });
+                 [&](const std::stop_token& stop) { return Follow(client, created.name(), stop); });
   if (!absl::IsCancelled(status)) return status;
   return Supervised(
       cluster, min_workers, /*interruptible=*/false,
