@@ -1,10 +1,10 @@
 #include <memory>
 
 #include "common/base/status.h"
+#include "common/net/rpc/rpc.h"
 #include "muster/protocol/v1/parameter_relay.grpc.pb.h"
 #include "server/relay/exchanges.h"
 #include "server/relay/job_files.h"
-#include "server/rpc/calls.h"
 #include "server/rpc/services.h"
 #include "server/rpc/worker_gate.h"
 
@@ -108,8 +108,7 @@ class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayServic
 
   grpc::Status Download(grpc::ServerContext* context, const protocol::v1::DownloadRequest* request,
                         grpc::ServerWriter<protocol::v1::DownloadResponse>* stream) override {
-    const absl::StatusOr<v1::Job> job =
-        Gate(*context).JobOfSeat(request->seat().job_uid(), request->seat().seat());
+    const absl::StatusOr<v1::Job> job = Gate(*context).JobOfSeat(request->seat());
     if (!job.ok()) return ToGrpc(job.status());
     return ToGrpc(SendJobFiles(*job, request->files(),
                                [&](const auto& next) { return stream->Write(next); }));
@@ -120,8 +119,7 @@ class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayServic
                       protocol::v1::UploadResponse* /*reply*/) override {
     protocol::v1::UploadRequest first;
     if (!stream->Read(&first)) return grpc::Status::CANCELLED;
-    const absl::StatusOr<v1::Job> job =
-        Gate(*context).JobOfSeat(first.seat().job_uid(), first.seat().seat());
+    const absl::StatusOr<v1::Job> job = Gate(*context).JobOfSeat(first.seat());
     if (!job.ok()) return ToGrpc(job.status());
     protocol::v1::UploadRequest next;
     return ToGrpc(ReceiveJobFiles(*job, first.seat().seat(), first.folder(),
@@ -133,8 +131,7 @@ class Relay final : public RelayService::WithCallbackMethod_Exchange<RelayServic
                            protocol::v1::SendWeightsResponse* /*reply*/) override {
     protocol::v1::SendWeightsRequest first;
     if (!stream->Read(&first)) return grpc::Status::CANCELLED;
-    const absl::StatusOr<v1::Job> job =
-        Gate(*context).JobOfSeat(first.seat().job_uid(), first.seat().seat());
+    const absl::StatusOr<v1::Job> job = Gate(*context).JobOfSeat(first.seat());
     if (!job.ok()) return ToGrpc(job.status());
     protocol::v1::SendWeightsRequest next;
     return ToGrpc(coordinator_.live_weights().Receive(

@@ -5,7 +5,6 @@
 
 #include "common/base/status.h"
 #include "muster/v1/parameter_service.grpc.pb.h"
-#include "server/rpc/call_limit.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/services.h"
 #include "server/runtime/job_calls.h"

@@ -59,12 +59,12 @@ absl::Status WorkerGate::CheckMember(const std::string& job_uid, int64_t generat
   });
 }
 
-absl::StatusOr<v1::Job> WorkerGate::JobOfSeat(const std::string& job_uid, int64_t seat) const {
+absl::StatusOr<v1::Job> WorkerGate::JobOfSeat(const protocol::v1::SeatKey& seat) const {
   return coordinator_.Peek([&](const Cluster& cluster) -> absl::StatusOr<v1::Job> {
-    const JobRun* run = cluster.FindLive(job_uid);
+    const JobRun* run = cluster.FindLive(seat.job_uid());
     if (run == nullptr) return Gone();
     for (const auto& [worker, its] : run->roster()) {
-      if (its.stored.id() != seat) continue;
+      if (its.stored.id() != seat.seat()) continue;
       MUSTER_RETURN_IF_ERROR(CheckName(worker));
       return run->job();
     }

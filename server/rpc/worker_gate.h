@@ -7,6 +7,7 @@
 #include <grpcpp/server_context.h>
 
 #include "common/security/guard.h"
+#include "muster/protocol/v1/parameter_relay.pb.h"
 #include "server/runtime/coordinator.h"
 
 namespace muster {
@@ -25,7 +26,7 @@ class WorkerGate {
   // Only the very process that is a member passes, whatever the tokens.
   absl::Status CheckMember(const std::string& job_uid, int64_t generation,
                            const std::string& worker, uint64_t incarnation) const;
-  absl::StatusOr<v1::Job> JobOfSeat(const std::string& job_uid, int64_t seat) const;
+  absl::StatusOr<v1::Job> JobOfSeat(const protocol::v1::SeatKey& seat) const;
 
  private:
   Coordinator& coordinator_;

@@ -117,8 +117,11 @@ class WorkerSession final : public SessionReactor, public WorkerLink {
   std::optional<absl::Status> closing_ ABSL_GUARDED_BY(mutex_);
 };
 
-Rendezvous::Key KeyOf(const protocol::v1::Key& key) {
-  return {key.job_uid(), key.generation(), key.name()};
+// Ends a unary call at once.
+grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context, const absl::Status& status) {
+  grpc::ServerUnaryReactor* call = context->DefaultReactor();
+  call->Finish(ToGrpc(status));
+  return call;
 }
 
 using WithRendezvous =
@@ -138,24 +141,18 @@ class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRe
   grpc::ServerUnaryReactor* SetKey(grpc::CallbackServerContext* context,
                                    const protocol::v1::SetKeyRequest* request,
                                    protocol::v1::SetKeyResponse* /*reply*/) override {
-    grpc::ServerUnaryReactor* call = context->DefaultReactor();
     absl::Status status = Gate(*context).CheckJob(request->key().job_uid());
-    if (status.ok())
-      status = coordinator_.rendezvous().Set(KeyOf(request->key()), request->value());
-    call->Finish(ToGrpc(status));
-    return call;
+    if (status.ok()) status = coordinator_.rendezvous().Set(request->key(), request->value());
+    return Answer(context, status);
   }
 
   grpc::ServerUnaryReactor* GetKey(grpc::CallbackServerContext* context,
                                    const protocol::v1::GetKeyRequest* request,
                                    protocol::v1::GetKeyResponse* reply) override {
+    const absl::Status seated = Gate(*context).CheckJob(request->key().job_uid());
+    if (!seated.ok()) return Answer(context, seated);
     grpc::ServerUnaryReactor* call = context->DefaultReactor();
-    if (const absl::Status status = Gate(*context).CheckJob(request->key().job_uid());
-        !status.ok()) {
-      call->Finish(ToGrpc(status));
-      return call;
-    }
-    coordinator_.rendezvous().Get(KeyOf(request->key()),
+    coordinator_.rendezvous().Get(request->key(),
                                   [call, reply](const absl::StatusOr<std::string>& value) {
                                     if (value.ok()) reply->set_value(*value);
                                     call->Finish(ToGrpc(value.status()));
@@ -166,17 +163,12 @@ class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRe
   grpc::ServerUnaryReactor* GetSecret(grpc::CallbackServerContext* context,
                                       const protocol::v1::GetSecretRequest* request,
                                       protocol::v1::GetSecretResponse* reply) override {
-    const auto answer = [&]() -> absl::Status {
-      MUSTER_RETURN_IF_ERROR(Gate(*context).CheckMember(request->job_uid(), request->generation(),
-                                                        request->worker(), request->incarnation()));
-      MUSTER_ASSIGN_OR_RETURN(
-          *reply->mutable_secret(),
-          coordinator_.rendezvous().Secret(request->job_uid(), request->generation()));
-      return absl::OkStatus();
-    };
-    grpc::ServerUnaryReactor* call = context->DefaultReactor();
-    call->Finish(ToGrpc(answer()));
-    return call;
+    const absl::Status member = Gate(*context).CheckMember(
+        request->job_uid(), request->generation(), request->worker(), request->incarnation());
+    if (!member.ok()) return Answer(context, member);
+    const auto secret = coordinator_.rendezvous().Secret(request->job_uid(), request->generation());
+    if (secret.ok()) reply->set_secret(*secret);
+    return Answer(context, secret.status());
   }
 
  private:

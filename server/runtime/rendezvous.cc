@@ -27,17 +27,17 @@ absl::Status TooMuch() {
 }  // namespace
 
 absl::StatusOr<Rendezvous::Entry*> Rendezvous::EntryOf(const Key& key) {
-  const auto meeting = meetings_.find(key.job_uid);
-  if (meeting == meetings_.end() || meeting->second.generation != key.generation)
-    return Over(key.generation);
+  const auto meeting = meetings_.find(key.job_uid());
+  if (meeting == meetings_.end() || meeting->second.generation != key.generation())
+    return Over(key.generation());
   auto& entries = meeting->second.entries;
-  const bool is_full = entries.size() >= kMaxKeys && !entries.contains(key.name);
-  if (is_full || key.name.size() > kMaxEntryBytes) return TooMuch();
-  return &entries[key.name];
+  const bool is_full = entries.size() >= kMaxKeys && !entries.contains(key.name());
+  if (is_full || key.name().size() > kMaxEntryBytes) return TooMuch();
+  return &entries[key.name()];
 }
 
 absl::Status Rendezvous::Set(const Key& key, const std::string& value) {
-  if (key.name.size() + value.size() > kMaxEntryBytes) return TooMuch();
+  if (key.name().size() + value.size() > kMaxEntryBytes) return TooMuch();
   absl::ReleasableMutexLock lock(mutex_);
   MUSTER_ASSIGN_OR_RETURN(Entry * entry, EntryOf(key));
   entry->value = value;
@@ -54,12 +54,7 @@ void Rendezvous::Get(const Key& key, Waiter waiter) {
     (*entry)->waiters.push_back(std::move(waiter));
     return;
   }
-  absl::StatusOr<std::string> answer;
-  if (entry.ok()) {
-    answer = *(*entry)->value;
-  } else {
-    answer = entry.status();
-  }
+  const auto answer = entry.ok() ? absl::StatusOr<std::string>(*(*entry)->value) : entry.status();
   lock.Release();
   waiter(answer);
 }

@@ -10,16 +10,14 @@
 #include <absl/status/statusor.h>
 #include <absl/synchronization/mutex.h>
 
+#include "muster/protocol/v1/worker_service.pb.h"
+
 namespace muster {
 
 // A thread-safe key-value store through which the members of a generation find each other.
 class Rendezvous {
  public:
-  struct Key {
-    std::string job_uid;
-    int64_t generation;
-    std::string name;
-  };
+  using Key = protocol::v1::Key;
   // Called exactly once, with no lock of this class held.
   using Waiter = std::function<void(const absl::StatusOr<std::string>&)>;
 
