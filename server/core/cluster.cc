@@ -282,9 +282,4 @@ const JobRun* Cluster::FindLive(const std::string& job_uid) const {
   return nullptr;
 }
 
-int64_t Cluster::LiveGeneration(const std::string& job_uid) const {
-  const JobRun* run = FindLive(job_uid);
-  return run == nullptr ? 0 : run->record().running().number();
-}
-
 }  // namespace muster

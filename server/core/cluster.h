@@ -69,8 +69,6 @@ class Cluster {
   }
   // Null for a job that ended a while ago, or never was.
   const JobRun* FindLive(const std::string& job_uid) const;
-  // The generation of this job that may train now, or 0.
-  int64_t LiveGeneration(const std::string& job_uid) const;
 
  private:
   JobRun* JobOf(const PoolWorker& worker) const;

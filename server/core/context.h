@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 #include <variant>
@@ -74,6 +75,13 @@ struct OutputTask {
   absl::Time job_create_time;
   // Filled in by whoever runs the task: a failure that holds nothing up.
   std::string notice;
+};
+
+// A plan in two parts, so that a generation's list of members is encoded once and not for each.
+struct WorkerPlan {
+  protocol::v1::Plan own;
+  // Null, or an encoded plan with the rest. Sent after `own`, it is merged by the parser.
+  std::shared_ptr<const std::string> shared;
 };
 
 struct LogLine {

@@ -1,7 +1,5 @@
 #include "server/core/job_output.h"
 
-#include <algorithm>
-
 #include <absl/strings/str_cat.h>
 
 #include "common/spec/job_length.h"
@@ -82,7 +80,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
     progress.set_rounds(rounds.done());
     progress.set_period_steps(rounds.period_steps());
     *progress.mutable_usage() = rounds.usage();
-    CountRoundsOfSites(journal_->job().spec(), rounds, progress);
+    CountRoundsOfSites(job.spec(), rounds, progress);
   }
   // An update may have set a limit that the job is already past.
   if (progress.total_steps() > 0)

@@ -13,7 +13,6 @@
 #include "server/core/job_journal.h"
 #include "server/core/job_output.h"
 #include "server/core/placement/roster.h"
-#include "server/core/worker_plan.h"
 
 namespace muster {
 
@@ -157,7 +156,7 @@ class JobRun {
   // Ends a job that cannot go on. Returns what it waits for until then; empty if it can go on.
   std::string GiveUpIfHopeless(const Seat* holder);
 
-  // The following methods are in job_absences.cc. ¶
+  // The following methods are in job_absences.cc.
   bool IsWorthWaitingFor(const Seat& seat) const;
   // Gives up on those that the job can do without or has waited for in vain, and names the rest.
   // Without a holder, it then waits until the checkpoints that they have left are committed.
@@ -191,8 +190,8 @@ class JobRun {
   bool CanHandOver() const;
   void ForgetFragments();
 
-  // The following methods are in job_partitions.cc. Settles the number of partitions: the spec's,
-  // or else one for each device of the first seats.
+  // The following methods are in job_partitions.cc.
+  // Settles the number of partitions: the spec's, or else one for each device of the first seats.
   void FixPartitions();
   int LeastWorkers() const;
   bool HasItsData(const protocol::v1::Hello& worker) const;

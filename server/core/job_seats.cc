@@ -5,7 +5,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/protocol/identity.h"
-#include "common/protocol/job_state.h"
 #include "server/core/job_run.h"
 
 namespace muster {

@@ -1,6 +1,5 @@
 #include "server/core/job_table.h"
 
-#include <algorithm>
 #include <ranges>
 
 #include "common/base/status.h"

@@ -10,6 +10,7 @@
 #include <google/protobuf/util/field_mask_util.h>
 
 #include "common/base/status.h"
+#include "common/spec/field_checks.h"
 #include "common/spec/job_spec.h"
 #include "common/spec/strategy_kind.h"
 
@@ -42,7 +43,7 @@ void AddSetPaths(const Message& message, const std::string& prefix,
   message.GetReflection()->ListFields(message, &fields);
   if (fields.empty() && !prefix.empty()) paths.push_back(prefix);
   for (const FieldDescriptor* field : fields) {
-    const std::string path = absl::StrCat(prefix, prefix.empty() ? "" : ".", field->name());
+    const std::string path = FieldPath(prefix, field->name());
     if (field->message_type() != nullptr && !field->is_repeated()) {
       AddSetPaths(message.GetReflection()->GetMessage(message, field), path, paths);
     } else {

@@ -27,8 +27,9 @@ class OrderService final : public protocol::v1::OrderService::Service {
         guard_(*guard),
         server_([coordinator](const std::string& job_uid) {
           return coordinator->Peek([&](const Cluster& cluster) -> std::optional<int64_t> {
-            if (cluster.FindLive(job_uid) == nullptr) return std::nullopt;
-            return cluster.LiveGeneration(job_uid);
+            const JobRun* run = cluster.FindLive(job_uid);
+            if (run == nullptr) return std::nullopt;
+            return run->record().running().number();
           });
         }) {}
 

@@ -7,7 +7,7 @@
 #include <absl/status/status.h>
 #include <absl/synchronization/mutex.h>
 
-#include "server/core/worker_plan.h"
+#include "server/core/context.h"
 
 namespace muster {
 
@@ -26,9 +26,6 @@ class Outbox {
  public:
   using Plans = std::map<std::shared_ptr<WorkerLink>, WorkerPlan>;
 
-  Outbox() = default;
-  Outbox(const Outbox&) = delete;
-  Outbox& operator=(const Outbox&) = delete;
   ~Outbox();
 
   void Post(Plans plans);

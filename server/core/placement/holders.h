@@ -1,7 +1,6 @@
 // Which seats hold a job's state, alone or between them.
 #pragma once
 
-#include <cstdint>
 #include <set>
 
 #include "server/core/placement/roster.h"
