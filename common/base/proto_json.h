@@ -9,11 +9,11 @@ namespace muster {
 
 // Returns `message` as indented JSON, with the field names of the .proto file.
 inline std::string ToJson(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
-  options.preserve_proto_field_names = true;
-  options.always_print_fields_with_no_presence = true;
-  options.unquote_int64_if_possible = true;
+  const google::protobuf::util::JsonPrintOptions options{
+      .add_whitespace = true,
+      .always_print_fields_with_no_presence = true,
+      .preserve_proto_field_names = true,
+      .unquote_int64_if_possible = true};
   std::string text;
   ABSL_CHECK_OK(google::protobuf::util::MessageToJsonString(message, &text, options));
   return text;

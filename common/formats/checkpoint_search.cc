@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/formats/manifest.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include <absl/strings/str_join.h>
 #include <arrow/buffer.h>
@@ -129,13 +128,10 @@ absl::Status SafetensorsFile::ReadHeader(int64_t max_bytes) {
     return Invalid("the header has ", length, " bytes; the limit is ", max_bytes);
   }
   MUSTER_ASSIGN_OR_RETURN(const auto text, FromArrow(file_->ReadAt(kLengthBytes, length)));
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxHeaderDepth) throw Json::other_error::create(0, "nested too deeply", nullptr);
-    return true;
-  };
   // The first pass keeps nothing, so that its cost stays linear in the number of tensors.
-  std::ignore = Json::parse(std::string_view(*text), [&](int depth, auto event, Json& value) {
-    return limit_depth(depth, event, value) && event != Json::parse_event_t::key;
+  std::ignore = Json::parse(std::string_view(*text), [](int depth, auto event, Json& /*value*/) {
+    if (depth > kMaxHeaderDepth) throw Json::other_error::create(0, "nested too deeply", nullptr);
+    return event != Json::parse_event_t::key;
   });
   const Json header = Json::parse(std::string_view(*text));
   if (!header.is_object()) return Invalid("is not a safetensors file");

@@ -21,13 +21,6 @@ namespace {
 thread_local const JobPlace* job_of_line = nullptr;
 std::atomic<const std::function<JobPlace()>*> job_of_process = nullptr;
 
-struct Line {
-  std::string time;
-  std::string level;
-  std::string message;
-  JobPlace job;
-};
-
 JobPlace JobOf(const absl::LogEntry& entry) {
   if (job_of_line != nullptr) return *job_of_line;
   const std::function<JobPlace()>* current = job_of_process;
@@ -36,22 +29,23 @@ JobPlace JobOf(const absl::LogEntry& entry) {
   return current == nullptr || fatal ? JobPlace() : (*current)();
 }
 
-std::string AsText(const Line& line) {
-  std::string text = absl::StrFormat("%s %-7s %s", line.time, line.level, line.message);
-  if (!line.job.name.empty()) {
-    absl::StrAppendFormat(&text, " [job=%s generation=%d step=%d]", Printable(line.job.name),
-                          line.job.generation, line.job.step);
+std::string FormatLine(const absl::LogEntry& entry, bool json) {
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
+  const char* level = absl::LogSeverityName(entry.log_severity());
+  const std::string message = Printable(entry.text_message());
+  const JobPlace job = JobOf(entry);
+  if (!json) {
+    const std::string text = absl::StrFormat("%s %-7s %s", time, level, message);
+    if (job.name.empty()) return text;
+    return absl::StrFormat("%s [job=%s generation=%d step=%d]", text, Printable(job.name),
+                           job.generation, job.step);
   }
-  return text;
-}
-
-std::string AsJson(const Line& line) {
-  nlohmann::ordered_json object = {
-      {"time", line.time}, {"level", line.level}, {"message", line.message}};
-  if (!line.job.name.empty()) {
-    object["job"] = Printable(line.job.name);
-    object["generation"] = line.job.generation;
-    object["step"] = line.job.step;
+  nlohmann::ordered_json object = {{"time", time}, {"level", level}, {"message", message}};
+  if (!job.name.empty()) {
+    object["job"] = Printable(job.name);
+    object["generation"] = job.generation;
+    object["step"] = job.step;
   }
   return object.dump();
 }
@@ -62,13 +56,8 @@ class LineSink : public absl::LogSink {
   explicit LineSink(bool json) : json_(json) {}
 
   void Send(const absl::LogEntry& entry) override {
-    const Line line{
-        .time = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone()),
-        .level = absl::LogSeverityName(entry.log_severity()),
-        .message = Printable(entry.text_message()),
-        .job = JobOf(entry)};
     // One write, so that the lines of threads and processes do not mix.
-    std::fputs(((json_ ? AsJson(line) : AsText(line)) + "\n").c_str(), stderr);
+    std::fputs((FormatLine(entry, json_) + "\n").c_str(), stderr);
   }
 
  private:

@@ -1,6 +1,5 @@
 #include "common/security/client_credentials.h"
 
-#include <utility>
 #include <vector>
 
 #include <grpcpp/create_channel.h>

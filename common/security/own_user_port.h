@@ -19,8 +19,6 @@ class OwnUserPort {
   // Null if the port is taken. Fills in the one that it chose, if `address` has 0.
   static std::unique_ptr<OwnUserPort> Bind(Address& address, const Guard& guard,
                                            grpc::ServerBuilder& builder);
-  OwnUserPort(const OwnUserPort&) = delete;
-  OwnUserPort& operator=(const OwnUserPort&) = delete;
   ~OwnUserPort();
 
   // Starts accepting connections. Call it once the builder's server has started.

@@ -44,7 +44,7 @@ class FieldChecks {
   // fields and enum values are ones that this release knows.
   void WellFormed(const google::protobuf::Message& message, const std::string& path = "");
 
-  [[nodiscard]] const absl::Status& status() const { return status_; }
+  const absl::Status& status() const { return status_; }
 
  private:
   // `index` is ignored for a singular field.

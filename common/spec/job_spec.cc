@@ -4,11 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <set>
-#include <string_view>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <absl/strings/str_cat.h>
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"

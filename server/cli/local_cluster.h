@@ -18,8 +18,6 @@ class LocalCluster {
   // One worker for each list of flags. `http` is for the coordinator, and may be empty.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(
       std::vector<std::vector<std::string>> worker_flags, const std::string& http);
-  LocalCluster(const LocalCluster&) = delete;
-  LocalCluster& operator=(const LocalCluster&) = delete;
   ~LocalCluster();
 
   const std::string& address() const { return address_; }

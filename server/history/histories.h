@@ -16,8 +16,6 @@ namespace muster {
 class Histories {
  public:
   explicit Histories(const std::string& state_dir);
-  Histories(const Histories&) = delete;
-  Histories& operator=(const Histories&) = delete;
   ~Histories();
 
   // Follows the work on a job's output. Saves about once a second, and when training stops.

@@ -51,7 +51,7 @@ absl::Status MarkOutputOpened(const std::string& output, const std::string& job_
       continue;
     MUSTER_RETURN_IF_ERROR(Remove(JoinPath(output, name)));
   }
-  return WriteFile(JoinPath(JoinPath(output, layout::WorkFolder(job_uid)), kOpened), "");
+  return WriteFile(JoinPath(JoinPath(output, own), kOpened), "");
 }
 
 absl::Status ConfirmClaim(const std::string& output, const std::string& job_uid,

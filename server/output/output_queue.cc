@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include <absl/time/clock.h>
-
 #include "common/base/storage_address.h"
 #include "common/storage/files.h"
 #include "server/output/output_writer.h"

@@ -22,8 +22,6 @@ class OutputQueue {
   using Done = std::function<void(const OutputTask&, const absl::Status&)>;
 
   explicit OutputQueue(Done done) : done_(std::move(done)) {}
-  OutputQueue(const OutputQueue&) = delete;
-  OutputQueue& operator=(const OutputQueue&) = delete;
   // Finishes the tasks, except those of a job whose object store fails.
   ~OutputQueue();
 

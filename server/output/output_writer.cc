@@ -14,8 +14,8 @@
 namespace muster {
 namespace {
 
-bool HasWorkFolder(const OutputTask& task) {
-  return IsFolder(JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid)));
+std::string WorkFolderOf(const OutputTask& task) {
+  return JoinPath(task.spec.output(), layout::WorkFolder(task.job_uid));
 }
 
 bool IsGone(const std::string& checkpoint) {
@@ -25,11 +25,9 @@ bool IsGone(const std::string& checkpoint) {
 
 // A torn summary would pass for another run's.
 absl::Status WriteSummary(const OutputTask& task, const std::string& text) {
-  const std::string& output = task.spec.output();
-  const std::string path = JoinPath(output, layout::kSummary);
-  if (IsObjectAddress(output)) return WriteFile(path, text);
-  const std::string staged =
-      JoinPath(JoinPath(output, layout::WorkFolder(task.job_uid)), layout::kSummary);
+  const std::string path = JoinPath(task.spec.output(), layout::kSummary);
+  if (IsObjectAddress(path)) return WriteFile(path, text);
+  const std::string staged = JoinPath(WorkFolderOf(task), layout::kSummary);
   MUSTER_RETURN_IF_ERROR(WriteFile(staged, text));
   return Move(staged, path);
 }
@@ -77,7 +75,7 @@ absl::Status OutputWriter::Run(std::span<OutputTask> tasks) {
 absl::Status OutputWriter::Prepare(const OutputTask& task, Job& job) {
   const std::string& output = task.spec.output();
   // In an object store, the renewal of the lease makes the work folder again.
-  if (!IsObjectAddress(output) && !HasWorkFolder(task)) job.claim_lapsed = true;
+  if (!IsObjectAddress(output) && !IsFolder(WorkFolderOf(task))) job.claim_lapsed = true;
   if (job.claim_lapsed || job.claim_in_doubt) {
     MUSTER_RETURN_IF_ERROR(
         ConfirmClaim(output, task.job_uid, task.job_create_time, job.claim_lapsed));
@@ -157,7 +155,7 @@ absl::Status OutputWriter::Publish(OutputTask& task, const OutputTask::Publish& 
 absl::Status OutputWriter::Close(OutputTask& task, const OutputTask::Close& close, Job& job) {
   absl::Status status;
   // Once released, the output may be another job's.
-  if (HasWorkFolder(task)) {
+  if (IsFolder(WorkFolderOf(task))) {
     status = Prepare(task, job);
     if (status.ok()) status = job.logs.Settle(task.notice);
   }

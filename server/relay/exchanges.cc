@@ -1,7 +1,5 @@
 #include "server/relay/exchanges.h"
 
-#include <algorithm>
-
 #include "common/base/status.h"
 
 namespace muster {

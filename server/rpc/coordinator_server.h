@@ -24,8 +24,6 @@ class CoordinatorServer {
  public:
   static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(
       const CoordinatorOptions& options);
-  CoordinatorServer(const CoordinatorServer&) = delete;
-  CoordinatorServer& operator=(const CoordinatorServer&) = delete;
   ~CoordinatorServer();
 
   const std::string& address() const;

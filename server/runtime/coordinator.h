@@ -35,8 +35,6 @@ class Coordinator {
 
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const std::string& state_dir,
                                                             Timeouts timeouts);
-  Coordinator(const Coordinator&) = delete;
-  Coordinator& operator=(const Coordinator&) = delete;
   ~Coordinator();
 
   // Ends all sessions and waits, but leaves the jobs and their seats for the next start.

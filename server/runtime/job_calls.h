@@ -7,7 +7,6 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
-#include "common/formats/safetensors.h"
 #include "muster/v1/job_service.pb.h"
 #include "server/runtime/coordinator.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 #include <absl/synchronization/mutex.h>
 
 #include "common/formats/safetensors.h"

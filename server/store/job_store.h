@@ -20,8 +20,6 @@ class JobStore {
   // Locks the folder until this object is gone. `new_id` names a folder that has no id yet.
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const std::string& folder,
                                                         const std::string& new_id);
-  JobStore(const JobStore&) = delete;
-  JobStore& operator=(const JobStore&) = delete;
   ~JobStore();
 
   // Tells this folder from any other.

@@ -1,6 +1,5 @@
 #include "common/formats/yaml/yaml_message.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <map>

@@ -175,23 +175,21 @@ class TreeBuilder : public YAML::EventHandler {
     bool in_brackets;
   };
 
-  [[nodiscard]] int RowOf(const YAML::Mark& mark) const {
+  int RowOf(const YAML::Mark& mark) const {
     return std::clamp(mark.line, 0, static_cast<int>(lines_.size()) - 1);
   }
 
-  [[nodiscard]] int LineOf(int row) const {
-    return numbers_ == LineNumbers::kCounted ? row + 1 : 0;
-  }
+  int LineOf(int row) const { return numbers_ == LineNumbers::kCounted ? row + 1 : 0; }
 
-  [[nodiscard]] std::string_view From(const YAML::Mark& mark) const {
+  std::string_view From(const YAML::Mark& mark) const {
     return text_.substr(std::min(static_cast<size_t>(mark.pos), text_.size()));
   }
 
-  [[nodiscard]] absl::Status Problem(int row, std::string_view problem) const {
+  absl::Status Problem(int row, std::string_view problem) const {
     return AtLine(LineOf(row), Invalid(problem));
   }
 
-  [[nodiscard]] absl::Status SyntaxError(int row, std::string_view error) const {
+  absl::Status SyntaxError(int row, std::string_view error) const {
     // The parser often stumbles one line after the cause.
     for (const int suspect : {std::max(row - 1, 0), row}) {
       const std::string_view line = lines_[suspect];
@@ -205,7 +203,7 @@ class TreeBuilder : public YAML::EventHandler {
     throw Refusal(Problem(RowOf(mark), problem));
   }
 
-  [[nodiscard]] absl::Status CheckCharacters() const {
+  absl::Status CheckCharacters() const {
     for (int row = 0; std::cmp_less(row, lines_.size()); ++row) {
       const bool has_control = std::ranges::any_of(
           lines_[row], [](char letter) { return absl::ascii_iscntrl(letter) && letter != '\t'; });
@@ -252,9 +250,9 @@ class TreeBuilder : public YAML::EventHandler {
     }
   }
 
-  [[nodiscard]] bool InBrackets() const { return !open_.empty() && open_.back().in_brackets; }
+  bool InBrackets() const { return !open_.empty() && open_.back().in_brackets; }
 
-  [[nodiscard]] std::shared_ptr<YamlNode> NewNode(Kind kind, const YAML::Mark& mark) const {
+  std::shared_ptr<YamlNode> NewNode(Kind kind, const YAML::Mark& mark) const {
     return std::make_shared<YamlNode>(YamlNode{.kind = kind, .line = LineOf(RowOf(mark))});
   }
 
