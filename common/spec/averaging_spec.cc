@@ -39,7 +39,7 @@ void ResolveProximal(const std::string& field, double fallback, const v1::Optimi
   if (!rule.has_mu()) rule.set_mu(fallback);
   checks.Coefficient(field + "mu", rule.mu());
   checks.Require(optimizer.has_sgd(), field.substr(0, field.size() - 1),
-                 "is defined for SGD only, not for Adam; set `optimizer: {sgd: {}}`");
+                 "is defined for SGD only; set `optimizer: {sgd: {}}`");
 }
 
 void ResolveDiLoCo(const std::string& field, const v1::JobSpec& spec, v1::Strategy::DiLoCo& diloco,
