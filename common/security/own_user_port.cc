@@ -12,8 +12,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "common/net/socket_owner.h"
 #include "common/security/server_credentials.h"
-#include "common/security/socket_owner.h"
 
 namespace muster {
 namespace {

@@ -1,5 +1,6 @@
 #include "tests/engine/test_cluster.h"
 
+#include <csignal>
 #include <stdexcept>
 #include <thread>
 
@@ -56,6 +57,8 @@ struct TestCluster::Worker {
 };
 
 TestCluster::TestCluster(const std::string& fields, const std::vector<int>& devices) {
+  // As the programs do, since Gloo may write to a peer that has closed.
+  std::signal(SIGPIPE, SIG_IGN);
   spec_ = SpecOf(R"(name: "test" model { mlp { hidden: [20, 5] } } loss: MSE batch_size: 16
                     max_steps: 1000 data { label: "y" partitions: 4 })");
   spec_.mutable_data()->add_train(WriteTable());

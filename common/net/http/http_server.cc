@@ -17,7 +17,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/net/http/connections.h"
-#include "common/security/socket_owner.h"
+#include "common/net/socket_owner.h"
 
 namespace muster {
 namespace {

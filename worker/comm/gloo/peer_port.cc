@@ -19,7 +19,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "common/security/socket_owner.h"
+#include "common/net/socket_owner.h"
 
 namespace muster {
 

@@ -1,4 +1,4 @@
-#include "common/security/socket_owner.h"
+#include "common/net/socket_owner.h"
 
 #include <netdb.h>
 #include <sys/socket.h>
