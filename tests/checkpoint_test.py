@@ -130,7 +130,7 @@ def test_an_unreadable_checkpoint_is_not_taken_for_a_damaged_one(cluster, whole)
 
 def test_a_later_format_is_refused_and_not_passed_over(cluster, whole):
     manifest = whole.checkpoints()[-1] / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 3'))
     assert "needs a later release" in cluster.refusal(resumed(whole, whole.output), "--wait")
 
 

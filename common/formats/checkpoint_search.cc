@@ -24,16 +24,9 @@ absl::StatusOr<bool> LooksLikeCheckpoint(const std::string& folder) {
 absl::StatusOr<FoundCheckpoint> Describe(const std::string& folder) {
   FoundCheckpoint found{.folder = folder};
   MUSTER_ASSIGN_OR_RETURN(found.state, CommitStateOf(folder));
-  if (found.state == CommitState::kUnconfirmed) {
-    // If that file is missing or torn, the manifest may still be whole.
-    const auto unconfirmed = ReadUnconfirmed(folder);
-    if (absl::IsFailedPrecondition(unconfirmed.status())) return unconfirmed.status();
-    if (unconfirmed.ok()) {
-      found.manifest = unconfirmed->manifest();
-      return found;
-    }
-  }
-  MUSTER_ASSIGN_OR_RETURN(found.manifest, ReadManifest(folder));
+  MUSTER_ASSIGN_OR_RETURN(found.manifest, found.state == CommitState::kUnconfirmed
+                                              ? ReadManifestOrUnconfirmed(folder)
+                                              : ReadManifest(folder));
   return found;
 }
 

@@ -8,6 +8,7 @@
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
+#include "common/formats/tensor_pieces.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/arrow_status.h"
 #include "common/storage/files.h"
@@ -23,6 +24,8 @@ bool IsKnownName(std::string_view name) {
   constexpr std::array kOthers = {kArchiveName,      kEvaluationArchiveName,  kInitialWeightsName,
                                   layout::kManifest, layout::kOptimizerState, layout::kRoundsState,
                                   layout::kBalance,  layout::kUnconfirmed,    layout::kSpec};
+  const auto has_piece = [&](std::string_view whole) { return layout::IsPieceFileOf(name, whole); };
+  if (std::ranges::any_of(layout::kTensorFiles, has_piece)) return true;
   return std::ranges::count(layout::kResultFiles, name) + std::ranges::count(kOthers, name) > 0;
 }
 
@@ -30,7 +33,7 @@ bool IsKnownName(std::string_view name) {
 
 absl::Status SendFile(const std::string& path, std::string_view name,
                       absl::FunctionRef<bool(protocol::v1::FilePiece)> send) {
-  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenFile(path));
+  MUSTER_ASSIGN_OR_RETURN(const auto file, OpenOrJoin(path));
   for (int64_t size = kPieceBytes; size == kPieceBytes;) {
     MUSTER_ASSIGN_OR_RETURN(const auto bytes, At(path, FromArrow(file->Read(kPieceBytes))));
     size = bytes->size();

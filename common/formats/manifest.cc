@@ -1,5 +1,7 @@
 #include "common/formats/manifest.h"
 
+#include <algorithm>
+
 #include <absl/crc/crc32c.h>
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
@@ -14,7 +16,7 @@
 namespace muster {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 constexpr int64_t kMaxManifestBytes = 256 << 20;
 constexpr int64_t kReadBytes = 4 << 20;
 
@@ -44,8 +46,9 @@ absl::Status VerifyFile(const std::string& path, const stored::v1::Manifest::Fil
   return absl::OkStatus();
 }
 
+// Earlier releases can still read a checkpoint whose files are whole.
 void Seal(stored::v1::Manifest& manifest) {
-  manifest.set_format_version(kFormatVersion);
+  manifest.set_format_version(HasPieces(manifest) ? kFormatVersion : 1);
   manifest.set_crc32c(Checksum(manifest));
 }
 
@@ -114,6 +117,21 @@ absl::StatusOr<stored::v1::Unconfirmed> ReadUnconfirmed(const std::string& folde
     return absl::DataLossError(path + ": is torn or corrupt");
   MUSTER_RETURN_IF_ERROR(CheckSeal(path, unconfirmed.manifest()));
   return unconfirmed;
+}
+
+absl::StatusOr<stored::v1::Manifest> ReadManifestOrUnconfirmed(const std::string& folder) {
+  // A commit writes the manifest and then removes the other file, so this order misses neither.
+  const auto unconfirmed = ReadUnconfirmed(folder);
+  if (unconfirmed.ok()) return unconfirmed->manifest();
+  if (absl::IsFailedPrecondition(unconfirmed.status())) return unconfirmed.status();
+  // If that file is missing or torn, the manifest may still be whole.
+  return ReadManifest(folder);
+}
+
+bool HasPieces(const stored::v1::Manifest& manifest) {
+  return std::ranges::any_of(manifest.files(), [](const stored::v1::Manifest::File& file) {
+    return layout::IsPieceFileOf(file.name(), layout::kModel);
+  });
 }
 
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest) {

@@ -30,6 +30,10 @@ absl::Status WriteUnconfirmed(const std::string& folder, stored::v1::Unconfirmed
 // one that a later release wrote.
 absl::StatusOr<stored::v1::Manifest> ReadManifest(const std::string& folder);
 absl::StatusOr<stored::v1::Unconfirmed> ReadUnconfirmed(const std::string& folder);
+absl::StatusOr<stored::v1::Manifest> ReadManifestOrUnconfirmed(const std::string& folder);
+
+// Whether the checkpoint has its model in pieces, and so no model.safetensors.
+bool HasPieces(const stored::v1::Manifest& manifest);
 
 // Reads every file of the checkpoint and compares its size and checksum.
 absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& manifest);

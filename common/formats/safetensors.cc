@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/status.h"
+#include "common/formats/tensor_pieces.h"
 #include "common/storage/arrow_status.h"
 #include "common/storage/files.h"
 
@@ -92,7 +93,7 @@ absl::StatusOr<SafetensorsFile> SafetensorsFile::Map(const std::string& path) {
 }
 
 absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const std::string& path) {
-  MUSTER_ASSIGN_OR_RETURN(auto file, OpenFile(path));
+  MUSTER_ASSIGN_OR_RETURN(auto file, OpenOrJoin(path));
   return From(path, std::move(file));
 }
 

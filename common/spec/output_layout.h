@@ -6,8 +6,10 @@
 #include <string>
 #include <string_view>
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/strip.h>
 
 namespace muster::layout {
 
@@ -37,6 +39,24 @@ inline constexpr std::string_view kSpec = "job.json";
 inline constexpr std::string_view kOptimizerState = "optimizer.safetensors";
 inline constexpr std::string_view kRoundsState = "rounds.safetensors";
 inline constexpr std::string_view kBalance = "balance.binpb";
+// The files that a checkpoint may have in pieces.
+inline constexpr std::array kTensorFiles = {kModel, kOptimizerState, kRoundsState};
+inline constexpr std::string_view kTensorsSuffix = ".safetensors";
+
+inline bool IsNumber(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// One writer's pieces of `whole`, as in "model.3.safetensors".
+inline std::string PieceFile(std::string_view whole, int writer) {
+  return absl::StrCat(absl::StripSuffix(whole, kTensorsSuffix), ".", writer, kTensorsSuffix);
+}
+
+inline bool IsPieceFileOf(std::string_view name, std::string_view whole) {
+  return absl::ConsumePrefix(&name, absl::StripSuffix(whole, kTensorsSuffix)) &&
+         absl::ConsumePrefix(&name, ".") && absl::ConsumeSuffix(&name, kTensorsSuffix) &&
+         IsNumber(name);
+}
 
 // Part of the name of everything temporary or per-job.
 inline std::string Tag(std::string_view job_uid) { return std::string(job_uid.substr(0, 8)); }
@@ -59,6 +79,21 @@ inline std::string CheckpointFolder(int64_t step, std::string_view job_uid, int6
   return absl::StrFormat("step-%012d-%s-%d", step, Tag(job_uid), seat);
 }
 
+// For a checkpoint that all members write. A later generation may try the same step again, while a
+// member that was dropped is still writing.
+inline std::string CheckpointFolder(int64_t step, std::string_view job_uid, int64_t seat,
+                                    int64_t generation) {
+  return absl::StrCat(CheckpointFolder(step, job_uid, seat), ".", generation);
+}
+
+// 0 for a checkpoint that one worker has written alone.
+inline int64_t GenerationOfFolder(std::string_view name) {
+  const size_t dot = name.find('.');
+  int64_t generation = 0;
+  const bool has_one = dot != std::string_view::npos && IsNumber(name.substr(dot + 1));
+  return has_one && absl::SimpleAtoi(name.substr(dot + 1), &generation) ? generation : 0;
+}
+
 inline bool IsCheckpointFolder(std::string_view name) {
   constexpr std::string_view kPrefix = "step-";
   const size_t step_end = name.find_first_not_of("0123456789", kPrefix.size());
@@ -70,6 +105,7 @@ inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid
 }
 
 inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid, int64_t seat) {
+  if (GenerationOfFolder(name) > 0) name = name.substr(0, name.find('.'));
   return IsCheckpointFolder(name) && name.size() == CheckpointFolder(0, job_uid, seat).size() &&
          name.ends_with(absl::StrCat("-", Tag(job_uid), "-", seat));
 }

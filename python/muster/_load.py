@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from safetensors.torch import load_file
 from torch import nn
 
 from ._files import StrPath
 from ._stock_parts import uncompiled
+from ._weights import MODEL, read_weights
 
 
 def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
@@ -19,14 +19,9 @@ def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
         best: Take the checkpoint with the lowest validation loss from a job's output folder.
     """
     path = _best_checkpoint(Path(output)) if best else Path(output)
-    if path.is_dir():
-        path /= "model.safetensors"
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
-        )
+    weights = read_weights(path / MODEL if path.is_dir() else path)
     module = uncompiled(module)
-    weights, state = load_file(path), module.state_dict()
+    state = module.state_dict()
     # A job neither trains nor saves what `get_extra_state` gives.
     kept = {name: value for name, value in state.items() if name.endswith("_extra_state")}
     # A hook on `state_dict` may leave out tensors that the job has saved all the same.

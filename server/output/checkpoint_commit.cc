@@ -55,6 +55,24 @@ absl::Status CheckName(const protocol::v1::WrittenCheckpoint& written) {
   return Invalid(written.folder(), " is not the name of a checkpoint");
 }
 
+// An object store would take a manifest for files that are gone.
+absl::Status CheckPresent(const std::string& folder, const stored::v1::Manifest& manifest) {
+  if (!HasPieces(manifest)) return OpenFile(JoinPath(folder, layout::kModel)).status();
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  for (const stored::v1::Manifest::File& file : manifest.files()) {
+    if (std::ranges::binary_search(names, file.name())) continue;
+    // The listing of a shared disk may lag behind what another machine has written.
+    MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(folder, file.name())).status());
+  }
+  return absl::OkStatus();
+}
+
+// Whether its writers' generation has ended, so that they will never finish it.
+bool IsOfEarlierGeneration(const std::string& name, const stored::v1::Manifest& committed) {
+  const int64_t generation = layout::GenerationOfFolder(name);
+  return generation > 0 && generation < committed.generation();
+}
+
 // Unset if the worker was cut short while it wrote that last file.
 absl::StatusOr<std::optional<protocol::v1::Report>> ReportLeftIn(const std::string& output,
                                                                  const std::string& name) {
@@ -103,8 +121,7 @@ absl::Status CommitCheckpoint(const std::string& output,
   const std::string& job_uid = written.manifest().job_uid();
   MUSTER_RETURN_IF_ERROR(CheckName(written));
   const std::string folder = PathOf(output, written.folder());
-  // An object store would take a manifest for files that are gone.
-  const absl::Status present = OpenFile(JoinPath(folder, layout::kModel)).status();
+  const absl::Status present = CheckPresent(folder, written.manifest());
   if (absl::IsNotFound(present)) Remove(folder).IgnoreError();
   MUSTER_RETURN_IF_ERROR(present);
   // Rewriting a whole manifest could tear it.
@@ -116,8 +133,12 @@ absl::Status CommitCheckpoint(const std::string& output,
                           settings.keep_best() ? BestAmong(output, names) : std::nullopt);
   int kept = 0;
   for (const std::string& name : names) {
+    if (!layout::IsCheckpointFolderOf(name, job_uid)) continue;
+    if (IsOfEarlierGeneration(name, written.manifest())) {
+      RemoveUnlessCommitted(PathOf(output, name), /*keep_unconfirmed=*/true).IgnoreError();
+    }
     // Later steps are still being written, and may not push out a whole checkpoint.
-    if (name > written.folder() || !layout::IsCheckpointFolderOf(name, job_uid)) continue;
+    if (name > written.folder()) continue;
     if (kept < settings.keep()) {
       MUSTER_ASSIGN_OR_RETURN(const auto counters, CountersOf(PathOf(output, name)));
       if (counters) ++kept;

@@ -23,7 +23,7 @@ absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(const std::stri
                                                                  const v1::Checkpointing& settings);
 
 // Writes the manifest, and only then removes this job's checkpoints beyond the newest `keep`,
-// other than the best.
+// other than the best, and the pieces that earlier generations have left unfinished.
 absl::Status CommitCheckpoint(const std::string& output,
                               const protocol::v1::WrittenCheckpoint& written,
                               const v1::Checkpointing& settings);

@@ -83,6 +83,7 @@ TestCluster::TestCluster(const std::string& fields, const std::vector<int>& devi
     };
     worker.setup = std::make_unique<WorkerSetup>(WorkerSetup{.site = {absl::StrCat("w", index)},
                                                              .backend = *worker.backend,
+                                                             .host_memory_bytes = int64_t{1} << 40,
                                                              .mailbox = worker.mailbox,
                                                              .rendezvous = rendezvous,
                                                              .fault_hook = hook});

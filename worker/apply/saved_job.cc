@@ -85,10 +85,11 @@ absl::Status ExplainNoModel(const std::string& folder) {
 absl::Status VerifyCheckpoint(const std::string& folder) {
   MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(folder));
   auto& files = *manifest.mutable_files();
-  files.erase(std::ranges::remove_if(
-                  files, [](const auto& file) { return file.name() == layout::kOptimizerState; })
-                  .begin(),
-              files.end());
+  const auto is_unused = [](const stored::v1::Manifest::File& file) {
+    return file.name() == layout::kOptimizerState ||
+           layout::IsPieceFileOf(file.name(), layout::kOptimizerState);
+  };
+  files.erase(std::ranges::remove_if(files, is_unused).begin(), files.end());
   return VerifyFiles(folder, manifest);
 }
 

@@ -43,15 +43,16 @@ bool IsUnconfirmed(const std::string& folder) {
 using protocol::v1::WrittenCheckpoint;
 
 bool Checkpointer::IsAsked() const {
-  return mailbox_.checkpoint_request() > checkpoint_answered_ ||
+  return mailbox_.checkpoint_request() > schedule_.answered_request ||
          mailbox_.weights_request() > weights_answered_;
 }
 
 bool Checkpointer::IsDue(const v1::JobSpec& spec, int64_t from, int64_t to, double train_seconds) {
   if (const double interval = spec.checkpoint().every_seconds(); interval > 0) {
     // A worker that takes over as the writer must not start the interval again.
-    if (!saved_seconds_) saved_seconds_ = std::floor(train_seconds / interval) * interval;
-    if (train_seconds >= *saved_seconds_ + interval) return true;
+    std::optional<double>& saved = schedule_.saved_seconds;
+    if (!saved) saved = std::floor(train_seconds / interval) * interval;
+    if (train_seconds >= *saved + interval) return true;
   }
   const int64_t every = spec.checkpoint().every_steps();
   return every > 0 && PassesMultiple(from, to, every) && !mailbox_.CheckpointsPileUp();
@@ -62,7 +63,7 @@ void Checkpointer::AwaitBackground() {
 }
 
 std::string Checkpointer::PathOf(const std::string& checkpoint_folder) const {
-  return JoinPath(JoinPath(workload_.spec.output(), layout::kCheckpoints), checkpoint_folder);
+  return CheckpointPath(workload_, checkpoint_folder);
 }
 
 bool Checkpointer::HasCheckpointOf(int64_t step) const {
@@ -74,9 +75,9 @@ bool Checkpointer::HasCheckpointOf(int64_t step) const {
          });
 }
 
-WrittenCheckpoint Checkpointer::Describe(const Snapshot& snapshot,
+WrittenCheckpoint Checkpointer::Describe(const stored::v1::Counters& counters,
                                          const stored::v1::Generation& generation) const {
-  const int64_t step = snapshot.counters.step();
+  const int64_t step = counters.step();
   WrittenCheckpoint checkpoint;
   checkpoint.set_folder(layout::CheckpointFolder(step, workload_.job_uid, seat_));
   checkpoint.set_request(mailbox_.checkpoint_request());
@@ -84,7 +85,7 @@ WrittenCheckpoint Checkpointer::Describe(const Snapshot& snapshot,
   manifest.set_job_uid(workload_.job_uid);
   manifest.set_generation(generation.number());
   manifest.set_learning_rate(BaseRate(generation, step));
-  *manifest.mutable_counters() = snapshot.counters;
+  *manifest.mutable_counters() = counters;
   *manifest.mutable_identity() = workload_.identity;
   return checkpoint;
 }
@@ -92,8 +93,8 @@ WrittenCheckpoint Checkpointer::Describe(const Snapshot& snapshot,
 absl::Status Checkpointer::Save(const Snapshot& snapshot, const stored::v1::Generation& generation,
                                 Options options) {
   AwaitBackground();
-  const WrittenCheckpoint checkpoint = Describe(snapshot, generation);
-  const bool writes = options.checkpoint || checkpoint.request() > checkpoint_answered_;
+  const WrittenCheckpoint checkpoint = Describe(snapshot.counters, generation);
+  const bool writes = options.checkpoint || checkpoint.request() > schedule_.answered_request;
   const int64_t weights_request = mailbox_.weights_request();
   const bool sends = weights_request > weights_answered_;
   if (!writes && !sends) return absl::OkStatus();
@@ -111,9 +112,49 @@ absl::Status Checkpointer::Save(const Snapshot& snapshot, const stored::v1::Gene
     MUSTER_RETURN_IF_ERROR(save(snapshot));
   }
   weights_answered_ = std::max(weights_answered_, weights_request);
-  checkpoint_answered_ = std::max(checkpoint_answered_, checkpoint.request());
-  if (writes) saved_seconds_ = snapshot.counters.train_seconds();
+  if (writes) OnBegun(checkpoint);
   return absl::OkStatus();
+}
+
+void Checkpointer::OnBegun(const WrittenCheckpoint& checkpoint) {
+  schedule_ = {std::max(schedule_.answered_request, checkpoint.request()),
+               checkpoint.manifest().counters().train_seconds()};
+}
+
+absl::Status Checkpointer::AnswerForWeights(const Snapshot& snapshot) {
+  const int64_t request = mailbox_.weights_request();
+  if (request <= weights_answered_) return absl::OkStatus();
+  MUSTER_RETURN_IF_ERROR(SendWeights(snapshot, request));
+  weights_answered_ = request;
+  return absl::OkStatus();
+}
+
+WrittenCheckpoint Checkpointer::BeginPieces(const stored::v1::Counters& counters,
+                                            const stored::v1::Generation& generation,
+                                            bool even_if_unasked) {
+  AwaitBackground();
+  WrittenCheckpoint checkpoint = Describe(counters, generation);
+  if (!even_if_unasked && checkpoint.request() <= schedule_.answered_request) return {};
+  const Schedule before = schedule_;
+  OnBegun(checkpoint);
+  if (OfferAgain(checkpoint)) return {};
+  schedule_before_pieces_ = before;
+  checkpoint.set_folder(
+      layout::CheckpointFolder(counters.step(), workload_.job_uid, seat_, generation.number()));
+  return checkpoint;
+}
+
+void Checkpointer::EndPieces(WrittenCheckpoint checkpoint, bool in_background) {
+  schedule_before_pieces_.reset();
+  background_ = std::async(std::launch::async, [this, checkpoint = std::move(checkpoint)] {
+    const std::string& error = checkpoint.error();
+    HandOver(checkpoint, error.empty() ? absl::OkStatus() : Refused(error)).IgnoreError();
+  });
+  if (!in_background) AwaitBackground();
+}
+
+void Checkpointer::AbandonPieces() {
+  schedule_ = std::exchange(schedule_before_pieces_, std::nullopt).value_or(schedule_);
 }
 
 absl::Status Checkpointer::SendWeights(const Snapshot& snapshot, int64_t request) const {
@@ -136,10 +177,9 @@ absl::Status Checkpointer::SendWeights(const Snapshot& snapshot, int64_t request
   return absl::OkStatus();
 }
 
-absl::Status Checkpointer::Finish(const Snapshot& result, const Snapshot& snapshot,
+absl::Status Checkpointer::StageResult(const Snapshot& result,
                                   const stored::v1::Generation& generation, std::string& folder) {
   if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, result.counters.step());
-  // The model comes first: if the disk has room for only one, it is the one that matters.
   const std::string staged = layout::ResultFolder(workload_.job_uid, generation.number());
   const std::string path = JoinPath(workload_.spec.output(), staged);
   absl::Status finite;
@@ -159,46 +199,64 @@ absl::Status Checkpointer::Finish(const Snapshot& result, const Snapshot& snapsh
     return absl::OkStatus();
   }
   folder = staged;
-  return Save(snapshot, generation, {.checkpoint = true});
+  return absl::OkStatus();
 }
 
-absl::Status Checkpointer::WriteFiles(const Snapshot& snapshot, WrittenCheckpoint& checkpoint) {
-  const std::string path = PathOf(checkpoint.folder());
-  MUSTER_RETURN_IF_ERROR(
-      SaveCheckpoint(workload_, snapshot, path, setup_.fault_hook, *checkpoint.mutable_manifest()));
+absl::Status Checkpointer::Write(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
+  if (OfferAgain(checkpoint)) return absl::OkStatus();
+  const absl::Status written = SaveCheckpoint(workload_, snapshot, checkpoint.folder(),
+                                              setup_.fault_hook, *checkpoint.mutable_manifest());
+  return HandOver(std::move(checkpoint), written);
+}
+
+// It may be committed already, so writing it again could only harm it.
+bool Checkpointer::OfferAgain(const WrittenCheckpoint& checkpoint) {
+  if (written_.folder().empty() ||
+      written_.manifest().counters().step() != checkpoint.manifest().counters().step() ||
+      !job_files_.Holds(JoinPath(layout::kCheckpoints, written_.folder()))) {
+    return false;
+  }
+  WrittenCheckpoint again = written_;
+  again.set_request(checkpoint.request());
+  Post(std::move(again));
+  return true;
+}
+
+absl::Status Checkpointer::Deliver(const WrittenCheckpoint& checkpoint) {
   if (FilesGoThroughCoordinator(workload_.spec)) {
     return job_files_.Deliver(JoinPath(layout::kCheckpoints, checkpoint.folder()));
   }
   // With this, the checkpoint counts even if the note about it never arrives.
   stored::v1::Unconfirmed unconfirmed;
-  unconfirmed.set_backlog(mailbox_.Backlog(snapshot.counters.step()).SerializeAsString());
+  const int64_t step = checkpoint.manifest().counters().step();
+  unconfirmed.set_backlog(mailbox_.Backlog(step).SerializeAsString());
   *unconfirmed.mutable_manifest() = checkpoint.manifest();
-  const absl::Status status = WriteUnconfirmed(path, std::move(unconfirmed));
-  if (!status.ok()) Remove(path).IgnoreError();
-  return status;
+  return WriteUnconfirmed(PathOf(checkpoint.folder()), std::move(unconfirmed));
 }
 
-absl::Status Checkpointer::Write(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
-  if (checkpoint.folder() == written_.folder() &&
-      job_files_.Holds(JoinPath(layout::kCheckpoints, checkpoint.folder()))) {
-    // It may be committed already, so writing it again could only harm it.
-    *checkpoint.mutable_manifest() = written_.manifest();
-  } else if (const absl::Status saved = WriteFiles(snapshot, checkpoint); saved.ok()) {
+absl::Status Checkpointer::HandOver(WrittenCheckpoint checkpoint, absl::Status written) {
+  if (written.ok()) written = Deliver(checkpoint);
+  if (written.ok()) {
     written_ = checkpoint;
-  } else if (absl::IsAborted(saved)) {
-    return saved;
   } else {
-    checkpoint.set_error(Printable(saved.message()));
+    // On a full disk, its files would keep it full.
+    RemoveCheckpointFiles(workload_, checkpoint.folder());
+    if (absl::IsAborted(written)) return written;
+    checkpoint.set_error(Printable(written.message()));
     // A drain must go on for as long as it tries.
     mailbox_.PostActivity();
   }
+  Post(std::move(checkpoint));
+  return absl::OkStatus();
+}
+
+void Checkpointer::Post(WrittenCheckpoint checkpoint) {
   protocol::v1::Note note;
   *note.mutable_checkpoint() = std::move(checkpoint);
   mailbox_.PostNote(std::move(note));
   for (const std::string& old : mailbox_.WithdrawOldCheckpoints()) {
     if (old != written_.folder() && IsUnconfirmed(PathOf(old))) Remove(PathOf(old)).IgnoreError();
   }
-  return absl::OkStatus();
 }
 
 bool Checkpointer::SaveBeforeExit(int64_t step, const Snapshot* snapshot,

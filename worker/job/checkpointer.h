@@ -40,10 +40,22 @@ class Checkpointer {
   // posted. Only one to gather the snapshot is returned, as ABORTED.
   absl::Status Save(const Snapshot& snapshot, const stored::v1::Generation& generation,
                     Options options);
-  // Stages the job's `result`, and writes the last checkpoint. Sets `folder`, or else reports why
-  // the output has refused. OUT_OF_RANGE: the weights are not finite.
-  absl::Status Finish(const Snapshot& result, const Snapshot& snapshot,
-                      const stored::v1::Generation& generation, std::string& folder);
+  // Answers only a request for the weights, and fails like Save.
+  absl::Status AnswerForWeights(const Snapshot& snapshot);
+  // Stages the job's `result`. Sets `folder`, or else reports why the output has refused.
+  // OUT_OF_RANGE: the weights are not finite.
+  absl::Status StageResult(const Snapshot& result, const stored::v1::Generation& generation,
+                           std::string& folder);
+
+  // With these three, the job's first trainer has all trainers write a checkpoint; see PieceSaver.
+  // Returns the checkpoint that they are to write, which has no folder if none is needed.
+  protocol::v1::WrittenCheckpoint BeginPieces(const stored::v1::Counters& counters,
+                                              const stored::v1::Generation& generation,
+                                              bool even_if_unasked);
+  // All trainers have ended their writes. `checkpoint` has their files, or an error.
+  void EndPieces(protocol::v1::WrittenCheckpoint checkpoint, bool in_background);
+  // If a checkpoint was begun and not ended, what called for it calls for one again.
+  void AbandonPieces();
 
   // The group has stopped after this step, and its first worker has been told to save it.
   void OnSavedByGroup(int64_t step) { step_saved_by_group_ = step; }
@@ -53,12 +65,25 @@ class Checkpointer {
                       const stored::v1::Generation& generation);
 
  private:
+  // What decides when the next checkpoint is needed.
+  struct Schedule {
+    int64_t answered_request = 0;
+    // The job's `train_seconds` at the latest checkpoint.
+    std::optional<double> saved_seconds;
+  };
+
   void AwaitBackground();
-  protocol::v1::WrittenCheckpoint Describe(const Snapshot& snapshot,
+  protocol::v1::WrittenCheckpoint Describe(const stored::v1::Counters& counters,
                                            const stored::v1::Generation& generation) const;
+  void OnBegun(const protocol::v1::WrittenCheckpoint& checkpoint);
   absl::Status SendWeights(const Snapshot& snapshot, int64_t request) const;
   absl::Status Write(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
-  absl::Status WriteFiles(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint& checkpoint);
+  // If this seat has already saved the step, offers that checkpoint again and returns true.
+  bool OfferAgain(const protocol::v1::WrittenCheckpoint& checkpoint);
+  // Hands a checkpoint to the coordinator if its files are `written`, and else removes them.
+  absl::Status HandOver(protocol::v1::WrittenCheckpoint checkpoint, absl::Status written);
+  absl::Status Deliver(const protocol::v1::WrittenCheckpoint& checkpoint);
+  void Post(protocol::v1::WrittenCheckpoint checkpoint);
   bool HasCheckpointOf(int64_t step) const;
   std::string PathOf(const std::string& checkpoint_folder) const;
 
@@ -67,10 +92,10 @@ class Checkpointer {
   const Workload& workload_;
   JobFiles& job_files_;
   int64_t seat_;
-  int64_t checkpoint_answered_ = 0;
+  Schedule schedule_;
+  // Set between BeginPieces and EndPieces.
+  std::optional<Schedule> schedule_before_pieces_;
   int64_t weights_answered_ = 0;
-  // The job's `train_seconds` at the latest checkpoint.
-  std::optional<double> saved_seconds_;
   int64_t step_saved_by_group_ = 0;
   // The latest whole checkpoint. It belongs to the background write while there is one.
   protocol::v1::WrittenCheckpoint written_;

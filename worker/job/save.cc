@@ -21,28 +21,6 @@ absl::Status SaveBytes(const std::string& folder, std::string_view name, const s
   return WriteFile(JoinPath(folder, name), bytes);
 }
 
-// Nothing in the model's file depends on the time or the job's name, so equal runs give equal
-// files.
-absl::Status SaveModel(const Workload& workload, const Snapshot& snapshot,
-                       const std::string& folder, stored::v1::Manifest& manifest) {
-  // A worker that thaws after its job has ended must not litter what may be another's output now.
-  MUSTER_ASSIGN_OR_RETURN(
-      const FileFacts work,
-      Examine(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid))));
-  if (!work.is_folder()) {
-    return Refused(workload.spec.output(), " no longer holds this job's work folder");
-  }
-  MUSTER_RETURN_IF_ERROR(CreateFolders(folder));
-  const TensorMetadata metadata = {{"format", "pt"},
-                                   {"muster_format_version", "1"},
-                                   {"model", workload.identity.model()},
-                                   {"step", absl::StrCat(snapshot.counters.step())}};
-  MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
-                          WriteTensors(folder, layout::kModel, snapshot.model, metadata));
-
-  return SaveBytes(folder, layout::kPreprocessing, ToJson(workload.data.preprocessing), manifest);
-}
-
 absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, Append append) {
   const RowSchedule& schedule = workload.schedule;
   const stored::v1::Counters& counters = snapshot.counters;
@@ -74,36 +52,79 @@ absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, App
 
 }  // namespace
 
+std::string CheckpointPath(const Workload& workload, std::string_view name) {
+  return JoinPath(JoinPath(workload.spec.output(), layout::kCheckpoints), name);
+}
+
+int64_t ChangingBytes(const Workload& workload) {
+  return workload.layout.size() * workload.layout.slots() * int64_t{sizeof(float)};
+}
+
+// Nothing in it depends on the time or the job's name, so equal runs give equal files.
+TensorMetadata ModelMetadata(const Workload& workload, int64_t step) {
+  return {{"format", "pt"},
+          {"muster_format_version", "1"},
+          {"model", workload.identity.model()},
+          {"step", absl::StrCat(step)}};
+}
+
+absl::Status CreateOutputFolder(const Workload& workload, const std::string& folder) {
+  // A worker that thaws after its job has ended must not litter what may be another's output now.
+  MUSTER_ASSIGN_OR_RETURN(
+      const FileFacts work,
+      Examine(JoinPath(workload.spec.output(), layout::WorkFolder(workload.job_uid))));
+  if (!work.is_folder()) {
+    return Refused(workload.spec.output(), " no longer holds this job's work folder");
+  }
+  return CreateFolders(folder);
+}
+
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
-                            const std::string& folder, const FaultHook& fault_hook,
+                            const std::string& name, const FaultHook& fault_hook,
                             stored::v1::Manifest& manifest) {
-  const absl::Status status = [&]() -> absl::Status {
-    MUSTER_RETURN_IF_ERROR(SaveModel(workload, snapshot, folder, manifest));
-    if (fault_hook) fault_hook(Phase::kCheckpoint, snapshot.counters.step());
-    MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
-                            WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
-    MUSTER_RETURN_IF_ERROR(SaveBytes(folder, layout::kSpec, ToJson(workload.spec), manifest));
-    for (const auto& [name, bytes] : workload.model.graph_files) {
-      MUSTER_RETURN_IF_ERROR(SaveBytes(folder, name, bytes, manifest));
-    }
-    if (snapshot.balance != nullptr) {
-      MUSTER_RETURN_IF_ERROR(
-          SaveBytes(folder, layout::kBalance, snapshot.balance->SerializeAsString(), manifest));
-    }
-    if (!snapshot.counters.has_rounds()) return absl::OkStatus();
+  const std::string folder = CheckpointPath(workload, name);
+  const int64_t step = snapshot.counters.step();
+  MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
+  MUSTER_ASSIGN_OR_RETURN(
+      *manifest.add_files(),
+      WriteTensors(folder, layout::kModel, snapshot.model, ModelMetadata(workload, step)));
+  if (fault_hook) fault_hook(Phase::kCheckpoint, step);
+  MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                          WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
+  if (snapshot.counters.has_rounds()) {
     MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                             WriteTensors(folder, layout::kRoundsState, snapshot.rounds, {}));
-    return absl::OkStatus();
-  }();
-  // On a full disk, the pieces would keep it full.
-  if (!status.ok()) Remove(folder).IgnoreError();
-  return status;
+  }
+  return SaveSmallFiles(workload, snapshot.balance.get(), folder, manifest);
+}
+
+absl::Status SaveSmallFiles(const Workload& workload, const stored::v1::Balance* balance,
+                            const std::string& folder, stored::v1::Manifest& manifest) {
+  MUSTER_RETURN_IF_ERROR(
+      SaveBytes(folder, layout::kPreprocessing, ToJson(workload.data.preprocessing), manifest));
+  MUSTER_RETURN_IF_ERROR(SaveBytes(folder, layout::kSpec, ToJson(workload.spec), manifest));
+  for (const auto& [name, bytes] : workload.model.graph_files) {
+    MUSTER_RETURN_IF_ERROR(SaveBytes(folder, name, bytes, manifest));
+  }
+  if (balance == nullptr) return absl::OkStatus();
+  return SaveBytes(folder, layout::kBalance, balance->SerializeAsString(), manifest);
+}
+
+void RemoveCheckpointFiles(const Workload& workload, const std::string& name) {
+  // Several workers may do this at once, and a file that another has just removed is an error.
+  constexpr int kTries = 3;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (Remove(CheckpointPath(workload, name)).ok()) return;
+  }
 }
 
 absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
                         const std::string& folder) {
-  stored::v1::Manifest unused;
-  MUSTER_RETURN_IF_ERROR(SaveModel(workload, snapshot, folder, unused));
+  MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
+  const TensorMetadata metadata = ModelMetadata(workload, snapshot.counters.step());
+  MUSTER_RETURN_IF_ERROR(WriteTensors(folder, layout::kModel, snapshot.model, metadata).status());
+  MUSTER_RETURN_IF_ERROR(
+      WriteFile(JoinPath(folder, layout::kPreprocessing), ToJson(workload.data.preprocessing)));
   for (const auto& [name, bytes] : workload.model.graph_files) {
     MUSTER_RETURN_IF_ERROR(WriteFile(JoinPath(folder, name), bytes));
   }

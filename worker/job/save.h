@@ -5,17 +5,31 @@
 
 #include <absl/status/status.h>
 
+#include "common/formats/safetensors.h"
 #include "worker/base/fault_hook.h"
 #include "worker/state/snapshot.h"
 #include "worker/workload/workload.h"
 
 namespace muster {
 
-// Writes all of a checkpoint but its manifest, whose files it adds to `manifest`. After an error
-// the folder is gone.
+// Returns the path of the folder `name` among the job's checkpoints.
+std::string CheckpointPath(const Workload& workload, std::string_view name);
+// About how many bytes of a checkpoint differ from the one before.
+int64_t ChangingBytes(const Workload& workload);
+TensorMetadata ModelMetadata(const Workload& workload, int64_t step);
+
+// Creates a folder in the output, unless the job has lost that.
+absl::Status CreateOutputFolder(const Workload& workload, const std::string& folder);
+
+// Writes all of the checkpoint `name` but its manifest, whose files it adds to `manifest`.
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
-                            const std::string& folder, const FaultHook& fault_hook,
+                            const std::string& name, const FaultHook& fault_hook,
                             stored::v1::Manifest& manifest);
+// Writes those of its files that hold no tensors. `balance` may be null.
+absl::Status SaveSmallFiles(const Workload& workload, const stored::v1::Balance* balance,
+                            const std::string& folder, stored::v1::Manifest& manifest);
+// Removes what has been written for a checkpoint that will never count, as far as it can.
+void RemoveCheckpointFiles(const Workload& workload, const std::string& name);
 
 // Writes the finished model, its preprocessing and graphs and, if the job asks for them, its
 // orders.

@@ -7,6 +7,7 @@
 #include "common/spec/job_length.h"
 #include "worker/job/early_stopping.h"
 #include "worker/job/faulty_rows.h"
+#include "worker/job/own_pieces.h"
 #include "worker/job/step_orders.h"
 #include "worker/job/strategy.h"
 #include "worker/job/validation.h"
@@ -66,7 +67,8 @@ class StepTrainer final : public Trainer {
                      .learning_rate = LearningRate(context_.generation, done, steps_per_epoch_)},
           .flags = flags(done + 1)};
     };
-    const StepRequest request = request_after(0);
+    StepRequest request = request_after(0);
+    request.before_update = std::exchange(before_update_, nullptr);
     const auto next = [&]() -> std::optional<StepRequest> {
       if (IsLast(request.step) || ValidatesAfter(request.step)) return std::nullopt;
       return request_after(1);
@@ -107,6 +109,17 @@ class StepTrainer final : public Trainer {
   absl::Status WithWholeSnapshot(UseSnapshot use) override {
     return muster::WithWholeSnapshot(device_, use);
   }
+
+  std::optional<StatePart> OwnPart() override {
+    // An errand may find the state as it was loaded, which is in files.
+    const stored::v1::Generation& generation = context_.generation;
+    const bool in_files = generation.cut() == 0 && generation.sharers() == 0;
+    if (device_.shards == nullptr || in_files) return std::nullopt;
+    return StatePart{device_.channel(), device_.collective.size(), OwnPieces(device_), counters_,
+                     is_first_of_job() ? device_.state.balance() : nullptr};
+  }
+
+  void BeforeNextUpdate(const std::function<void()>& wait) override { before_update_ = wait; }
 
  private:
   bool IsLast(int64_t step) const { return step >= total_steps_ || StopsEarly(spec_, counters_); }
@@ -159,6 +172,7 @@ class StepTrainer final : public Trainer {
   int64_t total_steps_;
   stored::v1::Counters counters_;
   std::unique_ptr<StepEngine> engine_;
+  std::function<void()> before_update_;
 };
 
 }  // namespace

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "worker/job/shard_store.h"
 #include "worker/job/worker_setup.h"
+#include "worker/state/checkpoint/tensor_piece.h"
 #include "worker/step/step_engine.h"
 #include "worker/workload/topology.h"
 
@@ -34,6 +38,18 @@ struct GenerationContext {
     setup.mailbox.PostActivity();
     return abort.stop_requested() ? GroupAborted() : absl::OkStatus();
   }
+};
+
+// What one trainer contributes to a checkpoint of a state that no trainer holds whole.
+struct StatePart {
+  // It connects all of the job's trainers, and the job's first has rank 0.
+  Channel channel;
+  int trainers;
+  // Those of all trainers together hold each element of the state once. A trainer may have none.
+  std::vector<TensorPiece> pieces;
+  stored::v1::Counters counters;
+  // As in Snapshot. Only the first trainer's is used.
+  std::shared_ptr<const stored::v1::Balance> balance;
 };
 
 // What the training loop drives on one thread: a device's steps, or a worker's rounds. The methods
@@ -64,6 +80,10 @@ class Trainer {
   virtual absl::Status RefreshOrders() = 0;
   // Calls `use` on the job's first trainer, with the whole state.
   virtual absl::Status WithWholeSnapshot(UseSnapshot use) = 0;
+  // Set on all trainers or on none. If it is, they write checkpoints together.
+  virtual std::optional<StatePart> OwnPart() { return std::nullopt; }
+  // Has `wait` called on this thread before the memory of that part's pieces next changes.
+  virtual void BeforeNextUpdate(const std::function<void()>& wait) { wait(); }
   // Returns the flat weights that the job would end with, or nothing if they are the state's.
   virtual absl::StatusOr<at::Tensor> ResultWeights() { return at::Tensor(); }
 };

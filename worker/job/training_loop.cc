@@ -2,6 +2,7 @@
 
 #include "common/spec/strategy_kind.h"
 #include "worker/job/early_stopping.h"
+#include "worker/job/piece_saver.h"
 #include "worker/job/validation.h"
 
 namespace muster {
@@ -15,7 +16,11 @@ class TrainingLoop {
         spec_(context.generation.spec()),
         mailbox_(context.setup.mailbox),
         checkpointer_(checkpointer),
-        trainer_(trainer) {}
+        trainer_(trainer),
+        pieces_(context, checkpointer, trainer) {}
+
+  // Does all that an errand does: it answers the coordinator's requests.
+  absl::Status Answer() { return SaveState({}); }
 
   // A generation that starts where a validation is due makes it again, since the last may have
   // broken just then. The log keeps one line.
@@ -29,9 +34,10 @@ class TrainingLoop {
       // The last step's checkpoint is written with the result.
       if (finished) return Finish(result);
       if (saves) MUSTER_RETURN_IF_ERROR(Save(/*stops=*/last.stop));
-      if (last.stop) return absl::OkStatus();
+      if (last.stop) return pieces_.Await();
       MUSTER_ASSIGN_OR_RETURN(last,
                               trainer_.Advance([&](int64_t step) { return FlagsAfter(step); }));
+      MUSTER_RETURN_IF_ERROR(pieces_.Poll());
       MUSTER_RETURN_IF_ERROR(CheckSkippedSteps(spec_, counters()));
       if (counters().updates() == 0 && (HasSeenAllRows() || IsFinished())) {
         return CheckHasLearnt(counters());
@@ -80,15 +86,22 @@ class TrainingLoop {
     return absl::OkStatus();
   }
 
+  absl::Status SaveState(Checkpointer::Options options) {
+    std::optional<StatePart> part = trainer_.OwnPart();
+    MUSTER_RETURN_IF_ERROR(trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) {
+      return part ? checkpointer_.AnswerForWeights(snapshot)
+                  : checkpointer_.Save(snapshot, context_.generation, options);
+    }));
+    return part ? pieces_.Save(*std::move(part), options) : absl::OkStatus();
+  }
+
   absl::Status Save(bool stops) {
     const bool best = IsBestSoFar(spec_, counters());
-    MUSTER_RETURN_IF_ERROR(trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) {
-      // The best is not left to the background: should this worker die, the others still have it.
-      return checkpointer_.Save(
-          snapshot, context_.generation,
-          {.checkpoint = best || stops || IsDue(counters().step()), .in_background = !best});
-    }));
+    const bool due = trainer_.is_first_of_job() && IsDue(counters().step());
+    // The best is not left to the background: should a worker die, the others still have it.
+    MUSTER_RETURN_IF_ERROR(SaveState({.checkpoint = best || stops || due, .in_background = !best}));
     saved_step_ = counters().step();
+    if (stops) MUSTER_RETURN_IF_ERROR(pieces_.Await());
     if (stops && trainer_.is_first_of_worker()) checkpointer_.OnSavedByGroup(saved_step_);
     return absl::OkStatus();
   }
@@ -96,7 +109,12 @@ class TrainingLoop {
   absl::Status Finish(std::string& folder) {
     MUSTER_RETURN_IF_ERROR(CheckHasLearnt(counters()));
     MUSTER_ASSIGN_OR_RETURN(const at::Tensor weights, trainer_.ResultWeights());
-    return trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) {
+    MUSTER_RETURN_IF_ERROR(pieces_.Await());
+    std::optional<StatePart> part = trainer_.OwnPart();
+    // Only the first trainer may touch `folder`, which the worker's others share.
+    bool staged = false;
+    // The model comes first: if the disk has room for only one, it is the one that matters.
+    MUSTER_RETURN_IF_ERROR(trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) -> absl::Status {
       if (context_.abort.stop_requested()) return absl::OkStatus();
       Snapshot result = snapshot;
       if (weights.defined()) {
@@ -105,8 +123,12 @@ class TrainingLoop {
           if (tensor.role == TensorRole::kTrained) tensor.values = views.at(tensor.names.front());
         }
       }
-      return checkpointer_.Finish(result, snapshot, context_.generation, folder);
-    });
+      MUSTER_RETURN_IF_ERROR(checkpointer_.StageResult(result, context_.generation, folder));
+      staged = !folder.empty();
+      if (!staged || part) return absl::OkStatus();
+      return checkpointer_.Save(snapshot, context_.generation, {.checkpoint = true});
+    }));
+    return part ? pieces_.Save(*std::move(part), {.checkpoint = staged}) : absl::OkStatus();
   }
 
   const GenerationContext& context_;
@@ -114,6 +136,7 @@ class TrainingLoop {
   Mailbox& mailbox_;
   Checkpointer& checkpointer_;
   Trainer& trainer_;
+  PieceSaver pieces_;
   bool in_rounds_ = Averages(spec_);
   int64_t saved_step_ = counters().step();
 };
@@ -122,10 +145,8 @@ class TrainingLoop {
 
 absl::Status RunTrainingLoop(const GenerationContext& context, Checkpointer& checkpointer,
                              Trainer& trainer, std::string& result) {
-  if (!context.generation.errand()) return TrainingLoop(context, checkpointer, trainer).Run(result);
-  return trainer.WithWholeSnapshot([&](const Snapshot& snapshot) {
-    return checkpointer.Save(snapshot, context.generation, {});
-  });
+  TrainingLoop loop(context, checkpointer, trainer);
+  return context.generation.errand() ? loop.Answer() : loop.Run(result);
 }
 
 }  // namespace muster

@@ -87,6 +87,7 @@ class ShardedEngine final : public StepEngine {
 
     context_.Enter(Phase::kUpdate, request.step);
     context_.clock.Switch(PhaseClock::kUpdate);
+    if (request.before_update) request.before_update();
     // A worker's devices all apply the step, or none does.
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
     Apply(result.change);

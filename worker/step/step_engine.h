@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -27,6 +28,8 @@ struct StepRequest {
   StopSaveFlags flags;
   // The weights that a proximal term pulls towards, on the engine's device.
   const float* anchor = nullptr;
+  // If set, a sharded engine calls it just before it changes the state.
+  std::function<void()> before_update;
 };
 
 // What all devices learn together from a step's exchange.

@@ -9,7 +9,9 @@
 #include <arrow/buffer.h>
 
 #include "common/base/status.h"
+#include "common/formats/tensor_pieces.h"
 #include "common/formats/weight_shards.h"
+#include "worker/base/slice.h"
 
 namespace muster {
 namespace {
@@ -65,6 +67,22 @@ absl::StatusOr<std::string> HeaderOf(std::span<const NamedTensor> tensors,
   return Invalid(entries.size(), " tensors are more than a safetensors header has room for");
 }
 
+absl::StatusOr<stored::v1::Manifest::File> WriteWithChecksum(
+    const std::string& folder, std::string_view name,
+    absl::FunctionRef<absl::Status(Append)> produce) {
+  stored::v1::Manifest::File file;
+  file.set_name(name);
+  MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) {
+    return produce([&](std::string_view piece) {
+      file.set_crc32c(
+          static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{file.crc32c()}, piece)));
+      file.set_size_bytes(file.size_bytes() + std::ssize(piece));
+      return append(piece);
+    });
+  }));
+  return file;
+}
+
 }  // namespace
 
 absl::Status EncodeTensors(std::span<const NamedTensor> tensors, const TensorMetadata& metadata,
@@ -96,17 +114,24 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                                                         std::string_view name,
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata) {
-  stored::v1::Manifest::File file;
-  file.set_name(name);
-  MUSTER_RETURN_IF_ERROR(StreamToFile(JoinPath(folder, name), [&](Append append) {
-    return EncodeTensors(tensors, metadata, [&](std::string_view piece) {
-      file.set_crc32c(
-          static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{file.crc32c()}, piece)));
-      file.set_size_bytes(file.size_bytes() + std::ssize(piece));
-      return append(piece);
-    });
-  }));
-  return file;
+  return WriteWithChecksum(folder, name,
+                           [&](Append append) { return EncodeTensors(tensors, metadata, append); });
+}
+
+absl::StatusOr<stored::v1::Manifest::File> WritePieces(
+    const std::string& folder, std::string_view name, std::span<const TensorPiece> pieces,
+    TensorMetadata metadata, absl::FunctionRef<absl::Status(Append)> append_next) {
+  std::vector<NamedTensor> entries;
+  for (const TensorPiece& piece : pieces) {
+    entries.push_back({{NotePiece({piece.names, piece.shape, piece.begin}, metadata)},
+                       Slice(piece.values, {0, piece.values.numel()})});
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::string header, HeaderOf(entries, metadata));
+  return WriteWithChecksum(folder, name, [&](Append append) {
+    absl::Status status = append(header);
+    for (size_t done = 0; status.ok() && done < pieces.size(); ++done) status = append_next(append);
+    return status;
+  });
 }
 
 absl::Status TensorFile::AddFile(const std::string& path) {

@@ -10,6 +10,7 @@
 
 #include "common/formats/safetensors.h"
 #include "common/storage/files.h"
+#include "worker/state/checkpoint/tensor_piece.h"
 #include "worker/state/snapshot.h"
 
 namespace muster {
@@ -25,6 +26,12 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                                                         std::string_view name,
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata);
+
+// Writes a file of pieces, and returns its entry for a manifest. `append_next` is called for each
+// piece in turn, to append its bytes.
+absl::StatusOr<stored::v1::Manifest::File> WritePieces(
+    const std::string& folder, std::string_view name, std::span<const TensorPiece> pieces,
+    TensorMetadata metadata, absl::FunctionRef<absl::Status(Append)> append_next);
 
 // A file of which tensors are read one at a time, or the shards that a JSON index lists.
 class TensorFile {

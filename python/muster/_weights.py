@@ -1,0 +1,57 @@
+"""Reads a model's tensors from the files that a job has written."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+
+MODEL = "model.safetensors"
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Reads a safetensors file, or the pieces that its folder has in place of it."""
+    if path.is_file():
+        return load_file(path)
+    files = _pieces_in(path.parent) if path.name == MODEL else []
+    if not files:
+        raise FileNotFoundError(
+            f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
+        )
+    return _join(files)
+
+
+def _pieces_in(checkpoint: Path) -> list[Path]:
+    manifest = checkpoint / "manifest.json"
+    if not manifest.is_file():
+        return []
+    names = [file["name"] for file in json.loads(manifest.read_text(encoding="utf-8"))["files"]]
+    return [checkpoint / it for it in names if re.fullmatch(r"model\.\d+\.safetensors", it)]
+
+
+def _join(files: Sequence[Path]) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    missing: Counter[str] = Counter()
+    for path in files:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        for key, values in load_file(path).items():
+            if f"piece:{key}" not in metadata:
+                tensors[key] = values
+                continue
+            place = json.loads(metadata[f"piece:{key}"])
+            name, begin = place["names"][0], place["begin"]
+            if name not in tensors:
+                tensors |= dict.fromkeys(place["names"], values.new_empty(place["shape"]))
+                missing[name] = math.prod(place["shape"])
+            tensors[name].view(-1)[begin : begin + len(values)] = values
+            missing[name] -= len(values)
+    for name, count in missing.items():
+        if count != 0:
+            raise ValueError(f"{files[0].parent}: the pieces of {name} do not fit its shape")
+    return tensors
