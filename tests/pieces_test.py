@@ -5,7 +5,6 @@ import shutil
 
 import muster as package
 import pytest
-import torch
 from safetensors.numpy import load_file
 
 from tests.harness import eager, models, reference
@@ -120,3 +119,66 @@ def test_fetch_joins_the_pieces_of_an_ended_job(cluster, tmp_path):
     step = cluster.status(job)["checkpoint"]["step"]
     expected = reference.train(job.variant("expected", max_steps=step)).weights
     assert distance(load_file(tmp_path / "fetched.safetensors"), expected) < TOLERANCE
+
+
+def frozen_files(folder):
+    return sorted(folder.rglob("frozen-*.safetensors"))
+
+
+FEDAVG = {"strategy": {"fedavg": {}}, "period": {"steps": 2}}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"strategy": sharded()}, FEDAVG, FEDAVG | {"transport": "relay"}],
+    ids=["ddp", "sharded", "averaging", "relay"],
+)
+def test_frozen_weights_are_stored_once_and_a_copy_is_whole(pool, tmp_path, fields):
+    case = models.adapter()
+    job = pool.run(case.job(tmp_path, checkpoint={"every_steps": 2}, **fields), "cpu cpu")
+    assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
+    frozen = frozen_files(job.output)
+    assert (len(frozen), len({it.stat().st_ino for it in frozen})) == (3, 1)
+    others = set(job.checkpoints()[-1].iterdir()) - set(frozen)
+    assert sum(it.stat().st_size for it in others) < frozen[0].stat().st_size / 5
+    assert distance(loaded(case.module, job.checkpoints()[-1]), job.weights()) == 0
+
+    expected = job.weights()
+    copy = shutil.copytree(job.checkpoints()[0], tmp_path / "copy")
+    shutil.rmtree(job.output)
+    resumed = pool.run(job.variant("resumed", resume_from=str(copy)), "cpu cpu")
+    assert resumed.lines()[0]["step"] == 7
+    assert distance(resumed.weights(), expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("strategy", [{"ddp": {}}, sharded()], ids=["ddp", "sharded"])
+def test_a_new_writer_finds_the_frozen_weights(cluster, tmp_path, strategy):
+    case = models.adapter()
+    job = case.job(tmp_path, strategy=strategy, workers={"min": 1, "max": 3})
+    job.spec |= {"checkpoint": {"every_steps": 2, "keep": 9}, "max_steps": 12}
+    cluster.start_workers("checkpoint:2:kill", "checkpoint:10:kill", "")
+    cluster.submit(job)
+    cluster.await_state(job)
+    assert cluster.unfired_faults() == []
+    assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
+    assert len({it.name.split("-")[3] for it in job.checkpoints()}) > 1
+    assert len({it.stat().st_ino for it in frozen_files(job.output)}) == 1
+    assert distance(job.weights(), eager.train(job, case.module).weights) < TOLERANCE
+
+
+@pytest.mark.parametrize("fields", [{}, FEDAVG | {"transport": "relay"}], ids=["ddp", "relay"])
+def test_frozen_weights_that_were_deleted_are_written_again(cluster, tmp_path, fields):
+    job = models.adapter().job(tmp_path, max_steps=10**9, checkpoint={"every_steps": 0}, **fields)
+    cluster.start_workers("")
+    cluster.submit(job)
+    cluster.await_progress(job)
+    cluster.run("checkpoint", job.name)
+    shutil.rmtree(job.output / "checkpoints")
+    cluster.await_progress(job, 4)
+    # A worker that cannot see the output learns of the loss from a checkpoint that fails.
+    if cluster.run("checkpoint", job.name, check=False).returncode != 0:
+        assert fields
+        cluster.await_progress(job, 4)
+        cluster.run("checkpoint", job.name)
+    cluster.run("cancel", job.name)
+    muster("eval", job.checkpoints()[-1], tmp_path / "test.safetensors")

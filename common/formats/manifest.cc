@@ -9,6 +9,7 @@
 
 #include "common/base/proto_json.h"
 #include "common/base/status.h"
+#include "common/formats/frozen_files.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/arrow_status.h"
 #include "common/storage/files.h"
@@ -138,7 +139,8 @@ absl::Status VerifyFiles(const std::string& folder, const stored::v1::Manifest& 
   for (const auto& file : manifest.files()) {
     if (file.name().find('/') != std::string::npos)
       return absl::DataLossError(folder + ": is corrupt: its manifest names a file elsewhere");
-    MUSTER_RETURN_IF_ERROR(VerifyFile(JoinPath(folder, file.name()), file));
+    MUSTER_ASSIGN_OR_RETURN(const std::string path, PathOfFile(folder, file.name()));
+    MUSTER_RETURN_IF_ERROR(VerifyFile(path, file));
   }
   return absl::OkStatus();
 }

@@ -10,6 +10,7 @@
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
+#include "common/formats/frozen_files.h"
 #include "common/formats/manifest.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
@@ -191,6 +192,10 @@ absl::StatusOr<std::vector<std::string>> PiecesOfFile(const std::string& folder,
   for (const auto& file : manifest->files()) {
     if (!layout::IsPieceFileOf(file.name(), name)) continue;
     paths.push_back(JoinPath(folder, file.name()));
+  }
+  if (name != layout::kModel) return paths;
+  for (const auto& file : FrozenFilesOf(*manifest)) {
+    MUSTER_ASSIGN_OR_RETURN(paths.emplace_back(), PathOfFile(folder, file.name()));
   }
   return paths;
 }

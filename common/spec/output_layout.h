@@ -110,4 +110,27 @@ inline bool IsCheckpointFolderOf(std::string_view name, std::string_view job_uid
          name.ends_with(absl::StrCat("-", Tag(job_uid), "-", seat));
 }
 
+// A job's frozen weights are in a folder beside its checkpoints, named after the first of those to
+// need it. Its files are that name's pieces, so the name of a file says which folder has it.
+inline constexpr std::string_view kFrozenPrefix = "frozen-";
+
+inline std::string FrozenFolder(std::string_view checkpoint) {
+  return absl::StrCat(kFrozenPrefix, absl::StripPrefix(checkpoint, "step-"));
+}
+
+// The inverse of FrozenFolder. Empty for any other name.
+inline std::string CheckpointOfFrozenFolder(std::string_view name) {
+  return absl::ConsumePrefix(&name, kFrozenPrefix) ? absl::StrCat("step-", name) : "";
+}
+
+inline std::string_view FolderOfFrozenFile(std::string_view name) {
+  return name.substr(0, absl::StripSuffix(name, kTensorsSuffix).rfind('.'));
+}
+
+inline bool IsFrozenFile(std::string_view name) {
+  const std::string_view folder = FolderOfFrozenFile(name);
+  return IsCheckpointFolder(CheckpointOfFrozenFolder(folder)) && IsPieceFileOf(name, folder) &&
+         name.find('/') == std::string_view::npos;
+}
+
 }  // namespace muster::layout

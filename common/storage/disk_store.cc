@@ -8,7 +8,10 @@
 #include <arrow/io/file.h>
 
 #include "common/base/status.h"
+#include "common/base/storage_address.h"
 #include "common/storage/arrow_status.h"
+#include "common/storage/hard_link.h"
+#include "common/storage/roots.h"
 #include "common/storage/store.h"
 
 namespace muster {
@@ -120,6 +123,17 @@ class DiskStore final : public Store {
 };
 
 }  // namespace
+
+absl::Status HardLink(const std::string& file, const std::string& name) {
+  if (IsObjectAddress(file) || IsObjectAddress(name)) return Invalid(name, ": cannot be a link");
+  // The new name can be written to, so the file must be one that may be.
+  MUSTER_ASSIGN_OR_RETURN(const std::string from, Admit(file, FileAccess::kWrite));
+  MUSTER_ASSIGN_OR_RETURN(const std::string to, Admit(name, FileAccess::kUnlink));
+  std::error_code error;
+  std::filesystem::create_hard_link(from, to, error);
+  MUSTER_RETURN_IF_ERROR(FromSystem(name, error));
+  return SyncParent(to);
+}
 
 Store& Disk() {
   static auto* const disk = new DiskStore();

@@ -31,7 +31,13 @@ def _pieces_in(checkpoint: Path) -> list[Path]:
     if not manifest.is_file():
         return []
     names = [file["name"] for file in json.loads(manifest.read_text(encoding="utf-8"))["files"]]
-    return [checkpoint / it for it in names if re.fullmatch(r"model\.\d+\.safetensors", it)]
+    files = [checkpoint / it for it in names if re.fullmatch(r"model\.\d+\.safetensors", it)]
+    for name in names:
+        # Checkpoints share these, and have links to them only on a disk that allows it.
+        if frozen := re.fullmatch(r"(frozen-[^/]+)\.\d+\.safetensors", name):
+            shared = checkpoint.resolve().parent / frozen[1] / name
+            files.append(shared if shared.is_file() else checkpoint / name)
+    return files
 
 
 def _join(files: Sequence[Path]) -> dict[str, Tensor]:

@@ -4,8 +4,10 @@
 #include <functional>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "common/base/status.h"
+#include "common/formats/frozen_files.h"
 #include "common/formats/manifest.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
@@ -62,7 +64,8 @@ absl::Status CheckPresent(const std::string& folder, const stored::v1::Manifest&
   for (const stored::v1::Manifest::File& file : manifest.files()) {
     if (std::ranges::binary_search(names, file.name())) continue;
     // The listing of a shared disk may lag behind what another machine has written.
-    MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(folder, file.name())).status());
+    MUSTER_ASSIGN_OR_RETURN(const std::string path, PathOfFile(folder, file.name()));
+    MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
   }
   return absl::OkStatus();
 }
@@ -71,6 +74,24 @@ absl::Status CheckPresent(const std::string& folder, const stored::v1::Manifest&
 bool IsOfEarlierGeneration(const std::string& name, const stored::v1::Manifest& committed) {
   const int64_t generation = layout::GenerationOfFolder(name);
   return generation > 0 && generation < committed.generation();
+}
+
+// Removes the job's folders of frozen weights that no checkpoint needs, other than the `spared`.
+absl::Status RemoveUnusedFrozenFolders(const std::string& output, const std::string& job_uid,
+                                       absl::FunctionRef<bool(const std::string&)> spared) {
+  const std::string root = JoinPath(output, layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(root));
+  std::erase_if(names, [&](const std::string& name) {
+    return !layout::IsCheckpointFolderOf(layout::CheckpointOfFrozenFolder(name), job_uid) ||
+           spared(name);
+  });
+  if (names.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const std::set<std::string> in_use,
+                          FrozenFoldersInUse(root, job_uid, /*unless_linked=*/true));
+  for (const std::string& name : names) {
+    if (!in_use.contains(name)) MUSTER_RETURN_IF_ERROR(Remove(JoinPath(root, name)));
+  }
+  return absl::OkStatus();
 }
 
 // Unset if the worker was cut short while it wrote that last file.
@@ -124,6 +145,7 @@ absl::Status CommitCheckpoint(const std::string& output,
   const absl::Status present = CheckPresent(folder, written.manifest());
   if (absl::IsNotFound(present)) Remove(folder).IgnoreError();
   MUSTER_RETURN_IF_ERROR(present);
+  LinkFrozenFiles(folder, written.manifest());
   // Rewriting a whole manifest could tear it.
   if (!ReadManifest(folder).ok()) MUSTER_RETURN_IF_ERROR(WriteManifest(folder, written.manifest()));
   MUSTER_RETURN_IF_ERROR(Remove(JoinPath(folder, layout::kUnconfirmed)));
@@ -147,6 +169,13 @@ absl::Status CommitCheckpoint(const std::string& output,
       RemoveCheckpoint(PathOf(output, name)).IgnoreError();
     }
   }
+  const ManifestFiles frozen = FrozenFilesOf(written.manifest());
+  if (frozen.empty()) return absl::OkStatus();
+  // The next checkpoints will list the same files, or have begun to write others.
+  RemoveUnusedFrozenFolders(output, job_uid, [&](const std::string& name) {
+    return name == layout::FolderOfFrozenFile(frozen.front().name()) ||
+           layout::CheckpointOfFrozenFolder(name) > written.folder();
+  }).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -203,7 +232,7 @@ absl::Status RemoveUncommittedCheckpoints(const std::string& output, const std::
     if (!layout::IsCheckpointFolderOf(name, job_uid)) continue;
     MUSTER_RETURN_IF_ERROR(RemoveUnlessCommitted(PathOf(output, name), keep_unconfirmed));
   }
-  return absl::OkStatus();
+  return RemoveUnusedFrozenFolders(output, job_uid, [](const std::string&) { return false; });
 }
 
 }  // namespace muster

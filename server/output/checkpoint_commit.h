@@ -40,7 +40,7 @@ absl::Status AbandonLaterCheckpoints(const std::string& output, const std::strin
 // Removes a folder that a worker of this job has written, unless it is committed.
 absl::Status DiscardCheckpoint(const std::string& output,
                                const protocol::v1::WrittenCheckpoint& written);
-// Removes this job's folders that were never committed.
+// Removes this job's folders that were never committed, and frozen weights that no other needs.
 absl::Status RemoveUncommittedCheckpoints(const std::string& output, const std::string& job_uid,
                                           bool keep_unconfirmed);
 

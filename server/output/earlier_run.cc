@@ -68,6 +68,12 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   for (const std::string& name : names) {
     if (layout::IsCheckpointFolder(name)) paths.push_back(JoinPath(checkpoints, name));
   }
+  // A checkpoint that the job starts from may need its frozen weights.
+  if (IsWithin(spec.model().initial_weights(), checkpoints)) return paths;
+  for (const std::string& name : names) {
+    const bool is_frozen = layout::IsCheckpointFolder(layout::CheckpointOfFrozenFolder(name));
+    if (is_frozen) paths.push_back(JoinPath(checkpoints, name));
+  }
   return paths;
 }
 

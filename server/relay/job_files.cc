@@ -1,12 +1,15 @@
 #include "server/relay/job_files.h"
 
 #include <map>
+#include <set>
+#include <vector>
 
 #include <absl/strings/strip.h>
 
 #include "common/base/status.h"
 #include "common/formats/checkpoint_search.h"
 #include "common/formats/file_pieces.h"
+#include "common/formats/frozen_files.h"
 #include "common/formats/weight_shards.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
@@ -39,19 +42,33 @@ absl::StatusOr<Sources> FindStart(const v1::Job& job, DownloadResponse& first) {
   }
   first.set_checkpoint(found->folder);
   first.set_in_output(found->in_output);
-  Sources sources;
-  const auto add = [&](const std::string& name) {
-    sources[name] = {"the checkpoint", JoinPath(found->folder, name)};
-  };
   const bool unconfirmed = found->state == CommitState::kUnconfirmed;
-  add(std::string(unconfirmed ? layout::kUnconfirmed : layout::kManifest));
-  for (const auto& file : found->manifest.files()) add(file.name());
+  std::vector<std::string> names = {
+      std::string(unconfirmed ? layout::kUnconfirmed : layout::kManifest)};
+  for (const auto& file : found->manifest.files()) names.push_back(file.name());
+  Sources sources;
+  for (const std::string& name : names) {
+    MUSTER_ASSIGN_OR_RETURN(std::string path, PathOfFile(found->folder, name));
+    sources[name] = {"the checkpoint", std::move(path)};
+  }
   return sources;
 }
 
-bool IsCheckpointOf(const v1::Job& job, int64_t seat, std::string_view folder) {
-  return absl::ConsumePrefix(&folder, absl::StrCat(layout::kCheckpoints, "/")) &&
-         layout::IsCheckpointFolderOf(folder, job.uid(), seat);
+absl::Status CheckMayWrite(const v1::Job& job, int64_t seat, std::string_view folder) {
+  if (folder == layout::ResultFolder(job.uid(), job.generation())) return absl::OkStatus();
+  const bool is_inside = absl::ConsumePrefix(&folder, absl::StrCat(layout::kCheckpoints, "/"));
+  const auto is_own = [&](std::string_view name) {
+    return is_inside && layout::IsCheckpointFolderOf(name, job.uid(), seat);
+  };
+  if (is_own(folder)) return absl::OkStatus();
+  if (!is_own(layout::CheckpointOfFrozenFolder(folder))) {
+    return absl::AbortedError("that folder is not this seat's to write");
+  }
+  const std::string root = JoinPath(job.spec().output(), layout::kCheckpoints);
+  MUSTER_ASSIGN_OR_RETURN(const std::set<std::string> in_use,
+                          FrozenFoldersInUse(root, job.uid(), /*unless_linked=*/false));
+  if (!in_use.contains(std::string(folder))) return absl::OkStatus();
+  return Refused(JoinPath(root, folder), " is committed already");
 }
 
 }  // namespace
@@ -85,10 +102,7 @@ absl::Status SendJobFiles(const v1::Job& job, DownloadRequest::Files files,
 
 absl::Status ReceiveJobFiles(const v1::Job& job, int64_t seat, const std::string& folder,
                              absl::FunctionRef<const FilePiece*()> next) {
-  if (folder != layout::ResultFolder(job.uid(), job.generation()) &&
-      !IsCheckpointOf(job, seat, folder)) {
-    return absl::AbortedError("that folder is not this seat's to write");
-  }
+  MUSTER_RETURN_IF_ERROR(CheckMayWrite(job, seat, folder));
   const std::string path = JoinPath(job.spec().output(), folder);
   MUSTER_ASSIGN_OR_RETURN(const FileFacts manifest, Examine(JoinPath(path, layout::kManifest)));
   if (manifest.exists()) return Refused(path, " is committed already");

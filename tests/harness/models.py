@@ -101,6 +101,17 @@ def wide(scale: int = 1) -> Case:
     return Case(Net(lambda net, x: net.layers(x), layers=nn.Sequential(*layers)), floats(7))
 
 
+def adapter() -> Case:
+    """A frozen base of 1.2 MB below a small head."""
+    torch.manual_seed(0)
+    net = Net(
+        lambda net, x: net.head(net.base(x).tanh()),
+        base=nn.Linear(600, 500).requires_grad_(False),
+        head=nn.Linear(500, 3),
+    )
+    return Case(net, floats(600))
+
+
 def convnet(norm: Callable[[int], nn.Module] = lambda width: nn.GroupNorm(2, width)) -> Case:
     def residual(block: Any, x: Tensor) -> Tensor:
         out: Tensor = block.body(x)

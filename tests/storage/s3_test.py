@@ -4,6 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
+import muster as package
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import load
 
-from tests.harness import reference
+from tests.harness import models, reference
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import Cluster, Pool, muster
 from tests.harness.credentials import Credentials
@@ -75,6 +76,25 @@ def test_a_job_and_its_resumption_equal_those_on_a_disk(pool, s3, tmp_path, fiel
     pool.run(resumed, "cpu cpu")
     assert losses(resumed) == [it for it in losses(job) if it[0] > 10]
     assert distance(resumed.weights(), job.weights()) == 0
+
+
+@pytest.mark.parametrize("strategy", [{"ddp": {}}, sharded()], ids=["ddp", "sharded"])
+def test_checkpoints_share_one_object_of_frozen_weights(pool, s3, tmp_path, strategy):
+    case = models.adapter()
+    local = case.job(tmp_path, strategy=strategy, checkpoint={"every_steps": 2})
+    job = pool.run(s3.stage(local), "cpu cpu")
+    (frozen,) = [it for it in s3.names(job.address) if "frozen" in it]
+    package.load(case.module, job.checkpoints()[-1])
+    assert np.array_equal(case.module.state_dict()["head.weight"], job.weights()["head.weight"])
+
+    oldest = f"{job.address}/checkpoints/{job.checkpoints()[0].name}"
+    resumed = pool.run(job.variant("resumed", resume_from=oldest), "cpu cpu")
+    assert resumed.lines()[0]["step"] == 7
+    assert distance(resumed.weights(), job.weights()) == 0
+
+    job.spec |= {"overwrite": True}
+    pool.run(job, "cpu cpu")
+    assert frozen not in s3.names(job.address)
 
 
 def test_train_resumes_in_place_and_replaces_a_run_only_when_asked(s3, tmp_path):

@@ -7,6 +7,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/formats/frozen_files.h"
 #include "common/formats/manifest.h"
 #include "common/spec/job_length.h"
 #include "common/spec/output_layout.h"
@@ -139,6 +140,7 @@ WrittenCheckpoint Checkpointer::BeginPieces(const stored::v1::Counters& counters
   OnBegun(checkpoint);
   if (OfferAgain(checkpoint)) return {};
   schedule_before_pieces_ = before;
+  ReuseFrozenFiles(checkpoint);
   checkpoint.set_folder(
       layout::CheckpointFolder(counters.step(), workload_.job_uid, seat_, generation.number()));
   return checkpoint;
@@ -204,6 +206,7 @@ absl::Status Checkpointer::StageResult(const Snapshot& result,
 
 absl::Status Checkpointer::Write(const Snapshot& snapshot, WrittenCheckpoint checkpoint) {
   if (OfferAgain(checkpoint)) return absl::OkStatus();
+  ReuseFrozenFiles(checkpoint);
   const absl::Status written = SaveCheckpoint(workload_, snapshot, checkpoint.folder(),
                                               setup_.fault_hook, *checkpoint.mutable_manifest());
   return HandOver(std::move(checkpoint), written);
@@ -222,8 +225,26 @@ bool Checkpointer::OfferAgain(const WrittenCheckpoint& checkpoint) {
   return true;
 }
 
+void Checkpointer::ReuseFrozenFiles(WrittenCheckpoint& checkpoint) const {
+  if (!StoresFrozenApart(workload_)) return;
+  const stored::v1::Manifest& latest = written_.manifest();
+  ManifestFiles files;
+  if (!FilesGoThroughCoordinator(workload_.spec)) {
+    files = FindFrozenFiles(JoinPath(workload_.spec.output(), layout::kCheckpoints),
+                            workload_.job_uid, latest);
+  } else if (checkpoint.request() == 0 || mailbox_.checkpoint_step() == latest.counters().step()) {
+    // This worker cannot see whether they are still there. If not, the commit fails, and the
+    // coordinator asks for another checkpoint.
+    files = FrozenFilesOf(latest);
+  }
+  checkpoint.mutable_manifest()->mutable_files()->Assign(files.begin(), files.end());
+}
+
 absl::Status Checkpointer::Deliver(const WrittenCheckpoint& checkpoint) {
   if (FilesGoThroughCoordinator(workload_.spec)) {
+    if (const std::string frozen = layout::FrozenFolder(checkpoint.folder()); IsFolder(PathOf(frozen))) {
+      MUSTER_RETURN_IF_ERROR(job_files_.Deliver(JoinPath(layout::kCheckpoints, frozen)));
+    }
     return job_files_.Deliver(JoinPath(layout::kCheckpoints, checkpoint.folder()));
   }
   // With this, the checkpoint counts even if the note about it never arrives.
@@ -275,8 +296,9 @@ bool Checkpointer::SaveBeforeExit(int64_t step, const Snapshot* snapshot,
     Save(*snapshot, generation, {.checkpoint = true}).IgnoreError();
   }
   if (!is_safe()) return false;
-  // Neither file is needed to go on from the checkpoint.
+  // None of these files is needed to go on from the checkpoint.
   if (!written_.folder().empty() && IsUnconfirmed(PathOf(written_.folder()))) {
+    LinkFrozenFiles(PathOf(written_.folder()), written_.manifest());
     WriteManifest(PathOf(written_.folder()), written_.manifest()).IgnoreError();
   }
   const std::string work = JoinPath(workload_.spec.output(), layout::WorkFolder(workload_.job_uid));

@@ -10,6 +10,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/formats/frozen_files.h"
 #include "common/machine/limits.h"
 #include "common/spec/output_layout.h"
 #include "worker/base/catch_errors.h"
@@ -25,8 +26,8 @@ namespace {
 constexpr int64_t kLeastBytesForBackground = 1 << 20;
 
 // A trainer writes at most one file of each kind, in this order. The first are numbered as the
-// parts of a snapshot.
-enum FileKind : uint8_t { kModelFile, kOptimizerFile, kRoundsFile, kFileKinds };
+// parts of a snapshot. The last is the one that training never waits for.
+enum FileKind : uint8_t { kModelFile, kOptimizerFile, kRoundsFile, kFrozenFile, kFileKinds };
 
 // What a trainer tells the first one about its write. It travels as bytes.
 struct WriteProgress {
@@ -85,7 +86,7 @@ class PieceSaver::Write {
       : workload_(context.workload),
         part_(std::move(part)),
         plan_(std::move(plan)),
-        copy_(SortPieces(), in_background ? MaxCopyBytes(context.setup, part_.pieces) : 0),
+        copy_(ArrangePieces(), in_background ? MaxCopyBytes(context.setup, part_.pieces) : 0),
         outcome_(std::async(std::launch::async, [this, fault_hook] {
                    const absl::Cleanup close = [this] { copy_.Close(); };
                    return CatchErrors([&] { return WriteFiles(fault_hook); });
@@ -139,14 +140,26 @@ class PieceSaver::Write {
     outcome_.wait();
   }
 
-  static int KindOf(const TensorPiece& piece) { return static_cast<int>(piece.part); }
-
-  static std::string NameOf(int kind, int rank) {
-    return layout::PieceFile(layout::kTensorFiles[kind], rank);
+  int KindOf(const TensorPiece& piece) const {
+    const bool is_frozen = piece.part == TensorPiece::Part::kModel && piece.role == TensorRole::kFixed;
+    return is_frozen && frozen_apart_ ? int{kFrozenFile} : static_cast<int>(piece.part);
   }
 
-  // By file, and there with the widest types first, so that each piece is aligned.
-  std::span<const TensorPiece> SortPieces() {
+  std::string FolderOf(int kind) const {
+    return kind == kFrozenFile ? layout::FrozenFolder(plan_.folder()) : plan_.folder();
+  }
+
+  std::string NameOf(int kind, int rank) const {
+    return kind == kFrozenFile ? layout::PieceFile(FolderOf(kind), rank)
+                               : layout::PieceFile(layout::kTensorFiles[kind], rank);
+  }
+
+  // Drops the pieces that are stored already. Sorts the others by file, and there with the widest
+  // types first, so that each is aligned.
+  std::span<const TensorPiece> ArrangePieces() {
+    if (!FrozenFilesOf(plan_.manifest()).empty()) {
+      std::erase_if(part_.pieces, [&](const TensorPiece& it) { return KindOf(it) == kFrozenFile; });
+    }
     std::ranges::stable_sort(part_.pieces, {}, [&](const TensorPiece& piece) {
       return std::pair(KindOf(piece), -piece.values.element_size());
     });
@@ -161,13 +174,15 @@ class PieceSaver::Write {
 
   absl::Status WriteFiles(const FaultHook& fault_hook) {
     const int64_t step = part_.counters.step();
-    const std::string folder = CheckpointPath(workload_, plan_.folder());
-    MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload_, folder));
+    std::string folder;
     for (int kind = 0; kind < kFileKinds; ++kind) {
       if (kind == kOptimizerFile && fault_hook) fault_hook(Phase::kCheckpoint, step);
       const auto found = std::ranges::equal_range(
           part_.pieces, kind, {}, [&](const TensorPiece& piece) { return KindOf(piece); });
       if (found.empty() && !IsRequired(kind)) continue;
+      if (const std::string path = CheckpointPath(workload_, FolderOf(kind)); path != folder) {
+        MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload_, folder = path));
+      }
       MUSTER_ASSIGN_OR_RETURN(
           const stored::v1::Manifest::File file,
           WritePieces(folder, NameOf(kind, part_.channel.rank()), {found.begin(), found.end()},
@@ -177,10 +192,11 @@ class PieceSaver::Write {
       progress_.checksums[kind] = file.crc32c();
     }
     if (!is_first()) return absl::OkStatus();
-    return SaveSmallFiles(workload_, part_.balance.get(), folder, *plan_.mutable_manifest());
+    return SaveSmallFiles(workload_, part_.balance.get(), CheckpointPath(workload_, plan_.folder()), *plan_.mutable_manifest());
   }
 
   const Workload& workload_;
+  bool frozen_apart_ = StoresFrozenApart(workload_);
   StatePart part_;
   // These two belong to the writing thread until it ends.
   protocol::v1::WrittenCheckpoint plan_;

@@ -1,10 +1,14 @@
 #include "worker/job/save.h"
 
+#include <algorithm>
+
 #include <absl/crc/crc32c.h>
 #include <absl/strings/str_join.h>
+#include <c10/util/accumulate.h>
 
 #include "common/base/proto_json.h"
 #include "common/base/status.h"
+#include "common/formats/frozen_files.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
 #include "worker/state/checkpoint/tensor_files.h"
@@ -19,6 +23,18 @@ absl::Status SaveBytes(const std::string& folder, std::string_view name, const s
   file.set_size_bytes(std::ssize(bytes));
   file.set_crc32c(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
   return WriteFile(JoinPath(folder, name), bytes);
+}
+
+absl::Status SaveFrozenOnce(const Workload& workload, std::vector<NamedTensor> model,
+                            const std::string& checkpoint, stored::v1::Manifest& manifest) {
+  if (!FrozenFilesOf(manifest).empty()) return absl::OkStatus();
+  std::erase_if(model, [](const NamedTensor& it) { return it.role != TensorRole::kFixed; });
+  const std::string name = layout::FrozenFolder(checkpoint);
+  const std::string folder = CheckpointPath(workload, name);
+  MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
+  MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                          WriteTensors(folder, layout::PieceFile(name, 0), model, {}));
+  return absl::OkStatus();
 }
 
 absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, Append append) {
@@ -60,6 +76,17 @@ int64_t ChangingBytes(const Workload& workload) {
   return workload.layout.size() * workload.layout.slots() * int64_t{sizeof(float)};
 }
 
+// A few constant buffers should not cost a checkpoint its plain model.safetensors.
+bool StoresFrozenApart(const Workload& workload) {
+  constexpr int64_t kLeastBytes = 1 << 20;
+  int64_t bytes = 0;
+  for (const GraphTensor& tensor : workload.model.training.tensors) {
+    if (tensor.role != TensorRole::kFixed || !tensor.in_state_dict) continue;
+    bytes += c10::multiply_integers(tensor.shape) * static_cast<int64_t>(at::elementSize(tensor.type));
+  }
+  return bytes >= std::max(kLeastBytes, ChangingBytes(workload) / 10);
+}
+
 // Nothing in it depends on the time or the job's name, so equal runs give equal files.
 TensorMetadata ModelMetadata(const Workload& workload, int64_t step) {
   return {{"format", "pt"},
@@ -85,9 +112,15 @@ absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
   const std::string folder = CheckpointPath(workload, name);
   const int64_t step = snapshot.counters.step();
   MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
-  MUSTER_ASSIGN_OR_RETURN(
-      *manifest.add_files(),
-      WriteTensors(folder, layout::kModel, snapshot.model, ModelMetadata(workload, step)));
+  std::vector<NamedTensor> model = snapshot.model;
+  std::string model_file(layout::kModel);
+  if (StoresFrozenApart(workload)) {
+    MUSTER_RETURN_IF_ERROR(SaveFrozenOnce(workload, model, name, manifest));
+    std::erase_if(model, [](const NamedTensor& it) { return it.role == TensorRole::kFixed; });
+    model_file = layout::PieceFile(layout::kModel, 0);
+  }
+  MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
+                          WriteTensors(folder, model_file, model, ModelMetadata(workload, step)));
   if (fault_hook) fault_hook(Phase::kCheckpoint, step);
   MUSTER_ASSIGN_OR_RETURN(*manifest.add_files(),
                           WriteTensors(folder, layout::kOptimizerState, snapshot.optimizer, {}));
@@ -113,8 +146,10 @@ absl::Status SaveSmallFiles(const Workload& workload, const stored::v1::Balance*
 void RemoveCheckpointFiles(const Workload& workload, const std::string& name) {
   // Several workers may do this at once, and a file that another has just removed is an error.
   constexpr int kTries = 3;
-  for (int tries = 0; tries < kTries; ++tries) {
-    if (Remove(CheckpointPath(workload, name)).ok()) return;
+  for (const std::string& folder : {name, layout::FrozenFolder(name)}) {
+    for (int tries = 0; tries < kTries; ++tries) {
+      if (Remove(CheckpointPath(workload, folder)).ok()) break;
+    }
   }
 }
 

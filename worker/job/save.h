@@ -16,12 +16,15 @@ namespace muster {
 std::string CheckpointPath(const Workload& workload, std::string_view name);
 // About how many bytes of a checkpoint differ from the one before.
 int64_t ChangingBytes(const Workload& workload);
+// Whether the frozen weights are enough to get files of their own, which checkpoints share.
+bool StoresFrozenApart(const Workload& workload);
 TensorMetadata ModelMetadata(const Workload& workload, int64_t step);
 
 // Creates a folder in the output, unless the job has lost that.
 absl::Status CreateOutputFolder(const Workload& workload, const std::string& folder);
 
-// Writes all of the checkpoint `name` but its manifest, whose files it adds to `manifest`.
+// Writes all of the checkpoint `name` but its manifest, whose files it adds to `manifest`. If that
+// lists frozen files already, they are not written again.
 absl::Status SaveCheckpoint(const Workload& workload, const Snapshot& snapshot,
                             const std::string& name, const FaultHook& fault_hook,
                             stored::v1::Manifest& manifest);
