@@ -2,15 +2,17 @@
 
 import json
 import shutil
+import signal
 
 import muster as package
+import psutil
 import pytest
 from safetensors.numpy import load_file
 
 from tests.harness import eager, models, reference
 from tests.harness.cluster import muster, wait_for
 from tests.harness.faults import assert_undisturbed, elastic_job, steps_loaded
-from tests.harness.jobs import TOLERANCE, Job, distance, make_endless_job, sharded
+from tests.harness.jobs import TOLERANCE, Job, distance, make_endless_job, make_job, sharded
 
 pytest_plugins = ["tests.harness.fixtures"]
 
@@ -182,3 +184,35 @@ def test_frozen_weights_that_were_deleted_are_written_again(cluster, tmp_path, f
         cluster.run("checkpoint", job.name)
     cluster.run("cancel", job.name)
     muster("eval", job.checkpoints()[-1], tmp_path / "test.safetensors")
+
+
+def test_each_worker_reads_only_its_own_ranges(pool, cluster, tmp_path):
+    job = make_job(tmp_path, (7, 1000, 1000, 3), strategy=sharded(3, 0), max_steps=2)
+    checkpoint = pool.run(job, "cpu cpu").checkpoints()[-1]
+    size = sum(it.stat().st_size for it in checkpoint.iterdir())
+    workers = [psutil.Process(it.process.pid) for it in cluster.start_workers("", "", "")]
+    before = [it.io_counters().read_chars for it in workers]
+    resumed = job.variant("resumed", resume_from=str(checkpoint), workers={"min": 3}, max_steps=3)
+    cluster.submit(resumed)
+    cluster.await_state(resumed)
+    shares = [(it.io_counters().read_chars - at) / size for it, at in zip(workers, before, strict=True)]
+    # One of them also verifies the files.
+    assert sorted(shares) == pytest.approx([1 / 3, 1 / 3, 4 / 3], abs=0.1)
+
+
+def test_a_worker_that_cannot_read_the_checkpoint_gets_it_from_a_peer(pool, cluster, tmp_path):
+    job = make_job(tmp_path, strategy=sharded(), max_steps=10)
+    checkpoint = pool.run(job, "cpu cpu").checkpoints()[-1]
+    resumed = job.variant("resumed", resume_from=str(checkpoint), workers={"min": 2}, max_steps=20)
+    cluster.start_worker("a")
+    blind = cluster.start_worker("b", faults="connect:10:freeze")
+    cluster.submit(resumed)
+    blind.await_log("fault fired")
+    wait_for(lambda: psutil.Process(blind.process.pid).status() == "stopped", "the freeze")
+    # The worker that has loaded it has its files open.
+    shutil.rmtree(checkpoint)
+    blind.signal(signal.SIGCONT)
+    cluster.await_state(resumed)
+    assert "a peer will send the checkpoint" in blind.log
+    expected = pool.run(job.variant("whole", max_steps=20), "cpu cpu")
+    assert distance(resumed.weights(), expected.weights()) < TOLERANCE

@@ -3,7 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include <absl/log/absl_log.h>
+
+#include "common/base/status.h"
+#include "muster/protocol/v1/session.pb.h"
+#include "worker/base/allocate.h"
 #include "worker/base/slice.h"
+#include "worker/state/checkpoint/tensor_files.h"
 
 namespace muster {
 namespace {
@@ -45,6 +51,17 @@ void AddWholeTensors(TensorPiece::Part part, std::span<const NamedTensor> tensor
   }
 }
 
+absl::Status ReadIfSame(const DeviceContext& device, const protocol::v1::WrittenCheckpoint& loaded,
+                        std::span<const TensorPiece> pieces) {
+  // On another machine, the path may lead to another checkpoint.
+  MUSTER_ASSIGN_OR_RETURN(const stored::v1::Manifest manifest,
+                          ReadManifestOrUnconfirmed(loaded.folder()));
+  if (manifest.crc32c() != loaded.manifest().crc32c()) {
+    return Refused(loaded.folder(), ": is not the checkpoint that the job has loaded");
+  }
+  return ReadPieces(loaded.folder(), pieces, device.show_activity);
+}
+
 }  // namespace
 
 std::vector<TensorPiece> OwnPieces(const DeviceContext& device) {
@@ -60,6 +77,29 @@ std::vector<TensorPiece> OwnPieces(const DeviceContext& device) {
   AddWholeTensors(TensorPiece::Part::kModel, replicated.model, pieces);
   AddWholeTensors(TensorPiece::Part::kOptimizer, replicated.optimizer, pieces);
   return pieces;
+}
+
+std::vector<TensorPiece> HeldPieces(const DeviceShards& shards) {
+  std::vector<TensorPiece> pieces;
+  for (const Shard& shard : shards.held) AddPiecesOfShard(*shards.layout, shard, pieces);
+  return pieces;
+}
+
+absl::StatusOr<bool> ReadOwnPieces(const DeviceContext& device, int loader,
+                                   const std::optional<FoundCheckpoint>& checkpoint,
+                                   std::span<const TensorPiece> pieces) {
+  protocol::v1::WrittenCheckpoint loaded;
+  if (checkpoint) {
+    loaded.set_folder(checkpoint->folder);
+    loaded.mutable_manifest()->set_crc32c(checkpoint->manifest.crc32c());
+  }
+  MUSTER_RETURN_IF_ERROR(device.channel().Share(loaded, loader));
+  if (loaded.folder().empty()) return false;
+  const absl::Status read = ReadIfSame(device, loaded, pieces);
+  if (!read.ok()) ABSL_LOG(INFO) << "a peer will send the checkpoint: " << read.message();
+  const at::Tensor failures = AllocateZeros(1, at::kFloat, device.device()).fill_(read.ok() ? 0 : 1);
+  MUSTER_RETURN_IF_ERROR(device.collective.AllReduce(failures, ReduceOp::kSum));
+  return failures.item<float>() == 0;
 }
 
 }  // namespace muster

@@ -103,7 +103,7 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
         LoadBalance(*workload.lanes, JoinPath(found.folder, layout::kBalance), state));
   }
   const Snapshot views = AllViews(state);
-  TensorSource source;
+  TensorSource source{.checkpoint = found};
   MUSTER_ASSIGN_OR_RETURN(source.model,
                           LoadPart(JoinPath(found.folder, layout::kModel), views.model));
   MUSTER_ASSIGN_OR_RETURN(

@@ -18,6 +18,8 @@ struct TensorSource {
 
   Fill model;
   Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
+  // Set if the state is a checkpoint's. Any worker can then read ranges of it, with ReadPieces.
+  std::optional<FoundCheckpoint> checkpoint;
   // The checksum of the weights, if they are the initial ones and not from a checkpoint.
   std::optional<uint32_t> initial_crc32c;
 };

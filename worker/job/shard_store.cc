@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
+#include "worker/job/own_pieces.h"
 #include "worker/state/redistribute.h"
 
 namespace muster {
@@ -27,8 +28,9 @@ LayerReader ReadLayers(const FlatLayout& layout, at::Device device, TensorSource
   };
 }
 
-// Fills a device's new shards from the cut in use.
-absl::Status Receive(const DeviceContext& context, int64_t step, DeviceShards& fresh) {
+// Fills a device's new shards from the cut in use. `checkpoint` is null unless that is cut 0.
+absl::Status Receive(const DeviceContext& context, int64_t step,
+                     const std::optional<FoundCheckpoint>* checkpoint, DeviceShards& fresh) {
   const ShardLayout& layout = *fresh.layout;
   const int rank = context.collective.rank();
   // The step that they were kept for has been applied or given up.
@@ -36,6 +38,15 @@ absl::Status Receive(const DeviceContext& context, int64_t step, DeviceShards& f
   for (int shard = 0; shard < layout.shards(); ++shard) {
     if (fresh.placement[shard].contains(rank)) {
       fresh.held.push_back(Shard::Allocate(layout, shard, context.device()));
+    }
+  }
+  if (checkpoint != nullptr) {
+    const int loader = *context.shards->placement.front().begin();
+    MUSTER_ASSIGN_OR_RETURN(const bool read,
+                            ReadOwnPieces(context, loader, *checkpoint, HeldPieces(fresh)));
+    if (read) {
+      context.Enter(Phase::kReshard, step);
+      return absl::OkStatus();
     }
   }
   for (int layer = 0; layer < layout.layers(); ++layer) {
@@ -87,6 +98,7 @@ void ShardStore::Report() const {
 
 void ShardStore::StartFrom(TensorSource source) {
   cuts_.clear();
+  checkpoint_ = source.checkpoint;
   Add(0, Placement(1)).devices[0].held = {
       {.from_files = ReadLayers(*layout_, backend_->devices()[0], std::move(source))}};
   KeepOnly(0);
@@ -102,7 +114,7 @@ absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevi
   if (current_ != 0 && on(0).placement == placement) return absl::OkStatus();
   Cut& fresh = Add(cut, placement);
   const absl::Status received = on_devices([&](const DeviceContext& context) {
-    return Receive(context, context.state.counters().step(), fresh.devices[context.index]);
+    return Receive(context, context.state.counters().step(), current_ == 0 ? &checkpoint_ : nullptr, fresh.devices[context.index]);
   });
   if (!received.ok()) {
     cuts_.erase(cut);

@@ -59,6 +59,8 @@ class ShardStore {
   std::function<void(Holdings)> report_;
   std::map<int64_t, Cut> cuts_;
   int64_t current_ = 0;
+  // What cut 0 is in, if this worker has loaded it from a checkpoint.
+  std::optional<FoundCheckpoint> checkpoint_;
 };
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <absl/crc/crc32c.h>
 #include <arrow/buffer.h>
@@ -11,6 +12,7 @@
 #include "common/base/status.h"
 #include "common/formats/tensor_pieces.h"
 #include "common/formats/weight_shards.h"
+#include "common/spec/output_layout.h"
 #include "worker/base/slice.h"
 
 namespace muster {
@@ -195,6 +197,39 @@ absl::Status TensorFile::Fill(const NamedTensor& tensor) const {
       return Invalid(file.path(), ": tensor ", name, " differs from ", tensor.names.front(),
                      ", but the model ties them");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorFile::FillRange(const TensorPiece& piece) const {
+  constexpr int64_t kElementsAtOnce = 4 << 20;
+  const at::TensorOptions like = at::TensorOptions(at::kMeta).dtype(piece.values.scalar_type());
+  MUSTER_RETURN_IF_ERROR(CheckHas({piece.names, at::empty(piece.shape, like)}));
+  const auto name = std::ranges::find_if(
+      piece.names, [&](const std::string& candidate) { return stored_.contains(candidate); });
+  const auto& [file, stored] = stored_.at(*name);
+  const at::ScalarType type = TypeOf(stored)->type;
+  const auto width = static_cast<int64_t>(at::elementSize(type));
+  for (const Range range : Pieces(piece.values.numel(), kElementsAtOnce)) {
+    MUSTER_ASSIGN_OR_RETURN(
+        const auto bytes,
+        files_[file].Read(stored, (piece.begin + range.begin) * width, range.size() * width));
+    Slice(piece.values, range)
+        .copy_(at::from_blob(const_cast<uint8_t*>(bytes->data()), {range.size()}, type));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadPieces(const std::string& folder, std::span<const TensorPiece> pieces,
+                        absl::FunctionRef<void()> on_piece) {
+  std::map<TensorPiece::Part, TensorFile> files;
+  for (const TensorPiece& piece : pieces) {
+    if (!files.contains(piece.part)) {
+      const std::string_view name = layout::kTensorFiles.at(static_cast<size_t>(piece.part));
+      MUSTER_ASSIGN_OR_RETURN(files[piece.part], TensorFile::Open(JoinPath(folder, name)));
+    }
+    MUSTER_RETURN_IF_ERROR(files[piece.part].FillRange(piece));
+    on_piece();
   }
   return absl::OkStatus();
 }

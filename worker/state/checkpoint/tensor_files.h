@@ -47,6 +47,8 @@ class TensorFile {
   absl::Status CheckHas(const NamedTensor& tensor) const;
   // Reads a tensor that the file is known to have into `tensor.values`.
   absl::Status Fill(const NamedTensor& tensor) const;
+  // Reads the piece's range into `piece.values`, and no other bytes.
+  absl::Status FillRange(const TensorPiece& piece) const;
 
  private:
   struct Stored {
@@ -60,6 +62,10 @@ class TensorFile {
   std::vector<SafetensorsFile> files_;
   std::map<std::string, Stored> stored_;
 };
+
+// Fills `pieces` from the checkpoint in `folder`, however that is cut. Calls `on_piece` after each.
+absl::Status ReadPieces(const std::string& folder, std::span<const TensorPiece> pieces,
+                        absl::FunctionRef<void()> on_piece);
 
 // Fills all of `tensors` from such a file.
 absl::Status ReadTensors(const std::string& path, std::span<const NamedTensor> tensors);
