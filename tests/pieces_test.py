@@ -7,7 +7,8 @@ import signal
 import muster as package
 import psutil
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from tests.harness import eager, models, reference
 from tests.harness.cluster import muster, wait_for
@@ -216,3 +217,39 @@ def test_a_worker_that_cannot_read_the_checkpoint_gets_it_from_a_peer(pool, clus
     assert "a peer will send the checkpoint" in blind.log
     expected = pool.run(job.variant("whole", max_steps=20), "cpu cpu")
     assert distance(resumed.weights(), expected.weights()) < TOLERANCE
+
+
+def cut_into_shards(output):
+    """As a worker writes a model of over 5 GB."""
+    whole = output / "model.safetensors"
+    with safe_open(whole, "np") as file:
+        metadata = file.metadata()
+    weights = load_file(whole)
+    files = {it: f"model-{n + 1:05}-of-{len(weights):05}.safetensors" for n, it in enumerate(weights)}
+    for name, shard in files.items():
+        save_file({name: weights[name]}, output / shard, metadata)
+    (output / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    whole.unlink()
+    return weights
+
+
+def test_every_reader_takes_a_result_in_shards(cluster, tmp_path):
+    job = make_job(tmp_path)
+    module = reference.load_module(job.spec["model"]["initial_weights"])
+    cluster.start_workers("")
+    cluster.submit(job)
+    cluster.await_state(job)
+    weights = cut_into_shards(job.output)
+    assert distance(loaded(module, job.output), weights) == 0
+    cluster.run("fetch", job.name, tmp_path / "fetched.safetensors")
+    assert distance(load_file(tmp_path / "fetched.safetensors"), weights) == 0
+    result = json.loads(muster("eval", job.output, tmp_path / "test.safetensors", "--json").stdout)
+    assert result["loss"] == pytest.approx(job.summary()["validation"]["loss"], rel=1e-5)
+
+    again = job.variant("again", output=job.name, overwrite=True)
+    again.spec["model"]["initial_weights"] = str(job.output / "model.safetensors.index.json")
+    again.spec["optimizer"]["learning_rate"] = 0
+    cluster.run("submit", again.write(), "--wait")
+    assert distance(again.weights(), weights) == 0
+    cluster.run("submit", job.variant("anew", output=job.name, overwrite=True).write(), "--wait")
+    assert [it.name for it in job.output.glob("model*")] == ["model.safetensors"]

@@ -12,6 +12,7 @@
 #include "common/base/storage_address.h"
 #include "common/formats/frozen_files.h"
 #include "common/formats/manifest.h"
+#include "common/formats/weight_shards.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
 
@@ -186,6 +187,11 @@ absl::StatusOr<std::vector<std::string>> PiecesOfFile(const std::string& folder,
                                                       const std::string& name) {
   std::vector<std::string> paths;
   if (std::ranges::count(layout::kTensorFiles, name) == 0) return paths;
+  if (name == layout::kModel) {
+    const std::string index = JoinPath(folder, layout::kModelIndex);
+    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(index));
+    if (facts.exists()) return WeightShards(index);
+  }
   const absl::StatusOr<stored::v1::Manifest> manifest = ReadManifestOrUnconfirmed(folder);
   if (absl::IsDataLoss(manifest.status())) return paths;
   MUSTER_RETURN_IF_ERROR(manifest.status());

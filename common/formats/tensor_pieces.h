@@ -32,8 +32,8 @@ std::string NotePiece(const PiecePlace& place, TensorMetadata& metadata);
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> JoinTensorFiles(
     const std::string& name, std::span<const std::string> paths);
 
-// Opens the safetensors file `path`. If it is missing because its folder is a checkpoint that has
-// it in pieces, returns a view of those.
+// Opens the safetensors file `path`. If it is missing because its folder has a checkpoint's pieces
+// or a model's shards in its place, returns a view of those.
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenOrJoin(const std::string& path);
 
 }  // namespace muster

@@ -33,4 +33,11 @@ absl::StatusOr<std::vector<std::string>> WeightShards(const std::string& path) {
   return std::vector(shards.begin(), shards.end());
 }
 
+std::string ShardIndexText(const std::map<std::string, std::string>& files, int64_t total_bytes) {
+  nlohmann::json index;
+  index["metadata"]["total_size"] = total_bytes;
+  index["weight_map"] = files;
+  return index.dump(2) + "\n";
+}
+
 }  // namespace muster

@@ -14,6 +14,8 @@
 namespace muster::layout {
 
 inline constexpr std::string_view kModel = "model.safetensors";
+// A large model is in shards, as Hugging Face has them, and this lists those.
+inline constexpr std::string_view kModelIndex = "model.safetensors.index.json";
 inline constexpr std::string_view kPreprocessing = "preprocessing.json";
 inline constexpr std::string_view kOrder = "order.jsonl";
 inline constexpr std::string_view kSummary = "summary.json";
@@ -24,9 +26,9 @@ inline constexpr std::string_view kGraph = "muster-graph.pt2";
 inline constexpr std::string_view kEvaluationGraph = "muster-graph.eval.pt2";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 
-// What a worker stages for the coordinator to publish, in that order.
+// What a worker stages for the coordinator to publish, in that order, after any shards.
 inline constexpr std::array kResultFiles = {kPreprocessing, kOrder, kGraph, kEvaluationGraph,
-                                            kModel};
+                                            kModelIndex, kModel};
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";
@@ -45,6 +47,21 @@ inline constexpr std::string_view kTensorsSuffix = ".safetensors";
 
 inline bool IsNumber(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// Shards count from 1.
+inline std::string ModelShard(int number, int shards) {
+  return absl::StrFormat("model-%05d-of-%05d%s", number, shards, kTensorsSuffix);
+}
+
+inline bool IsModelShard(std::string_view name) {
+  constexpr std::string_view kBetween = "-of-";
+  if (!absl::ConsumePrefix(&name, "model-") || !absl::ConsumeSuffix(&name, kTensorsSuffix)) {
+    return false;
+  }
+  const size_t between = name.find(kBetween);
+  return between != std::string_view::npos && IsNumber(name.substr(0, between)) &&
+         IsNumber(name.substr(between + kBetween.size()));
 }
 
 // One writer's pieces of `whole`, as in "model.3.safetensors".

@@ -12,18 +12,27 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 MODEL = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """Reads a safetensors file, or the pieces that its folder has in place of it."""
-    if path.is_file():
+    """Reads a safetensors file, or the shards or pieces that its folder has in place of it."""
+    if path.is_file() and path.name != INDEX:
         return load_file(path)
-    files = _pieces_in(path.parent) if path.name == MODEL else []
+    folder = path.parent
+    files = (_shards_in(folder) or _pieces_in(folder)) if path.name in (MODEL, INDEX) else []
     if not files:
         raise FileNotFoundError(
             f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
         )
     return _join(files)
+
+
+def _shards_in(output: Path) -> list[Path]:
+    if not (output / INDEX).is_file():
+        return []
+    index = json.loads((output / INDEX).read_text(encoding="utf-8"))
+    return sorted({output / name for name in index["weight_map"].values()})
 
 
 def _pieces_in(checkpoint: Path) -> list[Path]:

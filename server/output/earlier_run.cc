@@ -36,6 +36,13 @@ absl::StatusOr<std::vector<std::string>> FilesOfOtherRuns(const std::string& out
   return paths;
 }
 
+// Whether the job's initial weights are the shards in its own output.
+bool StartsFromShards(const v1::JobSpec& spec) {
+  const std::string& weights = spec.model().initial_weights();
+  return IsWithin(weights, JoinPath(spec.output(), layout::kModelIndex)) ||
+         (IsWithin(weights, JoinPath(spec.output(), layout::kModel)) && !Exists(weights));
+}
+
 // The paths that this job would replace.
 absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
   // The model comes first: a refusal names it, and without it a half-cleared run is no result.
@@ -46,6 +53,14 @@ absl::StatusOr<std::vector<std::string>> Leftovers(const v1::JobSpec& spec) {
     const std::string path = JoinPath(spec.output(), name);
     MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
     if (facts.exists()) paths.push_back(path);
+  }
+  if (StartsFromShards(spec)) {
+    std::erase(paths, JoinPath(spec.output(), layout::kModelIndex));
+  } else {
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListFolder(spec.output()));
+    for (const std::string& name : files) {
+      if (layout::IsModelShard(name)) paths.push_back(JoinPath(spec.output(), name));
+    }
   }
   // A run that resumes in place keeps its checkpoints and adds to its logs.
   const std::string checkpoints = JoinPath(spec.output(), layout::kCheckpoints);

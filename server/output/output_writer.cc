@@ -10,6 +10,7 @@
 #include "server/output/earlier_run.h"
 #include "server/output/output_claim.h"
 #include "server/output/output_json.h"
+#include "server/output/result_files.h"
 
 namespace muster {
 namespace {
@@ -138,13 +139,7 @@ absl::Status OutputWriter::Publish(OutputTask& task, const OutputTask::Publish& 
   job.claim_in_doubt = true;
   MUSTER_RETURN_IF_ERROR(Prepare(task, job));
   MUSTER_RETURN_IF_ERROR(job.logs.Settle(task.notice));
-  for (const std::string_view name : layout::kResultFiles) {
-    // A file that is not there was moved by an earlier try, or was not asked for.
-    const std::string staged = JoinPath(JoinPath(output, publish.folder), name);
-    MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(staged));
-    if (facts.exists()) MUSTER_RETURN_IF_ERROR(Move(staged, JoinPath(output, name)));
-  }
-  MUSTER_RETURN_IF_ERROR(OpenFile(JoinPath(output, layout::kModel)).status());
+  MUSTER_RETURN_IF_ERROR(MoveResultFiles(JoinPath(output, publish.folder), output));
   MUSTER_ASSIGN_OR_RETURN(const auto best, FindBestCheckpoint(output, task.spec.checkpoint()));
   MUSTER_RETURN_IF_ERROR(WriteSummary(task, SummaryText(publish.job, best)));
   // Whoever sees the job succeed should find the output tidy. Close tries again.

@@ -172,7 +172,8 @@ absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
       layout::IsCheckpointFolder(given.filename().string()) || Exists(given / layout::kManifest);
   const bool is_inside = is_checkpoint && given.parent_path().filename() == layout::kCheckpoints;
   const std::string output = is_inside ? given.parent_path().parent_path() : given;
-  if (!is_checkpoint && !Exists(given / layout::kModel)) return ExplainNoModel(given);
+  const bool has_model = Exists(given / layout::kModel) || Exists(given / layout::kModelIndex);
+  if (!is_checkpoint && !has_model) return ExplainNoModel(given);
 
   SavedJob job;
   std::string folder = given;

@@ -157,7 +157,7 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
                         const std::string& folder) {
   MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
   const TensorMetadata metadata = ModelMetadata(workload, snapshot.counters.step());
-  MUSTER_RETURN_IF_ERROR(WriteTensors(folder, layout::kModel, snapshot.model, metadata).status());
+  MUSTER_RETURN_IF_ERROR(WriteModel(folder, snapshot.model, metadata));
   MUSTER_RETURN_IF_ERROR(
       WriteFile(JoinPath(folder, layout::kPreprocessing), ToJson(workload.data.preprocessing)));
   for (const auto& [name, bytes] : workload.model.graph_files) {

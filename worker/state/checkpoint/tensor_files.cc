@@ -120,6 +120,32 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                            [&](Append append) { return EncodeTensors(tensors, metadata, append); });
 }
 
+absl::Status WriteModel(const std::string& folder, std::span<const NamedTensor> tensors,
+                        const TensorMetadata& metadata, int64_t max_file_bytes) {
+  std::vector<std::vector<NamedTensor>> shards;
+  int64_t filled = 0;
+  for (const NamedTensor& tensor : tensors) {
+    const int64_t bytes = EncodedBytes({&tensor, 1});
+    if (shards.empty() || filled + bytes > max_file_bytes) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back().push_back(tensor);
+    filled += bytes;
+  }
+  if (shards.size() <= 1) return WriteTensors(folder, layout::kModel, tensors, metadata).status();
+  std::map<std::string, std::string> files;
+  for (int number = 0; const std::vector<NamedTensor>& shard : shards) {
+    const std::string file = layout::ModelShard(++number, static_cast<int>(shards.size()));
+    MUSTER_RETURN_IF_ERROR(WriteTensors(folder, file, shard, metadata).status());
+    for (const NamedTensor& tensor : shard) {
+      for (const std::string& name : tensor.names) files[name] = file;
+    }
+  }
+  return WriteFile(JoinPath(folder, layout::kModelIndex),
+                   ShardIndexText(files, EncodedBytes(tensors)));
+}
+
 absl::StatusOr<stored::v1::Manifest::File> WritePieces(
     const std::string& folder, std::string_view name, std::span<const TensorPiece> pieces,
     TensorMetadata metadata, absl::FunctionRef<absl::Status(Append)> append_next) {

@@ -27,6 +27,11 @@ absl::StatusOr<stored::v1::Manifest::File> WriteTensors(const std::string& folde
                                                         std::span<const NamedTensor> tensors,
                                                         const TensorMetadata& metadata);
 
+// Writes a finished model into `folder`: as model.safetensors or, if its tensors have more than
+// `max_file_bytes`, as Hugging Face's shards and index. No tensor is cut.
+absl::Status WriteModel(const std::string& folder, std::span<const NamedTensor> tensors,
+                        const TensorMetadata& metadata, int64_t max_file_bytes = 5'000'000'000);
+
 // Writes a file of pieces, and returns its entry for a manifest. `append_next` is called for each
 // piece in turn, to append its bytes.
 absl::StatusOr<stored::v1::Manifest::File> WritePieces(
