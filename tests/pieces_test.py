@@ -196,7 +196,9 @@ def test_each_worker_reads_only_its_own_ranges(pool, cluster, tmp_path):
     resumed = job.variant("resumed", resume_from=str(checkpoint), workers={"min": 3}, max_steps=3)
     cluster.submit(resumed)
     cluster.await_state(resumed)
-    shares = [(it.io_counters().read_chars - at) / size for it, at in zip(workers, before, strict=True)]
+    shares = [
+        (it.io_counters().read_chars - at) / size for it, at in zip(workers, before, strict=True)
+    ]
     # One of them also verifies the files.
     assert sorted(shares) == pytest.approx([1 / 3, 1 / 3, 4 / 3], abs=0.1)
 
@@ -225,7 +227,9 @@ def cut_into_shards(output):
     with safe_open(whole, "np") as file:
         metadata = file.metadata()
     weights = load_file(whole)
-    files = {it: f"model-{n + 1:05}-of-{len(weights):05}.safetensors" for n, it in enumerate(weights)}
+    files = {
+        it: f"model-{n + 1:05}-of-{len(weights):05}.safetensors" for n, it in enumerate(weights)
+    }
     for name, shard in files.items():
         save_file({name: weights[name]}, output / shard, metadata)
     (output / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))

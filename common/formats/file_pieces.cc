@@ -25,7 +25,9 @@ bool IsKnownName(std::string_view name) {
                                   layout::kManifest, layout::kOptimizerState, layout::kRoundsState,
                                   layout::kBalance,  layout::kUnconfirmed,    layout::kSpec};
   const auto has_piece = [&](std::string_view whole) { return layout::IsPieceFileOf(name, whole); };
-  if (std::ranges::any_of(layout::kTensorFiles, has_piece) || layout::IsModelShard(name) || layout::IsFrozenFile(name)) return true;
+  if (std::ranges::any_of(layout::kTensorFiles, has_piece) || layout::IsModelShard(name) ||
+      layout::IsFrozenFile(name))
+    return true;
   return std::ranges::count(layout::kResultFiles, name) + std::ranges::count(kOthers, name) > 0;
 }
 

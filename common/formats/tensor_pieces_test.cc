@@ -13,8 +13,10 @@ namespace {
 std::string FileWithPiece(int64_t begin, const std::string& bytes,
                           const std::vector<int64_t>& shape = {2, 3}) {
   TensorMetadata metadata = {{"step", "7"}};
-  const TensorInfo piece{
-      NotePiece({{"a", "tied"}, shape, begin}, metadata), "U8", {std::ssize(bytes)}, std::ssize(bytes)};
+  const TensorInfo piece{NotePiece({{"a", "tied"}, shape, begin}, metadata),
+                         "U8",
+                         {std::ssize(bytes)},
+                         std::ssize(bytes)};
   return ScratchFile("piece", SafetensorsHeader({&piece, 1}, metadata) + bytes);
 }
 

@@ -27,8 +27,8 @@ inline constexpr std::string_view kEvaluationGraph = "muster-graph.eval.pt2";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 
 // What a worker stages for the coordinator to publish, in that order, after any shards.
-inline constexpr std::array kResultFiles = {kPreprocessing, kOrder, kGraph, kEvaluationGraph,
-                                            kModelIndex, kModel};
+inline constexpr std::array kResultFiles = {kPreprocessing,   kOrder,      kGraph,
+                                            kEvaluationGraph, kModelIndex, kModel};
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";

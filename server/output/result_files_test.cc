@@ -24,10 +24,9 @@ TEST(ResultFiles, ShardsTakeThePlaceOfAWholeModel) {
   ASSERT_THAT(WriteFile(JoinPath(staged, layout::kModelIndex), ShardIndexText(shards, 2)), IsOk());
   for (int tries = 0; tries < 2; ++tries) {
     ASSERT_THAT(MoveResultFiles(staged, output), IsOk());
-    EXPECT_THAT(Must(ListFolder(output)),
-                testing::ElementsAre("model-00001-of-00002.safetensors",
-                                     "model-00002-of-00002.safetensors",
-                                     "model.safetensors.index.json"));
+    EXPECT_THAT(Must(ListFolder(output)), testing::ElementsAre("model-00001-of-00002.safetensors",
+                                                               "model-00002-of-00002.safetensors",
+                                                               "model.safetensors.index.json"));
   }
   ASSERT_THAT(Remove(JoinPath(output, shards.at("b"))), IsOk());
   EXPECT_TRUE(absl::IsNotFound(MoveResultFiles(staged, output)));

@@ -89,6 +89,7 @@ TestCluster::TestCluster(const std::string& fields, const std::vector<int>& devi
                                                              .fault_hook = hook});
     worker.files = Must(OpenSharedJobFiles(spec_, kJob, worker.setup->site.name));
     worker.workload = Must(Workload::Load(spec_, kJob, worker.setup->site));
+    worker.mailbox.set_in_contact(true);
     worker.assignment.set_job_uid(kJob);
     worker.assignment.set_seat(index + 1);
     Restart(index);

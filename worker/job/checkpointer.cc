@@ -180,7 +180,8 @@ absl::Status Checkpointer::SendWeights(const Snapshot& snapshot, int64_t request
 }
 
 absl::Status Checkpointer::StageResult(const Snapshot& result,
-                                  const stored::v1::Generation& generation, std::string& folder) {
+                                       const stored::v1::Generation& generation,
+                                       std::string& folder) {
   if (setup_.fault_hook) setup_.fault_hook(Phase::kResult, result.counters.step());
   const std::string staged = layout::ResultFolder(workload_.job_uid, generation.number());
   const std::string path = JoinPath(workload_.spec.output(), staged);
@@ -242,7 +243,8 @@ void Checkpointer::ReuseFrozenFiles(WrittenCheckpoint& checkpoint) const {
 
 absl::Status Checkpointer::Deliver(const WrittenCheckpoint& checkpoint) {
   if (FilesGoThroughCoordinator(workload_.spec)) {
-    if (const std::string frozen = layout::FrozenFolder(checkpoint.folder()); IsFolder(PathOf(frozen))) {
+    if (const std::string frozen = layout::FrozenFolder(checkpoint.folder());
+        IsFolder(PathOf(frozen))) {
       MUSTER_RETURN_IF_ERROR(job_files_.Deliver(JoinPath(layout::kCheckpoints, frozen)));
     }
     return job_files_.Deliver(JoinPath(layout::kCheckpoints, checkpoint.folder()));

@@ -80,7 +80,8 @@ class Checkpointer {
   absl::Status Write(const Snapshot& snapshot, protocol::v1::WrittenCheckpoint checkpoint);
   // If this seat has already saved the step, offers that checkpoint again and returns true.
   bool OfferAgain(const protocol::v1::WrittenCheckpoint& checkpoint);
-  // Lists in its manifest the frozen files that an earlier checkpoint has written, if there are any.
+  // Lists in its manifest the frozen files that an earlier checkpoint has written, if there are
+  // any.
   void ReuseFrozenFiles(protocol::v1::WrittenCheckpoint& checkpoint) const;
   // Hands a checkpoint to the coordinator if its files are `written`, and else removes them.
   absl::Status HandOver(protocol::v1::WrittenCheckpoint checkpoint, absl::Status written);

@@ -33,12 +33,14 @@ void AddPiecesOfShard(const ShardLayout& layout, const Shard& shard,
       const Range owned = Overlap(entry.values(), layout.Owned(entry.layer, shard.index));
       // A tensor with no elements must be in the files too.
       if (owned.size() == 0 && (entry.size > 0 || shard.index > 0)) continue;
-      const Range place = owned.size() > 0 ? layout.Locate(entry.layer, shard.index, owned) : Range();
-      pieces.push_back({.part = slot == 0 ? TensorPiece::Part::kModel : TensorPiece::Part::kOptimizer,
-                        .names = flat.NamesOf(entry, slot),
-                        .shape = flat.graph().tensors[entry.tensor].shape,
-                        .begin = owned.begin - entry.range.begin,
-                        .values = Slice(shard.slots[slot], place)});
+      const Range place =
+          owned.size() > 0 ? layout.Locate(entry.layer, shard.index, owned) : Range();
+      pieces.push_back(
+          {.part = slot == 0 ? TensorPiece::Part::kModel : TensorPiece::Part::kOptimizer,
+           .names = flat.NamesOf(entry, slot),
+           .shape = flat.graph().tensors[entry.tensor].shape,
+           .begin = owned.begin - entry.range.begin,
+           .values = Slice(shard.slots[slot], place)});
     }
   }
 }
@@ -97,7 +99,8 @@ absl::StatusOr<bool> ReadOwnPieces(const DeviceContext& device, int loader,
   if (loaded.folder().empty()) return false;
   const absl::Status read = ReadIfSame(device, loaded, pieces);
   if (!read.ok()) ABSL_LOG(INFO) << "a peer will send the checkpoint: " << read.message();
-  const at::Tensor failures = AllocateZeros(1, at::kFloat, device.device()).fill_(read.ok() ? 0 : 1);
+  const at::Tensor failures =
+      AllocateZeros(1, at::kFloat, device.device()).fill_(read.ok() ? 0 : 1);
   MUSTER_RETURN_IF_ERROR(device.collective.AllReduce(failures, ReduceOp::kSum));
   return failures.item<float>() == 0;
 }

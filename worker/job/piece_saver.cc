@@ -19,11 +19,6 @@
 #include "worker/state/checkpoint/tensor_files.h"
 
 namespace muster {
-namespace {
-
-// A state this small holds training up for hardly longer than agreeing on it does. Written at once,
-// it counts at once.
-constexpr int64_t kLeastBytesForBackground = 1 << 20;
 
 // A trainer writes at most one file of each kind, in this order. The first are numbered as the
 // parts of a snapshot. The last is the one that training never waits for.
@@ -38,6 +33,12 @@ struct WriteProgress {
   std::array<int64_t, kFileKinds> sizes{};
   std::array<int64_t, kFileKinds> checksums{};
 };
+
+namespace {
+
+// A state this small holds training up for hardly longer than agreeing on it does. Written at once,
+// it counts at once.
+constexpr int64_t kLeastBytesForBackground = 1 << 20;
 
 // What the first trainer concludes from the progress of all.
 struct WriteVerdict {
@@ -72,7 +73,8 @@ int64_t MaxCopyBytes(const WorkerSetup& setup, std::span<const TensorPiece> piec
   for (const TensorPiece& piece : pieces) {
     if (piece.role != TensorRole::kFixed) bytes += piece.values.nbytes();
   }
-  // The host's memory is also what trains. With Adam, this is a quarter of a shard and its gradient.
+  // The host's memory is also what trains. With Adam, this is a quarter of a shard and its
+  // gradient.
   return std::min(share, static_cast<int64_t>(bytes / 3));
 }
 
@@ -141,7 +143,8 @@ class PieceSaver::Write {
   }
 
   int KindOf(const TensorPiece& piece) const {
-    const bool is_frozen = piece.part == TensorPiece::Part::kModel && piece.role == TensorRole::kFixed;
+    const bool is_frozen =
+        piece.part == TensorPiece::Part::kModel && piece.role == TensorRole::kFixed;
     return is_frozen && frozen_apart_ ? int{kFrozenFile} : static_cast<int>(piece.part);
   }
 
@@ -192,7 +195,8 @@ class PieceSaver::Write {
       progress_.checksums[kind] = file.crc32c();
     }
     if (!is_first()) return absl::OkStatus();
-    return SaveSmallFiles(workload_, part_.balance.get(), CheckpointPath(workload_, plan_.folder()), *plan_.mutable_manifest());
+    return SaveSmallFiles(workload_, part_.balance.get(), CheckpointPath(workload_, plan_.folder()),
+                          *plan_.mutable_manifest());
   }
 
   const Workload& workload_;

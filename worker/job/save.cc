@@ -82,7 +82,8 @@ bool StoresFrozenApart(const Workload& workload) {
   int64_t bytes = 0;
   for (const GraphTensor& tensor : workload.model.training.tensors) {
     if (tensor.role != TensorRole::kFixed || !tensor.in_state_dict) continue;
-    bytes += c10::multiply_integers(tensor.shape) * static_cast<int64_t>(at::elementSize(tensor.type));
+    bytes +=
+        c10::multiply_integers(tensor.shape) * static_cast<int64_t>(at::elementSize(tensor.type));
   }
   return bytes >= std::max(kLeastBytes, ChangingBytes(workload) / 10);
 }

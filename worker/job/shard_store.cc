@@ -114,7 +114,8 @@ absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevi
   if (current_ != 0 && on(0).placement == placement) return absl::OkStatus();
   Cut& fresh = Add(cut, placement);
   const absl::Status received = on_devices([&](const DeviceContext& context) {
-    return Receive(context, context.state.counters().step(), current_ == 0 ? &checkpoint_ : nullptr, fresh.devices[context.index]);
+    return Receive(context, context.state.counters().step(), current_ == 0 ? &checkpoint_ : nullptr,
+                   fresh.devices[context.index]);
   });
   if (!received.ok()) {
     cuts_.erase(cut);

@@ -114,20 +114,22 @@ class TrainingLoop {
     // Only the first trainer may touch `folder`, which the worker's others share.
     bool staged = false;
     // The model comes first: if the disk has room for only one, it is the one that matters.
-    MUSTER_RETURN_IF_ERROR(trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) -> absl::Status {
-      if (context_.abort.stop_requested()) return absl::OkStatus();
-      Snapshot result = snapshot;
-      if (weights.defined()) {
-        const TensorsByName views = context_.workload.layout.Views(weights);
-        for (NamedTensor& tensor : result.model) {
-          if (tensor.role == TensorRole::kTrained) tensor.values = views.at(tensor.names.front());
-        }
-      }
-      MUSTER_RETURN_IF_ERROR(checkpointer_.StageResult(result, context_.generation, folder));
-      staged = !folder.empty();
-      if (!staged || part) return absl::OkStatus();
-      return checkpointer_.Save(snapshot, context_.generation, {.checkpoint = true});
-    }));
+    MUSTER_RETURN_IF_ERROR(
+        trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) -> absl::Status {
+          if (context_.abort.stop_requested()) return absl::OkStatus();
+          Snapshot result = snapshot;
+          if (weights.defined()) {
+            const TensorsByName views = context_.workload.layout.Views(weights);
+            for (NamedTensor& tensor : result.model) {
+              if (tensor.role == TensorRole::kTrained)
+                tensor.values = views.at(tensor.names.front());
+            }
+          }
+          MUSTER_RETURN_IF_ERROR(checkpointer_.StageResult(result, context_.generation, folder));
+          staged = !folder.empty();
+          if (!staged || part) return absl::OkStatus();
+          return checkpointer_.Save(snapshot, context_.generation, {.checkpoint = true});
+        }));
     return part ? pieces_.Save(*std::move(part), {.checkpoint = staged}) : absl::OkStatus();
   }
 
