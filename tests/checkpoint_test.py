@@ -149,9 +149,10 @@ def test_the_job_files_rate_wins(cluster, whole):
     assert distance(job.weights(), whole.weights()) == 0
 
 
-def test_a_checkpoint_of_format_version_1_still_loads(cluster, tmp_path):
-    folder = shutil.copytree("tests/stored/v1", tmp_path / "v1")
-    cluster.run(
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_checkpoint_of_each_format_version_still_loads(cluster, tmp_path, version):
+    folder = shutil.copytree(f"tests/stored/{version}", tmp_path / version)
+    said = cluster.run(
         "submit",
         folder / "job.yaml",
         "--resume-from",
@@ -159,10 +160,13 @@ def test_a_checkpoint_of_format_version_1_still_loads(cluster, tmp_path):
         "--set",
         "name=old",
         "--wait",
-    )
+    ).stdout
+    assert "loaded step 6" in said
     cluster.run(
         "submit", folder / "job.yaml", "--output", folder / "fresh", "--set", "name=new", "--wait"
     )
+    for name in ("old", "new"):
+        cluster.run("delete", name)
     old, new = (
         json.loads((folder / name / "summary.json").read_text()) for name in ("output", "fresh")
     )

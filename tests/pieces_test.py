@@ -1,6 +1,7 @@
 """Checkpoints whose tensors are in several files."""
 
 import json
+import resource
 import shutil
 import signal
 
@@ -257,3 +258,35 @@ def test_every_reader_takes_a_result_in_shards(cluster, tmp_path):
     assert distance(again.weights(), weights) == 0
     cluster.run("submit", job.variant("anew", output=job.name, overwrite=True).write(), "--wait")
     assert [it.name for it in job.output.glob("model*")] == ["model.safetensors"]
+
+
+def test_a_worker_without_room_for_its_piece_fails_only_the_checkpoint(cluster, tmp_path):
+    job = background_job(tmp_path, 2, strategy=sharded(), max_steps=10**9)
+    job.spec["checkpoint"] = {"every_steps": 0}
+    second = psutil.Process(cluster.start_workers("", "")[1].process.pid)
+    cluster.submit(job)
+    cluster.await_progress(job)
+    # The limit fails a write as a full disk does.
+    second.rlimit(resource.RLIMIT_FSIZE, (60_000, resource.RLIM_INFINITY))
+    assert "model.1.safetensors" in cluster.run("checkpoint", job.name, check=False).stderr
+    assert names_in(job.output / "checkpoints") == []
+    second.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    cluster.await_progress(job)
+    cluster.run("checkpoint", job.name)
+    assert len(job.checkpoints()) == 1
+    assert cluster.events(job, "RECOVERED") == []
+
+
+def test_sigterm_saves_without_the_coordinator(cluster, tmp_path):
+    job = background_job(tmp_path, 2, strategy=sharded(3, 0), max_steps=10**9)
+    job.spec["checkpoint"] = {"every_steps": 0, "every_seconds": 0.01}
+    workers = cluster.start_workers("", "")
+    cluster.submit(job)
+    heard = cluster.await_progress(job, 10)["step"]
+    cluster.coordinator.kill()
+    for worker in workers:
+        worker.signal(signal.SIGTERM)
+    assert [worker.wait() for worker in workers] == [0, 0]
+    result = muster("eval", job.checkpoints()[-1], tmp_path / "test.safetensors", "--json")
+    assert json.loads(result.stdout)["step"] >= heard
+    assert job.checkpoints()[-1] == max((job.output / "checkpoints").iterdir())
