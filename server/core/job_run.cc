@@ -9,6 +9,7 @@
 
 #include "common/base/proto_time.h"
 #include "common/protocol/job_state.h"
+#include "common/protocol/packed_generation.h"
 #include "common/spec/job_spec.h"
 
 namespace muster {
@@ -19,7 +20,7 @@ namespace {
 
 std::shared_ptr<const std::string> EncodeAsPlan(const stored::v1::Generation& generation) {
   protocol::v1::Plan plan;
-  *plan.mutable_assignment()->mutable_generation() = generation;
+  *plan.mutable_assignment()->mutable_generation() = PackGeneration(generation);
   return std::make_shared<const std::string>(plan.SerializeAsString());
 }
 
@@ -75,6 +76,7 @@ WorkerPlan JobRun::PlanFor(const Seat& seat) const {
   assignment.set_generation_number(orders_.generation);
   assignment.set_train(orders_.train && seat.stored.member());
   if (assignment.train() && seat.report.generation() < orders_.generation) {
+    assignment.mutable_generation()->set_own_rank(rank_of_seat_.at(seat.stored.id()));
     plan.shared = generation_plan_;
   }
   assignment.set_stop(orders_.stop);
@@ -218,6 +220,10 @@ void JobRun::UpdateOrders() {
   }
   if (std::exchange(orders_, orders) == orders) return;
   generation_plan_ = orders.train ? EncodeAsPlan(record().running()) : nullptr;
+  rank_of_seat_.clear();
+  for (int rank = 0; rank < record().running().members_size(); ++rank) {
+    rank_of_seat_[record().running().members(rank).seat()] = rank;
+  }
   for (const std::string& worker : roster_ | std::views::keys) {
     context_->effects.workers_to_plan.insert(worker);
   }

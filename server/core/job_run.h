@@ -208,8 +208,10 @@ class JobRun {
   // worker's state never competes with one that came later.
   std::map<std::string, Absence> absent_;
   Orders orders_;
-  // While the orders say to train: an encoded plan that holds only the generation.
+  // While the orders say to train: an encoded plan that holds only the packed generation, and the
+  // ranks of its members.
   std::shared_ptr<const std::string> generation_plan_;
+  std::map<int64_t, int> rank_of_seat_;
   std::string waiting_for_;
   PlaceInQueue place_;
   bool yielding_ = false;

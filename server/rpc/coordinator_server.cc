@@ -41,8 +41,11 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
   add(MakeParameterRelay(coordinator, guard));
   add(MakeOrderService(coordinator, guard));
   MUSTER_ASSIGN_OR_RETURN(parts->listener, Listen(options.listen, *guard, services));
-  MUSTER_ASSIGN_OR_RETURN(parts->probes, ListenForProbes(options.health_listen));
-  return std::unique_ptr<CoordinatorServer>(new CoordinatorServer(std::move(parts)));
+  // A worker may have a session by now, for which gRPC would wait. So a failure from here on must
+  // go through the destructor, which ends the sessions.
+  std::unique_ptr<CoordinatorServer> server(new CoordinatorServer(std::move(parts)));
+  MUSTER_ASSIGN_OR_RETURN(server->parts_->probes, ListenForProbes(options.health_listen));
+  return server;
 }
 
 CoordinatorServer::CoordinatorServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}

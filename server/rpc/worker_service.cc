@@ -15,16 +15,17 @@ namespace {
 
 using protocol::v1::WorkerService;
 
-// With no copy of the shared part.
-grpc::ByteBuffer Encode(WorkerPlan plan) {
+// Returns a slice that keeps `bytes` alive, and does not copy them.
+grpc::Slice SharedSlice(std::shared_ptr<const std::string> bytes) {
   using Shared = std::shared_ptr<const std::string>;
+  auto* owner = new Shared(std::move(bytes));
+  return {const_cast<char*>((*owner)->data()), (*owner)->size(),
+          [](void* held) { delete static_cast<Shared*>(held); }, owner};
+}
+
+grpc::ByteBuffer Encode(WorkerPlan plan) {
   std::vector<grpc::Slice> slices = {grpc::Slice(plan.own.SerializeAsString())};
-  if (plan.shared != nullptr) {
-    auto* owner = new Shared(std::move(plan.shared));
-    slices.emplace_back(
-        const_cast<char*>((*owner)->data()), (*owner)->size(),
-        [](void* held) { delete static_cast<Shared*>(held); }, owner);
-  }
+  if (plan.shared != nullptr) slices.push_back(SharedSlice(std::move(plan.shared)));
   return {slices.data(), slices.size()};
 }
 
@@ -124,9 +125,9 @@ grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context, const abs
   return call;
 }
 
-using WithRendezvous =
-    WorkerService::WithCallbackMethod_SetKey<WorkerService::WithCallbackMethod_GetKey<
-        WorkerService::WithCallbackMethod_GetSecret<WorkerService::Service>>>;
+using WithRendezvous = WorkerService::WithCallbackMethod_SetKey<
+    WorkerService::WithCallbackMethod_GetKey<WorkerService::WithRawCallbackMethod_AllGather<
+        WorkerService::WithCallbackMethod_GetSecret<WorkerService::Service>>>>;
 
 // Serves the calls of workers, such as their sessions and their rendezvous.
 class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRendezvous> {
@@ -157,6 +158,29 @@ class Workers final : public WorkerService::WithRawCallbackMethod_Session<WithRe
                                     if (value.ok()) reply->set_value(*value);
                                     call->Finish(ToGrpc(value.status()));
                                   });
+    return call;
+  }
+
+  // Its messages are bytes, so that all callers share one encoded answer.
+  grpc::ServerUnaryReactor* AllGather(grpc::CallbackServerContext* context,
+                                      const grpc::ByteBuffer* encoded,
+                                      grpc::ByteBuffer* reply) override {
+    protocol::v1::AllGatherRequest request;
+    grpc::ByteBuffer consumed = *encoded;
+    if (!grpc::SerializationTraits<decltype(request)>::Deserialize(&consumed, &request).ok()) {
+      return Answer(context, Invalid("the request is not an AllGatherRequest"));
+    }
+    const absl::Status seated = Gate(*context).CheckJob(request.key().job_uid());
+    if (!seated.ok()) return Answer(context, seated);
+    grpc::ServerUnaryReactor* call = context->DefaultReactor();
+    coordinator_.rendezvous().AllGather(
+        request, [call, reply](const absl::StatusOr<Rendezvous::Gathered>& answer) {
+          if (answer.ok()) {
+            const grpc::Slice slice = SharedSlice(*answer);
+            *reply = grpc::ByteBuffer(&slice, 1);
+          }
+          call->Finish(ToGrpc(answer.status()));
+        });
     return call;
   }
 

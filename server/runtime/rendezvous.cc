@@ -1,5 +1,6 @@
 #include "server/runtime/rendezvous.h"
 
+#include <algorithm>
 #include <array>
 #include <ranges>
 #include <utility>
@@ -14,6 +15,8 @@ namespace {
 constexpr size_t kMaxEntryBytes = 1 << 20;
 constexpr size_t kSecretBytes = 32;
 constexpr size_t kMaxKeys = 100'000;
+// Of one key's values together, which must fit a message.
+constexpr size_t kMaxGatheredBytes = 32 << 20;
 
 absl::Status Over(int64_t generation) {
   return absl::AbortedError(absl::StrCat("generation ", generation, " is over"));
@@ -24,13 +27,29 @@ absl::Status TooMuch() {
       absl::StrCat("a generation may have ", kMaxKeys, " keys of ", kMaxEntryBytes, " bytes"));
 }
 
+Rendezvous::Gathered EncodeGathered(const std::map<int, std::string>& by_index) {
+  const auto values = by_index | std::views::values;
+  const bool all_equal = std::ranges::adjacent_find(values, std::not_equal_to()) == values.end();
+  protocol::v1::AllGatherResponse response;
+  for (const std::string& value : values) {
+    response.add_values(value);
+    if (all_equal) break;
+  }
+  return std::make_shared<const std::string>(response.SerializeAsString());
+}
+
 }  // namespace
 
+absl::StatusOr<Rendezvous::Meeting*> Rendezvous::MeetingOf(const std::string& job_uid,
+                                                           int64_t generation) {
+  const auto found = meetings_.find(job_uid);
+  if (found == meetings_.end() || found->second.generation != generation) return Over(generation);
+  return &found->second;
+}
+
 absl::StatusOr<Rendezvous::Entry*> Rendezvous::EntryOf(const Key& key) {
-  const auto meeting = meetings_.find(key.job_uid());
-  if (meeting == meetings_.end() || meeting->second.generation != key.generation())
-    return Over(key.generation());
-  auto& entries = meeting->second.entries;
+  MUSTER_ASSIGN_OR_RETURN(Meeting * meeting, MeetingOf(key.job_uid(), key.generation()));
+  auto& entries = meeting->entries;
   const bool is_full = entries.size() >= kMaxKeys && !entries.contains(key.name());
   if (is_full || key.name().size() > kMaxEntryBytes) return TooMuch();
   return &entries[key.name()];
@@ -59,16 +78,65 @@ void Rendezvous::Get(const Key& key, Waiter waiter) {
   waiter(answer);
 }
 
+absl::StatusOr<Rendezvous::Gathering*> Rendezvous::Contribute(
+    const protocol::v1::AllGatherRequest& request) {
+  const Key& key = request.key();
+  MUSTER_ASSIGN_OR_RETURN(Meeting * meeting, MeetingOf(key.job_uid(), key.generation()));
+  if (request.index() < 0 || request.index() >= request.count()) {
+    return Invalid("index: ", request.index(), " is not one of ", request.count());
+  }
+  if (const auto known = meeting->gatherings.find(key.name()); known != meeting->gatherings.end()) {
+    Gathering& gathering = known->second;
+    const auto given = gathering.values.find(request.index());
+    const bool is_repeated = given != gathering.values.end();
+    if (gathering.count != request.count() || (is_repeated && given->second != request.value())) {
+      return Refused("key ", key.name(), " is in use by another meeting");
+    }
+    if (is_repeated) return &gathering;
+    if (gathering.bytes + request.value().size() > kMaxGatheredBytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the values of a key may have ", kMaxGatheredBytes, " bytes together"));
+    }
+  }
+  if (meeting->gathered_values >= kMaxKeys ||
+      key.name().size() + request.value().size() > kMaxEntryBytes) {
+    return TooMuch();
+  }
+  ++meeting->gathered_values;
+  Gathering& gathering = meeting->gatherings[key.name()];
+  gathering.count = request.count();
+  gathering.values[request.index()] = request.value();
+  gathering.bytes += request.value().size();
+  if (std::ssize(gathering.values) == gathering.count) {
+    gathering.answer = EncodeGathered(gathering.values);
+  }
+  return &gathering;
+}
+
+void Rendezvous::AllGather(const protocol::v1::AllGatherRequest& request, GatherWaiter waiter) {
+  absl::ReleasableMutexLock lock(mutex_);
+  const absl::StatusOr<Gathering*> gathering = Contribute(request);
+  if (!gathering.ok()) {
+    lock.Release();
+    waiter(gathering.status());
+    return;
+  }
+  (*gathering)->waiters.push_back(std::move(waiter));
+  const Gathered answer = (*gathering)->answer;
+  if (answer == nullptr) return;
+  const std::vector<GatherWaiter> waiters = std::exchange((*gathering)->waiters, {});
+  lock.Release();
+  for (const GatherWaiter& each : waiters) each(answer);
+}
+
 absl::StatusOr<std::string> Rendezvous::Secret(const std::string& job_uid, int64_t generation) {
   std::array<uint8_t, kSecretBytes> random{};
   if (RAND_priv_bytes(random.data(), random.size()) != 1) {
     return absl::InternalError("OpenSSL has no random numbers");
   }
   const absl::MutexLock lock(mutex_);
-  const auto meeting = meetings_.find(job_uid);
-  if (meeting == meetings_.end() || meeting->second.generation != generation)
-    return Over(generation);
-  std::string& secret = meeting->second.secret;
+  MUSTER_ASSIGN_OR_RETURN(Meeting * meeting, MeetingOf(job_uid, generation));
+  std::string& secret = meeting->secret;
   if (secret.empty()) secret.assign(random.begin(), random.end());
   return secret;
 }
@@ -95,6 +163,9 @@ void Rendezvous::Stop() {
 void Rendezvous::FailWaiters(const Meeting& meeting) {
   for (const Entry& entry : meeting.entries | std::views::values) {
     for (const Waiter& waiter : entry.waiters) waiter(Over(meeting.generation));
+  }
+  for (const Gathering& gathering : meeting.gatherings | std::views::values) {
+    for (const GatherWaiter& waiter : gathering.waiters) waiter(Over(meeting.generation));
   }
 }
 

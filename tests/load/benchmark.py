@@ -57,10 +57,14 @@ def one_large_job(folder: Path, size: int, vanish: signal.Signals, gloo: bool) -
         figures["from the key until all train, s"] = fleet.await_all("training", 1) - start
         figures["training, % of a core"] = core_share(coordinator)
 
+        trained = await_milestone(fleet.survivors, "training", 1)
         start, cpu_before = time.time(), cpu_seconds(coordinator)
         figures["regroup, s"], regrouped = fleet.vanish(vanish, 1)
         figures["regroup, coordinator's CPU s"] = cpu_seconds(coordinator) - cpu_before
         figures["regroup, generations"] = regrouped["generation"] - 1
+        for name, count in (("calls to", "key_calls"), ("bytes from", "key_bytes")):
+            added = regrouped[count] - trained[count]
+            figures[f"regroup, a worker's {name} the key store"] = added / (size - fleet.tenth)
         figures["plan with the members, bytes"] = regrouped["member_list_bytes"]
         figures["any other plan, bytes"] = regrouped["plan_bytes"]
         time.sleep(STEADY_SECONDS)

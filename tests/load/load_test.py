@@ -28,8 +28,8 @@ def test_many_workers_regroup_once_and_cost_no_threads(tmp_path):
         assert status["workers"] == [f"node-{number:05}" for number in range(40, 400)]
         assert len(fleet.events(job, "WORKER_LOST")) == 40
         assert after["key_calls"] - before["key_calls"] == 360
-        # Only a generation's first plans grow with the group.
-        assert 360 * len("node-00000") < after["member_list_bytes"] < 360 * 25 + 500
+        # Even a generation's first plans have less than a byte for each member.
+        assert after["plan_bytes"] < after["member_list_bytes"] < 360 + len(str(tmp_path)) * 2
         assert 0 < after["plan_bytes"] < 128
 
 
@@ -38,7 +38,10 @@ def test_a_group_meets_as_gloo_does(tmp_path):
         fleet.register()
         fleet.release()
         fleet.submit_long_job()
-        assert await_milestone(fleet.survivors, "training", 1)["key_calls"] == 18 * (1 + 2 * 20)
+        met = await_milestone(fleet.survivors, "training", 1)
+        assert met["key_calls"] == 18 * 2
+        # Each gets the wish that all share once, and 8 bytes for each address.
+        assert met["key_bytes"] == 18 * (2 + len("user 1000") + 8 * 20)
 
 
 def test_jobs_that_have_left_memory_can_be_listed_shown_and_deleted(tmp_path):

@@ -14,23 +14,22 @@ namespace {
 using Stub = protocol::v1::WorkerService::Stub;
 
 constexpr size_t kNcclIdBytes = 128;
-constexpr size_t kGlooAddressBytes = 160;
+constexpr size_t kGlooAddressBytes = 6;
 
-// One member's calls. A key is named by the rank that sets it, and its value starts with the time.
+// One member's calls. Its id or address starts with the time at which it came, in milliseconds.
 class Calls : public std::enable_shared_from_this<Calls> {
  public:
   Calls(Stub& stub, Tally& tally, Meeting meeting)
       : stub_(stub), tally_(tally), meeting_(std::move(meeting)) {}
 
   void Start() {
-    if (!gloo() && meeting_.rank != 0) return Get();
-    auto call = NewCall<protocol::v1::SetKeyRequest, protocol::v1::SetKeyResponse>(meeting_.rank);
-    std::string& value = *call->request.mutable_value();
-    value.resize(gloo() ? kGlooAddressBytes + sizeof(int64_t) * meeting_.members : kNcclIdBytes);
-    std::memcpy(value.data(), &first_came_, sizeof(first_came_));
-    stub_.async()->SetKey(
-        &call->context, &call->request, &call->reply,
-        [call, self = shared_from_this()](const grpc::Status& status) { self->GoOn(status); });
+    if (meeting_.pattern == Pattern::kGloo) {
+      Gather("links", "user 1000", &Calls::GatherAddresses);
+    } else if (meeting_.rank == 0) {
+      SetId();
+    } else {
+      GetId();
+    }
   }
 
  private:
@@ -40,46 +39,79 @@ class Calls : public std::enable_shared_from_this<Calls> {
     Request request;
     Reply reply;
   };
-
-  bool gloo() const { return meeting_.pattern == Pattern::kGloo; }
+  // What follows a call, given the first member's value.
+  using Next = void (Calls::*)(const std::string&);
 
   template <typename Request, typename Reply>
-  std::shared_ptr<Call<Request, Reply>> NewCall(int rank) {
+  std::shared_ptr<Call<Request, Reply>> NewCall(const std::string& key) {
     ++tally_.key_calls;
     auto call = std::make_shared<Call<Request, Reply>>();
     *call->request.mutable_key() = meeting_.scope;
-    call->request.mutable_key()->set_name(std::to_string(rank));
+    call->request.mutable_key()->set_name(key);
     return call;
   }
 
-  void Get() {
-    const int rank = gets_++ / 2;
-    auto call = NewCall<protocol::v1::GetKeyRequest, protocol::v1::GetKeyResponse>(rank);
-    stub_.async()->GetKey(&call->context, &call->request, &call->reply,
-                          [call, rank, self = shared_from_this()](const grpc::Status& status) {
-                            if (status.ok() && rank == 0) {
-                              std::memcpy(&self->first_came_, call->reply.value().data(),
-                                          sizeof(self->first_came_));
-                            }
-                            self->GoOn(status);
+  static std::string OwnValue(size_t bytes) {
+    const int64_t now = absl::ToUnixMillis(absl::Now());
+    std::string value(bytes, 0);
+    std::memcpy(value.data(), &now, kGlooAddressBytes);
+    return value;
+  }
+
+  void SetId() {
+    auto call = NewCall<protocol::v1::SetKeyRequest, protocol::v1::SetKeyResponse>("id");
+    call->request.set_value(OwnValue(kNcclIdBytes));
+    stub_.async()->SetKey(&call->context, &call->request, &call->reply,
+                          [call, self = shared_from_this()](const grpc::Status& status) {
+                            if (self->Succeeded(status, call->reply))
+                              self->Finish(call->request.value());
                           });
   }
 
-  void GoOn(const grpc::Status& status) {
-    if (!status.ok()) {
-      meeting_.done(FromGrpc(status));
-    } else if (gloo() && gets_ < 2 * meeting_.members) {
-      Get();
-    } else {
-      meeting_.done(absl::FromUnixNanos(first_came_));
-    }
+  void GetId() {
+    auto call = NewCall<protocol::v1::GetKeyRequest, protocol::v1::GetKeyResponse>("id");
+    stub_.async()->GetKey(&call->context, &call->request, &call->reply,
+                          [call, self = shared_from_this()](const grpc::Status& status) {
+                            if (self->Succeeded(status, call->reply))
+                              self->Finish(call->reply.value());
+                          });
+  }
+
+  void Gather(const std::string& key, const std::string& value, Next next) {
+    auto call = NewCall<protocol::v1::AllGatherRequest, protocol::v1::AllGatherResponse>(key);
+    call->request.set_index(meeting_.rank);
+    call->request.set_count(meeting_.members);
+    call->request.set_value(value);
+    stub_.async()->AllGather(&call->context, &call->request, &call->reply,
+                             [call, next, self = shared_from_this()](const grpc::Status& status) {
+                               if (self->Succeeded(status, call->reply))
+                                 ((*self).*next)(call->reply.values(0));
+                             });
+  }
+
+  void GatherAddresses(const std::string& /*wish*/) {
+    std::string address = OwnValue(kGlooAddressBytes);
+    // Only the first member's time is read, and equal addresses would be sent only once.
+    if (meeting_.rank != 0) address.assign(kGlooAddressBytes, static_cast<char>(meeting_.rank));
+    Gather("gloo/0/", address, &Calls::Finish);
+  }
+
+  // Ends the meeting if the call has failed.
+  bool Succeeded(const grpc::Status& status, const google::protobuf::Message& reply) {
+    tally_.key_bytes += static_cast<int64_t>(reply.ByteSizeLong());
+    if (!status.ok()) meeting_.done(FromGrpc(status));
+    return status.ok();
+  }
+
+  void Finish(const std::string& first_value) {
+    int64_t first_came = 0;
+    std::memcpy(&first_came, first_value.data(), kGlooAddressBytes);
+    meeting_.done(absl::FromUnixMillis(first_came));
   }
 
   Stub& stub_;
   Tally& tally_;
   Meeting meeting_;
-  int gets_ = 0;
-  int64_t first_came_ = absl::GetCurrentTimeNanos();
 };
 
 }  // namespace

@@ -15,8 +15,8 @@ namespace muster::load {
 enum class Pattern : uint8_t {
   // The first member sets an id of 128 bytes, and each other one gets it.
   kNccl,
-  // Each member sets its address, with 8 bytes for each peer. Then it waits for and gets every
-  // member's, one call after another.
+  // The members gather their wishes for the links, and then their addresses of 6 bytes.
+  // worker/daemon/peer_access_test.cc shows that a real worker does just that.
   kGloo,
 };
 

@@ -106,9 +106,7 @@ void StandIn::Count(const protocol::v1::Plan& plan) {
   if (!heartbeat_timeout_) tally_.Reach("registered", 0);
   if (plan.assignment().has_generation()) {
     ++tally_.member_lists;
-    // Measuring each would take longer than reading it did.
-    if (tally_.member_lists % 10 == 1)
-      tally_.member_list_bytes = static_cast<int64_t>(plan.ByteSizeLong());
+    tally_.member_list_bytes = static_cast<int64_t>(plan.ByteSizeLong());
   } else if (worker_.training()) {
     tally_.plan_bytes = static_cast<int64_t>(plan.ByteSizeLong());
     // The plan answers a report that followed the call on the same connection.

@@ -23,6 +23,8 @@ class Tally {
   // Plans that list a generation's members.
   std::atomic<int64_t> member_lists = 0;
   std::atomic<int64_t> key_calls = 0;
+  // Of all answers to those calls.
+  std::atomic<int64_t> key_bytes = 0;
   // Of the latest plan with such a list, and of the latest without one to a member that trains.
   std::atomic<int64_t> member_list_bytes = 0;
   std::atomic<int64_t> plan_bytes = 0;

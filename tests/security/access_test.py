@@ -11,7 +11,8 @@ from tests.harness.jobs import make_endless_job
 
 READ = ["GetJob", "ListJobs", "WatchJob", "ListWorkers", "ListParameters", "GetParameters"]
 VERBS = ["Create", "Update", "Pause", "Resume", "Cancel", "Checkpoint", "Delete"]
-WORK = ["Session", "SetKey", "GetKey", "GetSecret", "Exchange", "Download", "Upload", "SendWeights"]
+MEET = ["SetKey", "GetKey", "AllGather", "GetSecret"]
+WORK = ["Session", *MEET, "Exchange", "Download", "Upload", "SendWeights"]
 ORDER = ["Open", "Feed", "Collect"]
 # A method that the coordinator serves and this table lacks fails the test.
 ALLOWED = {
@@ -134,9 +135,11 @@ def test_a_site_cannot_use_the_seat_or_the_rank_of_another(sites, tmp_path):
     assert outcome("worker/south", "RelayService/Exchange", call=first_rank) == "PermissionDenied"
     key = where | {"name": "some"}
     assert outcome("worker/south", "WorkerService/SetKey", key=key) == "OK"
+    assert outcome("worker/south", "WorkerService/AllGather", key=key, count=1) == "OK"
     for outsider in ("worker", "worker/west"):
         assert outcome(outsider, "WorkerService/SetKey", key=key) == "Aborted"
         assert outcome(outsider, "WorkerService/GetKey", key=key) == "Aborted"
+        assert outcome(outsider, "WorkerService/AllGather", key=key, count=1) == "Aborted"
     # Not even a member's token gets the secret: only its process does.
     member = where | {"worker": "south", "incarnation": 1}
     assert outcome("worker/south", "WorkerService/GetSecret", **member) == "Aborted"

@@ -17,7 +17,17 @@ class KeyStore {
   virtual absl::Status Set(const std::string& key, const std::string& value) = 0;
   // Waits until the key is set, or the group is aborted.
   virtual absl::StatusOr<std::string> Get(const std::string& key) = 0;
+  // Gives the key's value number `index` of `count`, waits for the others, and returns all in
+  // order. Any workers may take part, each with an index of its own. A key serves only once: it is
+  // an error to come with another count, or with another value for an index.
+  virtual absl::StatusOr<std::vector<std::string>> AllGather(const std::string& key, int index,
+                                                             int count,
+                                                             const std::string& value) = 0;
 };
+
+// Returns a view of `store` that puts `prefix` before every key. Groups that share a store need
+// prefixes of which none starts with another, such as "group 1/" and "group 12/".
+std::shared_ptr<KeyStore> WithPrefix(std::shared_ptr<KeyStore> store, std::string prefix);
 
 // What a worker needs to join a group.
 struct GroupPlan {

@@ -7,6 +7,7 @@
 #include "common/base/proto_time.h"
 #include "common/base/status.h"
 #include "common/net/rpc/rpc.h"
+#include "common/protocol/packed_generation.h"
 #include "common/protocol/protocol_version.h"
 #include "common/protocol/report_pace.h"
 #include "muster/protocol/v1/worker_service.grpc.pb.h"
@@ -22,6 +23,16 @@ constexpr absl::Duration kRefusedPause = absl::Seconds(1);
 int PeersFor(const protocol::v1::Assignment& assignment) {
   const auto& members = assignment.generation().members();
   return members.empty() || members[0].seat() == assignment.seat() ? 1 : members.size();
+}
+
+// Checks a plan that has just arrived, and unpacks its generation.
+absl::Status Unpack(protocol::v1::Plan& plan) {
+  if (plan.protocol_version() != kProtocolVersion) {
+    return absl::UnimplementedError(VersionMismatch(kProtocolVersion, plan.protocol_version()));
+  }
+  if (!plan.assignment().has_generation()) return absl::OkStatus();
+  protocol::v1::Assignment& assignment = *plan.mutable_assignment();
+  return UnpackGeneration(assignment.seat(), *assignment.mutable_generation());
 }
 
 }  // namespace
@@ -51,14 +62,11 @@ absl::Status Agent::RunSession() {
 
   std::atomic<bool> over = false;
   std::atomic<bool> answered = false;
-  absl::Status mismatch;
+  absl::Status unusable;
   std::jthread reader([&] {
     for (protocol::v1::Plan plan; !released_ && stream->Read(&plan);) {
-      if (plan.protocol_version() != kProtocolVersion) {
-        mismatch =
-            absl::UnimplementedError(VersionMismatch(kProtocolVersion, plan.protocol_version()));
-        break;
-      }
+      unusable = Unpack(plan);
+      if (!unusable.ok()) break;
       OnPlan(plan);
       if (!answered.exchange(true)) mailbox_.Nudge();
     }
@@ -79,9 +87,9 @@ absl::Status Agent::RunSession() {
   }
   if (mailbox_.MayExit()) context.TryCancel();
   reader.join();
-  if (released_ || !mismatch.ok()) context.TryCancel();
-  mismatch.Update(FromGrpc(stream->Finish()));
-  return mismatch;
+  if (released_ || !unusable.ok()) context.TryCancel();
+  unusable.Update(FromGrpc(stream->Finish()));
+  return unusable;
 }
 
 void Agent::OnPlan(const protocol::v1::Plan& plan) {

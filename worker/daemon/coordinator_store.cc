@@ -25,6 +25,21 @@ class CoordinatorStore final : public KeyStore {
     return reply->value();
   }
 
+  absl::StatusOr<std::vector<std::string>> AllGather(const std::string& key, int index, int count,
+                                                     const std::string& value) override {
+    protocol::v1::AllGatherRequest request;
+    request.set_index(index);
+    request.set_count(count);
+    request.set_value(value);
+    const auto reply = Call(&Stub::AllGather, key, request);
+    if (!reply.ok()) return reply.status();
+    const auto& values = reply->values();
+    if (values.size() == 1) return std::vector<std::string>(count, values[0]);
+    if (values.size() == count) return std::vector<std::string>(values.begin(), values.end());
+    return absl::AbortedError("the rendezvous failed: key " + key +
+                              " has too few or too many values");
+  }
+
  private:
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "common/base/address.h"
 #include "common/base/status.h"
@@ -16,23 +18,12 @@ namespace {
 
 constexpr const char* kSealed = "sealed";
 
-std::string WishKey(int worker) { return absl::StrCat("links/", worker); }
-
-// A group goes without the seal only if all members ask for that. The first reads all flags, and
-// answers for the group. A worker that seals asks nobody, so nobody can talk it out of that.
-absl::StatusOr<bool> MustSeal(std::string wish, const GroupPlan& plan) {
-  const auto hear = [&](int worker) -> absl::Status {
-    if (wish == kSealed) return absl::OkStatus();
-    MUSTER_ASSIGN_OR_RETURN(const std::string other, plan.store->Get(WishKey(worker)));
-    if (other != wish) wish = kSealed;
-    return absl::OkStatus();
-  };
-  for (int worker = 1; plan.worker == 0 && worker < plan.workers(); ++worker) {
-    MUSTER_RETURN_IF_ERROR(hear(worker));
-  }
-  MUSTER_RETURN_IF_ERROR(plan.store->Set(WishKey(plan.worker), wish));
-  if (plan.worker != 0) MUSTER_RETURN_IF_ERROR(hear(0));
-  return wish == kSealed;
+// A group goes without the seal only if all members ask for that in the same way. No answer can
+// talk a worker that seals out of that.
+absl::StatusOr<bool> MustSeal(const std::string& wish, const GroupPlan& plan) {
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> wishes,
+                          plan.store->AllGather("links", plan.worker, plan.workers(), wish));
+  return wish == kSealed || std::ranges::count(wishes, wish) != plan.workers();
 }
 
 // A token without TLS is a secret only on loopback, which is all that it may cross by default.

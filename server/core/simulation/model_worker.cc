@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include <absl/log/absl_check.h>
 #include <absl/strings/str_cat.h>
 
+#include "common/protocol/packed_generation.h"
 #include "common/protocol/protocol_version.h"
 
 namespace muster::simulation {
@@ -75,6 +77,7 @@ void ModelWorker::Act() {
     if (!assignment().train()) return;
     report_.set_phase(Report::TRAINING);
     generation_ = std::move(*plan_.mutable_assignment()->mutable_generation());
+    ABSL_CHECK_OK(UnpackGeneration(report_.seat(), generation_));
   }
 }
 

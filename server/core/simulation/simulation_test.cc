@@ -150,6 +150,12 @@ class Simulation {
     if (Below(2) == 0) Flush();
   }
 
+  stored::v1::Generation Announced(int64_t number) const {
+    stored::v1::Generation generation;
+    EXPECT_TRUE(generation.ParseFromString(generations_.at(number)));
+    return generation;
+  }
+
   void CheckNewGeneration() {
     const stored::v1::Generation& generation = run().record().running();
     if (generation.number() == 0) return;
@@ -255,7 +261,8 @@ class Simulation {
 
   // A group works whether or not the coordinator still counts it.
   void RunGroupOf(Host& host) {
-    const stored::v1::Generation generation = host.worker.generation();
+    // The worker's own copy does not name the members.
+    const stored::v1::Generation generation = Announced(host.worker.generation().number());
     std::vector<Host*> group;
     for (const auto& member : generation.members()) {
       Host* peer = HostInSeat(member);
@@ -289,6 +296,7 @@ class Simulation {
         worker.EndGeneration("its half of the exchange failed", "");
         continue;
       }
+      EXPECT_EQ(worker.generation().members(rank).seat(), worker.report().seat());
       Perform(stage, worker, rank, source);
       if (stage == Stage::kStep) last_fruitful_ = generation.number();
       // A group that the job has gone on without may be ahead, but its work does not count.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -7,32 +8,47 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "worker/comm/gloo/gloo_address.h"
 #include "worker/comm/group_plan.h"
 
 namespace muster {
 
-// A KeyStore as c10d wants it, as far as connecting a group needs it. Errors become exceptions.
+// A KeyStore as c10d wants it, as far as connecting a Gloo group needs it. Each member sets one
+// key, which ends in its rank, and then reads those of all members. So `set` gathers them in one
+// call, and the reads cost none. One caller at a time. Errors become exceptions.
 class C10dStore final : public c10d::Store {
  public:
-  explicit C10dStore(std::shared_ptr<KeyStore> store) : store_(std::move(store)) {}
+  C10dStore(std::shared_ptr<KeyStore> store, int worker, int workers)
+      : store_(std::move(store)), worker_(worker), workers_(workers) {}
 
   c10::intrusive_ptr<c10d::Store> clone() override {
-    return c10::make_intrusive<C10dStore>(store_);
+    return c10::make_intrusive<C10dStore>(store_, worker_, workers_);
   }
 
+  // The coordinator decides when this has waited too long for the others.
   void set(const std::string& key, const std::vector<uint8_t>& value) override {
-    ThrowIfError(store_->Set(key, {value.begin(), value.end()}));
+    const std::string rank = std::to_string(worker_);
+    if (!key.ends_with(rank)) Unsupported("place for key " + key);
+    const std::string stem = key.substr(0, key.size() - rank.size());
+    const auto records =
+        store_->AllGather("gloo/" + stem, worker_, workers_,
+                          ShortenGlooRecord(std::string(value.begin(), value.end()), workers_));
+    if (!records.ok()) throw std::runtime_error(std::string(records.status().message()));
+    for (int peer = 0; peer < workers_; ++peer) {
+      records_[stem + std::to_string(peer)] = records->at(peer);
+    }
   }
 
   std::vector<uint8_t> get(const std::string& key) override {
-    const absl::StatusOr<std::string> value = store_->Get(key);
-    ThrowIfError(value.status());
-    return {value->begin(), value->end()};
+    wait({key});
+    const std::string record = RestoreGlooRecord(records_.at(key), workers_);
+    return {record.begin(), record.end()};
   }
 
-  // The coordinator decides when a wait has lasted too long.
   void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) get(key);
+    for (const std::string& key : keys) {
+      if (!records_.contains(key)) Unsupported("key " + key);
+    }
   }
   void wait(const std::vector<std::string>& keys,
             const std::chrono::milliseconds& /*timeout*/) override {
@@ -45,14 +61,15 @@ class C10dStore final : public c10d::Store {
   int64_t getNumKeys() override { Unsupported("getNumKeys"); }
 
  private:
-  static void ThrowIfError(const absl::Status& status) {
-    if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-  }
-  [[noreturn]] static void Unsupported(const std::string& call) {
-    throw std::logic_error("the rendezvous store has no " + call);
+  [[noreturn]] static void Unsupported(const std::string& what) {
+    throw std::logic_error("the rendezvous store has no " + what);
   }
 
   std::shared_ptr<KeyStore> store_;
+  int worker_;
+  int workers_;
+  // Each member's shortened record, by Gloo's key.
+  std::map<std::string, std::string> records_;
 };
 
 }  // namespace muster

@@ -120,9 +120,9 @@ absl::StatusOr<std::unique_ptr<Links>> ConnectGloo(const GroupPlan& plan) {
     PeerPort port(plan.workers(), plan.own_user_only);
     MUSTER_RETURN_IF_ERROR(port.Open(
         [&] { options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(plan.host)}; }));
+    const auto store = c10::make_intrusive<C10dStore>(plan.store, plan.worker, plan.workers());
     return std::make_unique<GlooLinks>(
-        c10::make_intrusive<c10d::ProcessGroupGloo>(c10::make_intrusive<C10dStore>(plan.store),
-                                                    plan.worker, plan.workers(), options),
+        c10::make_intrusive<c10d::ProcessGroupGloo>(store, plan.worker, plan.workers(), options),
         plan.abort);
   };
   return RunAbandonably<std::unique_ptr<Links>>(connect, plan.abort);
