@@ -9,6 +9,7 @@ import muster
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -217,11 +218,18 @@ def test_further_dimensions_are_dynamic_on_request(path):
     torch.testing.assert_close(torch.export.load(path).module()(x), module(x))
 
 
+def on_a_gpu():
+    module = nn.Linear(4, 3)
+    with FakeTensorMode():
+        module.register_buffer("scale", torch.empty(3, device="cuda"))
+    return module
+
+
 @pytest.mark.parametrize(
     ("module", "example", "dynamic", "message"),
     [
         (nn.Linear(4, 3).bfloat16(), torch.rand(2, 4), (), r"weight .*\.float\(\).*bfloat16"),
-        (nn.Linear(4, 3, device="meta"), torch.rand(2, 4), (), r"\.cpu\(\)"),
+        (on_a_gpu(), torch.rand(2, 4), (), r"\.cpu\(\)"),
         (nn.Linear(4, 3).requires_grad_(False), torch.rand(2, 4), (), "no parameter"),
         (nn.Bilinear(4, 4, 3), (torch.rand(2, 4), torch.rand(3, 4)), (), "same number of rows"),
         (nn.Linear(4, 3), {"input": 3}, (), "'input' must be a tensor"),

@@ -57,12 +57,12 @@ void ResolveDiLoCo(const std::string& field, const v1::JobSpec& spec, v1::Strate
                  "cannot be used with diloco's fragments, of which a partition must miss none");
 }
 
-// The job will have at least as many partitions as workers.
+// The job will have at least as many partitions as workers, or as groups.
 void ResolveElastic(const std::string& field, const v1::JobSpec& spec,
                     v1::Strategy::Elastic& elastic, FieldChecks& checks) {
   const bool known = spec.data().has_partitions();
-  const int count =
-      known ? spec.data().partitions() : std::min(spec.workers().min(), spec.batch_size());
+  const int groups = spec.workers().min() / std::max(spec.group().workers(), 1);
+  const int count = known ? spec.data().partitions() : std::min(groups, spec.batch_size());
   const double usual = 0.9 / std::max(count, 1);
   if (!elastic.has_alpha() && known) elastic.set_alpha(usual);
   if (!elastic.has_alpha()) return;

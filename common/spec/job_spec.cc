@@ -100,7 +100,7 @@ void ResolveExported(v1::JobSpec& spec, FieldChecks& checks) {
   }
   if (spec.has_virtual_devices()) {
     checks.Between("virtual_devices", spec.virtual_devices(), 1, kMaxExactCount);
-    checks.Require(!Averages(spec), "virtual_devices",
+    checks.Require(!Averages(spec) || spec.has_group(), "virtual_devices",
                    "is for ddp and sharded; under averaging, data.partitions cuts the batch");
   }
   if (spec.data().has_sequence_length()) {
@@ -223,14 +223,41 @@ void ResolveSteps(v1::JobSpec& spec, FieldChecks& checks) {
                  "int8 is only for `compression`; use float32 or bfloat16");
 }
 
-void ResolveStrategy(v1::Strategy& strategy, FieldChecks& checks) {
-  if (strategy.kind_case() == v1::Strategy::KIND_NOT_SET) strategy.mutable_ddp();
-  if (!strategy.has_sharded()) return;
-  v1::Strategy::Sharded& sharded = *strategy.mutable_sharded();
+void ResolveSharding(const std::string& field, v1::Strategy::Sharded& sharded,
+                     FieldChecks& checks) {
   if (!sharded.has_stage()) sharded.set_stage(3);
   if (!sharded.has_redundancy()) sharded.set_redundancy(1);
-  checks.Between("strategy.sharded.stage", sharded.stage(), 1, 3);
-  checks.Between("strategy.sharded.redundancy", sharded.redundancy(), 0, 1);
+  checks.Between(field + ".stage", sharded.stage(), 1, 3);
+  checks.Between(field + ".redundancy", sharded.redundancy(), 0, 1);
+}
+
+void ResolveStrategy(v1::Strategy& strategy, FieldChecks& checks) {
+  if (strategy.kind_case() == v1::Strategy::KIND_NOT_SET) strategy.mutable_ddp();
+  if (strategy.has_sharded())
+    ResolveSharding("strategy.sharded", *strategy.mutable_sharded(), checks);
+}
+
+void ResolveGroup(v1::JobSpec& spec, FieldChecks& checks) {
+  v1::Group& group = *spec.mutable_group();
+  if (!group.has_workers()) group.set_workers(1);
+  checks.Between("group.workers", group.workers(), 1, kMaxWorkers);
+  if (group.has_sharded()) ResolveSharding("group.sharded", *group.mutable_sharded(), checks);
+  checks.Require(!spec.strategy().has_sharded(), "group",
+                 "cannot be used with strategy.sharded, which shards over all workers; to shard "
+                 "inside each group, set `strategy: {ddp: {}}` and `group.sharded`");
+  checks.Require(
+      !FilesGoThroughCoordinator(spec), "group",
+      "needs workers that reach each other and the job's files, so it cannot be used with ",
+      spec.data().has_private_() ? "data.private" : "`transport: relay`");
+  checks.Require(!Averages(spec) || BalancingOf(spec) == nullptr, "group",
+                 "cannot be used with both an averaging strategy and a balancing ordering; use "
+                 "reshuffle");
+  v1::WorkerRange& workers = *spec.mutable_workers();
+  checks.Require(!workers.has_max() || workers.max() >= group.workers(), "workers.max",
+                 workers.max(), " is too few for one group of ", group.workers(),
+                 "; raise it, or lower group.workers");
+  if (!workers.has_min()) workers.set_min(group.workers());
+  if (!workers.has_max()) workers.set_max(std::max(workers.min(), group.workers()));
 }
 
 void ResolveOrdering(v1::JobSpec& spec, FieldChecks& checks) {
@@ -327,6 +354,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   ResolveOptimizer(*spec.mutable_optimizer(), checks);
   ResolveStrategy(*spec.mutable_strategy(), checks);
   ResolveOrdering(spec, checks);
+  if (spec.has_group()) ResolveGroup(spec, checks);
   ResolveWorkers(*spec.mutable_workers(), checks);
   ResolveAveraging(spec, checks);
   if (!spec.resume_from().empty()) CheckPath("resume_from", spec.resume_from(), checks);

@@ -14,6 +14,27 @@ inline bool Averages(const v1::JobSpec& spec) {
          kind != v1::Strategy::kSharded;
 }
 
+// Whether the workers form groups. Under ddp, groups that do not shard would change nothing.
+inline bool HasGroups(const v1::JobSpec& spec) {
+  return spec.has_group() && (Averages(spec) || spec.group().has_sharded());
+}
+
+// Whether the training state is in shards, so that no one device holds all of it.
+inline bool Shards(const v1::JobSpec& spec) {
+  return spec.strategy().has_sharded() || HasGroups(spec);
+}
+
+// The stage is 0 if the job does not shard. A partition that is replicated in its group is at stage
+// 1: that moves as many bytes as replicating the moments too, and gives the same result.
+inline v1::Strategy::Sharded ShardingOf(const v1::JobSpec& spec) {
+  if (!HasGroups(spec)) return spec.strategy().sharded();
+  if (spec.group().has_sharded()) return spec.group().sharded();
+  v1::Strategy::Sharded sharding;
+  sharding.set_stage(1);
+  sharding.set_redundancy(1);
+  return sharding;
+}
+
 // Returns the name of a strategy or an ordering, as a job file spells it.
 template <typename Choice>
 std::string KindName(const Choice& choice) {

@@ -31,6 +31,8 @@ class Batch:
         for name, tensor in tensors.items():
             if not isinstance(tensor, Tensor) or tensor.ndim == 0:
                 raise TypeError(f"input {name!r} must be a tensor with the rows in dimension 0")
+            if tensor.is_meta:
+                raise ValueError(f"input {name!r} is on the meta device; make it on the CPU")
         rows = {name: len(tensor) for name, tensor in tensors.items()}
         if len(set(rows.values())) != 1 or 0 in rows.values():
             raise ValueError(f"the inputs need the same number of rows, at least one; got {rows}")

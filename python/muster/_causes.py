@@ -1,7 +1,8 @@
 """Refuses modules that a worker could not train, and names the habit that is the cause."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 import torch
@@ -15,7 +16,7 @@ _BLOCKS = ("cond", "wrap_with_set_grad_enabled", "wrap_with_autocast")
 
 def check_module(module: nn.Module) -> None:
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-        if tensor.device.type != "cpu":
+        if tensor.device.type not in ("cpu", "meta"):
             raise ExportError(
                 f"{name} is on {tensor.device}; call .cpu() on the module. "
                 "The workers move it to their own devices."
@@ -44,8 +45,20 @@ def check_module(module: nn.Module) -> None:
 
 
 def _check_memory_apart(module: nn.Module) -> None:
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    _check_spans_apart([(name, t) for name, t in tensors if not t.is_meta])
+    # On the meta device, every storage starts at address 0.
+    by_storage = defaultdict(list)
+    for name, t in tensors:
+        if t.is_meta:
+            by_storage[t.untyped_storage()._cdata].append((name, t))
+    for views in by_storage.values():
+        _check_spans_apart(views, " After init_empty_weights(), call the model's tie_weights().")
+
+
+def _check_spans_apart(tensors: Sequence[tuple[str, Tensor]], hint: str = "") -> None:
     spans = []
-    for name, t in [*module.named_parameters(), *module.named_buffers()]:
+    for name, t in tensors:
         if t.numel() and t.layout == torch.strided:
             last = sum((size - 1) * step for size, step in zip(t.shape, t.stride(), strict=True))
             end = t.data_ptr() + (last + 1) * t.element_size()
@@ -59,7 +72,7 @@ def _check_memory_apart(module: nn.Module) -> None:
                 raise ExportError(
                     f"{name} and {other} are two tensors that share memory; to tie them, keep one "
                     "parameter and take its view in forward, as in F.linear(x, weight.t()), or "
-                    "else clone one."
+                    f"else clone one.{hint}"
                 )
 
 

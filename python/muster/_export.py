@@ -11,13 +11,14 @@ import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
-from . import _archive, _hugging_face
+from . import _archive, _hugging_face, _meta
 from ._batch import Batch, Example
 from ._causal_attention import without_causal_masks
 from ._causes import check_module, check_operators, why_untraceable
 from ._check import check_count, check_program, flipping_evaluates
 from ._errors import ExportError
 from ._files import StrPath, staged
+from ._published import published_names
 from ._run import mode
 from ._stock_parts import running_eagerly, traceable_stock_parts, uncompiled
 
@@ -36,6 +37,10 @@ def export(
 
     The module and the random generator are left as they were. If the module's code depends on
     `self.training`, an evaluation graph is written too, as STEM.eval.pt2 beside `path`.
+
+    Tensors on the meta device are left out, and the job reads them from `model.initial_weights`.
+    Such a module cannot run, so the export is not compared with it, and always has an evaluation
+    graph.
 
     Args:
         module: Returns logits first, or else its mean loss and optionally the count that it is a
@@ -64,24 +69,31 @@ def export(
         stack.enter_context(mode(module, None if keep_modes else True))
         stack.enter_context(running_eagerly(module))
         check_module(module)
+        can_run = not _meta.has_meta_tensors(module)
+        published = None if can_run else published_names(module)
+        if not can_run:
+            stack.enter_context(_meta.as_if_on_cpu(module))
         if _hugging_face.recognizes(module):
             batch = replace(batch, positional=False)
-            stack.enter_context(_hugging_face.adapted(module, batch))
-        else:
+            stack.enter_context(_hugging_face.adapted(module, batch, can_run=can_run))
+        elif can_run:
             check_count(module, batch.padded())
         training = _trace(module, batch, shapes)
-        check_program(training, module, batch)
+        if can_run:
+            check_program(training, module, batch)
 
         draft = stack.enter_context(staged(path))
         extra_files = {}
         with mode(module, False):
             evaluation = _trace(module, batch, shapes)
-            if not flipping_evaluates(training, evaluation, module, batch):
-                check_program(evaluation, module, batch)
+            if not can_run or not flipping_evaluates(training, evaluation, module, batch):
+                if can_run:
+                    check_program(evaluation, module, batch)
                 beside = path.with_name(f"{path.stem}.eval.pt2")
-                _archive.save(evaluation, module, stack.enter_context(staged(beside)), {})
+                second = stack.enter_context(staged(beside))
+                _archive.save(evaluation, module, second, {}, published)
                 extra_files["muster_evaluation"] = beside.name
-        _archive.save(training, module, draft, extra_files)
+        _archive.save(training, module, draft, extra_files, published)
 
 
 def _dynamic_dimensions(batch: Batch, dynamic: Dynamic) -> dict[str, dict[int, Any]]:
@@ -123,13 +135,15 @@ def _trace(module: nn.Module, batch: Batch, shapes: dict[str, dict[int, Any]]) -
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             program = torch.export.export(module, args, kwargs, dynamic_shapes=collection)
     except Exception as error:
+        cause = _meta.why_untraceable(module, error) or why_untraceable(error)
         raise ExportError(
-            f"torch.export cannot trace the module. {why_untraceable(error)} PyTorch says: {error}"
+            f"torch.export cannot trace the module. {cause} PyTorch says: {error}"
         ) from error
     # They would be pickled, and may be private.
     program.example_inputs = None
     _restore_case(program, batch)
     check_operators(program)
+    _meta.check_constants(program)
     return program
 
 

@@ -24,26 +24,36 @@ class _Never:
 
 def recognizes(module: nn.Module) -> bool:
     """Whether this is a PreTrainedModel, or a PEFT model around one."""
+    return is_pretrained_model(unwrapped(module))
+
+
+def is_pretrained_model(module: nn.Module) -> bool:
     return any(
         base.__name__ == "PreTrainedModel" and base.__module__.startswith("transformers.")
-        for base in type(_unwrapped(module)).__mro__
+        for base in type(module).__mro__
     )
 
 
 def is_unmodified(module: nn.Module) -> bool:
     """Whether its `forward`, or that of the model in a PEFT model, is transformers' own."""
-    return type(_unwrapped(module)).forward.__module__.startswith("transformers.")
+    return type(unwrapped(module)).forward.__module__.startswith("transformers.")
 
 
-def _unwrapped(module: nn.Module) -> nn.Module:
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model in a PEFT model, or else the module itself."""
     return getattr(module, "get_base_model", lambda: module)()
 
 
 @contextmanager
-def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
-    """Makes the module return (loss, count, logits) or logits. A wrapper would prefix its names."""
+def adapted(module: nn.Module, batch: Batch, *, can_run: bool) -> Iterator[None]:
+    """Makes the module return (loss, count, logits) or logits. A wrapper would prefix its names.
+
+    Only a run shows whether a model shifts its tokens' labels. So one that cannot run returns no
+    count of them, and the worker finds the count in the graph.
+    """
     original = module.forward
     first_label = 0
+    has_count = can_run or _token_labels(batch) is None
 
     def forward(**inputs: Tensor) -> object:
         output = original(**inputs)
@@ -53,7 +63,7 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
             return output["logits"] if "logits" in output else next(iter(output.values()))
         logits = [output["logits"]] if "logits" in output else []
         labels = inputs.get("labels")
-        if labels is None:
+        if labels is None or not has_count:
             return output["loss"], *logits
         if labels.is_floating_point():
             return output["loss"], torch.ones(labels.shape[0], dtype=torch.int64).sum(), *logits
@@ -75,7 +85,7 @@ def adapted(module: nn.Module, batch: Batch) -> Iterator[None]:
             if vars(part).get("layerdrop") == 0:
                 stack.enter_context(replaced(part, "layerdrop", _Never()))
         stack.enter_context(replaced(module, "forward", forward))
-        first_label = int(_shifts_labels(module, batch))
+        first_label = int(can_run and _shifts_labels(module, batch))
         yield
 
 

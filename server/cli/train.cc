@@ -37,8 +37,11 @@ absl::Status CheckHttp(const std::string& http) {
 }
 
 // Returns how many workers to start.
-absl::StatusOr<int> FitWorkerRange(int asked, v1::WorkerRange& range) {
-  const int count = asked > 0 ? asked : std::max(range.min(), 1);
+absl::StatusOr<int> FitWorkerRange(int asked, v1::JobSpec& spec) {
+  v1::WorkerRange& range = *spec.mutable_workers();
+  const int group = spec.group().workers();
+  const int count = asked > 0 ? asked : std::max({range.min(), group, 1});
+  if (group > count) return Invalid("group.workers is ", group, ", but --workers is ", count);
   if (range.min() > count)
     return Invalid("workers.min is ", range.min(), ", but --workers is ", count);
   if (count > kMaxLocalWorkers)
@@ -153,9 +156,8 @@ absl::Status Train(const TrainArguments& arguments) {
   if (request.spec().data().has_private_()) {
     return Invalid("data.private: needs the sites' own workers, so use muster submit");
   }
-  MUSTER_ASSIGN_OR_RETURN(
-      const int count,
-      FitWorkerRange(arguments.workers, *request.mutable_spec()->mutable_workers()));
+  MUSTER_ASSIGN_OR_RETURN(const int count,
+                          FitWorkerRange(arguments.workers, *request.mutable_spec()));
   HandleStopSignals([](int signal) {
     if (interrupted.exchange(true)) std::_Exit(kSignalExitBase + signal);
   });

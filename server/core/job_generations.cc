@@ -7,6 +7,7 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include "server/core/job_run.h"
+#include "server/core/placement/groups.h"
 #include "server/core/placement/holders.h"
 #include "server/core/placement/partitions.h"
 
@@ -210,8 +211,10 @@ std::string JobRun::AwaitWorkers() const {
     if (staying == 0 && !place_.behind.empty())
       return "waiting for workers: queued behind job " + place_.behind;
     const std::string& cause = record().recovery_cause();
+    const int group = job().spec().group().workers();
     return absl::StrCat("waiting for workers: ", staying > 0 ? staying : place_.offered, " of ",
-                        min, cause.empty() ? "" : " (" + cause + ")", SitesWanted());
+                        min, group > 1 ? absl::StrCat(", in groups of ", group) : "",
+                        cause.empty() ? "" : " (" + cause + ")", SitesWanted());
   }
   int ready = 0;
   const Seat* loading = nullptr;
@@ -279,6 +282,10 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
   generation.set_first_devices(changed.first_devices());
   if (!all_current) generation.set_donor(holder_rank);
   generation.set_errand(purpose != Purpose::kTrain);
+  if (changed.checksums().has_initial_weights()) {
+    generation.set_initial_weights(changed.checksums().initial_weights());
+  }
+  if (HasGroups(job().spec())) ArrangeGroups(roster_, generation);
   if (sharded()) DescribeShards(roster_, generation);
   if (Averages(job().spec())) DescribePartitions(roster_, generation);
 

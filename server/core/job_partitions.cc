@@ -14,7 +14,10 @@ void JobRun::FixPartitions() {
   int devices = 0;
   for (const Seat& seat : roster_ | std::views::values) devices += seat.stored.devices_size();
   v1::JobSpec spec = job().spec();
-  spec.mutable_data()->set_partitions(std::min({devices, spec.batch_size(), kMaxPartitions}));
+  const int trainers = spec.has_group()
+                           ? std::max(static_cast<int>(roster_.size()) / spec.group().workers(), 1)
+                           : devices;
+  spec.mutable_data()->set_partitions(std::min({trainers, spec.batch_size(), kMaxPartitions}));
   if (auto resolved = ResolveSpec(std::move(spec)); resolved.ok()) {
     *journal_.Change().mutable_job()->mutable_spec() = *std::move(resolved);
   } else {
@@ -24,8 +27,9 @@ void JobRun::FixPartitions() {
 
 int JobRun::LeastWorkers() const {
   const v1::Data::Private& held = job().spec().data().private_();
-  const bool awaits = held.await_sites() && job().generation() == 0;
-  return awaits ? held.sites_size() : job().spec().workers().min();
+  const int min = job().spec().workers().min();
+  if (job().generation() > 0) return min;
+  return held.await_sites() ? held.sites_size() : std::max(min, job().spec().group().workers());
 }
 
 bool JobRun::HasItsData(const protocol::v1::Hello& worker) const {

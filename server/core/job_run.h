@@ -118,7 +118,7 @@ class JobRun {
 
   enum class Purpose : uint8_t { kTrain, kHandOver, kSnapshot };
 
-  bool sharded() const { return job().spec().strategy().has_sharded(); }
+  bool sharded() const { return Shards(job().spec()); }
   // Whether no single seat holds all of the state.
   bool scattered() const { return sharded() || Averages(job().spec()); }
 
@@ -191,7 +191,8 @@ class JobRun {
   void ForgetFragments();
 
   // The following methods are in job_partitions.cc.
-  // Settles the number of partitions: the spec's, or else one for each device of the first seats.
+  // Settles the number of partitions: the spec's, or else one for each device or group of the first
+  // seats.
   void FixPartitions();
   int LeastWorkers() const;
   bool HasItsData(const protocol::v1::Hello& worker) const;

@@ -38,7 +38,8 @@ int JobRun::WorkersWanted() const {
     if (!seat.leaving()) devices += seat.stored.devices_size();
   }
   // Further devices would get no rows.
-  const bool is_full = job().generation() > 0 && job().spec().has_virtual_devices() &&
+  const bool is_full = job().generation() > 0 && !Averages(job().spec()) &&
+                       job().spec().has_virtual_devices() &&
                        devices >= job().spec().virtual_devices();
   return std::max((is_full ? LeastWorkers() : job().spec().workers().max()) - StayingSeats(), 0);
 }
@@ -72,6 +73,8 @@ void JobRun::AddSeat(const protocol::v1::Hello& worker) {
   seat.stored.set_worker(worker.name());
   seat.stored.set_incarnation(worker.incarnation());
   *seat.stored.mutable_devices() = worker.devices();
+  seat.stored.set_machine(worker.machine());
+  seat.stored.set_host(worker.host());
   OpenSeat(seat);
 }
 

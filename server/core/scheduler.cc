@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <tuple>
 #include <vector>
 
 namespace muster {
@@ -90,6 +91,14 @@ class Scheduler {
 
   // Invalidates `offer`.
   void Give(JobRun& run, int count, std::span<PoolWorker* const> offer) {
+    Workers by_machine;
+    if (count > 0 && run.job().spec().group().workers() > 1) {
+      by_machine.assign(offer.begin(), offer.end());
+      std::ranges::stable_sort(by_machine, {}, [](const PoolWorker* worker) {
+        return std::tie(worker->hello.machine(), worker->hello.host());
+      });
+      offer = by_machine;
+    }
     Workers given;
     for (PoolWorker* worker : offer) {
       if (std::ssize(given) == count) break;

@@ -17,6 +17,7 @@
 #include "common/testing/scratch.h"
 #include "common/testing/spec_matchers.h"
 #include "common/testing/status_matchers.h"
+#include "server/core/placement/groups.h"
 #include "server/core/placement/holders.h"
 #include "server/core/placement/partitions.h"
 #include "worker/base/catch_errors.h"
@@ -54,6 +55,7 @@ struct TestCluster::Worker {
   std::unique_ptr<Workload> workload;
   protocol::v1::Assignment assignment;
   std::unique_ptr<Participant> participant;
+  int group = 0;
 };
 
 TestCluster::TestCluster(const std::string& fields, const std::vector<int>& devices) {
@@ -115,13 +117,13 @@ Roster TestCluster::RosterOf(const std::vector<int>& members) const {
 }
 
 stored::v1::Generation TestCluster::Plan(const std::vector<int>& members, int64_t steps) {
-  const bool sharded = spec_.strategy().has_sharded();
+  const bool sharded = Shards(spec_);
   if (FindHolder(RosterOf(members), sharded) == nullptr) {
     for (const int member : members) Restart(member);
     ABSL_CHECK_OK(workers_[members.front()]->participant->Restore());
     ++restores_;
   }
-  const Roster roster = RosterOf(members);
+  Roster roster = RosterOf(members);
   const Seat* holder = FindHolder(roster, sharded);
   stored::v1::Generation generation;
   generation.set_number(++generations_);
@@ -145,6 +147,13 @@ stored::v1::Generation TestCluster::Plan(const std::vector<int>& members, int64_
   }
   if (std::ranges::none_of(generation.members(), &stored::v1::Generation::Member::behind)) {
     generation.clear_donor();
+  }
+  if (HasGroups(spec_)) {
+    for (const int index : members)
+      roster.at(workers_[index]->setup->site.name).stored.set_group(workers_[index]->group);
+    ArrangeGroups(roster, generation);
+    for (const int index : members)
+      workers_[index]->group = roster.at(workers_[index]->setup->site.name).stored.group();
   }
   if (sharded) DescribeShards(roster, generation);
   if (Averages(spec_)) DescribePartitions(roster, generation);

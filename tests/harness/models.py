@@ -94,6 +94,23 @@ def mlp(dropout: float = 0) -> Case:
     return Case(Net(lambda net, x: net.layers(x), layers=nn.Sequential(*layers)), floats(7))
 
 
+def adapted(dtype: torch.dtype = torch.bfloat16, width: int = 33, blocks: int = 3) -> Case:
+    """Low-rank adapters on a frozen base, of which some tensors have an odd number of bytes."""
+
+    def block(part: Any, x: Tensor) -> Tensor:
+        out: Tensor = part.base(x.to(dtype)).float() + part.up(part.down(x))
+        return x + out.tanh() * part.gate
+
+    def make() -> nn.Module:
+        base = nn.Linear(width, width, dtype=dtype).requires_grad_(False)
+        part = Net(block, base=base, down=nn.Linear(width, 2), up=nn.Linear(2, width))
+        part.register_buffer("gate", torch.arange(width) % 3 > 0)
+        return part
+
+    layers = nn.Sequential(*(make() for _ in range(blocks)), nn.Linear(width, 3))
+    return Case(Net(lambda net, x: net.layers(x), layers=layers), floats(width))
+
+
 def wide(scale: int = 1) -> Case:
     """Several buckets of gradient."""
     widths = [7, 600 * scale, 500 * scale, 700 * scale, 3]

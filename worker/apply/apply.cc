@@ -53,7 +53,8 @@ absl::StatusOr<Model> LoadModel(const SavedJob& job) {
     MUSTER_RETURN_IF_ERROR(weights.Fill(named));
     return named.values;
   };
-  MUSTER_ASSIGN_OR_RETURN(Model model, LoadExportedModel(job.spec, read));
+  MUSTER_ASSIGN_OR_RETURN(
+      Model model, LoadExportedModel(job.spec, [&](Model& /*model*/) { return ReadWeight(read); }));
   MUSTER_RETURN_IF_ERROR(model.evaluation_problem);
   return model;
 }

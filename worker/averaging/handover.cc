@@ -22,7 +22,7 @@ absl::StatusOr<PartitionStates> MakeMoves(const RoundContext& context, const Tra
             .out;
     *updates = static_cast<double>(found->second.updates);
   }
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(headers));
+  MUSTER_RETURN_IF_ERROR(context.Sum(headers));
 
   PartitionStates received;
   for (size_t index = 0; index < moves.size(); ++index) {
@@ -52,7 +52,7 @@ absl::Status PlacePartitionStates(const RoundContext& context, TrainingState& st
     MUSTER_ASSIGN_OR_RETURN(PartitionStates received, MakeMoves(context, state, moves));
     state.partitions.merge(received);
     double meeting = 0;
-    MUSTER_RETURN_IF_ERROR(context.transport.Sum({&meeting, 1}));
+    MUSTER_RETURN_IF_ERROR(context.Sum({&meeting, 1}));
   }
   std::erase_if(state.partitions, [&](const auto& entry) {
     return std::ranges::count(context.member().partitions(), entry.first) == 0;

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "worker/averaging/round_context.h"
 #include "worker/comm/solo_collective.h"
-#include "worker/step/replicated.h"
+#include "worker/step/step_engine.h"
 
 namespace muster {
 
@@ -12,7 +13,8 @@ namespace muster {
 // loaded for its local steps. It holds no state of the job. A round that fails may leave a step
 // queued, so discard it then.
 struct LocalModel {
-  // On the thread of the device. It reads the frozen tensors of `shared` in place if it can.
+  // On the thread of the device. It reads the frozen tensors of `shared` in place if it can. In a
+  // group, it has the same shard of the model as `shared`.
   LocalModel(const RoundContext& context, const TrainingState& shared, int index);
   LocalModel(const LocalModel&) = delete;
   LocalModel& operator=(const LocalModel&) = delete;
@@ -26,9 +28,11 @@ struct LocalModel {
   // The rows of the partition that is loaded.
   RowSource rows;
   PhaseClock clock;
+  // It uses one of these two.
   SoloCollective collective;
+  std::optional<DeviceShards> shards;
   // Last, so that it waits for the device while all that the steps use still exists.
-  std::unique_ptr<ReplicatedEngine> engine;
+  std::unique_ptr<StepEngine> engine;
 };
 
 }  // namespace muster

@@ -83,9 +83,9 @@ absl::Status LocalRound::SumGradients(LocalModel& model) {
     PointAt(model, partition);
     MUSTER_ASSIGN_OR_RETURN(const StepRequest request,
                             Plan(model.clock, partition, /*taken=*/0, /*updates=*/0));
-    const StepResult result = model.engine->ComputeGradient(request.step);
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, model.engine->ComputeGradient(request.step));
     const int64_t rows = Count(partition, /*taken=*/0, result);
-    if (result.at_fault) totals_[RoundTotals::kNonFinite] += 1;
+    if (result.non_finite) totals_[RoundTotals::kNonFinite] += 1;
     model.message.add_(model.engine->gradient());
     totals_.AddBuffers(model.state.tensors(), state_->tensors(), static_cast<double>(rows),
                        partition == round_->leader);
@@ -186,10 +186,10 @@ int64_t LocalRound::Count(int partition, int64_t taken, const StepResult& result
   const int64_t rows = context_->workload.schedule.CountRows(partition, done);
   totals_.of(partition, RoundTotals::kTaken) += 1;
   totals_[RoundTotals::kExamples] += static_cast<double>(rows);
-  if (result.at_fault) {
+  if (result.non_finite) {
     StepRows faulty;
     ChooseRows(partition, done + 1, faulty);
-    context_->on_skip(partition, number, faulty.rows);
+    if (context_->reports()) context_->on_skip(partition, number, faulty.rows);
     return rows;
   }
   totals_[RoundTotals::kLoss] += result.loss_sum;
@@ -212,11 +212,18 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, in
                                                            int64_t updates_before) {
   const Workload& workload = context_->workload;
   const Clock::time_point start = Clock::now();
-  const auto is_due = [&](int64_t taken) {
+  const auto has_time = [&] {
     const std::chrono::duration<double> spent = Clock::now() - start;
+    return !round_->plan.seconds ||
+           spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds;
+  };
+  // The devices of a group must stop together, so they ask their clocks before a step, and vote in
+  // it.
+  const bool votes = context_->group != nullptr;
+  bool voted_to_stop = false;
+  const auto is_due = [&](int64_t taken) {
     return taken < round_->plan.steps[partition] &&
-           (taken == 0 || !round_->plan.seconds ||
-            spent.count() * static_cast<double>(partitions_.size()) < *round_->plan.seconds);
+           (taken == 0 || (votes ? !voted_to_stop : has_time()));
   };
   Progress progress;
   // How many gradients' worth the optimizer's momentum holds.
@@ -231,7 +238,8 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, in
     if (!promised) {
       MUSTER_ASSIGN_OR_RETURN(promised, Plan(model.clock, partition, taken, updates));
     }
-    const StepRequest step = *std::exchange(promised, std::nullopt);
+    StepRequest step = *std::exchange(promised, std::nullopt);
+    step.flags.stop = votes && !has_time();
     const auto next = [&] {
       // Only a balancing ordering can fail a plan, and no engine runs ahead under one.
       if (is_due(taken + 1))
@@ -239,6 +247,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, in
       return promised;
     };
     MUSTER_ASSIGN_OR_RETURN(const StepResult result, model.engine->Step(step, next));
+    voted_to_stop = result.flags.stop;
     Count(partition, taken, result);
     if (!result.empty) in_a_row = result.change.skipped ? in_a_row + 1 : 0;
     if (result.change.skipped) {

@@ -22,7 +22,9 @@ struct Round {
   std::vector<double> shares;
   // The first partition that takes part.
   int leader = 0;
-  // The ranges of the flat layout that this round merges, and that the one before merged.
+  // The range of the flat layout that this round merges.
+  Range merged;
+  // Where the vectors have that, and what the round before merged.
   Range fragment;
   Range last_fragment;
   int64_t steps_per_epoch = 0;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "muster/stored/v1/job_record.pb.h"
+#include "worker/averaging/partition_group.h"
 #include "worker/base/fault_hook.h"
 #include "worker/comm/transport.h"
 #include "worker/device/backend.h"
@@ -14,13 +15,16 @@
 
 namespace muster {
 
-// What a worker of an averaging job works with during one generation.
+// What runs the rounds of an averaging job works with during one generation: a worker or, in a job
+// with groups, one device.
 struct RoundContext {
   const Workload& workload;
   const Backend& backend;
   const stored::v1::Generation& generation;
   const Topology& topology;
-  Transport& transport;
+  // One of these two is null.
+  Transport* transport;
+  PartitionGroup* group;
   std::stop_token abort;
   const FaultHook& fault_hook;
   // Keeps a long round from being taken for a stall.
@@ -30,12 +34,27 @@ struct RoundContext {
   // Null unless the generation trains with a balancing ordering.
   OrderLink* order_link;
 
-  int rank() const { return topology.worker(); }
+  int rank() const {
+    return group != nullptr ? group->device().collective.rank() : topology.worker();
+  }
+  int size() const {
+    return group != nullptr ? group->device().collective.size() : topology.workers();
+  }
+  // Whether what it knows of its partitions goes into the sums.
+  bool reports() const { return group == nullptr || group->leads(); }
+  absl::Status Sum(std::span<double> values) const {
+    return group != nullptr ? group->Sum(values) : transport->Sum(values);
+  }
+  int64_t bytes_sent() const {
+    return group != nullptr ? group->bytes_sent() : transport->bytes_sent();
+  }
+  // Where its vectors have a range of the flat layout.
+  Range Locate(Range flat) const { return group != nullptr ? group->Locate(flat) : flat; }
   const stored::v1::Generation::Member& member() const { return topology.member(); }
-  Channel channel() const { return {transport, rank(), topology.workers()}; }
-  at::Device device() const { return backend.devices().front(); }
+  Channel channel() const { return {*transport, rank(), size()}; }
+  int first_device() const { return group != nullptr ? group->device().index : 0; }
   void Enter(Phase phase, int64_t step) const {
-    if (fault_hook) fault_hook(phase, step);
+    if (fault_hook && first_device() == 0) fault_hook(phase, step);
   }
 };
 

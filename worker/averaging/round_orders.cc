@@ -56,7 +56,7 @@ absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& co
   const std::string own_bytes = Encode(*state.balance(), own);
   std::vector<double> sizes(context.generation.members_size());
   sizes[context.rank()] = static_cast<double>(own_bytes.size());
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(sizes));
+  MUSTER_RETURN_IF_ERROR(context.Sum(sizes));
   if (std::ranges::max(sizes) == 0) return state.balance();
 
   auto balance = std::make_shared<Balance>(*state.balance());
@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<const Balance>> ShareLanes(const RoundContext& co
     std::erase(others, rank);
     std::string bytes =
         rank == context.rank() ? own_bytes : std::string(static_cast<size_t>(sizes[rank]), '\0');
-    MUSTER_RETURN_IF_ERROR(context.transport.Copy(bytes.data(), std::ssize(bytes), rank, others));
+    MUSTER_RETURN_IF_ERROR(context.transport->Copy(bytes.data(), std::ssize(bytes), rank, others));
     MUSTER_RETURN_IF_ERROR(Apply(bytes, *balance));
   }
   return balance;

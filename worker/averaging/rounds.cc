@@ -1,6 +1,7 @@
 #include "worker/averaging/rounds.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <ranges>
 
@@ -9,6 +10,7 @@
 #include "worker/averaging/round_record.h"
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
+#include "worker/kernels/step_decision.h"
 #include "worker/optim/learning_rate.h"
 #include "worker/optim/rules/merge_rule.h"
 #include "worker/step/update.h"
@@ -31,6 +33,12 @@ Range FragmentOf(const FlatLayout& layout, int64_t round, int fragments) {
   };
   const Range share = Share(weights, (round + fragments) % fragments, fragments);
   return {place_of(share.begin), place_of(share.end)};
+}
+
+// A worker's whole vectors are the one shard of a layout of their own.
+ShardLayout LayoutOfShards(const RoundContext& context) {
+  return context.group != nullptr ? context.group->device().shards->layout
+                                  : ShardLayout(&context.workload.layout, 1);
 }
 
 std::span<float> ValuesOf(const at::Tensor& on_host) {
@@ -57,13 +65,14 @@ Rounds::Rounds(const RoundContext* context, TrainingState* state)
     : context_(context),
       state_(state),
       planner_(&context->generation.spec(), counters(), context->topology.Partitions()),
-      models_(context->topology.busy_devices()),
-      threads_(&context->backend, context->topology.busy_devices()) {}
+      models_(context->group != nullptr ? 1 : context->topology.busy_devices()),
+      threads_(&context->backend, static_cast<int>(models_.size())) {}
 
 absl::Status Rounds::OnDevices(absl::FunctionRef<absl::Status(LocalModel&, int index)> work) {
   return threads_.Run([&](int index) {
     std::unique_ptr<LocalModel>& model = models_[index];
-    if (model == nullptr) model = std::make_unique<LocalModel>(*context_, *state_, index);
+    if (model == nullptr)
+      model = std::make_unique<LocalModel>(*context_, *state_, context_->first_device() + index);
     return work(*model, index);
   });
 }
@@ -93,8 +102,10 @@ Round Rounds::Describe(RoundPlan plan) const {
     if (round.plan.steps[partition] > 0) round.leader = partition;
   }
   const int fragments = round.plan.synchronous ? 1 : round.rule.fragments;
-  round.fragment = FragmentOf(context_->workload.layout, rounds.done(), fragments);
-  round.last_fragment = FragmentOf(context_->workload.layout, rounds.done() - 1, fragments);
+  round.merged = FragmentOf(context_->workload.layout, rounds.done(), fragments);
+  round.fragment = context_->Locate(round.merged);
+  round.last_fragment =
+      context_->Locate(FragmentOf(context_->workload.layout, rounds.done() - 1, fragments));
   return round;
 }
 
@@ -107,7 +118,7 @@ void Rounds::Begin(Attempt& attempt) {
   attempt.residual = idle_residual_;
   const auto allocate = [&] {
     if (attempt.residual.defined()) return;
-    attempt.residual = AllocateZeros(context_->workload.layout.size(), at::kFloat, at::kCPU);
+    attempt.residual = AllocateZeros(state_->weights().numel(), at::kFloat, at::kCPU);
   };
   if (wire::Rounds(context_->workload.spec.compression())) allocate();
   for (const PartitionState& local : state_->partitions | std::views::values) {
@@ -126,26 +137,28 @@ absl::Status Rounds::SumBeforeSteps(Attempt& attempt, const Terms& terms, Range 
   return absl::OkStatus();
 }
 
-absl::Status Rounds::ExchangeMessage(const Attempt& attempt) {
-  const Range range = attempt.round.fragment;
-  // Only a message with a residual is compressed. The warm-up and the final mean never are.
-  if (!attempt.residual.defined()) {
-    return SumOverWorkers(context_->transport, Slice(attempt.message, range), v1::FLOAT32, {});
-  }
-  return SumOverWorkers(context_->transport, Slice(attempt.message, range),
-                        context_->workload.spec.compression(), Slice(attempt.residual, range));
+// Only a message with a residual is compressed. The warm-up and the final mean never are.
+absl::Status Rounds::ExchangeMessage(const Attempt& attempt, Range flat,
+                                     const at::Tensor& residual) {
+  const v1::NumberFormat format =
+      residual.defined() ? context_->workload.spec.compression() : v1::FLOAT32;
+  if (context_->group != nullptr)
+    return context_->group->SumMessage(attempt.message, flat, format, residual);
+  return SumOverWorkers(*context_->transport, Slice(attempt.message, flat), format,
+                        residual.defined() ? Slice(residual, flat) : residual);
 }
 
 absl::Status Rounds::Compute(Attempt& attempt) {
   const Round& round = attempt.round;
   const bool in_background = !round.plan.synchronous && round.rule.in_background();
   // If the steps fail, its destructor waits for the exchange, which the abort that follows ends.
-  CommThread background(&context_->backend, /*device=*/0);
+  CommThread background(&context_->backend, context_->first_device());
   if (in_background) {
     MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, round.rule.difference, round.fragment));
     // In the first round, every difference is zero.
     if (counters().rounds().done() > 0) {
-      background.Post(context_->backend.AfterQueuedWork([&] { return ExchangeMessage(attempt); }));
+      background.Post(context_->backend.AfterQueuedWork(
+          [&] { return ExchangeMessage(attempt, round.merged, attempt.residual); }));
     }
   }
   MUSTER_RETURN_IF_ERROR(OnDevices([&](LocalModel& model, int index) {
@@ -184,42 +197,55 @@ absl::StatusOr<std::vector<double>> Rounds::ExchangeLosses(const Attempt& attemp
   const int64_t first = counters().step() / every + 1;
   std::vector<double> values(2 * (end_step / every + 1 - first));
   for (const LocalRound& device : attempt.devices) {
+    if (!context_->reports()) break;
     for (const auto& [step, loss] : device.losses()) {
       values[2 * (step / every - first)] += loss.sum;
       values[2 * (step / every - first) + 1] += loss.count;
     }
   }
-  std::ranges::copy(timer_.Take(context_->transport.bytes_sent()), std::back_inserter(values));
-  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(values));
+  std::ranges::copy(timer_.Take(context_->bytes_sent()), std::back_inserter(values));
+  MUSTER_RETURN_IF_ERROR(context_->Sum(values));
   timer_.Charge(RoundTimer::kWait);
-  RoundTimer::Add(std::span(values).last(RoundTimer::kUses), context_->generation.members_size(),
+  RoundTimer::Add(std::span(values).last(RoundTimer::kUses), context_->size(),
                   *next.mutable_rounds()->mutable_usage());
   values.resize(values.size() - RoundTimer::kUses);
   return values;
 }
 
-void Rounds::ApplyGradient(const Attempt& attempt, RoundTotals& totals, Counters& next) {
-  stored::v1::Rounds& rounds = *next.mutable_rounds();
-  const Change change{.update_number = rounds.warmup_updates() + 1,
-                      .learning_rate = rounds.learning_rate()};
-  if (!DecideAndUpdate(
-          context_->workload, context_->backend, change, state_->Buffers(),
-          {attempt.message, totals[RoundTotals::kCount], totals[RoundTotals::kNonFinite] == 0})) {
+absl::StatusOr<Merger> Rounds::DecideOnGradient(const Attempt& attempt, RoundTotals& totals,
+                                                Counters& next) {
+  const Workload& workload = context_->workload;
+  const PartitionGroup* group = context_->group;
+  const double clip_norm = workload.spec.optimizer().clip_norm();
+  // Every group has the same gradient.
+  const bool counts = clip_norm > 0 && (group == nullptr || group->is_in_first_group());
+  double squares = counts ? context_->backend.SumOfSquares({&attempt.message, 1}) : 0;
+  if (clip_norm > 0 && group != nullptr) MUSTER_RETURN_IF_ERROR(group->Sum({&squares, 1}));
+  std::array<double, kernels::kTrailerSlots> trailer{};
+  trailer[kernels::kCount] = totals[RoundTotals::kCount];
+  trailer[kernels::kNonFinite] = totals[RoundTotals::kNonFinite];
+  const kernels::StepDecision decision =
+      kernels::Decide(/*previous=*/{}, /*broken=*/false, trailer.data(), squares, clip_norm);
+  if (decision.held) {
     next.set_updates(counters().updates());
     const bool empty = totals[RoundTotals::kCount] == 0 && totals[RoundTotals::kNonFinite] == 0;
     next.set_skipped_in_a_row(counters().skipped_in_a_row() + (empty ? 0 : 1));
-    return;
+    return Merger();
   }
-  rounds.set_warmup_updates(change.update_number);
-  totals.ApplyBuffers(state_->tensors());
+  stored::v1::Rounds& rounds = *next.mutable_rounds();
+  rounds.set_warmup_updates(rounds.warmup_updates() + 1);
+  const Change change{.update_number = rounds.warmup_updates(),
+                      .learning_rate = rounds.learning_rate(),
+                      .scale = decision.scale};
+  return [&workload, &backend = context_->backend, layout = LayoutOfShards(*context_),
+          change](const Shard& shard) { UpdateShard(workload, backend, change, layout, shard); };
 }
 
-void Rounds::ApplyMerge(const Attempt& attempt, RoundTotals& totals, Counters& next) {
+Merger Rounds::DecideOnMerge(const Attempt& attempt, RoundTotals& totals, Counters& next) {
   const Round& round = attempt.round;
   next.mutable_rounds()->set_done(counters().rounds().done() + 1);
-  totals.ApplyBuffers(state_->tensors());
   const double share = totals[RoundTotals::kShare];
-  if (share == 0) return;
+  if (share == 0) return nullptr;
   const Merge merge = round.rule.merge(
       {.learning_rate = (round.rule.in_background() ? counters() : next).rounds().learning_rate(),
        .partitions = totals[RoundTotals::kSenders],
@@ -228,12 +254,15 @@ void Rounds::ApplyMerge(const Attempt& attempt, RoundTotals& totals, Counters& n
   const auto of_mean = [&](const Terms& terms) {
     return Substitute(terms, Vector::kDifference, 1 / share * kDifference);
   };
-  const Vectors vectors{.anchor = state_->weights(),
-                        .momentum = state_->outer_momentum(),
-                        .difference = attempt.message};
-  Evaluate(context_->backend, vectors, round.fragment,
-           {{vectors.anchor, of_mean(merge.anchor)},
-            {vectors.momentum, of_mean(merge.momentum.value_or(Terms()))}});
+  return [&backend = context_->backend, layout = LayoutOfShards(*context_), merged = round.merged,
+          anchor = of_mean(merge.anchor),
+          momentum = of_mean(merge.momentum.value_or(Terms()))](const Shard& shard) {
+    const Vectors vectors{.anchor = shard.slots.front(),
+                          .momentum = shard.Find({layout.flat().step_slots()}),
+                          .difference = shard.gradient};
+    Evaluate(backend, vectors, layout.Within(shard.index, merged),
+             {{vectors.anchor, anchor}, {vectors.momentum, momentum}});
+  };
 }
 
 absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t step)> flags) {
@@ -256,13 +285,14 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t 
       counters().step() +
       (round.plan.seconds ? MostSteps(round.plan, totals) : std::ranges::max(round.plan.steps));
   const StopSaveFlags own = flags(step);
+  if (!context_->reports()) std::ranges::fill(totals.values(), 0);
   totals[RoundTotals::kStop] = own.stop ? 1 : 0;
   totals[RoundTotals::kSave] = own.save ? 1 : 0;
   context_->Enter(Phase::kExchange, step);
-  MUSTER_RETURN_IF_ERROR(context_->transport.Sum(totals.values()));
+  MUSTER_RETURN_IF_ERROR(context_->Sum(totals.values()));
   timer_.Charge(RoundTimer::kWait);
   if (round.plan.synchronous || !round.rule.in_background()) {
-    MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt));
+    MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt, round.merged, attempt.residual));
     timer_.Charge(RoundTimer::kCommunicate);
   }
   ChangedLanes lanes;
@@ -270,16 +300,23 @@ absl::StatusOr<RoundResult> Rounds::Run(absl::FunctionRef<StopSaveFlags(int64_t 
     lanes.insert(device.lanes().begin(), device.lanes().end());
   MUSTER_ASSIGN_OR_RETURN(auto balance, ShareLanes(*context_, *state_, lanes));
   Counters next = CountRound(context_->generation, round, totals, counters());
+  MUSTER_ASSIGN_OR_RETURN(const Merger merge, round.plan.synchronous
+                                                  ? DecideOnGradient(attempt, totals, next)
+                                                  : DecideOnMerge(attempt, totals, next));
+  PartitionGroup* group = context_->group;
+  if (group != nullptr)
+    MUSTER_RETURN_IF_ERROR(group->PrepareToFinish(attempt.message, *state_->pending, merge));
   MUSTER_ASSIGN_OR_RETURN(const std::vector<double> losses,
                           ExchangeLosses(attempt, next.step(), next));
 
   context_->Enter(Phase::kUpdate, next.step());
   clock().Switch(PhaseClock::kUpdate);
-  if (round.plan.synchronous) {
-    ApplyGradient(attempt, totals, next);
-  } else {
-    ApplyMerge(attempt, totals, next);
+  if (group != nullptr) {
+    MUSTER_RETURN_IF_ERROR(group->Finish());
+  } else if (merge) {
+    merge({.slots = {state_->slots().begin(), state_->slots().end()}, .gradient = attempt.message});
   }
+  if (merge || !round.plan.synchronous) totals.ApplyBuffers(state_->tensors());
   planner_.Conclude(period, counters(), next);
   clock().Switch(PhaseClock::kNone);
   clock().MoveTo(*next.mutable_phase_seconds());
@@ -310,9 +347,11 @@ absl::StatusOr<at::Tensor> Rounds::Result() {
   const Range whole{0, anchor.numel()};
   MUSTER_RETURN_IF_ERROR(SumBeforeSteps(attempt, kAnchor - *result, whole));
   double share = 0;
-  for (LocalRound& device : attempt.devices) share += device.totals()[RoundTotals::kShare];
-  MUSTER_RETURN_IF_ERROR(context_->transport.Sum({&share, 1}));
-  MUSTER_RETURN_IF_ERROR(SumOverWorkers(context_->transport, attempt.message, v1::FLOAT32, {}));
+  for (LocalRound& device : attempt.devices) {
+    if (context_->reports()) share += device.totals()[RoundTotals::kShare];
+  }
+  MUSTER_RETURN_IF_ERROR(context_->Sum({&share, 1}));
+  MUSTER_RETURN_IF_ERROR(ExchangeMessage(attempt, {0, context_->workload.layout.size()}, {}));
   return share > 0 ? anchor.sub(attempt.message, 1 / share) : anchor;
 }
 

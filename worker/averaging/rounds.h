@@ -20,8 +20,8 @@ struct RoundResult {
   std::vector<protocol::v1::StepMetrics> metrics;
 };
 
-// Runs an averaging job's rounds on one worker, for any merge rule. All workers make the same
-// calls.
+// Runs an averaging job's rounds for any merge rule, on one worker or on one device of a group. All
+// of them make the same calls.
 class Rounds {
  public:
   // The state's counters have the rows of every partition that is present.
@@ -57,13 +57,15 @@ class Rounds {
   void Begin(Attempt& attempt);
   absl::Status SumBeforeSteps(Attempt& attempt, const Terms& terms, Range range);
   absl::Status Compute(Attempt& attempt);
-  absl::Status ExchangeMessage(const Attempt& attempt);
+  absl::Status ExchangeMessage(const Attempt& attempt, Range flat, const at::Tensor& residual);
   void Prepare(const Attempt& attempt);
   absl::StatusOr<std::vector<double>> ExchangeLosses(const Attempt& attempt, int64_t end_step,
                                                      stored::v1::Counters& next);
-  // Both are the last thing that a round does, and cannot fail.
-  void ApplyGradient(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
-  void ApplyMerge(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
+  // These two say how the round ends, and count that in `next`. They return null if it changes no
+  // weight.
+  absl::StatusOr<Merger> DecideOnGradient(const Attempt& attempt, RoundTotals& totals,
+                                          stored::v1::Counters& next);
+  Merger DecideOnMerge(const Attempt& attempt, RoundTotals& totals, stored::v1::Counters& next);
 
   const RoundContext* context_;
   TrainingState* state_;

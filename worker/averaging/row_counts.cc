@@ -23,7 +23,7 @@ absl::StatusOr<Needs> AgreeOnNeeds(const RoundContext& context) {
   if (data.standardize()) return Needs{std::vector<double>(workload.data.moments.size(), 1)};
   Needs needs{{workload.data.has_blanks.begin(), workload.data.has_blanks.end()},
               context.generation.members_size() < data.private_().sites_size()};
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(needs.now));
+  MUSTER_RETURN_IF_ERROR(context.Sum(needs.now));
   return needs;
 }
 
@@ -50,7 +50,7 @@ absl::Status PoolColumns(const RoundContext& context, stored::v1::Rounds& rounds
     const auto blanks = static_cast<double>(scales ? column.blanks() : 0);
     sums.insert(sums.end(), {count, blanks, count * column.mean()});
   }
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(sums));
+  MUSTER_RETURN_IF_ERROR(context.Sum(sums));
   rounds.clear_columns();
   std::vector<double> squares;
   for (const double* sum = sums.data(); const Moments& column : shared) {
@@ -66,7 +66,7 @@ absl::Status PoolColumns(const RoundContext& context, stored::v1::Rounds& rounds
     sum += 3;
   }
   if (!scales) return absl::OkStatus();
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(squares));
+  MUSTER_RETURN_IF_ERROR(context.Sum(squares));
   for (int index = 0; index < rounds.columns_size(); ++index) {
     rounds.mutable_columns(index)->set_squares(squares[index]);
   }
@@ -80,9 +80,10 @@ absl::Status ExchangeRowCounts(const RoundContext& context, stored::v1::Counters
   stored::v1::Rounds& rounds = *counters.mutable_rounds();
   std::vector<double> rows(workload.spec.data().partitions());
   for (const int partition : context.member().partitions()) {
-    rows[partition] = static_cast<double>(workload.schedule.CountRowsOf(partition));
+    if (context.reports())
+      rows[partition] = static_cast<double>(workload.schedule.CountRowsOf(partition));
   }
-  MUSTER_RETURN_IF_ERROR(context.transport.Sum(rows));
+  MUSTER_RETURN_IF_ERROR(context.Sum(rows));
   while (rounds.partitions_size() < std::ssize(rows)) rounds.add_partitions();
   for (const auto& member : context.generation.members()) {
     for (const int partition : member.partitions()) {

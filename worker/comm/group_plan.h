@@ -43,6 +43,8 @@ struct GroupPlan {
   bool own_user_only = false;
   // Ends the connecting, and every wait for another worker, with an error.
   std::stop_token abort;
+  // Whether the devices stay in the group that they have just joined, beside this one.
+  bool is_second = false;
 
   int workers() const { return static_cast<int>(device_counts.size()); }
   int FirstRankOf(int index) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <thread>
 
 #include <CLI/CLI.hpp>
@@ -52,6 +53,14 @@ absl::StatusOr<Site> SiteOf(const WorkerOptions& options) {
     }
   }
   return site;
+}
+
+// A container has a host name of its own, but shares its machine's kernel.
+void DescribePlace(const WorkerOptions& options, protocol::v1::Hello& hello) {
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), *hello.mutable_machine());
+  hello.set_host(options.peer_host.empty()
+                     ? LocalHostTowards(*ParseAddress(options.coordinator)).value_or("")
+                     : options.peer_host);
 }
 
 protocol::v1::Hello MakeHello(const Site& site, const Backend& backend,
@@ -117,7 +126,9 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
                                                              WorkerRoutes(options.name, &mailbox)));
   // From here on nothing returns, so the mailbox lasts.
   LogAllAbout([&mailbox] { return mailbox.Summarize().job; });
-  const protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
+  protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
+  // A site is in no group, and says no more of itself than it must.
+  if (site.files.empty()) DescribePlace(options, hello);
   ABSL_LOG(INFO) << "worker " << options.name << " has devices "
                  << absl::StrJoin(hello.devices(), ",") << " and is listening on "
                  << (health.address.empty() ? "no port" : health.address);

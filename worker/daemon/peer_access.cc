@@ -60,7 +60,8 @@ absl::Status PeerAccess::Check(const v1::JobSpec& spec) const {
                    " talks only to the coordinator; use relay, or have its owner start it with "
                    "--peer-host or --trusted-network");
   }
-  return Averages(spec) ? absl::OkStatus() : At("workers.max", CheckNccl());
+  if (!Averages(spec)) return At("workers.max", CheckNccl());
+  return spec.group().workers() > 1 ? At("group.workers", CheckNccl()) : absl::OkStatus();
 }
 
 absl::Status PeerAccess::Prepare(const std::string& job_uid,

@@ -40,6 +40,23 @@ std::string WhatWouldFit(const MemoryEstimate& estimate, int least, bool redunda
   return "";
 }
 
+// The smallest groups, and for those the lowest stage; empty if none would do.
+std::string WhatGroupsWouldFit(const MemoryEstimate& estimate, const v1::JobSpec& spec,
+                               double available) {
+  const int partitions = spec.data().partitions();
+  for (int group = 1; group * partitions <= kMaxWorkers && !FilesGoThroughCoordinator(spec);
+       ++group) {
+    for (int stage = 1; stage <= kLastStage; ++stage) {
+      const double needed =
+          estimate.InGroups(stage, group, group * partitions, /*redundancy=*/true);
+      if (needed > available) continue;
+      return absl::StrCat("; `group: {workers: ", group, ", sharded: {stage: ", stage, "}}` on ",
+                          group * partitions, " workers would need ", SizeText(needed));
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& backend,
@@ -72,11 +89,13 @@ absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& b
   return Refused(model, SizeText(estimate.OnDevice(workers)),
                  " for weights, gradients and optimizer state, but the worker has ",
                  SizeText(device), backend.shares_memory() ? "" : " free on a GPU",
-                 Averages(workload.spec) ? "; more workers or fewer partitions need less" : "",
+                 Averages(workload.spec) ? "; more workers or fewer partitions need less" +
+                                               WhatGroupsWouldFit(estimate, workload.spec, device)
+                                         : "",
                  with_copies == without ? "" : with_copies,
-                 without.empty() ? "; sharding would not help, since its largest layers and frozen "
-                                   "weights alone do not fit"
-                                 : without);
+                 without.empty()
+                     ? "; sharding would not help, since its largest layers alone do not fit"
+                     : without);
 }
 
 absl::Status CheckFileSizes(const Workload& workload, const Backend& backend,

@@ -47,7 +47,12 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
       trained_(Bytes(workload.layout.size())),
       step_slots_(workload.layout.step_slots()) {
   const Graph& graph = workload.model.training;
+  const FlatLayout at_stage_3(&graph, {}, {}, /*shards_frozen=*/true);
+  const FlatLayout& frozen = at_stage_3.frozen();
+  frozen_in_layers_ = Bytes(frozen.size());
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
+    frozen_at_once_ =
+        std::max(frozen_at_once_, kLayersAtOnce * Bytes(frozen.RangeOf(layer).size()));
     layers_ = std::max(layers_, kLayersAtOnce * Bytes(workload.layout.RangeOf(layer).size()));
     if (spec_.precision() != v1::BFLOAT16) continue;
     const double casts = CastBytes(graph, graph.layers[layer].nodes);
@@ -63,6 +68,7 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
     compressed_ = std::min(trained_, Bytes(backend.bucket_floats()) + layers_ / kLayersAtOnce) / 2;
   }
   layers_ = std::min(layers_, trained_);
+  frozen_at_once_ = std::min(frozen_at_once_, frozen_in_layers_);
   for (const GraphTensor& tensor : graph.tensors) {
     largest_tensor_ = std::max(largest_tensor_, BytesOf(tensor));
     if (tensor.role == TensorRole::kFixed) frozen_ += BytesOf(tensor);
@@ -71,13 +77,44 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
 }
 
 double MemoryEstimate::OnDevice(int workers) const {
-  const v1::Strategy::Sharded& sharded = spec_.strategy().sharded();
-  return Averages(spec_) ? OfAveraging(workers)
-                         : OnDevice(sharded.stage(), workers, sharded.redundancy() > 0);
+  const v1::Strategy::Sharded sharding = ShardingOf(spec_);
+  const bool redundancy = sharding.redundancy() > 0;
+  if (!HasGroups(spec_))
+    return Averages(spec_) ? OfAveraging(workers) : OnDevice(sharding.stage(), workers, redundancy);
+  const int group = std::min(workers, spec_.group().workers());
+  // Under ddp, only a group that is alone keeps copies.
+  return Averages(spec_) ? InGroups(sharding.stage(), group, workers, redundancy)
+                         : OnDevice(sharding.stage(), group, redundancy && workers <= group);
+}
+
+// Weights that are gathered as bfloat16 need no casts, and their layers take less than is counted.
+double MemoryEstimate::OfPasses(int stage) const {
+  return (stage < 3 ? trained_ + casts_ : layers_ + frozen_at_once_) +
+         (stage < 2 ? trained_ : layers_) + layer_gradient_ + compressed_;
+}
+
+double MemoryEstimate::OfUntrained(int stage, double share) const {
+  const double elsewhere = stage < 3 ? 0 : frozen_in_layers_ * (1 - share * sharers_);
+  return frozen_ - elsewhere + model_buffers_ * (1 + sharers_ * kBufferCopies);
+}
+
+// Beside the shared vectors, a device has its shard of the local model, of that model's gradient,
+// of the message, and of what arrives for the message.
+double MemoryEstimate::InGroups(int stage, int group, int workers, bool redundancy) const {
+  const double share = 1 / (group * devices_);
+  const double copies = group > 1 && redundancy ? 2 : 1;
+  const double hosted =
+      std::ceil(static_cast<double>(spec_.data().partitions()) / std::max(workers / group, 1));
+  const double kept = (KeptVectors() + (wire::Rounds(spec_.compression()) ? 1 : 0)) * hosted;
+  const double held = copies * (SharedVectors() + kept);
+  const double training =
+      share * trained_ * (held + copies * (kept + 1) + step_slots_ + 2) + OfPasses(stage);
+  return OfUntrained(stage, share) + sharers_ * std::max(training, 2 * share * trained_ * held);
 }
 
 double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
-  const double untrained = frozen_ + model_buffers_ * (1 + sharers_ * kBufferCopies);
+  const double share = 1 / (workers * devices_);
+  const double untrained = OfUntrained(stage, share);
   // Between two generations, a member receives the state's tensors one by one into scratch memory.
   const double scratch = spec_.workers().max() > 1 ? largest_tensor_ : 0;
   if (stage == 0) {
@@ -85,13 +122,13 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
     return untrained + trained_ * step_slots_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
-  const double shards = trained_ / (workers * devices_) * (copies ? 2 : 1);
-  const double passes = (stage < 3 ? trained_ : layers_) + (stage < 2 ? trained_ : layers_) +
-                        casts_ + layer_gradient_ + compressed_;
-  const double training = shards * (step_slots_ + 1) + std::max(passes, scratch / sharers_);
+  const double shards = trained_ * share * (copies ? 2 : 1);
+  const double training =
+      shards * (step_slots_ + 1) + std::max(OfPasses(stage), scratch / sharers_);
+  const double new_frozen = stage < 3 ? 0 : frozen_in_layers_ * share;
   // In resharding, old shards stay until the new ones are whole. With Adam, P parameters and N
   // devices, that takes 24P/N bytes, or twice as much with copies.
-  return untrained + sharers_ * std::max(training, 2 * shards * step_slots_);
+  return untrained + sharers_ * std::max(training, 2 * shards * step_slots_ + new_frozen);
 }
 
 // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
@@ -116,6 +153,9 @@ double MemoryEstimate::OnHost(int workers) const {
   // A GPU's tensors are saved and loaded through the host, one at a time.
   const double bytes = on_cpu_ ? OnDevice(workers) : largest_tensor_;
   if (!Averages(spec_)) return bytes;
+  // A group's GPUs send their shards of the message through the host, which has their residuals.
+  if (HasGroups(spec_))
+    return bytes + (on_cpu_ ? 0 : 3 * trained_ / std::min(workers, spec_.group().workers()));
   // To save or load a checkpoint, one worker holds the states of all partitions.
   const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
   const double gathered = KeptVectors() * (partitions - (on_cpu_ ? HostedPartitions(workers) : 0));

@@ -15,6 +15,8 @@ class MemoryEstimate {
   double OnDevice(int workers) const;
   // Returns the bytes on a device if the job were sharded at `stage`. Stage 0 stands for `ddp`.
   double OnDevice(int stage, int workers, bool redundancy) const;
+  // Returns the bytes on a device if an averaging job had groups of `group` workers at `stage`.
+  double InGroups(int stage, int group, int workers, bool redundancy) const;
   // Returns the bytes in the host's memory, which include those of CPU devices.
   double OnHost(int workers) const;
   // What a checkpoint in the background, or a worker that catches up, keeps on the host besides.
@@ -23,6 +25,9 @@ class MemoryEstimate {
   double OfLargestFile() const;
 
  private:
+  // What a device of a sharded job has beside its shards: while it trains, and at all times.
+  double OfPasses(int stage) const;
+  double OfUntrained(int stage, double share) const;
   double KeptCasts() const;
   double OfAveraging(int workers) const;
   double HostedPartitions(int workers) const;
@@ -41,6 +46,9 @@ class MemoryEstimate {
   // The layers that a sharded job has whole at one time.
   double layers_ = 0;
   double frozen_ = 0;
+  // What stage 3 shards of those, and has whole at one time.
+  double frozen_in_layers_ = 0;
+  double frozen_at_once_ = 0;
   double model_buffers_ = 0;
   double largest_tensor_ = 0;
   // The bfloat16 copies of weights that one device keeps from forward to backward.

@@ -4,14 +4,13 @@
 #include <vector>
 
 #include "common/formats/checkpoint_search.h"
-#include "worker/state/checkpoint/tensor_piece.h"
-#include "worker/step/device_context.h"
+#include "worker/job/strategy.h"
 
 namespace muster {
 
-// Returns what this device of a sharded job is to save. The pieces of all devices together hold
-// each element of the state once. The shards must be in memory.
-std::vector<TensorPiece> OwnPieces(const DeviceContext& device);
+// Returns what this device of a sharded job is to save. Returns nothing, on all devices alike, unless
+// the shards of some group are all in memory.
+std::optional<StatePart> PartOfDevice(const DeviceContext& device, const stored::v1::Counters& counters);
 
 // Has each device read its own `pieces` from the checkpoint that the rank `loader` has loaded. All
 // devices call this, and only the loader's `checkpoint` counts. Returns false on all of them if the
@@ -20,6 +19,6 @@ absl::StatusOr<bool> ReadOwnPieces(const DeviceContext& device, int loader,
                                    const std::optional<FoundCheckpoint>& checkpoint,
                                    std::span<const TensorPiece> pieces);
 // Returns the pieces of all shards that a device holds, with the copies.
-std::vector<TensorPiece> HeldPieces(const DeviceShards& shards);
+std::vector<TensorPiece> HeldPieces(const TrainingState& state, const DeviceShards& shards);
 
 }  // namespace muster

@@ -8,6 +8,7 @@
 
 #include "common/spec/strategy_kind.h"
 #include "worker/base/catch_errors.h"
+#include "worker/comm/gloo/cpu_group.h"
 #include "worker/comm/gloo/direct_transport.h"
 #include "worker/job/restore.h"
 #include "worker/job/training_loop.h"
@@ -22,7 +23,7 @@ Participant::Participant(const WorkerSetup& setup, Workload& workload, JobFiles&
       seat_(seat),
       checkpointer_(setup, workload, files, seat) {
   *generation_.mutable_spec() = workload.spec;
-  if (!workload.spec.strategy().has_sharded()) return;
+  if (!Shards(workload.spec)) return;
   shards_.emplace(&workload.layout, &setup.backend, [&setup](const ShardStore::Holdings& holdings) {
     setup.mailbox.Announce([&](auto& report) { *report.mutable_holdings() = holdings; });
   });
@@ -48,7 +49,7 @@ absl::Status Participant::Restore() {
         [&](auto& report) { report.mutable_checksums()->set_initial_weights(*crc32c); });
   }
   // First, since the coordinator would take counters without shards for the remains of a loss.
-  if (shards_) shards_->StartFrom(std::move(source));
+  if (shards_) shards_->StartFrom(std::move(source), std::exchange(state->partitions, {}));
   state_ = std::move(state);
   has_state_ = true;
   Report();
@@ -60,7 +61,7 @@ void Participant::Report() const {
   if (!has_state_) return;
   // A site's state goes nowhere, so nobody need wait for it.
   if (Averages(workload_.spec) && !workload_.spec.data().has_private_()) {
-    std::set<int> held;
+    std::set<int> held = shards_ ? shards_->partitions() : std::set<int>();
     for (const PartitionStates& states :
          {state_->partitions, state_->pending.value_or(PartitionStates())}) {
       for (const int partition : states | std::views::keys) held.insert(partition);
@@ -94,6 +95,7 @@ absl::StatusOr<std::string> Participant::Train(const stored::v1::Generation& gen
   const std::stop_token abort =
       setup_.mailbox.BeginGeneration(generation.number(), topology.worker() == 0);
   MUSTER_RETURN_IF_ERROR(Connect(
+      topology,
       {.device_counts = topology.device_counts(), .worker = topology.worker(), .abort = abort}));
   std::string result;
   const absl::Status status = RunGeneration(topology, abort, result);
@@ -102,36 +104,80 @@ absl::StatusOr<std::string> Participant::Train(const stored::v1::Generation& gen
   return status;
 }
 
-absl::Status Participant::Connect(GroupPlan plan) {
+absl::Status Participant::Connect(const Topology& topology, GroupPlan plan) {
   const bool relays = workload_.spec.transport() == v1::RELAY && plan.workers() > 1;
   if (!relays) MUSTER_RETURN_IF_ERROR(setup_.rendezvous(workload_.job_uid, generation_, plan));
   if (setup_.fault_hook) setup_.fault_hook(Phase::kConnect, generation_.step());
   if (relays) {
     transport_ = setup_.connect_relay(workload_.job_uid, generation_.number(), plan);
+  } else if (Averages(workload_.spec) && shards_) {
+    // As between workers that average, what crosses from group to group goes through their hosts.
+    MUSTER_ASSIGN_OR_RETURN(group_, ConnectCpuGroup(plan));
   } else if (Averages(workload_.spec)) {
     const auto show_activity = [&mailbox = setup_.mailbox] { mailbox.PostActivity(); };
     MUSTER_ASSIGN_OR_RETURN(transport_, ConnectDirectTransport(plan, show_activity));
   } else {
     MUSTER_ASSIGN_OR_RETURN(group_, setup_.backend.Connect(plan));
   }
+  const bool needs_own = Averages(workload_.spec) || topology.group_workers().size() > 1;
+  if (!HasGroups(workload_.spec) || generation_.errand() || !needs_own) return absl::OkStatus();
+  return ConnectOwnGroup(topology, std::move(plan));
+}
+
+absl::Status Participant::ConnectOwnGroup(const Topology& topology, GroupPlan plan) {
+  const Range workers = topology.group_workers()[topology.group()];
+  const std::string name = absl::StrCat("group ", topology.group(), "/");
+  plan.device_counts = {plan.device_counts.begin() + workers.begin,
+                        plan.device_counts.begin() + workers.end};
+  plan.worker -= static_cast<int>(workers.begin);
+  plan.store = WithPrefix(plan.store, name);
+  // Two sets of links must never seal with the same keys.
+  if (!plan.secret.empty()) plan.secret += name;
+  plan.is_second = !Averages(workload_.spec);
+  MUSTER_ASSIGN_OR_RETURN(own_group_, setup_.backend.Connect(plan));
+  return absl::OkStatus();
+}
+
+// Frozen weights have no copies, so those of a lost shard come from where the job would restart.
+absl::Status Participant::BeginShards(const Topology& topology) {
+  const Placement held = topology.HeldShards();
+  shards_->Begin(generation_.cut(), held);
+  if (topology.worker() != 0 || workload_.layout.frozen().size() == 0 || HasAllFrozen(held))
+    return absl::OkStatus();
+  const auto ignore = [](const std::string& /*text*/) {};
+  MUSTER_ASSIGN_OR_RETURN(const auto found, files_.FindStart(ignore));
+  const std::unique_ptr<TrainingState> unused = NewState(at::kCPU, nullptr);
+  absl::StatusOr<TensorSource> source = RestoreState(workload_, found, *unused, ignore);
+  if (source.ok() && source->initial_crc32c &&
+      source->initial_crc32c != generation_.initial_weights()) {
+    source = Refused("the model's file has other weights than when the job started");
+  }
+  if (!source.ok())
+    return Refused("the frozen weights of a lost worker cannot be read again: ",
+                   source.status().message());
+  shards_->ReadFrozenFrom(*std::move(source));
   return absl::OkStatus();
 }
 
 // Closing connections takes a while, which a recovery should not wait for.
 void Participant::Disconnect() {
   if (group_ == nullptr && transport_ == nullptr) return;
-  std::thread([group = std::move(group_), transport = std::move(transport_)] {}).detach();
+  std::thread([group = std::move(group_), own = std::move(own_group_),
+               transport = std::move(transport_)] {
+  }).detach();
 }
 
 absl::Status Participant::RunGeneration(const Topology& topology, const std::stop_token& abort,
                                         std::string& result) {
   if (!has_state_) state_ = NewState(setup_.backend.devices().front(), nullptr);
+  if (shards_) MUSTER_RETURN_IF_ERROR(BeginShards(topology));
   const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation_, abort);
   const GenerationContext context{setup_, workload_, generation_,      topology,
                                   abort,  *state_,   order_link.get(), skipped_steps_};
   const std::unique_ptr<Strategy> strategy =
-      group_ != nullptr ? MakeSynchronous(context, *group_, shards_ ? &*shards_ : nullptr)
-                        : MakeAveraged(context, *transport_);
+      group_ != nullptr
+          ? MakeSynchronous(context, *group_, own_group_.get(), shards_ ? &*shards_ : nullptr)
+          : MakeAveraged(context, *transport_);
   if (generation_.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(topology, *strategy));
   MUSTER_RETURN_IF_ERROR(strategy->Place());
   Report();
@@ -145,7 +191,7 @@ absl::Status Participant::CatchUp(const Topology& topology, Strategy& strategy) 
   const bool replaces = has_state_ && topology.member().behind();
   // Should the donor be lost meanwhile, the old state may be the newest that is left. It waits on
   // the host, so that a GPU never holds two, or in the room of an averaging job's local model.
-  const bool averages = Averages(workload_.spec);
+  const bool averages = Averages(workload_.spec) && !shards_;
   std::unique_ptr<TrainingState> old;
   if (replaces && (shards_ || averages || workload_.room_for_state_copy)) {
     old = NewState(averages ? state_->weights().device() : at::kCPU, state_.get());

@@ -38,7 +38,9 @@ class Participant {
  private:
   std::unique_ptr<TrainingState> NewState(at::Device device,
                                           const TrainingState* frozen_from) const;
-  absl::Status Connect(GroupPlan plan);
+  absl::Status Connect(const Topology& topology, GroupPlan plan);
+  absl::Status ConnectOwnGroup(const Topology& topology, GroupPlan plan);
+  absl::Status BeginShards(const Topology& topology);
   void Disconnect();
   absl::Status RunGeneration(const Topology& topology, const std::stop_token& abort,
                              std::string& result);
@@ -60,6 +62,8 @@ class Participant {
   // its last message.
   std::unique_ptr<Group> group_;
   std::unique_ptr<Transport> transport_;
+  // Beside `group_`, which has all workers, in a job with groups.
+  std::unique_ptr<Group> own_group_;
   std::atomic<int64_t> skipped_steps_ = 0;
   Checkpointer checkpointer_;
 };

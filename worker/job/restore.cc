@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include <ATen/ops/empty.h>
 #include <absl/crc/crc32c.h>
 
 #include "common/base/random.h"
@@ -18,13 +19,15 @@
 #include "worker/base/allocate.h"
 #include "worker/state/checkpoint/tensor_files.h"
 #include "worker/state/finite.h"
+#include "worker/workload/initial_weights.h"
 
 namespace muster {
 namespace {
 
 // With the shapes of the tensors that a sharded state leaves out.
 Snapshot AllViews(const TrainingState& state) {
-  return state.View([](int /*slot*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
+  return state.View(state.partitions,
+                    [](SlotId /*id*/, const FlatLayout::Entry& /*entry*/) { return at::Tensor(); });
 }
 
 absl::StatusOr<TensorSource::Fill> FromFile(const std::string& path,
@@ -63,7 +66,7 @@ absl::Status LoadBalance(const Lanes& lanes, const std::string& path, TrainingSt
 }
 
 // Reads the outer momentum, and whichever slots the file has of each partition.
-absl::Status LoadRounds(const std::string& path, TrainingState& state) {
+absl::StatusOr<TensorSource::Fill> LoadRounds(const std::string& path, TrainingState& state) {
   MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(path));
   std::set<std::string> names;
   for (const TensorInfo& tensor : file.tensors()) names.insert(tensor.name);
@@ -73,16 +76,18 @@ absl::Status LoadRounds(const std::string& path, TrainingState& state) {
       const auto first = names.lower_bound(prefix);
       if (first == names.end() || !first->starts_with(prefix)) continue;
       state.partitions[partition].slots[slot] =
-          AllocateZeros(state.layout().size(), at::kFloat, at::kCPU);
+          state.slots().empty()
+              ? at::empty({state.layout().size()}, at::TensorOptions(at::kMeta).dtype(at::kFloat))
+              : AllocateZeros(state.layout().size(), at::kFloat, at::kCPU);
     }
   }
-  const std::vector<NamedTensor> tensors = state.View(state.partitions).rounds;
-  MUSTER_RETURN_IF_ERROR(ReadTensors(path, tensors));
+  const std::vector<NamedTensor> tensors = AllViews(state).rounds;
+  MUSTER_ASSIGN_OR_RETURN(TensorSource::Fill fill, LoadPart(path, tensors));
   auto next = state.partitions.begin();
   for (const NamedTensor& tensor : tensors) {
     if (!tensor.values.is_floating_point()) next++->second.updates = tensor.values.item<int64_t>();
   }
-  return absl::OkStatus();
+  return fill;
 }
 
 absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const FoundCheckpoint& found,
@@ -110,7 +115,8 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
       source.optimizer, LoadPart(JoinPath(found.folder, layout::kOptimizerState), views.optimizer));
 
   if (counters.has_rounds()) {
-    MUSTER_RETURN_IF_ERROR(LoadRounds(JoinPath(found.folder, layout::kRoundsState), state));
+    MUSTER_ASSIGN_OR_RETURN(source.rounds,
+                            LoadRounds(JoinPath(found.folder, layout::kRoundsState), state));
   }
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", name));
   if (!counters.has_rounds() &&
@@ -160,8 +166,8 @@ absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSo
   absl::crc32c_t of_all{0};
   for (NamedTensor tensor : views.model) {
     if (std::exchange(tensor.load, nullptr)) {
-      tensor.values =
-          AllocateZeros(tensor.values.numel(), at::kFloat, at::kCPU).view(tensor.values.sizes());
+      tensor.values = AllocateZeros(tensor.values.numel(), tensor.values.scalar_type(), at::kCPU)
+                          .view(tensor.values.sizes());
     }
     MUSTER_RETURN_IF_ERROR(fill(tensor));
     const absl::Status finite = CheckFinite({&tensor, 1});
@@ -178,9 +184,11 @@ absl::StatusOr<TensorSource> LoadWeights(const std::string& path, const TensorSo
   return TensorSource{.model = fill_again, .initial_crc32c = static_cast<uint32_t>(of_all)};
 }
 
-absl::StatusOr<TensorSource> LoadWeightsFile(const std::string& path, const Snapshot& views) {
+absl::StatusOr<TensorSource> LoadWeightsFile(const std::string& path, const Model& model,
+                                             const Snapshot& views) {
   const FileVersions version({&path, 1});
-  MUSTER_ASSIGN_OR_RETURN(const auto fill, FromFile(path, views.model));
+  MUSTER_ASSIGN_OR_RETURN(const auto fill, IsFromMetaDevice(model) ? OpenInitialWeights(path, model)
+                                                                   : FromFile(path, views.model));
   MUSTER_ASSIGN_OR_RETURN(TensorSource source, LoadWeights(path, fill, views));
   MUSTER_RETURN_IF_ERROR(version.CheckUnchanged());
   return source;
@@ -199,7 +207,7 @@ absl::StatusOr<TensorSource> RestoreState(const Workload& workload,
   if (workload.lanes != nullptr) state.set_balance(workload.lanes->NewBalance());
   const Snapshot views = AllViews(state);
   if (const std::string& path = spec.model().initial_weights(); !path.empty()) {
-    return At("model.initial_weights", LoadWeightsFile(path, views));
+    return At("model.initial_weights", LoadWeightsFile(path, workload.model, views));
   }
   if (const std::optional<Archive>& archive = workload.model.archive) {
     const std::string& path = spec.model().exported().path();

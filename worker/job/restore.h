@@ -18,6 +18,7 @@ struct TensorSource {
 
   Fill model;
   Fill optimizer = [](const NamedTensor& /*tensor*/) { return absl::OkStatus(); };
+  Fill rounds = optimizer;
   // Set if the state is a checkpoint's. Any worker can then read ranges of it, with ReadPieces.
   std::optional<FoundCheckpoint> checkpoint;
   // The checksum of the weights, if they are the initial ones and not from a checkpoint.

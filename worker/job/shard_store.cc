@@ -1,77 +1,44 @@
 #include "worker/job/shard_store.h"
 
+#include <atomic>
+#include <ranges>
+#include <utility>
+
 #include "common/base/status.h"
 #include "worker/base/allocate.h"
-#include "worker/base/slice.h"
-#include "worker/job/own_pieces.h"
-#include "worker/state/redistribute.h"
+#include "worker/job/reshard.h"
 
 namespace muster {
 namespace {
 
 // Remembers the latest layer, which many ranks ask for in turn.
-LayerReader ReadLayers(const FlatLayout& layout, at::Device device, TensorSource source) {
-  return [&layout, device, source = std::move(source), latest = std::pair(-1, -1),
-          values = at::Tensor()](int slot, int layer) mutable -> absl::StatusOr<at::Tensor> {
-    if (latest == std::pair(slot, layer)) return values;
-    latest = {-1, -1};
+LayerReader ReadLayers(const FlatLayout& trained, at::Device device, TensorSource source) {
+  return [&trained, device, source = std::move(source), latest = std::pair(SlotId(), -1),
+          values = at::Tensor()](SlotId id, int layer) mutable -> absl::StatusOr<at::Tensor> {
+    if (latest == std::pair(id, layer)) return values;
+    latest.second = -1;
     values.reset();
+    const FlatLayout& layout = id.LayoutIn(trained);
     values = AllocateZeros(layout.RangeOf(layer).size(), at::kFloat, device);
     const TensorsByName views = layout.LayerViews(layer, values);
+    const bool of_rounds = id.partition != SlotId::kShared || id.slot >= trained.step_slots();
+    const TensorSource::Fill& fill = of_rounds     ? source.rounds
+                                     : id.slot > 0 ? source.optimizer
+                                                   : source.model;
     for (const FlatLayout::Entry& entry : layout.EntriesOf(layer)) {
-      const NamedTensor tensor{layout.NamesOf(entry, slot),
-                               views.at(layout.NamesOf(entry, 0).front())};
-      MUSTER_RETURN_IF_ERROR((slot == 0 ? source.model : source.optimizer)(tensor));
+      MUSTER_RETURN_IF_ERROR(
+          fill({id.NamesOf(trained, entry), views.at(layout.NamesOf(entry, 0).front())}));
     }
-    latest = {slot, layer};
+    latest = {id, layer};
     return values;
   };
 }
 
-// Fills a device's new shards from the cut in use. `checkpoint` is null unless that is cut 0.
-absl::Status Receive(const DeviceContext& context, int64_t step,
-                     const std::optional<FoundCheckpoint>* checkpoint, DeviceShards& fresh) {
-  const ShardLayout& layout = *fresh.layout;
-  const int rank = context.collective.rank();
-  // The step that they were kept for has been applied or given up.
-  for (Shard& shard : context.shards->held) shard.gradient.reset();
-  for (int shard = 0; shard < layout.shards(); ++shard) {
-    if (fresh.placement[shard].contains(rank)) {
-      fresh.held.push_back(Shard::Allocate(layout, shard, context.device()));
-    }
-  }
-  if (checkpoint != nullptr) {
-    const int loader = *context.shards->placement.front().begin();
-    MUSTER_ASSIGN_OR_RETURN(const bool read,
-                            ReadOwnPieces(context, loader, *checkpoint, HeldPieces(fresh)));
-    if (read) {
-      context.Enter(Phase::kReshard, step);
-      return absl::OkStatus();
-    }
-  }
-  for (int layer = 0; layer < layout.layers(); ++layer) {
-    for (int slot = 0; slot < layout.flat().slots(); ++slot) {
-      std::vector<Want> wants;
-      for (int shard = 0; shard < layout.shards(); ++shard) {
-        const Range owned = layout.Owned(layer, shard);
-        for (const int holder : fresh.placement[shard]) {
-          Want& want = wants.emplace_back(holder, owned);
-          if (holder != rank) continue;
-          want.into = Slice(fresh.Find(shard).slots[slot], layout.Locate(layer, shard, owned));
-        }
-      }
-      MUSTER_RETURN_IF_ERROR(Redistribute(context.channel(), *context.shards, slot, layer, wants));
-    }
-    context.show_activity();
-    context.Enter(Phase::kReshard, step);
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-ShardStore::Cut& ShardStore::Add(int64_t cut, const Placement& placement) {
-  return cuts_.try_emplace(cut, layout_, placement, backend_->devices().size()).first->second;
+std::vector<DeviceShards>& ShardStore::Add(int64_t cut, int shards) {
+  const DeviceShards empty{{layout_, shards}, {&layout_->frozen(), shards}};
+  return cuts_.try_emplace(cut, backend_->devices().size(), empty).first->second;
 }
 
 void ShardStore::KeepOnly(int64_t cut) {
@@ -82,40 +49,67 @@ void ShardStore::KeepOnly(int64_t cut) {
 
 void ShardStore::Report() const {
   Holdings holdings;
-  for (const auto& [number, cut] : cuts_) {
-    for (int device = 0; device < std::ssize(cut.devices); ++device) {
-      for (const Shard& shard : cut.devices[device].held) {
+  for (const auto& [number, devices] : cuts_) {
+    for (int device = 0; device < std::ssize(devices); ++device) {
+      for (const Shard& shard : devices[device].held) {
         stored::v1::Holding& holding = *holdings.Add();
         holding.set_cut(number);
-        holding.set_shards(cut.layout.shards());
+        holding.set_shards(devices[device].layout.shards());
         holding.set_shard(shard.index);
         holding.set_device(device);
+        holding.set_copy(shard.is_copy);
       }
     }
   }
   report_(std::move(holdings));
 }
 
-void ShardStore::StartFrom(TensorSource source) {
+std::set<int> ShardStore::partitions() const {
+  std::set<int> partitions;
+  for (const std::vector<DeviceShards>& devices : cuts_ | std::views::values) {
+    for (const Shard& shard : devices.front().held) {
+      for (const int partition : shard.partitions | std::views::keys) partitions.insert(partition);
+    }
+  }
+  return partitions;
+}
+
+void ShardStore::StartFrom(TensorSource source, PartitionStates partitions) {
   cuts_.clear();
   checkpoint_ = source.checkpoint;
-  Add(0, Placement(1)).devices[0].held = {
-      {.from_files = ReadLayers(*layout_, backend_->devices()[0], std::move(source))}};
+  DeviceShards& first = Add(0, /*shards=*/1).front();
+  first.held = {{.partitions = std::move(partitions)}};
+  first.from_files = ReadLayers(*layout_, backend_->devices()[0], std::move(source));
   KeepOnly(0);
 }
 
+void ShardStore::ReadFrozenFrom(TensorSource source) {
+  on(0).from_files = ReadLayers(*layout_, backend_->devices()[0], std::move(source));
+}
+
 void ShardStore::Begin(int64_t cut, const Placement& placement) {
-  for (DeviceShards& device : Add(cut, placement).devices) device.placement = placement;
+  for (DeviceShards& device : Add(cut, /*shards=*/1)) device.placement = placement;
   KeepOnly(cut);
 }
 
-absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevices on_devices) {
-  // Cut 0 is in files.
-  if (current_ != 0 && on(0).placement == placement) return absl::OkStatus();
-  Cut& fresh = Add(cut, placement);
+absl::Status ShardStore::Reshard(int64_t cut, const Topology& topology, OnDevices on_devices) {
+  std::atomic<bool> in_place = false;
+  MUSTER_RETURN_IF_ERROR(on_devices([&](const DeviceContext& context) -> absl::Status {
+    context.shards->finish_round = nullptr;
+    // Cut 0 is in files.
+    if (current_ == 0) return absl::OkStatus();
+    MUSTER_ASSIGN_OR_RETURN(in_place, ShardsAreInPlace(context, topology));
+    return absl::OkStatus();
+  }));
+  if (in_place) return absl::OkStatus();
+
+  const std::span<const Range> groups = topology.group_ranks();
+  const bool leaves = topology.group() == std::ssize(groups);
+  std::vector<DeviceShards>& fresh =
+      Add(cut, leaves ? 1 : static_cast<int>(groups[topology.group()].size()));
   const absl::Status received = on_devices([&](const DeviceContext& context) {
-    return Receive(context, context.state.counters().step(), current_ == 0 ? &checkpoint_ : nullptr,
-                   fresh.devices[context.index]);
+    fresh[context.index].placement = topology.WantedShards();
+    return ReceiveShards(context, topology, current_ == 0 ? &checkpoint_ : nullptr, fresh[context.index]);
   });
   if (!received.ok()) {
     cuts_.erase(cut);
@@ -124,8 +118,7 @@ absl::Status ShardStore::Reshard(int64_t cut, const Placement& placement, OnDevi
   Report();
   MUSTER_RETURN_IF_ERROR(on_devices([](const DeviceContext& context) {
     context.Enter(Phase::kCommit, context.state.counters().step());
-    const at::Tensor nothing = AllocateZeros(1, at::kFloat, context.device());
-    return context.collective.AllReduce(nothing, ReduceOp::kSum);
+    return context.channel().ShareAll({0}).status();
   }));
   KeepOnly(cut);
   return absl::OkStatus();

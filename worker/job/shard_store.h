@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
 
-#include "muster/protocol/v1/session.pb.h"
 #include "worker/job/restore.h"
 #include "worker/step/device_context.h"
+#include "worker/workload/topology.h"
 
 namespace muster {
 
@@ -27,37 +28,29 @@ class ShardStore {
   ShardStore(const FlatLayout* layout, const Backend* backend, std::function<void(Holdings)> report)
       : layout_(layout), backend_(backend), report_(std::move(report)) {}
 
-  // Holds the whole state as one shard, of which no more than a layer is ever in memory.
-  void StartFrom(TensorSource source);
+  // Holds the whole state as one shard, of which no more than a layer is ever in memory. The slots
+  // of `partitions` show only which ones the source has.
+  void StartFrom(TensorSource source, PartitionStates partitions);
   // Forgets all but this cut, whose shards are where `placement` says.
   void Begin(int64_t cut, const Placement& placement);
-  // Moves the state to where `placement` has it, as a new cut, unless it is there.
-  absl::Status Reshard(int64_t cut, const Placement& placement, OnDevices on_devices);
-
+  // Lets the first device stand in for frozen weights that have been lost with their shards.
+  void ReadFrozenFrom(TensorSource source);
+  // Moves the state to where the topology wants it, as a new cut, unless it is there.
+  absl::Status Reshard(int64_t cut, const Topology& topology, OnDevices on_devices);
   // Returns the device's shards of the cut that is in use.
-  DeviceShards& on(int device) { return cuts_.at(current_).devices[device]; }
+  DeviceShards& on(int device) { return cuts_.at(current_)[device]; }
+  // The partitions of which it has shards, in any cut.
+  std::set<int> partitions() const;
 
  private:
-  // The shards of one cut. A Cut must not move, since its devices point to its layout.
-  struct Cut {
-    Cut(const FlatLayout* flat, const Placement& placement, size_t device_count)
-        : layout(flat, static_cast<int>(placement.size())),
-          devices(device_count, {&layout, placement, {}}) {}
-    Cut(const Cut&) = delete;
-    Cut& operator=(const Cut&) = delete;
-
-    ShardLayout layout;
-    std::vector<DeviceShards> devices;
-  };
-
-  Cut& Add(int64_t cut, const Placement& placement);
+  std::vector<DeviceShards>& Add(int64_t cut, int shards);
   void KeepOnly(int64_t cut);
   void Report() const;
 
   const FlatLayout* layout_;
   const Backend* backend_;
   std::function<void(Holdings)> report_;
-  std::map<int64_t, Cut> cuts_;
+  std::map<int64_t, std::vector<DeviceShards>> cuts_;
   int64_t current_ = 0;
   // What cut 0 is in, if this worker has loaded it from a checkpoint.
   std::optional<FoundCheckpoint> checkpoint_;

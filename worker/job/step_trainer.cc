@@ -7,7 +7,6 @@
 #include "common/spec/job_length.h"
 #include "worker/job/early_stopping.h"
 #include "worker/job/faulty_rows.h"
-#include "worker/job/own_pieces.h"
 #include "worker/job/step_orders.h"
 #include "worker/job/strategy.h"
 #include "worker/job/validation.h"
@@ -15,6 +14,7 @@
 #include "worker/optim/learning_rate.h"
 #include "worker/step/replicated.h"
 #include "worker/step/sharded.h"
+#include "worker/job/own_pieces.h"
 
 namespace muster {
 namespace {
@@ -111,12 +111,12 @@ class StepTrainer final : public Trainer {
   }
 
   std::optional<StatePart> OwnPart() override {
-    // An errand may find the state as it was loaded, which is in files.
+    // An errand may find the state as it was loaded, which is in files, or with the partitions of
+    // a group that has lost a member.
     const stored::v1::Generation& generation = context_.generation;
     const bool in_files = generation.cut() == 0 && generation.sharers() == 0;
-    if (device_.shards == nullptr || in_files) return std::nullopt;
-    return StatePart{device_.channel(), device_.collective.size(), OwnPieces(device_), counters_,
-                     is_first_of_job() ? device_.state.balance() : nullptr};
+    if (device_.shards == nullptr || in_files || Averages(spec_)) return std::nullopt;
+    return PartOfDevice(device_, counters_);
   }
 
   void BeforeNextUpdate(const std::function<void()>& wait) override { before_update_ = wait; }

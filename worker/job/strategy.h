@@ -93,7 +93,12 @@ std::unique_ptr<Trainer> MakeStepTrainer(const GenerationContext& context,
                                          const DeviceContext& device,
                                          stored::v1::Counters counters);
 
-// The part of one generation that differs between synchronous and averaging jobs. All workers call
+// Runs `loop` on the trainer of one device of an averaging job with groups.
+absl::Status RunGroupTrainer(const GenerationContext& shared, const DeviceContext& device,
+                             absl::FunctionRef<absl::Status(Trainer&)> loop);
+
+// The part of one generation that differs between jobs whose devices move in step and those
+// whose workers only meet after a round. All workers call
 // its methods in this order.
 class Strategy {
  public:
@@ -107,9 +112,10 @@ class Strategy {
   virtual absl::Status Run(absl::FunctionRef<absl::Status(Trainer&)> loop) = 0;
 };
 
-// All arguments must outlive the result. `shards` is null unless the job is sharded.
-std::unique_ptr<Strategy> MakeSynchronous(const GenerationContext& context, Group& group,
-                                          ShardStore* shards);
+// All arguments must outlive the result. `shards` is null unless the job is sharded, and
+// `own_group` unless its groups need connections of their own.
+std::unique_ptr<Strategy> MakeSynchronous(const GenerationContext& context, Group& all,
+                                          Group* own_group, ShardStore* shards);
 std::unique_ptr<Strategy> MakeAveraged(const GenerationContext& context, Transport& transport);
 
 }  // namespace muster

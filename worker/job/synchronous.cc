@@ -25,16 +25,17 @@ bool ChooseGlobalBatch(const Workload& workload, const TrainingState& state, int
   return true;
 }
 
-// All devices of all workers are one group, which holds the state replicated or in shards.
+// All devices of all workers hold the state between them, replicated or in shards, and each has a
+// trainer. They meet in every step or, under averaging with groups, in every round.
 class Synchronous final : public Strategy {
  public:
-  Synchronous(const GenerationContext& context, Group& group, ShardStore* shards)
+  Synchronous(const GenerationContext& context, Group& all, Group* own_group, ShardStore* shards)
       : context_(context),
         backend_(context.setup.backend),
-        group_(group),
+        all_(all),
+        own_group_(own_group),
         shards_(shards),
         threads_(&backend_, context.topology.busy_devices()) {
-    if (shards != nullptr) shards->Begin(context.generation.cut(), context.topology.HeldShards());
     const TrainingState& state = context.state;
     for (int index = 1; index < threads_.size() && !backend_.shares_memory(); ++index) {
       copies_.emplace_back(&state.layout(), backend_.devices()[index], state.slots().size())
@@ -43,12 +44,16 @@ class Synchronous final : public Strategy {
   }
 
   absl::Status CatchUp(const HealPlan& plan) override {
-    const bool one_behind = plan.has_frozen && context_.state.counters().step() + 1 == plan.step;
+    const int64_t step = context_.state.counters().step();
+    const bool one_behind =
+        plan.has_frozen && (averages_ ? step < plan.step : step + 1 == plan.step);
     // Allocating on a GPU may wait for the other devices' collectives, so it comes first.
     std::vector<at::Tensor> scratch;
     for (const at::Device device : backend_.devices()) {
       const bool shared = !scratch.empty() && backend_.shares_memory();
-      scratch.push_back(shared ? scratch.front() : AllocateScratch(context_.state, device));
+      scratch.push_back(
+          shared ? scratch.front()
+                 : AllocateScratch(context_.state, averages_ ? at::Device(at::kCPU) : device));
     }
     MUSTER_RETURN_IF_ERROR(OnDevices([&](const DeviceContext& device) {
       HealPlan own = plan;
@@ -59,7 +64,8 @@ class Synchronous final : public Strategy {
     if (shards_ == nullptr || !one_behind) return absl::OkStatus();
     // After an error, nothing could tell which step the shards are at.
     ABSL_CHECK_OK(OnDevices([&](const DeviceContext& device) {
-      UpdateShards(device, context_.state.last_change());
+      if (!averages_) UpdateShards(device, context_.state.last_change());
+      if (const auto finish = std::exchange(device.shards->finish_round, nullptr)) finish();
       return absl::OkStatus();
     }));
     return absl::OkStatus();
@@ -67,7 +73,7 @@ class Synchronous final : public Strategy {
 
   absl::Status Place() override {
     if (shards_ == nullptr || context_.generation.sharers() == 0) return absl::OkStatus();
-    return shards_->Reshard(context_.generation.number(), context_.topology.WantedShards(),
+    return shards_->Reshard(context_.generation.number(), context_.topology,
                             [&](Work work) { return OnDevices(work); });
   }
 
@@ -77,6 +83,8 @@ class Synchronous final : public Strategy {
         ChooseBatchCut(context_.workload.model, backend_.devices()[0], context_.generation, start);
     ExplainIdleDevices();
     return OnDevices([&](const DeviceContext& device) {
+      if (averages_ && !context_.generation.errand())
+        return RunGroupTrainer(context_, device, loop);
       return loop(*MakeStepTrainer(context_, device, start));
     });
   }
@@ -91,7 +99,10 @@ class Synchronous final : public Strategy {
       return work({.workload = context_.workload,
                    .backend = backend_,
                    .index = index,
-                   .collective = group_.device(index),
+                   .collective = all_.device(index),
+                   .group = own_group_ == nullptr ? nullptr : &own_group_->device(index),
+                   .groups = context_.topology.group_ranks(),
+                   .through_host = averages_,
                    .state = state,
                    .sharers = backend_.shares_memory() ? threads_.size() : 1,
                    .shards = shards_ == nullptr ? nullptr : &shards_->on(index),
@@ -103,26 +114,34 @@ class Synchronous final : public Strategy {
                    .fault_hook = context_.setup.fault_hook,
                    .show_activity = [this] { context_.setup.mailbox.PostActivity(); }});
     };
-    return threads_.Run(run, [&](int index) { group_.device(index).Leave(); });
+    return threads_.Run(run, [&](int index) {
+      all_.device(index).Leave();
+      if (own_group_ != nullptr) own_group_->device(index).Leave();
+    });
   }
 
   void ExplainIdleDevices() const {
-    const int devices = group_.device(0).size();
+    const int devices = (averages_ && own_group_ != nullptr ? *own_group_ : all_).device(0).size();
     if (cut_.virtual_devices == 0 || devices <= cut_.virtual_devices) return;
     const std::string& reason = context_.workload.model.needs_whole_batch;
     context_.setup.mailbox.PostNotice(
         context_.generation.step(),
-        absl::StrCat("only ", cut_.virtual_devices, " of ", devices, " devices get rows, since ",
-                     reason.empty()
-                         ? "the model's result depends on how a batch is cut; a job that "
-                           "is to grow needs a higher virtual_devices"
-                         : reason + "; with a higher virtual_devices, each part of a batch "
-                                    "is computed apart, as under DDP"));
+        absl::StrCat(
+            "only ", cut_.virtual_devices, " of ", devices,
+            averages_ ? " devices of a group" : " devices", " get rows, since ",
+            reason.empty()
+                ? absl::StrCat("the model's result depends on how a batch is cut; a job that ",
+                               averages_ ? "is to use them all" : "is to grow",
+                               " needs a higher virtual_devices")
+                : reason + "; with a higher virtual_devices, each part of a batch "
+                           "is computed apart, as under DDP"));
   }
 
   const GenerationContext& context_;
   const Backend& backend_;
-  Group& group_;
+  Group& all_;
+  Group* own_group_;
+  bool averages_ = Averages(context_.workload.spec);
   ShardStore* shards_;
   BatchCut cut_;
   // The state on each device but the first, unless the devices share memory.
@@ -132,9 +151,9 @@ class Synchronous final : public Strategy {
 
 }  // namespace
 
-std::unique_ptr<Strategy> MakeSynchronous(const GenerationContext& context, Group& group,
-                                          ShardStore* shards) {
-  return std::make_unique<Synchronous>(context, group, shards);
+std::unique_ptr<Strategy> MakeSynchronous(const GenerationContext& context, Group& all,
+                                          Group* own_group, ShardStore* shards) {
+  return std::make_unique<Synchronous>(context, all, own_group, shards);
 }
 
 }  // namespace muster

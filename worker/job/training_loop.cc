@@ -57,8 +57,8 @@ class TrainingLoop {
   StopSaveFlags FlagsAfter(int64_t step) const {
     const bool stop = mailbox_.stop_wanted() || context_.abort.stop_requested();
     // The coordinator may be shutting down too, and only a whole state can be saved without it.
-    const bool saves_for_exit = stop && mailbox_.draining() &&
-                                (context_.topology.workers() > 1 || spec_.strategy().has_sharded());
+    const bool saves_for_exit =
+        stop && mailbox_.draining() && (context_.topology.workers() > 1 || Shards(spec_));
     // Only the writer knows whether checkpoints pile up.
     const bool wanted = trainer_.is_first_of_job() && (checkpointer_.IsAsked() || IsDue(step));
     return {.stop = stop, .save = saves_for_exit || wanted};
@@ -118,6 +118,7 @@ class TrainingLoop {
         trainer_.WithWholeSnapshot([&](const Snapshot& snapshot) -> absl::Status {
           if (context_.abort.stop_requested()) return absl::OkStatus();
           Snapshot result = snapshot;
+          if (!snapshot.result.empty()) result.model = snapshot.result;
           if (weights.defined()) {
             const TensorsByName views = context_.workload.layout.Views(weights);
             for (NamedTensor& tensor : result.model) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/spec/strategy_kind.h"
 #include "worker/model/graph/needs.h"
 
 namespace muster {
@@ -45,9 +46,11 @@ BatchCut ChooseBatchCut(const Model& model, at::Device device,
       return !node.UsesBatchStatistics() &&
              (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
     });
-    if (by_row && device.is_cpu()) return {.draws_by_row = true};
+    if (by_row && device.is_cpu() && !Averages(spec)) return {.draws_by_row = true};
   }
   if (spec.has_virtual_devices()) return {spec.virtual_devices()};
+  // Without a group, a partition trains on one device.
+  if (Averages(spec)) return {1};
   return {counters.virtual_devices() > 0 ? counters.virtual_devices() : generation.first_devices()};
 }
 

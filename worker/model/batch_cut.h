@@ -17,7 +17,8 @@ struct BatchCut {
   bool draws_by_row = false;
 };
 
-// Chooses the cut for a synchronous strategy. `counters` are those of the generation's start.
+// Chooses the cut for a synchronous strategy, or for the group that trains a partition.
+// `counters` are those of the generation's start.
 BatchCut ChooseBatchCut(const Model& model, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters);

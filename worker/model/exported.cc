@@ -148,7 +148,7 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read_weight) {
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights) {
   MUSTER_ASSIGN_OR_RETURN(Model model, At("model.exported", Load(spec)));
   const bool returns_loss = spec.loss() == v1::MODEL;
   for (Graph* graph : {&model.evaluation, &model.training}) {
@@ -158,13 +158,7 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read
   // The other outputs are for predicting. In training they would only hold memory.
   model.training.outputs.resize(returns_loss && HasScalarSecond(model.training) ? 2 : 1);
 
-  if (!read_weight) {
-    read_weight = [archive = *model.archive,
-                   path = spec.model().exported().path()](const GraphTensor& tensor) {
-      return At("model.exported: " + path,
-                archive.Read(archive.tensors().at(tensor.names.front())));
-    };
-  }
+  MUSTER_ASSIGN_OR_RETURN(ReadWeight read_weight, find_weights(model));
   model.trial = std::make_shared<Trial>(model.training, std::move(read_weight));
   model.needs.find_label_use = [trial = model.trial, inputs = model.needs.inputs](LabelTrial row) {
     const InputNeed& labels = inputs[row.labels];

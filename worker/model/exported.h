@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <absl/status/statusor.h>
 
 #include "muster/v1/job_spec.pb.h"
@@ -7,8 +9,11 @@
 
 namespace muster {
 
+// Says where experiments on a model get its weights. It is given the model once its graphs and its
+// archive have been read, and may add notices.
+using FindWeights = std::function<absl::StatusOr<ReadWeight>(Model&)>;
+
 // Reads the graphs and constants of `spec.model().exported()`, but none of its weights.
-// Experiments on the model take their weights from `read_weight`, or else from the archive.
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, ReadWeight read_weight = nullptr);
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights);
 
 }  // namespace muster

@@ -57,7 +57,7 @@ absl::Status CheckNoGradientIsLost(const Model& model) {
   const std::vector<GraphTensor>& tensors = model.training.tensors;
   for (const GraphTensor& parameter : tensors) {
     const StoredTensor& stored = model.archive->tensors().at(parameter.names.front());
-    if (!stored.requires_grad || !parameter.in_state_dict) continue;
+    if (!stored.requires_grad || stored.absent || !parameter.in_state_dict) continue;
     for (const GraphTensor& copy : tensors) {
       if (copy.in_state_dict || copy.shape != parameter.shape || copy.type != parameter.type)
         continue;
@@ -100,8 +100,10 @@ absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Mo
   MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
   const bool has_small_passes =
       spec.has_micro_batch_size() && spec.micro_batch_size() < spec.batch_size();
-  // Each partition has a batch of its own, on one device. Only a validation is shared out.
-  if (Averages(spec) && !has_small_passes && data.validation == nullptr) return absl::OkStatus();
+  // Without groups, each partition has a batch of its own on one device. Only a validation is
+  // shared out.
+  if (Averages(spec) && !HasGroups(spec) && !has_small_passes && data.validation == nullptr)
+    return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(CatchErrors([&] { return FindNeedOfWholeBatch(spec, data, model); }));
   if (model.needs_whole_batch.empty() || !has_small_passes || spec.has_virtual_devices()) {
     return absl::OkStatus();

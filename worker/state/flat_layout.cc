@@ -5,20 +5,28 @@
 namespace muster {
 
 FlatLayout::FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
-                       std::vector<std::string> outer_names)
-    : graph_(graph),
-      moment_names_(std::move(moment_names)),
-      outer_names_(std::move(outer_names)),
-      first_entries_{0},
-      offsets_{0} {
+                       std::vector<std::string> outer_names, bool shards_frozen)
+    : FlatLayout(TensorRole::kTrained, graph) {
+  frozen_.reset(
+      new FlatLayout(shards_frozen ? std::optional(TensorRole::kFixed) : std::nullopt, graph));
+  moment_names_ = std::move(moment_names);
+  outer_names_ = std::move(outer_names);
+}
+
+FlatLayout::FlatLayout(std::optional<TensorRole> role, const Graph* graph)
+    : graph_(graph), first_entries_{0}, offsets_{0} {
   std::vector<bool> placed(graph->tensors.size());
   int64_t end = 0;
   for (const Layer& layer : graph->layers) {
     for (const int index : layer.tensors) {
       const GraphTensor& tensor = graph->tensors[index];
-      if (tensor.role != TensorRole::kTrained || placed[index]) continue;
+      if (tensor.role != role || placed[index]) continue;
       placed[index] = true;
-      const int64_t size = c10::multiply_integers(tensor.shape);
+      int64_t size = c10::multiply_integers(tensor.shape);
+      if (role == TensorRole::kFixed) {
+        if (!tensor.in_state_dict || size == 0) continue;
+        size = DivideUp(size * static_cast<int64_t>(at::elementSize(tensor.type)), sizeof(float));
+      }
       entries_.push_back(
           {index, static_cast<int>(offsets_.size()) - 1, size, {end, end + WholeLines(size)}});
       end = entries_.back().range.end;
@@ -46,11 +54,19 @@ TensorsByName FlatLayout::Views(const at::Tensor& flat) const {
 TensorsByName FlatLayout::LayerViews(int layer, const at::Tensor& values) const {
   TensorsByName views;
   for (const Entry& entry : EntriesOf(layer)) {
-    const GraphTensor& tensor = graph_->tensors[entry.tensor];
-    views[tensor.names.front()] =
-        values.narrow(0, entry.range.begin - offsets_[layer], entry.size).view(tensor.shape);
+    views[graph_->tensors[entry.tensor].names.front()] =
+        ViewOf(entry, values.narrow(0, entry.range.begin - offsets_[layer], entry.size));
   }
   return views;
+}
+
+at::Tensor FlatLayout::ViewOf(const Entry& entry, const at::Tensor& values) const {
+  const GraphTensor& tensor = graph_->tensors[entry.tensor];
+  if (tensor.role == TensorRole::kTrained || tensor.type == at::kFloat)
+    return values.view(tensor.shape);
+  const auto bytes =
+      c10::multiply_integers(tensor.shape) * static_cast<int64_t>(at::elementSize(tensor.type));
+  return values.view(at::kByte).narrow(0, 0, bytes).view(tensor.type).view(tensor.shape);
 }
 
 std::vector<std::string> FlatLayout::NamesOf(const Entry& entry, int slot) const {

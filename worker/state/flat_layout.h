@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,14 +32,18 @@ class FlatLayout {
   };
 
   FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
-             std::vector<std::string> outer_names = {});
+             std::vector<std::string> outer_names = {}, bool shards_frozen = false);
+
+  // Lays out the frozen weights that go into shards, and is empty unless `shards_frozen`. They keep
+  // their own types: its one slot has their bytes, which travel as floats.
+  const FlatLayout& frozen() const { return *frozen_; }
 
   const Graph& graph() const { return *graph_; }
   // Slot 0 has the weights. A step changes it and the moments, which follow it.
   int step_slots() const { return 1 + static_cast<int>(moment_names_.size()); }
   // The slots after those change only when partitions are merged.
   int slots() const { return step_slots() + static_cast<int>(outer_names_.size()); }
-  int64_t size() const { return entries_.back().range.end; }
+  int64_t size() const { return offsets_.back(); }
   std::span<const Entry> entries() const { return entries_; }
   // These two give the parameters that `layer` is the first to use, and where they lie.
   std::span<const Entry> EntriesOf(int layer) const;
@@ -47,11 +53,17 @@ class FlatLayout {
   TensorsByName Views(const at::Tensor& flat) const;
   // Like Views, for the entries of one layer, in a tensor that starts where they do.
   TensorsByName LayerViews(int layer, const at::Tensor& values) const;
+  // A view of the entry's own floats, in its tensor's shape and type.
+  at::Tensor ViewOf(const Entry& entry, const at::Tensor& values) const;
   // Returns the names that files give to the entry's part of a slot.
   std::vector<std::string> NamesOf(const Entry& entry, int slot) const;
 
  private:
+  // Has the weights of that role, or none.
+  FlatLayout(std::optional<TensorRole> role, const Graph* graph);
+
   const Graph* graph_;
+  std::shared_ptr<const FlatLayout> frozen_;
   std::vector<std::string> moment_names_;
   std::vector<std::string> outer_names_;
   std::vector<Entry> entries_;

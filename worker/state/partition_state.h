@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <vector>
+
+#include <absl/strings/str_cat.h>
 
 #include "worker/state/flat_layout.h"
-#include "worker/state/snapshot.h"
 
 namespace muster {
 
@@ -28,9 +28,9 @@ struct PartitionState {
 using PartitionStates = std::map<int, PartitionState>;
 
 // In a file, a partition's slot is one tensor for each parameter, whose name starts with this.
-std::string PrefixOf(int partition, int slot);
-
-// Returns views of the states as files hold them. Each partition ends with a copy of `updates`.
-std::vector<NamedTensor> ViewPartitions(const FlatLayout& layout, const PartitionStates& states);
+inline std::string PrefixOf(int partition, int slot) {
+  constexpr std::array kNames = {"kept", "residual", "first_moment", "second_moment"};
+  return absl::StrCat(partition, "/", kNames[slot], "/");
+}
 
 }  // namespace muster

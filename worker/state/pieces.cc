@@ -54,4 +54,14 @@ absl::Status Channel::Share(google::protobuf::MessageLite& message, int from) co
                                         : absl::AbortedError("a peer's state is torn");
 }
 
+absl::StatusOr<std::vector<int64_t>> Channel::ShareAll(const std::vector<int64_t>& own) const {
+  std::vector<int64_t> all(own.size() * size_);
+  std::ranges::copy(own, all.begin() + std::ssize(own) * rank_);
+  const at::Tensor here = at::from_blob(all.data(), {std::ssize(all)}, at::kLong);
+  const at::Tensor staged = here.to(device_);
+  MUSTER_RETURN_IF_ERROR(collective_->AllReduce(staged, ReduceOp::kSum));
+  here.copy_(staged);
+  return all;
+}
+
 }  // namespace muster

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <ATen/core/Tensor.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <google/protobuf/message_lite.h>
 
 #include "worker/comm/collective.h"
@@ -39,17 +39,20 @@ class Channel {
       : transport_(&transport), rank_(rank), size_(size) {}
 
   int rank() const { return rank_; }
+  // Where the bytes must be to travel.
+  at::Device device() const { return device_; }
 
   // The pieces may be in the host's memory or in a device's.
   absl::Status Move(std::span<const Piece> pieces) const;
   // These two give every rank what `from` has.
   absl::Status Share(void* bytes, size_t size, int from) const;
   absl::Status Share(google::protobuf::MessageLite& message, int from) const;
+  // Returns the numbers of all devices of a group, in rank order.
+  absl::StatusOr<std::vector<int64_t>> ShareAll(const std::vector<int64_t>& own) const;
 
  private:
   Collective* collective_ = nullptr;
   Transport* transport_ = nullptr;
-  // Where the bytes must be to travel.
   at::Device device_ = at::kCPU;
   int rank_;
   int size_;

@@ -1,34 +1,26 @@
 #include "worker/state/shard.h"
 
-#include <algorithm>
-
-#include <absl/log/absl_check.h>
-
-#include "common/base/status.h"
-#include "worker/base/slice.h"
 #include "worker/state/training_state.h"
 
 namespace muster {
 
-Shard Shard::Allocate(const ShardLayout& layout, int index, at::Device device) {
-  return {.index = index, .slots = AllocateSlots(layout.flat().slots(), layout.size(), device)};
+at::Tensor Shard::Find(SlotId id) const {
+  if (id.partition != SlotId::kShared) {
+    const auto found = partitions.find(id.partition);
+    return found == partitions.end() ? at::Tensor() : found->second.slots[id.slot];
+  }
+  if (id.slot < 0) return id.slot == SlotId::kFrozen ? frozen : result;
+  return id.slot < std::ssize(slots) ? slots[id.slot] : at::Tensor();
 }
 
-kernels::UpdateBuffers Shard::Buffers() const { return BuffersOf(slots); }
-
-absl::StatusOr<at::Tensor> Shard::Read(const ShardLayout& layout, int slot, int layer,
-                                       Range part) const {
-  const Range place = layout.Locate(layer, index, part);
-  if (!from_files) return Slice(slots[slot], place);
-  MUSTER_ASSIGN_OR_RETURN(const at::Tensor whole, from_files(slot, layer));
-  const int64_t start = layout.Block(layer).begin;
-  return Slice(whole, {place.begin - start, place.end - start});
+at::Tensor& Shard::operator[](SlotId id) {
+  if (id.partition != SlotId::kShared) return partitions[id.partition].slots[id.slot];
+  if (id.slot < 0) return id.slot == SlotId::kFrozen ? frozen : result;
+  return slots[id.slot];
 }
 
-Shard& DeviceShards::Find(int index) {
-  const auto found = std::ranges::find(held, index, &Shard::index);
-  ABSL_CHECK(found != held.end()) << "shard " << index << " is not here";
-  return *found;
+kernels::UpdateBuffers Shard::Buffers(const FlatLayout& layout) const {
+  return BuffersOf(std::span(slots).first(layout.step_slots()));
 }
 
 }  // namespace muster

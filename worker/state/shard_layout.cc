@@ -24,4 +24,16 @@ Range ShardLayout::Locate(int layer, int shard, Range part) const {
   return {begin, begin + part.size()};
 }
 
+Range ShardLayout::Within(int shard, Range range) const {
+  const auto place_of = [&](int64_t flat) {
+    for (int layer = 0; layer < layers(); ++layer) {
+      if (flat >= flat_->RangeOf(layer).end) continue;
+      const Range owned = Owned(layer, shard);
+      return Block(layer).begin + std::clamp<int64_t>(flat - owned.begin, 0, owned.size());
+    }
+    return size();
+  };
+  return {place_of(range.begin), place_of(range.end)};
+}
+
 }  // namespace muster

@@ -25,6 +25,12 @@ class ShardLayout {
   Range Owned(int layer, int shard) const;
   // Where a shard keeps `part` of what it owns of the layer.
   Range Locate(int layer, int shard, Range part) const;
+  // Where a shard keeps what it owns of any range of the flat layout, with the padding in between.
+  Range Within(int shard, Range range) const;
+  // The shard that owns this place in the layer.
+  int OwnerOf(int layer, int64_t place) const {
+    return static_cast<int>((place - flat_->RangeOf(layer).begin) / Block(layer).size());
+  }
 
  private:
   const FlatLayout* flat_;

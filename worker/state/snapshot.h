@@ -39,6 +39,8 @@ struct Snapshot {
   std::vector<NamedTensor> rounds;
   // Null unless the ordering balances gradients.
   std::shared_ptr<const stored::v1::Balance> balance;
+  // The state_dict that the job ends with, if that is in shards of its own.
+  std::vector<NamedTensor> result;
 
   bool is_here() const {
     return std::ranges::none_of(model, [](const NamedTensor& tensor) { return bool{tensor.load}; });

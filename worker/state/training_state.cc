@@ -1,9 +1,16 @@
 #include "worker/state/training_state.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
+#include <map>
+#include <set>
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
+#include <absl/strings/str_cat.h>
+
+#include "common/base/status.h"
 #include "worker/base/allocate.h"
+#include "worker/base/slice.h"
 
 namespace muster {
 
@@ -20,13 +27,21 @@ kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots) {
   return {start(0), start(1), start(2), slots.front().numel()};
 }
 
+NamedTensor UpdatesOf(int partition, const PartitionState& state) {
+  return {{absl::StrCat(partition, "/updates")}, at::full({}, state.updates, at::kLong)};
+}
+
 TrainingState::TrainingState(const FlatLayout* layout, at::Device device, int slots,
                              const TrainingState* frozen_from)
     : layout_(layout), slots_(AllocateSlots(slots, layout->size(), device)) {
   if (slots > 0) tensors_ = layout->Views(weights());
+  std::set<const GraphTensor*> in_shards;
+  for (const FlatLayout::Entry& entry : layout->frozen().entries()) {
+    if (slots == 0) in_shards.insert(&layout->graph().tensors[entry.tensor]);
+  }
   for (const GraphTensor& tensor : layout->graph().tensors) {
     const std::string& name = tensor.names.front();
-    if (tensor.role == TensorRole::kTrained) continue;
+    if (tensor.role == TensorRole::kTrained || in_shards.contains(&tensor)) continue;
     if (tensor.in_state_dict && tensor.role == TensorRole::kFixed && frozen_from != nullptr) {
       tensors_[name] = frozen_from->tensors_.at(name);
     } else if (tensor.in_state_dict) {
@@ -37,29 +52,40 @@ TrainingState::TrainingState(const FlatLayout* layout, at::Device device, int sl
   }
 }
 
-NamedTensor TrainingState::Trained(const FlatLayout::Entry& entry, int slot,
-                                   const Loader& loader) const {
-  const std::vector<int64_t>& shape = layout_->graph().tensors[entry.tensor].shape;
-  NamedTensor tensor{.names = layout_->NamesOf(entry, slot)};
-  if (slots_.empty()) {
-    tensor.values = at::empty(shape, at::TensorOptions(at::kMeta).dtype(at::kFloat));
-    tensor.load = [=] { return loader(slot, entry); };
-  } else {
-    tensor.values = slots_[slot].narrow(0, entry.range.begin, entry.size).view(shape);
-  }
-  return tensor;
+NamedTensor TrainingState::InShards(SlotId id, const FlatLayout::Entry& entry,
+                                    const Loader& loader) const {
+  const FlatLayout* layout = &id.LayoutIn(*layout_);
+  const at::Tensor floats = at::empty({entry.size}, at::TensorOptions(at::kMeta).dtype(at::kFloat));
+  return {id.NamesOf(*layout_, entry), layout->ViewOf(entry, floats),
+          layout->graph().tensors[entry.tensor].role, [=]() -> absl::StatusOr<at::Tensor> {
+            MUSTER_ASSIGN_OR_RETURN(const at::Tensor values, loader(id, entry));
+            return layout->ViewOf(entry, values);
+          }};
 }
 
 Snapshot TrainingState::View(const Loader& loader) const {
   Snapshot snapshot{.counters = counters_, .balance = balance_};
-  for (int slot = 0; slot < layout_->slots() && (loader || !slots_.empty()); ++slot) {
+  const bool sharded = slots_.empty();
+  for (int slot = 0; slot < layout_->slots() && (loader || !sharded); ++slot) {
     if (!IsInUse(slot, counters_)) continue;
     auto& moments = slot < layout_->step_slots() ? snapshot.optimizer : snapshot.rounds;
     for (const FlatLayout::Entry& entry : layout_->entries()) {
-      (slot == 0 ? snapshot.model : moments).push_back(Trained(entry, slot, loader));
+      (slot == 0 ? snapshot.model : moments)
+          .push_back(
+              sharded ? InShards({slot}, entry, loader)
+                      : NamedTensor{layout_->NamesOf(entry, slot),
+                                    layout_->ViewOf(entry, Slice(slots_[slot], entry.values()))});
     }
   }
+  // In the graph's order, whatever the layout, since the checksum of the weights follows it.
+  std::map<const GraphTensor*, FlatLayout::Entry> frozen;
+  for (const FlatLayout::Entry& entry : layout_->frozen().entries()) {
+    if (sharded && loader) frozen[&layout_->graph().tensors[entry.tensor]] = entry;
+  }
   for (const GraphTensor& tensor : layout_->graph().tensors) {
+    if (frozen.contains(&tensor)) {
+      snapshot.model.push_back(InShards({SlotId::kFrozen}, frozen[&tensor], loader));
+    }
     const auto found = tensors_.find(tensor.names.front());
     if (tensor.role == TensorRole::kTrained || found == tensors_.end()) continue;
     (tensor.in_state_dict ? snapshot.model : snapshot.optimizer)
@@ -68,9 +94,22 @@ Snapshot TrainingState::View(const Loader& loader) const {
   return snapshot;
 }
 
-Snapshot TrainingState::View(const PartitionStates& partitions) const {
-  Snapshot snapshot = View();
-  std::ranges::move(ViewPartitions(*layout_, partitions), std::back_inserter(snapshot.rounds));
+Snapshot TrainingState::View(const PartitionStates& partitions, const Loader& loader) const {
+  Snapshot snapshot = View(loader);
+  for (const auto& [partition, state] : partitions) {
+    for (int slot = 0; slot < PartitionState::kSlots; ++slot) {
+      const at::Tensor& values = state.slots[slot];
+      const SlotId id{slot, partition};
+      for (const FlatLayout::Entry& entry :
+           values.defined() ? layout_->entries() : std::span<const FlatLayout::Entry>()) {
+        snapshot.rounds.push_back(
+            values.is_meta() ? InShards(id, entry, loader)
+                             : NamedTensor{id.NamesOf(*layout_, entry),
+                                           layout_->ViewOf(entry, Slice(values, entry.values()))});
+      }
+    }
+    snapshot.rounds.push_back(UpdatesOf(partition, state));
+  }
   return snapshot;
 }
 

@@ -8,6 +8,7 @@
 #include "worker/kernels/update_rule.h"
 #include "worker/state/flat_layout.h"
 #include "worker/state/partition_state.h"
+#include "worker/state/slot_id.h"
 #include "worker/state/snapshot.h"
 
 namespace muster {
@@ -27,15 +28,18 @@ struct Change {
 std::vector<at::Tensor> AllocateSlots(int count, int64_t size, at::Device device);
 // `slots` are the weights and then each moment.
 kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots);
+// Returns a copy of the partition's `updates`, as files have it.
+NamedTensor UpdatesOf(int partition, const PartitionState& state);
 
 // All that a job has learnt, as one device holds it: the slots of the layout, the model's other
 // tensors, the counters and the orders. It starts at zero.
 class TrainingState {
  public:
   // Gives an entry's part of one slot, flat.
-  using Loader = std::function<absl::StatusOr<at::Tensor>(int slot, const FlatLayout::Entry&)>;
+  using Loader = std::function<absl::StatusOr<at::Tensor>(SlotId, const FlatLayout::Entry&)>;
 
-  // It holds the first `slots` of the layout's: none, if they are in shards. Given `frozen_from`,
+  // It holds the first `slots` of the layout's: none if they are in shards, and then none of
+  // the frozen weights that are. Given `frozen_from`,
   // it shares that state's frozen tensors, on whatever device they are.
   TrainingState(const FlatLayout* layout, at::Device device, int slots,
                 const TrainingState* frozen_from = nullptr);
@@ -43,8 +47,13 @@ class TrainingState {
   // Its tensors are views: writing to them changes this state. Slots that are in shards are in the
   // snapshot only if there is a `loader`, and no partition is.
   Snapshot View(const Loader& loader = {}) const;
-  // Returns such a view that also has the states of `partitions`.
-  Snapshot View(const PartitionStates& partitions) const;
+  // Returns such a view that also has the states of `partitions`, each of which ends with a copy of
+  // its `updates`. Their slots that are on no device are in shards.
+  Snapshot View(const PartitionStates& partitions, const Loader& loader = {}) const;
+  // Returns the entry's part of a slot that is in shards, as a snapshot has it.
+  NamedTensor InShards(SlotId id, const FlatLayout::Entry& entry, const Loader& loader) const;
+  // Takes one shard's slots for its own, so that the rounds of averaging can run on that shard.
+  void UseSlots(std::vector<at::Tensor> slots) { slots_ = std::move(slots); }
 
   const FlatLayout& layout() const { return *layout_; }
   // All of the graph's tensors but its constants.
@@ -87,8 +96,6 @@ class TrainingState {
   std::optional<PartitionStates> pending;
 
  private:
-  NamedTensor Trained(const FlatLayout::Entry& entry, int slot, const Loader& loader) const;
-
   const FlatLayout* layout_;
   std::vector<at::Tensor> slots_;
   TensorsByName tensors_;

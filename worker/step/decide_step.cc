@@ -15,7 +15,8 @@ absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRe
   };
   const v1::Optimizer& optimizer = context.workload.spec.optimizer();
   StepResult unclipped = ResultOf(request, decide(0, 0), /*clips=*/false);
-  unclipped.at_fault = slots[kernels::kNonFinite] > 0 && trailer.at_fault();
+  unclipped.non_finite = slots[kernels::kNonFinite] > 0;
+  unclipped.at_fault = unclipped.non_finite && trailer.at_fault();
   unclipped.empty = slots[kernels::kNonFinite] == 0 && slots[kernels::kCount] == 0;
   if (unclipped.change.skipped || !optimizer.has_clip_norm()) return unclipped;
 
@@ -25,6 +26,14 @@ absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRe
   MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
   return ResultOf(request, decide(squares.item<double>(), optimizer.clip_norm()), /*clips=*/true);
+}
+
+StepResult KeepBuffersOnly(const Trailer& trailer, const Executor& executor) {
+  const Trailer::Slots slots = trailer.Read({&trailer.values(), 1});
+  trailer.ApplyBufferChanges(executor.buffers(), {&trailer.values(), 1});
+  return {.loss_sum = slots[kernels::kLoss],
+          .count = slots[kernels::kCount],
+          .non_finite = slots[kernels::kNonFinite] > 0};
 }
 
 StepResult ResultOf(const StepRequest& request, const kernels::StepDecision& decision, bool clips) {

@@ -13,6 +13,10 @@ absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRe
                                       const Trailer& trailer, std::span<const at::Tensor> parts,
                                       absl::FunctionRef<double()> own_squares);
 
+// Ends a step that is not to be applied, once its trailer is summed: changes the model's buffers,
+// and returns the loss.
+StepResult KeepBuffersOnly(const Trailer& trailer, const Executor& executor);
+
 // `clips` says that the decision has a norm.
 StepResult ResultOf(const StepRequest& request, const kernels::StepDecision& decision, bool clips);
 

@@ -2,16 +2,17 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "common/base/random.h"
+#include "common/spec/strategy_kind.h"
 #include "worker/base/fault_hook.h"
 #include "worker/base/phase_clock.h"
 #include "worker/comm/collective.h"
 #include "worker/device/backend.h"
 #include "worker/model/batch_cut.h"
-#include "worker/state/pieces.h"
-#include "worker/state/shard.h"
+#include "worker/state/shard_directory.h"
 #include "worker/state/training_state.h"
 #include "worker/workload/workload.h"
 
@@ -38,8 +39,14 @@ struct DeviceContext {
   const Backend& backend;
   // The device's index among this worker's devices.
   int index;
-  // The device's end of its group.
+  // The device's end of all the devices that sum their gradients, or share their state.
   Collective& collective;
+  // Its end of the group that has one whole set of shards, if those are not all the same devices.
+  Collective* group = nullptr;
+  // The ranks of each such group.
+  std::span<const Range> groups;
+  // Whether `collective` takes only tensors in the host's memory.
+  bool through_host = false;
   TrainingState& state;
   // How many of the group's devices have this same `state`, of which each updates a slice.
   int sharers = 1;
@@ -58,14 +65,22 @@ struct DeviceContext {
   std::function<void()> show_activity;
 
   at::Device device() const { return backend.devices()[index]; }
-  Channel channel() const { return {collective, device()}; }
+  Channel channel() const { return {collective, through_host ? at::Device(at::kCPU) : device()}; }
+  Collective& own_group() const { return group != nullptr ? *group : collective; }
+  // How many partitions may have a state of their own.
+  int partitions() const { return Averages(workload.spec) ? workload.spec.data().partitions() : 0; }
+  // All devices call it.
+  absl::StatusOr<ShardDirectory> FindShards() const {
+    return ShardDirectory::Make(channel(), *shards, groups, partitions());
+  }
   // Whether it is for this device to write what it shares of `state`.
   bool keeps_state() const { return index % sharers == 0; }
   // Whether a sum over the group needs no traffic.
   bool all_in_memory() const { return collective.size() == sharers; }
-  // Whether gradients travel as bfloat16.
+  // Whether gradients travel as bfloat16. Under averaging, it is the differences that do.
   bool compresses() const {
-    return !all_in_memory() && workload.spec.compression() == v1::BFLOAT16;
+    return !all_in_memory() && !Averages(workload.spec) &&
+           workload.spec.compression() == v1::BFLOAT16;
   }
   void Enter(Phase phase, int64_t step) const {
     if (fault_hook && index == 0) fault_hook(phase, step);

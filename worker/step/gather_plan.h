@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <vector>
 
 #include "worker/state/flat_layout.h"
@@ -14,7 +15,9 @@ struct GatherPlan {
 };
 
 // Returns a plan for each layer of `graph` in order and, with `backward`, again in reverse. Tied
-// parameters stay from their first use to their last in each direction.
-std::vector<GatherPlan> PlanGathers(const FlatLayout& layout, const Graph& graph, bool backward);
+// parameters stay from their first use to their last in each direction. The plans number the layers
+// of `layouts` one layout after another.
+std::vector<GatherPlan> PlanGathers(std::initializer_list<const FlatLayout*> layouts,
+                                    const Graph& graph, bool backward);
 
 }  // namespace muster

@@ -7,9 +7,11 @@
 
 namespace muster {
 
-GradientScatter::GradientScatter(const DeviceContext* context, CommQueue* comm, bool keep)
-    : context_(context), comm_(comm), keep_(keep) {
-  const ShardLayout& layout = *context->shards->layout;
+GradientScatter::GradientScatter(const DeviceContext* context, CommQueue* comm, CommQueue* across,
+                                 bool keep)
+    : context_(context), comm_(comm), across_(across), keep_(keep) {
+  const ShardLayout& layout = context->shards->layout;
+  if (across != nullptr) cross_sum_.emplace(&context->collective, context->groups, layout);
   const FlatLayout& flat = layout.flat();
   for (int layer = 0; layer < layout.layers(); ++layer) {
     const at::Tensor& whole = layers_.emplace_back(
@@ -24,7 +26,7 @@ GradientScatter::GradientScatter(const DeviceContext* context, CommQueue* comm, 
       if (padding.size() > 0) paddings.push_back(Slice(whole, padding));
     }
   }
-  for (GatherPlan& plan : PlanGathers(flat, flat.graph(), /*backward=*/false)) {
+  for (GatherPlan& plan : PlanGathers({&flat}, flat.graph(), /*backward=*/false)) {
     first_written_.push_back(std::move(plan.frees));
   }
   for (Shard& shard : context->shards->held) {
@@ -52,18 +54,34 @@ absl::Status GradientScatter::Enter(int layer) {
   return absl::OkStatus();
 }
 
-void GradientScatter::Send(int layer, bool add, Trailer& trailer) {
-  if (layers_[layer].numel() == 0) return;
+absl::Status GradientScatter::Send(int layer, bool add, bool last, Trailer& trailer) {
+  if (layers_[layer].numel() == 0) return absl::OkStatus();
   for (const at::Tensor& padding : paddings_[layer]) padding.zero_();
   trailer.CheckFinite(layers_[layer]);
+  // The layer before has had a whole backward pass in which to arrive.
+  MUSTER_RETURN_IF_ERROR(SumAcrossGroups());
   const int64_t ticket = comm_->Post([this, layer, add] { return Scatter(layer, add); });
   if (!keep_) sent_.push_back({layer, ticket});
+  if (last && across_ != nullptr) to_cross_ = {layer, ticket};
+  return absl::OkStatus();
+}
+
+absl::Status GradientScatter::SumAcrossGroups() {
+  if (!to_cross_) return absl::OkStatus();
+  const Sent sent = *std::exchange(to_cross_, std::nullopt);
+  const PhaseClock::Scope timed(context_->clock, PhaseClock::kCommunication);
+  MUSTER_RETURN_IF_ERROR(comm_->Await(sent.ticket));
+  across_->Post([this, range = context_->workload.layout.RangeOf(sent.layer)] {
+    return cross_sum_->Sum(context_->shards->own().gradient, range,
+                           context_->compresses() ? at::kBFloat16 : at::kFloat);
+  });
+  return absl::OkStatus();
 }
 
 absl::Status GradientScatter::Scatter(int layer, bool add) {
-  Collective& collective = context_->collective;
-  const Range block = context_->shards->layout->Block(layer);
-  const at::Tensor own = Slice(context_->shards->Find(collective.rank()).gradient, block);
+  Collective& collective = context_->own_group();
+  const Range block = context_->shards->layout.Block(layer);
+  const at::Tensor own = Slice(context_->shards->own().gradient, block);
   at::Tensor all = layers_[layer];
   if (compressed_.defined()) {
     all = compressed_.resize_(all.sizes()).copy_(all);
@@ -81,21 +99,19 @@ absl::Status GradientScatter::Scatter(int layer, bool add) {
   return absl::OkStatus();
 }
 
-void GradientScatter::SendToCopies() {
+absl::Status GradientScatter::Finish() {
   DeviceShards& shards = *context_->shards;
-  Collective& collective = context_->collective;
-  const int rank = collective.rank();
-  std::vector<Transfer> sends;
-  for (const int holder : shards.placement[rank]) {
-    if (holder != rank) sends.push_back({holder, shards.Find(rank).gradient});
-  }
   // All shards have a copy, or none does.
-  if (sends.empty()) return;
+  if (shards.copy_holder < 0) return SumAcrossGroups();
+  const std::vector<Transfer> sends = {{shards.copy_holder, shards.own().gradient}};
   std::vector<Transfer> receives;
   for (const Shard& shard : shards.held) {
-    if (shard.index != rank) receives.push_back({shard.index, shard.gradient});
+    if (shard.is_copy) receives.push_back({shard.index, shard.gradient});
   }
-  comm_->Post([&collective, sends, receives] { return collective.Exchange(sends, receives); });
+  comm_->Post([&group = context_->own_group(), sends, receives] {
+    return group.Exchange(sends, receives);
+  });
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -51,15 +51,10 @@ void ReplicatedEngine::Backpropagate(int64_t step) {
       executor_, [&](int layer) { sum_.OnLayerFinished(layer); });
 }
 
-StepResult ReplicatedEngine::ComputeGradient(int64_t step) {
+absl::StatusOr<StepResult> ReplicatedEngine::ComputeGradient(int64_t step) {
   const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
   Backpropagate(step);
-  const Trailer& trailer = sum_.trailer();
-  const Trailer::Slots slots = trailer.Read({&trailer.values(), 1});
-  trailer.ApplyBufferChanges(executor_.buffers(), {&trailer.values(), 1});
-  return {.loss_sum = slots[kernels::kLoss],
-          .count = slots[kernels::kCount],
-          .at_fault = slots[kernels::kNonFinite] > 0};
+  return KeepBuffersOnly(sum_.trailer(), executor_);
 }
 
 std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {

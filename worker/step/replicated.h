@@ -16,13 +16,10 @@ class ReplicatedEngine : public StepEngine {
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override;
   std::unique_ptr<Evaluator> MakeEvaluator() override;
-
-  // Must follow any change to the state or to the source of rows that was not this engine's.
-  virtual void OnStateReplaced() { batcher_.Forget(); }
-  // For a group of one device: leaves the gradient of the step's summed loss in gradient(), and
-  // changes only the model's buffers.
-  StepResult ComputeGradient(int64_t step);
-  at::Tensor gradient() const { return sum_.gradient(); }
+  void OnStateReplaced() override { batcher_.Forget(); }
+  // The group must be one device.
+  absl::StatusOr<StepResult> ComputeGradient(int64_t step) override;
+  at::Tensor gradient() const override { return sum_.gradient(); }
 
  protected:
   const DeviceContext& context() const { return context_; }

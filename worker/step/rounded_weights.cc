@@ -11,6 +11,8 @@ namespace {
 constexpr std::array<std::string_view, 8> kRoundingOperators = {
     "linear", "addmm", "mm", "matmul", "bmm", "conv1d", "conv2d", "conv3d"};
 
+}  // namespace
+
 // The gradients of several readers would be added up in bfloat16, so there must be just one.
 std::vector<bool> FindReadRounded(const Graph& graph) {
   std::vector<int> readers(graph.values.size());
@@ -23,8 +25,6 @@ std::vector<bool> FindReadRounded(const Graph& graph) {
   }
   return rounded;
 }
-
-}  // namespace
 
 RoundedWeights::RoundedWeights(const DeviceContext& context)
     : parameters_(context.state.weights()), tensors_(context.state.tensors()) {

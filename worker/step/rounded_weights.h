@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "worker/step/device_context.h"
 
 namespace muster {
+
+// For each of the graph's values, whether its bfloat16 copy gives the same result under autocast.
+std::vector<bool> FindReadRounded(const Graph& graph);
 
 // Under bfloat16, a rounded copy of the parameters for the update to keep current, so that no pass
 // has to cast them. The results are the same to the bit. In any other precision it holds nothing.

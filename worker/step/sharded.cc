@@ -19,8 +19,7 @@ class GatheringEvaluator final : public Evaluator {
   GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters)
       : Evaluator(context, parameters.tensors()),
         parameters_(parameters),
-        plans_(PlanGathers(context.workload.layout, context.workload.model.evaluation,
-                           /*backward=*/false)) {}
+        plans_(parameters.Plan(context.workload.model.evaluation, /*backward=*/false)) {}
 
   absl::Status Forward(Batch* batch, uint64_t random_key) override {
     if (batch != nullptr) executor().BeginPass(batch->Deliver(), {random_key});
@@ -37,60 +36,51 @@ class GatheringEvaluator final : public Evaluator {
   std::vector<GatherPlan> plans_;
 };
 
-// The StepEngine of the strategy `sharded`, which sharded.h describes.
+// The StepEngine of a state in shards, which sharded.h describes.
 class ShardedEngine final : public StepEngine {
  public:
   explicit ShardedEngine(const DeviceContext& context)
       : context_(context),
-        stage_(context.workload.spec.strategy().sharded().stage()),
-        plans_(PlanGathers(context.workload.layout, context.workload.model.training,
-                           /*backward=*/true)),
+        stage_(ShardingOf(context.workload.spec).stage()),
         batcher_(&context_),
         message_(AllocateZeros(Trailer::SizeFor(context), at::kFloat, context.device())),
         trailer_(&context_, message_),
-        comm_(MakeCommQueue(context.backend, context.index, context.collective)),
+        comm_(MakeCommQueue(context.backend, context.index, context.own_group())),
+        across_(context.group == nullptr
+                    ? nullptr
+                    : MakeCommQueue(context.backend, context.index, context.collective)),
         parameters_(&context_, comm_.get(), /*keep=*/stage_ < 3),
-        gradients_(&context_, comm_.get(), /*keep=*/stage_ < 2),
+        plans_(parameters_.Plan(context.workload.model.training, /*backward=*/true)),
+        gradients_(&context_, comm_.get(), across_.get(), /*keep=*/stage_ < 2),
         executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
                   batcher_.TrainingOptions()) {}
   ShardedEngine(const ShardedEngine&) = delete;
   ShardedEngine& operator=(const ShardedEngine&) = delete;
   // The posted calls must end while all that they use still exists.
-  ~ShardedEngine() override { comm_.reset(); }
+  ~ShardedEngine() override {
+    comm_.reset();
+    across_.reset();
+  }
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest /*next*/) override {
     context_.Enter(Phase::kForward, request.step);
     const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
-    batcher_.Prepare(request.step);
-    trailer_.Begin();
-    executor_.BeginStep();
-    for (int pass = 0; pass < batcher_.most_passes(); ++pass) {
-      MUSTER_RETURN_IF_ERROR(Forward(pass, request.step));
-      MUSTER_RETURN_IF_ERROR(Backward(pass, request.step));
-      if (HasRows(pass)) batcher_.EndPass();
-    }
-    trailer_.End(executor_.buffers(), batcher_.last_share());
-    trailer_.Raise(request.flags);
-
-    context_.Enter(Phase::kExchange, request.step);
-    context_.clock.Switch(PhaseClock::kCommunication);
-    gradients_.SendToCopies();
-    comm_->Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
-    batcher_.Prepare(request.step + 1);
-    MUSTER_RETURN_IF_ERROR(comm_->AwaitAll());
-    const std::span parts(&message_, 1);
+    MUSTER_RETURN_IF_ERROR(SumGradients(request.step, request.flags));
+    const auto own_squares = [&] {
+      // Every group has the same gradient.
+      const bool counts =
+          across_ == nullptr || context_.collective.rank() < context_.groups.front().end;
+      return counts ? context_.backend.SumOfSquares({&context_.shards->own().gradient, 1}) : 0;
+    };
     MUSTER_ASSIGN_OR_RETURN(const StepResult result,
-                            DecideStep(context_, request, trailer_, parts, [&] {
-                              const Shard& own = context_.shards->Find(context_.collective.rank());
-                              return context_.backend.SumOfSquares({&own.gradient, 1});
-                            }));
+                            DecideStep(context_, request, trailer_, {&message_, 1}, own_squares));
 
     context_.Enter(Phase::kUpdate, request.step);
     context_.clock.Switch(PhaseClock::kUpdate);
     if (request.before_update) request.before_update();
     // A worker's devices all apply the step, or none does.
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
-    Apply(result.change);
+    Apply(result.change, request.anchor);
     MUSTER_RETURN_IF_ERROR(context_.collective.MeetLocalDevices());
     return result;
   }
@@ -99,11 +89,46 @@ class ShardedEngine final : public StepEngine {
     return std::make_unique<GatheringEvaluator>(context_, parameters_);
   }
 
+  void OnStateReplaced() override {
+    batcher_.Forget();
+    parameters_.OnUpdate();
+  }
+
+  absl::StatusOr<StepResult> ComputeGradient(int64_t step) override {
+    const PhaseClock::Scope timed(context_.clock, PhaseClock::kForwardBackward);
+    MUSTER_RETURN_IF_ERROR(SumGradients(step, {}));
+    return KeepBuffersOnly(trailer_, executor_);
+  }
+
+  at::Tensor gradient() const override { return context_.shards->own().gradient; }
+
  private:
+  // Leaves the summed gradient in every shard, and then sums the trailer.
+  absl::Status SumGradients(int64_t step, StopSaveFlags flags) {
+    batcher_.Prepare(step);
+    trailer_.Begin();
+    executor_.BeginStep();
+    for (int pass = 0; pass < batcher_.most_passes(); ++pass) {
+      MUSTER_RETURN_IF_ERROR(Forward(pass, step));
+      MUSTER_RETURN_IF_ERROR(Backward(pass, step));
+      if (HasRows(pass)) batcher_.EndPass();
+    }
+    trailer_.End(executor_.buffers(), batcher_.last_share());
+    trailer_.Raise(flags);
+
+    context_.Enter(Phase::kExchange, step);
+    context_.clock.Switch(PhaseClock::kCommunication);
+    MUSTER_RETURN_IF_ERROR(gradients_.Finish());
+    CommQueue& of_all = across_ != nullptr ? *across_ : *comm_;
+    of_all.Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
+    batcher_.Prepare(step + 1);
+    return of_all.AwaitAll();
+  }
+
   // An error ends the process: its shards would be of no known step, and might be updated twice.
   // NOLINTNEXTLINE(bugprone-exception-escape)
-  void Apply(const Change& change) noexcept {
-    UpdateShards(context_, change);
+  void Apply(const Change& change, const float* anchor) noexcept {
+    UpdateShards(context_, change, anchor);
     parameters_.OnUpdate();
     if (!change.skipped) trailer_.ApplyBufferChanges(executor_.buffers(), {&message_, 1});
   }
@@ -127,7 +152,8 @@ class ShardedEngine final : public StepEngine {
 
   absl::Status Backward(int pass, int64_t step) {
     // Stage 1 adds up its passes here, and the others in the shards.
-    const bool sends = stage_ > 1 || pass + 1 == batcher_.most_passes();
+    const bool last = pass + 1 == batcher_.most_passes();
+    const bool sends = stage_ > 1 || last;
     for (int layer = executor_.layers() - 1; layer >= 0; --layer) {
       const size_t plan = plans_.size() - 1 - layer;
       MUSTER_RETURN_IF_ERROR(parameters_.Enter(plans_, plan, step));
@@ -138,7 +164,8 @@ class ShardedEngine final : public StepEngine {
       for (const FlatLayout::Entry& entry : context_.workload.layout.EntriesOf(layer)) {
         executor_.FinishGradient(entry.tensor);
       }
-      gradients_.Send(layer, /*add=*/stage_ > 1 && pass > 0, trailer_);
+      MUSTER_RETURN_IF_ERROR(
+          gradients_.Send(layer, /*add=*/stage_ > 1 && pass > 0, last, trailer_));
       context_.Enter(Phase::kScatter, step);
     }
     return absl::OkStatus();
@@ -146,12 +173,14 @@ class ShardedEngine final : public StepEngine {
 
   DeviceContext context_;
   int stage_;
-  std::vector<GatherPlan> plans_;
   MicroBatcher batcher_;
   at::Tensor message_;
   Trailer trailer_;
   std::unique_ptr<CommQueue> comm_;
+  // Null unless there are several groups. A slow link between them then holds up no gather.
+  std::unique_ptr<CommQueue> across_;
   ParameterGatherer parameters_;
+  std::vector<GatherPlan> plans_;
   GradientScatter gradients_;
   Executor executor_;
 };
@@ -162,17 +191,10 @@ std::unique_ptr<StepEngine> MakeShardedEngine(const DeviceContext& context) {
   return std::make_unique<ShardedEngine>(context);
 }
 
-void UpdateShards(const DeviceContext& context, const Change& change) {
+void UpdateShards(const DeviceContext& context, const Change& change, const float* anchor) {
   if (change.skipped) return;
-  const ShardLayout& layout = *context.shards->layout;
   for (const Shard& shard : context.shards->held) {
-    for (int layer = 0; layer < layout.layers(); ++layer) {
-      const Range owned = layout.Owned(layer, shard.index);
-      const Range place = layout.Locate(layer, shard.index, owned);
-      const at::Tensor gradient = Slice(shard.gradient, place);
-      Update(context.workload, context.backend, change, owned,
-             SliceBuffers(shard.Buffers(), place.begin, place.size()), {&gradient, 1});
-    }
+    UpdateShard(context.workload, context.backend, change, context.shards->layout, shard, anchor);
   }
 }
 

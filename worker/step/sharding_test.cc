@@ -46,8 +46,8 @@ TEST(ShardLayout, ShardsTileEveryLayer) {
 TEST(GatherPlans, LayersAreFreedAfterUseExceptAtTheTurnAndWhileTied) {
   Graph graph = Chain({8, 8, 8, 8, 8});
   graph.layers.back().tensors.push_back(0);
-  const std::vector<GatherPlan> plans =
-      PlanGathers(FlatLayout(&graph, {}), graph, /*backward=*/true);
+  const FlatLayout layout(&graph, {});
+  const std::vector<GatherPlan> plans = PlanGathers({&layout}, graph, /*backward=*/true);
   const auto when = [&](std::vector<int> GatherPlan::* list, int layer) {
     std::vector<size_t> times;
     for (size_t time = 0; time < plans.size(); ++time) {

@@ -42,7 +42,8 @@ struct StepResult {
   std::optional<double> gradient_norm;
   // It is skipped if some device's gradient was not finite, or no label counted.
   Change change;
-  // This device's gradient was not finite.
+  // Some device's gradient was not finite, and this device's.
+  bool non_finite;
   bool at_fault;
   // No label counted, and nothing was wrong.
   bool empty;
@@ -54,7 +55,7 @@ struct StepResult {
 using NextRequest = absl::FunctionRef<std::optional<StepRequest>()>;
 
 // Turns rows into a change of the training state, as one device of a group. Every strategy takes
-// its steps on one: under averaging, the group is that device alone.
+// its steps on one: under averaging, the group is that which trains the partition.
 class StepEngine {
  public:
   virtual ~StepEngine() = default;
@@ -64,6 +65,14 @@ class StepEngine {
   virtual absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) = 0;
   // The evaluator may be used only between two steps.
   virtual std::unique_ptr<Evaluator> MakeEvaluator() = 0;
+
+  // The rest is for averaging. This must follow any change to the state or to the source of rows
+  // that was not the engine's.
+  virtual void OnStateReplaced() = 0;
+  // Leaves the device's part of the gradient of the step's summed loss in gradient(), and changes
+  // only the model's buffers.
+  virtual absl::StatusOr<StepResult> ComputeGradient(int64_t step) = 0;
+  virtual at::Tensor gradient() const = 0;
 };
 
 }  // namespace muster

@@ -1,11 +1,8 @@
 #include "worker/step/update.h"
 
 #include <algorithm>
-#include <array>
 
 #include <absl/container/inlined_vector.h>
-
-#include "worker/kernels/step_decision.h"
 
 namespace muster {
 namespace {
@@ -40,19 +37,16 @@ void Update(const Workload& workload, const Backend& backend, const Change& chan
   });
 }
 
-bool DecideAndUpdate(const Workload& workload, const Backend& backend, Change change,
-                     const kernels::UpdateBuffers& buffers, const WholeGradient& gradient) {
-  std::array<double, kernels::kTrailerSlots> trailer{};
-  trailer[kernels::kCount] = gradient.count;
-  trailer[kernels::kNonFinite] = gradient.finite ? 0 : 1;
-  const std::span values(&gradient.values, 1);
-  const double clip_norm = workload.spec.optimizer().clip_norm();
-  const double squares = clip_norm > 0 ? backend.SumOfSquares(values) : 0;
-  const kernels::StepDecision decision =
-      kernels::Decide(/*previous=*/{}, /*broken=*/false, trailer.data(), squares, clip_norm);
-  change.scale = decision.scale;
-  if (!decision.held) Update(workload, backend, change, {0, buffers.size}, buffers, values);
-  return !decision.held;
+void UpdateShard(const Workload& workload, const Backend& backend, const Change& change,
+                 const ShardLayout& layout, const Shard& shard, const float* anchor) {
+  kernels::UpdateBuffers buffers = shard.Buffers(layout.flat());
+  buffers.anchor = anchor;
+  for (int layer = 0; layer < layout.layers(); ++layer) {
+    const Range owned = layout.Owned(layer, shard.index);
+    const Range place = layout.Locate(layer, shard.index, owned);
+    Update(workload, backend, change, owned, SliceBuffers(buffers, place.begin, place.size()),
+           {&shard.gradient, 1}, place.begin);
+  }
 }
 
 void QueueUpdate(const Workload& workload, StepQueue& queue, const Change& change,

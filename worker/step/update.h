@@ -5,6 +5,7 @@
 #include <span>
 
 #include "worker/device/backend.h"
+#include "worker/state/shard.h"
 #include "worker/state/training_state.h"
 #include "worker/workload/workload.h"
 
@@ -16,18 +17,9 @@ void Update(const Workload& workload, const Backend& backend, const Change& chan
             const kernels::UpdateBuffers& buffers, std::span<const at::Tensor> gradients,
             int64_t first = 0);
 
-// The whole gradient of a loss that is summed over `count` rows or labels.
-struct WholeGradient {
-  at::Tensor values;
-  double count = 0;
-  bool finite = true;
-};
-
-// Decides on a step and applies it, on one device. The decision gives the scale, in place of the
-// change's. Returns false if it skips the step.
-[[nodiscard]] bool DecideAndUpdate(const Workload& workload, const Backend& backend, Change change,
-                                   const kernels::UpdateBuffers& buffers,
-                                   const WholeGradient& gradient);
+// Updates a shard from the gradient that it holds. `anchor` is null, or lies as the shard does.
+void UpdateShard(const Workload& workload, const Backend& backend, const Change& change,
+                 const ShardLayout& layout, const Shard& shard, const float* anchor = nullptr);
 
 // Updates the whole layout, with the scale of the queue's decision in place of the change's.
 // `bfloat16` is null, or gets the new parameters.

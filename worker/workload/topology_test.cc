@@ -15,13 +15,35 @@ stored::v1::Generation GenerationOf(const std::string& text) {
   return generation;
 }
 
+// Returns the ranks that hold each shard.
+std::vector<std::set<int>> Holders(const std::vector<int>& devices, bool redundancy) {
+  std::vector<std::set<int>> holders;
+  for (const ShardPlace& place :
+       PlaceShards(devices, std::vector{Range{0, std::ssize(devices)}}, redundancy)) {
+    holders.resize(place.shards);
+    holders[place.shard].insert(place.rank);
+  }
+  return holders;
+}
+
 TEST(Placement, ACopyIsNeverOnItsOwnWorker) {
   using Ranks = std::set<int>;
-  EXPECT_THAT(
-      PlaceShards(std::vector{3, 1, 2}, true),
-      ElementsAre(Ranks{0, 3}, Ranks{1, 3}, Ranks{2, 3}, Ranks{3, 4}, Ranks{4, 0}, Ranks{5, 1}));
-  EXPECT_THAT(PlaceShards(std::vector{2}, true), ElementsAre(Ranks{0}, Ranks{1}));
-  EXPECT_THAT(PlaceShards(std::vector{1, 1}, false), ElementsAre(Ranks{0}, Ranks{1}));
+  EXPECT_THAT(Holders({3, 1, 2}, true), ElementsAre(Ranks{0, 3}, Ranks{1, 3}, Ranks{2, 3},
+                                                    Ranks{3, 4}, Ranks{4, 0}, Ranks{5, 1}));
+  EXPECT_THAT(Holders({2}, true), ElementsAre(Ranks{0}, Ranks{1}));
+  EXPECT_THAT(Holders({1, 1}, false), ElementsAre(Ranks{0}, Ranks{1}));
+}
+
+TEST(Topology, UnderDdpAnotherGroupTakesThePlaceOfTheCopies) {
+  stored::v1::Generation generation = GenerationOf(R"(
+      spec { group { sharded { redundancy: 1 } } } sharers: 3 group_sizes: [2, 1]
+      members { seat: 1 devices: 1 } members { seat: 2 devices: 1 } members { seat: 3 devices: 1 })");
+  const Topology topology(&generation, 3);
+  EXPECT_EQ(topology.group(), 1);
+  EXPECT_THAT(topology.WantedShards(),
+              ElementsAre(ShardPlace{1, 0, 2}, ShardPlace{2, 0, 0}, ShardPlace{2, 1, 1}));
+  generation.mutable_spec()->mutable_strategy()->mutable_diloco();
+  EXPECT_EQ(std::ranges::count(topology.WantedShards(), true, &ShardPlace::is_copy), 2);
 }
 
 TEST(Topology, RanksAreDevicesInOneGroupAndWorkersUnderAveraging) {

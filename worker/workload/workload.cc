@@ -11,9 +11,9 @@
 #include "common/storage/job_roots.h"
 #include "worker/model/batch_cut.h"
 #include "worker/model/built_in.h"
-#include "worker/model/exported.h"
 #include "worker/model/model_checks.h"
 #include "worker/optim/rules/merge_rule.h"
+#include "worker/workload/initial_weights.h"
 
 namespace muster {
 namespace {
@@ -95,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
   MUSTER_RETURN_IF_ERROR(AdmitData(job_spec.data()));
   Model model;
   if (job_spec.model().has_exported()) {
-    MUSTER_ASSIGN_OR_RETURN(model, LoadExportedModel(job_spec));
+    MUSTER_ASSIGN_OR_RETURN(model, LoadModelToTrain(job_spec));
   }
   MUSTER_ASSIGN_OR_RETURN(JobData data, ReadData(job_spec, own_site, model, {}));
   if (job_spec.model().has_exported()) {
@@ -122,7 +122,8 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       data(std::move(job_data)),
       loss(MakeLoss(spec.loss())),
       optimizer(MakeOptimizer(spec.optimizer())),
-      layout(&model.training, optimizer->slots(), OuterSlots(spec)),
+      layout(&model.training, optimizer->slots(), OuterSlots(spec),
+             /*shards_frozen=*/ShardingOf(spec).stage() == 3),
       schedule(spec, data.rows_per_file),
       passes{.least = model.rows.least,
              .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),

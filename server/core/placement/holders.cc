@@ -12,7 +12,7 @@ namespace {
 // Says which cut of a sharded state the seats hold in full between them.
 struct Coverage {
   // A seat with shards of `cut` at their newest step; null if no cut is whole. Any others are one
-  // step behind at most, and can catch up from this one.
+  // step or round behind at most, and can catch up from this one.
   const Seat* holder = nullptr;
   int64_t cut = 0;
 };
@@ -20,8 +20,8 @@ struct Coverage {
 // Finds the newest cut of which every shard has a holder.
 Coverage FindCoverage(const Roster& roster) {
   struct Cut {
-    int shards = 0;
-    std::set<int> held;
+    // Groups of different sizes cut the state into different numbers of shards.
+    std::map<int, std::set<int>> held_by_number;
     const Seat* newest = nullptr;
   };
   const auto rank = [](const Seat& seat) { return std::tuple(seat.step(), !seat.leaving()); };
@@ -30,14 +30,15 @@ Coverage FindCoverage(const Roster& roster) {
     if (!seat.holds_state()) continue;
     for (const stored::v1::Holding& holding : seat.report.holdings()) {
       Cut& cut = cuts[holding.cut()];
-      cut.shards = holding.shards();
-      cut.held.insert(holding.shard());
+      cut.held_by_number[holding.shards()].insert(holding.shard());
       if (cut.newest == nullptr || rank(seat) > rank(*cut.newest)) cut.newest = &seat;
     }
   }
   // A cut is made from the newest state, so a later one is never at an earlier step.
   for (const auto& [number, cut] : cuts | std::views::reverse) {
-    if (std::ssize(cut.held) == cut.shards) return {cut.newest, number};
+    for (const auto& [shards, held] : cut.held_by_number) {
+      if (std::ssize(held) == shards) return {cut.newest, number};
+    }
   }
   return {};
 }

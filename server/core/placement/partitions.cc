@@ -17,19 +17,38 @@ void PlaceAtSites(stored::v1::Generation& generation) {
   }
 }
 
-// The first devices get one more than the rest.
-std::vector<int> Quotas(const stored::v1::Generation& generation, int partitions) {
-  int devices = 0;
-  for (int rank = 0; rank < generation.sharers(); ++rank)
-    devices += generation.members(rank).devices();
-  std::vector<int> quotas;
-  int extra = partitions % devices;
-  for (int rank = 0; rank < generation.sharers(); ++rank) {
-    const int own = generation.members(rank).devices();
-    quotas.push_back(partitions / devices * own + std::clamp(extra, 0, own));
-    extra -= own;
+// The members that run partitions together: a group, or else one worker.
+struct Runner {
+  std::vector<Member*> members;
+  // How many partitions it trains at once.
+  int places = 0;
+  int quota = 0;
+  std::set<int> partitions;
+};
+
+std::vector<Runner> FindRunners(stored::v1::Generation& generation, int partitions) {
+  std::vector<Runner> runners;
+  const int sharers = generation.sharers() > 0 ? generation.sharers() : generation.members_size();
+  const bool grouped = generation.group_sizes_size() > 0;
+  int places = 0;
+  for (int rank = 0; rank < sharers;) {
+    const int size = grouped ? generation.group_sizes(static_cast<int>(runners.size())) : 1;
+    Runner& runner = runners.emplace_back();
+    runner.places = grouped ? 1 : generation.members(rank).devices();
+    places += runner.places;
+    for (const int end = rank + size; rank < end; ++rank) {
+      runner.members.push_back(generation.mutable_members(rank));
+    }
   }
-  return quotas;
+  // The first places get one more than the rest. With no sharers, each keeps all that it holds.
+  int extra = partitions % places;
+  for (Runner& runner : runners) {
+    runner.quota = generation.sharers() == 0
+                       ? partitions
+                       : partitions / places * runner.places + std::clamp(extra, 0, runner.places);
+    extra -= runner.places;
+  }
+  return runners;
 }
 
 }  // namespace
@@ -47,24 +66,24 @@ void PlacePartitions(stored::v1::Generation& generation) {
     return;
   }
   const int partitions = generation.spec().data().partitions();
-  // With no sharers, each keeps all that it holds.
-  const std::vector<int> quotas = generation.sharers() > 0
-                                      ? Quotas(generation, partitions)
-                                      : std::vector<int>(generation.members_size(), partitions);
+  std::vector<Runner> runners = FindRunners(generation, partitions);
   std::set<int> free;
   for (int partition = 0; partition < partitions; ++partition) free.insert(free.end(), partition);
-  for (int rank = 0; rank < std::ssize(quotas); ++rank) {
-    Member& member = *generation.mutable_members(rank);
-    for (const int held : member.held()) {
-      if (member.partitions_size() < quotas[rank] && free.erase(held) > 0)
-        member.add_partitions(held);
+  for (Runner& runner : runners) {
+    for (const Member* member : runner.members) {
+      for (const int held : member->held()) {
+        if (std::ssize(runner.partitions) < runner.quota)
+          runner.partitions.insert(free.extract(held));
+      }
     }
   }
-  for (int rank = 0; rank < generation.sharers(); ++rank) {
-    Member& member = *generation.mutable_members(rank);
-    while (member.partitions_size() < quotas[rank])
-      member.add_partitions(free.extract(free.begin()).value());
-    std::ranges::sort(*member.mutable_partitions());
+  for (Runner& runner : runners) {
+    while (generation.sharers() > 0 && std::ssize(runner.partitions) < runner.quota) {
+      runner.partitions.insert(free.extract(free.begin()));
+    }
+    for (Member* member : runner.members) {
+      member->mutable_partitions()->Assign(runner.partitions.begin(), runner.partitions.end());
+    }
   }
 }
 

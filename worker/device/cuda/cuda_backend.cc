@@ -115,11 +115,13 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Group>> Connect(const GroupPlan& plan) const override {
+    if (plan.is_second) return ConnectNcclGroup(plan, gpus_, group_open_.lock());
     // NCCL cannot use what LibTorch has cached, and nothing reuses the memory of old CUDA graphs.
     // Besides, an old group frees memory as it closes, which would wait for the new one's kernels.
     ReleaseMemory();
     const auto open = std::make_shared<std::promise<void>>();
     group_closed_ = open->get_future();
+    group_open_ = open;
     return ConnectNcclGroup(plan, gpus_, open);
   }
 
@@ -171,6 +173,7 @@ class CudaBackend final : public Backend {
   std::vector<SideStreams> streams_;
   // Ready once the latest group's communicators are closed.
   mutable std::future<void> group_closed_;
+  mutable std::weak_ptr<void> group_open_;
 };
 
 // CUDA's own words for a missing driver are that it is too old.

@@ -22,6 +22,7 @@ constexpr size_t kMaxTextBytes = 256 << 20;
 constexpr const char* kProgram = "models/model.json";
 constexpr const char* kEvaluationFile = "extra/muster_evaluation";
 constexpr const char* kCheckMark = "extra/muster_checked";
+constexpr const char* kMetaExport = "extra/muster_meta";
 constexpr const char* kWeights = "data/weights/";
 constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
 constexpr const char* kConstants = "data/constants/";
@@ -109,6 +110,35 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, const std::string& fol
   return tensor;
 }
 
+// Reads what python/muster/_archive.py writes for an export from the meta device. The index of
+// weights has an empty tensor in the place of each absent one, which gets its real shape here.
+absl::StatusOr<PublishedNames> ReadMetaExport(std::string_view text, StoredTensors& tensors) {
+  try {
+    const Json notes = Json::parse(text);
+    for (const Json& entry : notes.at("absent")) {
+      const auto names = entry.at("names").get<std::vector<std::string>>();
+      for (const std::string& name : names) {
+        const auto found = tensors.find(name);
+        if (found == tensors.end()) return Invalid("the model has no tensor ", name);
+        StoredTensor& tensor = found->second;
+        // Tensors are tied if they are equal in this, too.
+        tensor.record = "absent/" + names.front();
+        tensor.absent = true;
+        tensor.shape.clear();
+        for (const Json& size : entry.at("shape")) tensor.shape.push_back(schema::Integer(size));
+        tensor.strides.assign(tensor.shape.size(), 0);
+        if (!BytesSpanned(tensor)) return Invalid(name, " has an impossible shape");
+      }
+    }
+    PublishedNames published;
+    notes.at("aliases").get_to(published.aliases);
+    notes.at("ignored").get_to(published.ignored);
+    return published;
+  } catch (const Json::exception& error) {
+    return Invalid(error.what());
+  }
+}
+
 }  // namespace
 
 absl::Status ReadTensorIndex(std::string_view text, const std::string& folder,
@@ -167,6 +197,11 @@ absl::Status Archive::ReadIndex() {
     MUSTER_ASSIGN_OR_RETURN(const std::string text, Text(index));
     MUSTER_RETURN_IF_ERROR(ReadTensorIndex(text, folder, tensors_));
   }
+  if (zip_->hasRecord(kMetaExport)) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string text, Text(kMetaExport));
+    MUSTER_ASSIGN_OR_RETURN(
+        published_, At("the list of absent tensors is damaged", ReadMetaExport(text, tensors_)));
+  }
   checked_ = zip_->hasRecord(kCheckMark);
   if (zip_->hasRecord(kEvaluationFile)) {
     MUSTER_ASSIGN_OR_RETURN(evaluation_file_, Text(kEvaluationFile));
@@ -175,6 +210,7 @@ absl::Status Archive::ReadIndex() {
 }
 
 absl::StatusOr<at::Tensor> Archive::Read(const StoredTensor& tensor) const {
+  if (tensor.absent) return Invalid("a tensor that was on the meta device has no values");
   at::Tensor values;
   const absl::Status status = CatchReadErrors([&]() -> absl::Status {
     if (tensor.bytes == 0) {
@@ -204,7 +240,8 @@ absl::StatusOr<std::string> Archive::WithoutWeights() const {
       return size;
     });
     for (const std::string& record : zip_->getAllRecords()) {
-      if (record != kWeightIndex && !record.starts_with(kConstants)) continue;
+      if (record != kWeightIndex && record != kMetaExport && !record.starts_with(kConstants))
+        continue;
       const auto [data, size] = zip_->getRecord(record);
       writer.writeRecord(record, data.get(), size);
     }

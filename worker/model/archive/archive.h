@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,9 +29,19 @@ struct StoredTensor {
   int64_t offset = 0;
   int64_t bytes = 0;
   bool requires_grad = false;
+  // It was on the meta device, so the archive has only its type and shape.
+  bool absent = false;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
+
+// How the tensors of a model's published checkpoint relate to those of its archive.
+struct PublishedNames {
+  // The other names that a tensor may have there, by each of its names in the module.
+  std::map<std::string, std::vector<std::string>> aliases;
+  // A tensor that the model lacks is harmless if its name contains one of these.
+  std::vector<std::string> ignored;
+};
 
 // Reads the zip file that torch.export.save writes. Nothing in it is unpickled.
 class Archive {
@@ -45,6 +56,8 @@ class Archive {
   const std::string& evaluation_file() const { return evaluation_file_; }
   // Whether muster.export has compared its gradients with the module's.
   bool checked() const { return checked_; }
+  // Set only for an export from the meta device, which is one with absent tensors.
+  const std::optional<PublishedNames>& published() const { return published_; }
 
   absl::StatusOr<at::Tensor> Read(const StoredTensor& tensor) const;
   // The bytes of an archive with the same graph and constants, once the program has been read.
@@ -60,6 +73,7 @@ class Archive {
   StoredTensors tensors_;
   std::string evaluation_file_;
   bool checked_ = false;
+  std::optional<PublishedNames> published_;
 };
 
 // Adds the tensors that a *_config.json in `folder` describes.

@@ -1,0 +1,79 @@
+"""Stage 3 shards frozen weights in their own type, and gathers in bfloat16 where that is exact."""
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.harness import hugging_face, models
+from tests.harness.faults import steps_loaded
+from tests.harness.jobs import TOLERANCE, sharded
+
+pytest_plugins = ["tests.harness.fixtures"]
+
+THREE = "cpu cpu cpu"
+# Each pass then has the same rows on any devices, so that bfloat16 rounds alike.
+FIXED_PASSES = {"micro_batch_size": 1, "max_steps": 6}
+
+
+def assert_same_model(job, other, tolerance=TOLERANCE):
+    ours, theirs = (load_file(it.output / "model.safetensors") for it in (job, other))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.bfloat16, "float32"), (torch.float32, "bfloat16")], ids=str
+)
+@pytest.mark.parametrize(
+    "layout",
+    [{"strategy": sharded()}, {"group": {"workers": 2, "sharded": {}}}],
+    ids=["sharded", "groups"],
+)
+def test_frozen_shards_leave_the_result_unchanged(pool, tmp_path, dtype, precision, layout):
+    whole = models.adapted(dtype).job(tmp_path, precision=precision, **FIXED_PASSES)
+    job = whole.variant("sharded", **layout)
+    assert_same_model(pool.run(job, THREE), pool.run(whole, THREE), tolerance=1e-4)
+    assert job.summary()["validation"] == pytest.approx(whole.summary()["validation"], abs=1e-4)
+
+
+def test_gathering_in_bfloat16_changes_no_bit(pool, tmp_path):
+    whole = hugging_face.llama().job(tmp_path, precision="bfloat16")
+    job = whole.variant("sharded", strategy=sharded())
+    assert_same_model(pool.run(job, "cpu cpu"), pool.run(whole, "cpu cpu"), tolerance=0)
+
+
+@pytest.mark.parametrize("every_steps", [0, 2], ids=["from the archive", "from a checkpoint"])
+def test_a_lost_workers_frozen_weights_are_read_again(cluster, pool, every_steps):
+    whole = models.adapted().job(cluster.folder, **FIXED_PASSES)
+    job = whole.variant("sharded", strategy=sharded(), workers={"min": 1, "max": 3})
+    job.spec["checkpoint"] = {"every_steps": every_steps}
+    cluster.start_workers("", "forward:5:kill", "")
+    cluster.submit(job)
+    cluster.await_state(job)
+    assert (cluster.unfired_faults(), steps_loaded(cluster, job)) == ([], [])
+    assert_same_model(job, pool.run(whole, THREE), tolerance=1e-4)
+
+
+def test_other_frozen_weights_never_stand_in_for_lost_ones(cluster):
+    job = models.adapted().job(cluster.folder, strategy=sharded(), max_steps=10**9)
+    job.spec |= {"workers": {"min": 1, "max": 2}, "checkpoint": {"every_steps": 0}}
+    start = cluster.folder / "start.safetensors"
+    job.spec["model"]["initial_weights"] = str(start)
+    save_file(models.adapted().module.state_dict(), start)
+    workers = cluster.start_workers("", "")
+    cluster.submit(job)
+    cluster.await_progress(job)
+    save_file(models.adapted().module.state_dict(), start)
+    workers[1].kill()
+    assert "other weights than when the job started" in cluster.await_state(job, "FAILED")["message"]
+
+
+def test_a_base_that_fits_no_one_worker_trains_in_shards(cluster):
+    job = models.adapted(width=1024, blocks=32).job(cluster.folder, max_steps=1)
+    job.spec |= {"workers": {"min": 2}, "batch_size": 2}
+    del job.spec["data"]["validation"]
+    for index in range(3):
+        cluster.start_worker(f"w{index}", flags=["--memory", "56MiB"])
+    assert "stage 3 on 3 workers would need" in cluster.refusal(job, "--wait")
+    fits = job.variant("fits", strategy=sharded(), workers={"min": 3})
+    cluster.run("submit", fits.write(), "--wait")
+    assert fits.summary()["steps"] == 1
