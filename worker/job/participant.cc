@@ -12,6 +12,8 @@
 #include "worker/comm/gloo/direct_transport.h"
 #include "worker/job/restore.h"
 #include "worker/job/training_loop.h"
+#include <absl/log/absl_log.h>
+#include "worker/job/save.h"
 
 namespace muster {
 
@@ -37,6 +39,7 @@ std::unique_ptr<TrainingState> Participant::NewState(at::Device device,
 }
 
 absl::Status Participant::Restore() {
+  frozen_.reset();
   std::unique_ptr<TrainingState> state = NewState(setup_.backend.devices().front(), nullptr);
   const auto notice = [&](const std::string& text) {
     setup_.mailbox.PostNotice(state->counters().step(), text);
@@ -54,6 +57,30 @@ absl::Status Participant::Restore() {
   has_state_ = true;
   Report();
   return absl::OkStatus();
+}
+
+// Any checkpoint of the job has the frozen weights that it started with.
+absl::StatusOr<TensorSource> Participant::ReadStart(TrainingState& state) const {
+  const auto ignore = [](const std::string& /*text*/) {};
+  MUSTER_ASSIGN_OR_RETURN(const auto found, files_.FindStart(ignore));
+  return RestoreState(workload_, found, state, ignore);
+}
+
+bool Participant::IsOfThisJob(const std::optional<uint32_t>& initial_crc32c) const {
+  return !initial_crc32c || (generation_.has_initial_weights() && *initial_crc32c == generation_.initial_weights());
+}
+
+void Participant::ReadFrozenAhead() {
+  const bool whole_on_each = workload_.layout.frozen().size() == 0;
+  if (!whole_on_each || !StoresFrozenApart(workload_) || FilesGoThroughCoordinator(workload_.spec)) return;
+  const absl::Status read = CatchErrors([&]() -> absl::Status {
+    auto state = std::make_unique<TrainingState>(&workload_.layout, setup_.backend.devices().front(), /*slots=*/0);
+    MUSTER_ASSIGN_OR_RETURN(const TensorSource source, ReadStart(*state));
+    frozen_ = std::move(state);
+    frozen_crc32c_ = source.initial_crc32c;
+    return absl::OkStatus();
+  });
+  if (!read.ok()) ABSL_LOG(INFO) << "a peer will send the frozen weights: " << read.message();
 }
 
 // The partitions come first, since the coordinator may act on the counters at once.
@@ -144,12 +171,8 @@ absl::Status Participant::BeginShards(const Topology& topology) {
   shards_->Begin(generation_.cut(), held);
   if (topology.worker() != 0 || workload_.layout.frozen().size() == 0 || HasAllFrozen(held))
     return absl::OkStatus();
-  const auto ignore = [](const std::string& /*text*/) {};
-  MUSTER_ASSIGN_OR_RETURN(const auto found, files_.FindStart(ignore));
-  const std::unique_ptr<TrainingState> unused = NewState(at::kCPU, nullptr);
-  absl::StatusOr<TensorSource> source = RestoreState(workload_, found, *unused, ignore);
-  if (source.ok() && source->initial_crc32c &&
-      source->initial_crc32c != generation_.initial_weights()) {
+  absl::StatusOr<TensorSource> source = ReadStart(*NewState(at::kCPU, nullptr));
+  if (source.ok() && !IsOfThisJob(source->initial_crc32c)) {
     source = Refused("the model's file has other weights than when the job started");
   }
   if (!source.ok())
@@ -169,7 +192,8 @@ void Participant::Disconnect() {
 
 absl::Status Participant::RunGeneration(const Topology& topology, const std::stop_token& abort,
                                         std::string& result) {
-  if (!has_state_) state_ = NewState(setup_.backend.devices().front(), nullptr);
+  if (!IsOfThisJob(frozen_crc32c_)) frozen_.reset();
+  if (!has_state_) state_ = NewState(setup_.backend.devices().front(), frozen_.get());
   if (shards_) MUSTER_RETURN_IF_ERROR(BeginShards(topology));
   const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation_, abort);
   const GenerationContext context{setup_, workload_, generation_,      topology,
@@ -187,7 +211,8 @@ absl::Status Participant::RunGeneration(const Topology& topology, const std::sto
 
 absl::Status Participant::CatchUp(const Topology& topology, Strategy& strategy) {
   HealPlan plan = topology.PlanHeal();
-  plan.has_frozen = has_state_;
+  plan.has_state = has_state_;
+  plan.has_frozen = has_state_ || frozen_ != nullptr;
   const bool replaces = has_state_ && topology.member().behind();
   // Should the donor be lost meanwhile, the old state may be the newest that is left. It waits on
   // the host, so that a GPU never holds two, or in the room of an averaging job's local model.
@@ -200,6 +225,7 @@ absl::Status Participant::CatchUp(const Topology& topology, Strategy& strategy) 
   const absl::Status healed = CatchErrors([&] { return strategy.CatchUp(plan); });
   if (healed.ok()) {
     has_state_ = true;
+    frozen_.reset();
     Report();
   } else if (old != nullptr) {
     state_->CopyFrom(*old);

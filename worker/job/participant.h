@@ -22,6 +22,9 @@ class Participant {
   bool has_state() const { return has_state_; }
   // Loads the newest checkpoint, or makes the job's initial state.
   absl::Status Restore();
+  // For a worker that is about to join a running job. Reads the frozen weights from the job's files
+  // if it can, so that no peer need stop to send them.
+  void ReadFrozenAhead();
   // Whether it should answer a request for a checkpoint or the weights now, outside any group. Only
   // a holder of the whole state can.
   bool OwesAnswer() const;
@@ -40,6 +43,8 @@ class Participant {
                                           const TrainingState* frozen_from) const;
   absl::Status Connect(const Topology& topology, GroupPlan plan);
   absl::Status ConnectOwnGroup(const Topology& topology, GroupPlan plan);
+  absl::StatusOr<TensorSource> ReadStart(TrainingState& state) const;
+  bool IsOfThisJob(const std::optional<uint32_t>& initial_crc32c) const;
   absl::Status BeginShards(const Topology& topology);
   void Disconnect();
   absl::Status RunGeneration(const Topology& topology, const std::stop_token& abort,
@@ -56,6 +61,9 @@ class Participant {
   // The state is on the first device. While it is being received, it exists but does not count.
   std::unique_ptr<TrainingState> state_;
   bool has_state_ = false;
+  // What ReadFrozenAhead has found, until there is a state.
+  std::unique_ptr<TrainingState> frozen_;
+  std::optional<uint32_t> frozen_crc32c_;
   // For a sharded job, whose `state_` leaves out what is here.
   std::optional<ShardStore> shards_;
   // A job has one of these two. It is kept after a clean stop, since a peer may still be receiving

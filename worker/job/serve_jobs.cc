@@ -54,6 +54,7 @@ class JobSession {
   void Run() {
     const absl::Status loaded = CatchErrors([&] { return Load(); });
     const absl::Status status = loaded.ok() ? CatchErrors([&] { return Follow(); }) : loaded;
+    participant_.reset();
     if (status.ok()) return;
     CheckDevices();
     ABSL_LOG(INFO) << "job " << seat_.spec().name() << ": " << status.message();
@@ -84,6 +85,8 @@ class JobSession {
         CheckMemory(*workload_, setup_.backend, MemoryForState(setup_.host_memory_bytes)));
     MUSTER_RETURN_IF_ERROR(CheckFileSizes(*workload_, setup_.backend, seat_.spec().output()));
     workload_->room_for_state_copy = fit.room_for_state_copy;
+    participant_.emplace(setup_, *workload_, *job_files_, seat_.seat());
+    if (seat_.generation_number() > 0) participant_->ReadFrozenAhead();
     for (const std::string& notice : workload_->notices) mailbox_.PostNotice(0, notice);
     mailbox_.Announce([&](Report& report) {
       report.set_phase(Report::READY);
@@ -99,7 +102,7 @@ class JobSession {
   }
 
   absl::Status Follow() {
-    Participant participant(setup_, *workload_, *job_files_, seat_.seat());
+    Participant& participant = *participant_;
     int64_t generation = 0;
     while (true) {
       const Assignment next = mailbox_.AwaitAssignment([&](const Assignment& assignment) {
@@ -181,6 +184,7 @@ class JobSession {
   Assignment seat_;
   std::unique_ptr<JobFiles> job_files_;
   std::unique_ptr<Workload> workload_;
+  std::optional<Participant> participant_;
 };
 
 }  // namespace

@@ -46,7 +46,7 @@ class Synchronous final : public Strategy {
   absl::Status CatchUp(const HealPlan& plan) override {
     const int64_t step = context_.state.counters().step();
     const bool one_behind =
-        plan.has_frozen && (averages_ ? step < plan.step : step + 1 == plan.step);
+        plan.has_state && (averages_ ? step < plan.step : step + 1 == plan.step);
     // Allocating on a GPU may wait for the other devices' collectives, so it comes first.
     std::vector<at::Tensor> scratch;
     for (const at::Device device : backend_.devices()) {
@@ -61,6 +61,9 @@ class Synchronous final : public Strategy {
       return Heal(device.channel(), own, device.state, scratch[device.index],
                   [&] { device.Enter(Phase::kHeal, plan.step); });
     }));
+    if (!plan.joiners.empty() && context_.topology.member().behind()) {
+      for (TrainingState& copy : copies_) copy.CopyFrom(context_.state);
+    }
     if (shards_ == nullptr || !one_behind) return absl::OkStatus();
     // After an error, nothing could tell which step the shards are at.
     ABSL_CHECK_OK(OnDevices([&](const DeviceContext& device) {

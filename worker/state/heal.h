@@ -14,8 +14,14 @@ namespace muster {
 struct HealPlan {
   int donor = 0;
   std::vector<int> behind;
+  // Unless these are empty, only the `joiners` get the tensors, and from all `senders` at once. Each
+  // is its worker's first rank, and it is for the caller to copy from there to the others.
+  std::vector<int> senders;
+  std::vector<int> joiners;
   // The step that the donor must be at.
   int64_t step = 0;
+  // Whether this rank has a state, though maybe an old one.
+  bool has_state = false;
   // Whether this rank has the frozen tensors already, which it then leaves untouched.
   bool has_frozen = false;
   // False for all but one of the devices that share a state.

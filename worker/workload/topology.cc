@@ -70,6 +70,7 @@ HealPlan Topology::PlanHeal() const {
   for (int worker = 0; worker < workers(); ++worker) {
     const bool donates = worker == generation_->donor();
     if (donates) plan.donor = rank;
+    (generation_->members(worker).behind() ? plan.joiners : plan.senders).push_back(rank);
     const int end = rank + (ranks_are_workers() ? 1 : device_counts_[worker]);
     for (; rank < end; ++rank) {
       // The donor's other devices count too, since they may share its memory.
@@ -77,6 +78,10 @@ HealPlan Topology::PlanHeal() const {
         plan.behind.push_back(rank);
       }
     }
+  }
+  // A broadcast serves many joiners better, and a transport moves one message at a time.
+  if (plan.senders.size() < std::max<size_t>(plan.joiners.size(), 2) || ranks_are_workers()) {
+    plan.senders = plan.joiners = {};
   }
   return plan;
 }
