@@ -64,7 +64,9 @@ def test_other_frozen_weights_never_stand_in_for_lost_ones(cluster):
     cluster.await_progress(job)
     save_file(models.adapted().module.state_dict(), start)
     workers[1].kill()
-    assert "other weights than when the job started" in cluster.await_state(job, "FAILED")["message"]
+    assert (
+        "other weights than when the job started" in cluster.await_state(job, "FAILED")["message"]
+    )
 
 
 def test_a_base_that_fits_no_one_worker_trains_in_shards(cluster):

@@ -1,8 +1,8 @@
 #include "common/base/status.h"
 #include "worker/averaging/row_counts.h"
+#include "worker/job/own_pieces.h"
 #include "worker/job/round_trainer.h"
 #include "worker/job/whole_snapshot.h"
-#include "worker/job/own_pieces.h"
 
 namespace muster {
 namespace {

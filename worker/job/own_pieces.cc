@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include <absl/log/absl_log.h>
+#include <c10/util/accumulate.h>
 
 #include "common/base/status.h"
 #include "muster/protocol/v1/session.pb.h"
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
 #include "worker/state/checkpoint/tensor_files.h"
-#include <ranges>
-#include <c10/util/accumulate.h>
 
 namespace muster {
 namespace {
@@ -32,7 +32,8 @@ std::vector<int> ChooseWriters(const Placement& placement) {
 }
 
 TensorPiece::Part PartOf(const FlatLayout& flat, SlotId id) {
-  if (id.partition != SlotId::kShared || id.slot >= flat.step_slots()) return TensorPiece::Part::kRounds;
+  if (id.partition != SlotId::kShared || id.slot >= flat.step_slots())
+    return TensorPiece::Part::kRounds;
   return id.slot > 0 ? TensorPiece::Part::kOptimizer : TensorPiece::Part::kModel;
 }
 
@@ -46,8 +47,9 @@ void AddPiecesOfSlot(const DeviceShards& shards, const Shard& shard, SlotId id,
     // A tensor with no elements must be in the files too.
     if (owned.size() == 0 && (entry.size > 0 || shard.index > 0)) continue;
     const GraphTensor& tensor = layout.flat().graph().tensors[entry.tensor];
-    TensorPiece& piece = pieces.emplace_back(PartOf(shards.layout.flat(), id),
-                                             id.NamesOf(shards.layout.flat(), entry), tensor.shape, tensor.role);
+    TensorPiece& piece =
+        pieces.emplace_back(PartOf(shards.layout.flat(), id),
+                            id.NamesOf(shards.layout.flat(), entry), tensor.shape, tensor.role);
     if (owned.size() == 0) {
       piece.values = slot.new_empty({0}, id.slot == SlotId::kFrozen ? tensor.type : at::kFloat);
       continue;
@@ -63,7 +65,8 @@ void AddPiecesOfSlot(const DeviceShards& shards, const Shard& shard, SlotId id,
   }
 }
 
-void AddSharedSlots(const TrainingState& state, const stored::v1::Counters& counters, const DeviceShards& shards, const Shard& shard,
+void AddSharedSlots(const TrainingState& state, const stored::v1::Counters& counters,
+                    const DeviceShards& shards, const Shard& shard,
                     std::vector<TensorPiece>& pieces) {
   for (int slot = 0; slot < state.layout().slots(); ++slot) {
     if (state.IsInUse(slot, counters)) AddPiecesOfSlot(shards, shard, {slot}, pieces);
@@ -71,7 +74,8 @@ void AddSharedSlots(const TrainingState& state, const stored::v1::Counters& coun
   AddPiecesOfSlot(shards, shard, {SlotId::kFrozen}, pieces);
 }
 
-void AddPartitions(const DeviceShards& shards, const Shard& shard, std::vector<TensorPiece>& pieces) {
+void AddPartitions(const DeviceShards& shards, const Shard& shard,
+                   std::vector<TensorPiece>& pieces) {
   for (const int partition : shard.partitions | std::views::keys) {
     for (int slot = 0; slot < PartitionState::kSlots; ++slot) {
       AddPiecesOfSlot(shards, shard, {slot, partition}, pieces);
@@ -100,7 +104,8 @@ absl::Status ReadIfSame(const DeviceContext& device, const protocol::v1::Written
 
 }  // namespace
 
-std::optional<StatePart> PartOfDevice(const DeviceContext& device, const stored::v1::Counters& counters) {
+std::optional<StatePart> PartOfDevice(const DeviceContext& device,
+                                      const stored::v1::Counters& counters) {
   const TrainingState& state = device.state;
   const int rank = device.collective.rank();
   const DeviceShards& shards = *device.shards;
@@ -110,7 +115,8 @@ std::optional<StatePart> PartOfDevice(const DeviceContext& device, const stored:
   std::vector<TensorPiece>& pieces = part.pieces;
   for (const Shard& shard : shards.held) {
     if (shard.is_copy) continue;
-    if (std::ranges::count(writers, rank) > 0) AddSharedSlots(state, counters, shards, shard, pieces);
+    if (std::ranges::count(writers, rank) > 0)
+      AddSharedSlots(state, counters, shards, shard, pieces);
     // Only one group has a partition.
     AddPartitions(shards, shard, pieces);
     for (const auto& [partition, local] : shard.partitions) {

@@ -8,9 +8,10 @@
 
 namespace muster {
 
-// Returns what this device of a sharded job is to save. Returns nothing, on all devices alike, unless
-// the shards of some group are all in memory.
-std::optional<StatePart> PartOfDevice(const DeviceContext& device, const stored::v1::Counters& counters);
+// Returns what this device of a sharded job is to save. Returns nothing, on all devices alike,
+// unless the shards of some group are all in memory.
+std::optional<StatePart> PartOfDevice(const DeviceContext& device,
+                                      const stored::v1::Counters& counters);
 
 // Has each device read its own `pieces` from the checkpoint that the rank `loader` has loaded. All
 // devices call this, and only the loader's `checkpoint` counts. Returns false on all of them if the

@@ -5,15 +5,15 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <absl/cleanup/cleanup.h>
+#include <absl/log/absl_log.h>
 
 #include "common/spec/strategy_kind.h"
 #include "worker/base/catch_errors.h"
 #include "worker/comm/gloo/cpu_group.h"
 #include "worker/comm/gloo/direct_transport.h"
 #include "worker/job/restore.h"
-#include "worker/job/training_loop.h"
-#include <absl/log/absl_log.h>
 #include "worker/job/save.h"
+#include "worker/job/training_loop.h"
 
 namespace muster {
 
@@ -67,14 +67,17 @@ absl::StatusOr<TensorSource> Participant::ReadStart(TrainingState& state) const 
 }
 
 bool Participant::IsOfThisJob(const std::optional<uint32_t>& initial_crc32c) const {
-  return !initial_crc32c || (generation_.has_initial_weights() && *initial_crc32c == generation_.initial_weights());
+  return !initial_crc32c ||
+         (generation_.has_initial_weights() && *initial_crc32c == generation_.initial_weights());
 }
 
 void Participant::ReadFrozenAhead() {
   const bool whole_on_each = workload_.layout.frozen().size() == 0;
-  if (!whole_on_each || !StoresFrozenApart(workload_) || FilesGoThroughCoordinator(workload_.spec)) return;
+  if (!whole_on_each || !StoresFrozenApart(workload_) || FilesGoThroughCoordinator(workload_.spec))
+    return;
   const absl::Status read = CatchErrors([&]() -> absl::Status {
-    auto state = std::make_unique<TrainingState>(&workload_.layout, setup_.backend.devices().front(), /*slots=*/0);
+    auto state = std::make_unique<TrainingState>(&workload_.layout,
+                                                 setup_.backend.devices().front(), /*slots=*/0);
     MUSTER_ASSIGN_OR_RETURN(const TensorSource source, ReadStart(*state));
     frozen_ = std::move(state);
     frozen_crc32c_ = source.initial_crc32c;

@@ -114,9 +114,9 @@ absl::Status ReceiveShards(const DeviceContext& context, const Topology& topolog
   for (Shard& shard : context.shards->held) shard.gradient.reset();
   AllocateShards(context, topology, slots, directory.partitions(), fresh);
   if (checkpoint != nullptr) {
-    MUSTER_ASSIGN_OR_RETURN(const bool read,
-                            ReadOwnPieces(context, context.shards->placement.front().rank, *checkpoint,
-                                          HeldPieces(context.state, fresh)));
+    MUSTER_ASSIGN_OR_RETURN(
+        const bool read, ReadOwnPieces(context, context.shards->placement.front().rank, *checkpoint,
+                                       HeldPieces(context.state, fresh)));
     if (read) {
       context.Enter(Phase::kReshard, context.state.counters().step());
       return absl::OkStatus();

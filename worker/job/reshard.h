@@ -1,11 +1,12 @@
 #pragma once
 
+#include <optional>
+
 #include <absl/status/statusor.h>
 
+#include "common/formats/checkpoint_search.h"
 #include "worker/step/device_context.h"
 #include "worker/workload/topology.h"
-#include <optional>
-#include "common/formats/checkpoint_search.h"
 
 namespace muster {
 
@@ -16,7 +17,6 @@ absl::StatusOr<bool> ShardsAreInPlace(const DeviceContext& context, const Topolo
 // Fills `fresh`, which has its layouts and its placement, from the shards in use. All devices call
 // it. `checkpoint` is null unless those shards are still in files, and empty but on their loader.
 absl::Status ReceiveShards(const DeviceContext& context, const Topology& topology,
-                           const std::optional<FoundCheckpoint>* checkpoint,
-                           DeviceShards& fresh);
+                           const std::optional<FoundCheckpoint>* checkpoint, DeviceShards& fresh);
 
 }  // namespace muster

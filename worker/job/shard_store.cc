@@ -109,7 +109,8 @@ absl::Status ShardStore::Reshard(int64_t cut, const Topology& topology, OnDevice
       Add(cut, leaves ? 1 : static_cast<int>(groups[topology.group()].size()));
   const absl::Status received = on_devices([&](const DeviceContext& context) {
     fresh[context.index].placement = topology.WantedShards();
-    return ReceiveShards(context, topology, current_ == 0 ? &checkpoint_ : nullptr, fresh[context.index]);
+    return ReceiveShards(context, topology, current_ == 0 ? &checkpoint_ : nullptr,
+                         fresh[context.index]);
   });
   if (!received.ok()) {
     cuts_.erase(cut);

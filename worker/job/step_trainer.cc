@@ -7,6 +7,7 @@
 #include "common/spec/job_length.h"
 #include "worker/job/early_stopping.h"
 #include "worker/job/faulty_rows.h"
+#include "worker/job/own_pieces.h"
 #include "worker/job/step_orders.h"
 #include "worker/job/strategy.h"
 #include "worker/job/validation.h"
@@ -14,7 +15,6 @@
 #include "worker/optim/learning_rate.h"
 #include "worker/step/replicated.h"
 #include "worker/step/sharded.h"
-#include "worker/job/own_pieces.h"
 
 namespace muster {
 namespace {

@@ -102,16 +102,18 @@ absl::Status Heal(const Channel& channel, const HealPlan& plan, TrainingState& s
   std::vector<int> lacking;
   if (std::ranges::any_of(tensors, is_frozen)) {
     // A broadcast reaches all, so it is enough to know of one.
-    MUSTER_ASSIGN_OR_RETURN(lacking, FindLackingFrozen(channel, plan, draws ? plan.joiners : plan.behind,
-                                                       draws ? plan.joiners.size() : 1));
+    MUSTER_ASSIGN_OR_RETURN(lacking,
+                            FindLackingFrozen(channel, plan, draws ? plan.joiners : plan.behind,
+                                              draws ? plan.joiners.size() : 1));
   }
   if (lacking.empty()) std::erase_if(tensors, is_frozen);
   if (tensors.empty()) before_last();
   for (const NamedTensor& tensor : tensors) {
     if (&tensor == &tensors.back()) before_last();
-    MUSTER_RETURN_IF_ERROR(
-        draws ? DrawFromAll(channel, plan.senders, is_frozen(tensor) ? lacking : plan.joiners, tensor.values)
-              : Broadcast(channel, plan, tensor, scratch));
+    MUSTER_RETURN_IF_ERROR(draws ? DrawFromAll(channel, plan.senders,
+                                               is_frozen(tensor) ? lacking : plan.joiners,
+                                               tensor.values)
+                                 : Broadcast(channel, plan, tensor, scratch));
   }
   if (!plan.writes_counters) return absl::OkStatus();
   state.set_counters(counters);

@@ -14,8 +14,8 @@ namespace muster {
 struct HealPlan {
   int donor = 0;
   std::vector<int> behind;
-  // Unless these are empty, only the `joiners` get the tensors, and from all `senders` at once. Each
-  // is its worker's first rank, and it is for the caller to copy from there to the others.
+  // Unless these are empty, only the `joiners` get the tensors, and from all `senders` at once.
+  // Each is its worker's first rank, and it is for the caller to copy from there to the others.
   std::vector<int> senders;
   std::vector<int> joiners;
   // The step that the donor must be at.
