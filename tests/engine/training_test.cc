@@ -158,12 +158,12 @@ TEST_P(EveryStage, TwoLossesNeedItOnlyIfTheyAreAShardAndItsCopy) {
 TEST_P(EveryStage, AReshardThatBreaksLeavesTheOldShards) {
   for (const int second : {1, 2}) {
     Start(/*redundancy=*/1);
-    Break({0, 1, 2, 3}, {0, Phase::kForward, 7});
+    Break({0, 1, 2, 3}, {0, Phase::kExchange, 7});
     Break({1, 2, 3}, {second, Phase::kReshard, 6});
     EXPECT_EQ(Finish({3 - second, 3}), second == 1);
   }
   Start(/*redundancy=*/1);
-  Break({0, 1, 2, 3}, {0, Phase::kForward, 7});
+  Break({0, 1, 2, 3}, {0, Phase::kExchange, 7});
   Break({1, 2, 3}, {1, Phase::kCommit, 6});
   EXPECT_FALSE(Finish({1, 2, 3}));
 }

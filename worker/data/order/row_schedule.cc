@@ -14,7 +14,7 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
       by_file_(spec.data().partition_by_file() || spec.data().has_private_()),
       shuffle_(BalancingOf(spec) == nullptr ? spec.ordering().has_reshuffle()
                                             : BalancingOf(spec)->shuffle_first_epoch()),
-      seed_(spec.seed()) {
+      seed_(spec.seed()), own_orders_(spec.data().partitions()) {
   const int64_t count = spec.data().partitions();
   const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});
   int64_t file_start = 0;
@@ -86,12 +86,14 @@ int64_t RowSchedule::CountRows(int partition, int64_t steps_done) const {
 void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const {
   const Partition& own = partitions_[partition];
   const int64_t steps = StepsPerEpochOf(partition);
-  if (const int64_t epoch = shuffle_ ? steps_done / steps : 0; epoch != own.epoch) {
-    own.order = OrderOf(partition, epoch);
-    own.epoch = epoch;
+  OwnOrder& order = own_orders_[partition];
+  const std::scoped_lock lock(order.mutex);
+  if (const int64_t epoch = shuffle_ ? steps_done / steps : 0; epoch != order.epoch) {
+    order.rows = OrderOf(partition, epoch);
+    order.epoch = epoch;
   }
   const auto [begin, end] = own.Places(steps_done % steps);
-  rows.assign(own.order.begin() + begin, own.order.begin() + end);
+  rows.assign(order.rows.begin() + begin, order.rows.begin() + end);
 }
 
 }  // namespace muster

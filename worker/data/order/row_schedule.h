@@ -44,7 +44,7 @@ class RowSchedule {
     return DivideUp(partitions_[partition].rows, partitions_[partition].rows_per_step);
   }
   int64_t CountRows(int partition, int64_t steps_done) const;
-  // The partition must have rows, and only one thread at a time may ask for it.
+  // The partition must have rows.
   void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
 
  private:
@@ -58,9 +58,13 @@ class RowSchedule {
     int64_t stride;
     int64_t rows;
     int64_t rows_per_step;
-    // The epoch that it is in on its own, and the order of that.
-    mutable int64_t epoch = -1;
-    mutable std::vector<int64_t> order;
+  };
+  // The epoch that a partition is in on its own, and the order of that. The devices of a group
+  // share it.
+  struct OwnOrder {
+    std::mutex mutex;
+    int64_t epoch = -1;
+    std::vector<int64_t> rows;
   };
 
   std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
@@ -72,6 +76,7 @@ class RowSchedule {
   bool shuffle_;
   uint64_t seed_;
 
+  mutable std::vector<OwnOrder> own_orders_;
   mutable std::mutex mutex_;
   mutable int64_t cached_epoch_ = -1;
   mutable std::shared_ptr<const Orders> cached_orders_;
