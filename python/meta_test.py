@@ -177,3 +177,8 @@ def test_refuses_offloaded_weights(path):
 def test_refuses_an_example_on_meta(path):
     with pytest.raises(ValueError, match="'input' is on the meta device"):
         muster.export(nn.Linear(4, 3, device="meta"), torch.rand(2, 4, device="meta"), path)
+
+
+def test_a_module_on_meta_cannot_take_a_result(tmp_path):
+    with pytest.raises(ValueError, match="weight is on the meta device"):
+        muster.load(nn.Linear(2, 2, device="meta"), tmp_path)

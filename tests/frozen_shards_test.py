@@ -1,10 +1,15 @@
-"""Stage 3 shards frozen weights in their own type, and gathers in bfloat16 where that is exact."""
+"""Frozen weights in shards and at a join, and gathering in bfloat16 where that is exact."""
 
+import functools
+import signal
+
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from tests.harness import hugging_face, models
+from tests.harness.cluster import wait_for
 from tests.harness.faults import steps_loaded
 from tests.harness.jobs import TOLERANCE, sharded
 
@@ -79,3 +84,35 @@ def test_a_base_that_fits_no_one_worker_trains_in_shards(cluster):
     fits = job.variant("fits", strategy=sharded(), workers={"min": 3})
     cluster.run("submit", fits.write(), "--wait")
     assert fits.summary()["steps"] == 1
+
+
+@pytest.mark.parametrize("changed", [False, True], ids=["the same file", "a changed file"])
+def test_a_joiner_reads_the_frozen_weights_itself_if_they_are_the_jobs(cluster, changed):
+    make = functools.partial(models.adapted, width=1024, blocks=4)
+    frozen_bytes = 4 * 2 * 1024**2
+    job = make().job(cluster.folder, max_steps=10**9, workers={"min": 1, "max": 2})
+    job.spec |= {"checkpoint": {"every_steps": 0}, "log_every": 1000}
+    start = cluster.folder / "start.safetensors"
+    job.spec["model"]["initial_weights"] = str(start)
+    weights = make().module.state_dict()
+    save_file(weights, start)
+    first = cluster.start_workers("")[0]
+    cluster.submit(job)
+    cluster.await_progress(job)
+    if changed:
+        save_file(make().module.state_dict(), start)
+
+    counters = psutil.Process(first.process.pid).io_counters
+    before = counters().write_chars
+    joiner = cluster.start_worker("joiner", faults="forward:any:freeze")
+    joiner.await_log("fault fired")
+    sent = counters().write_chars - before
+    assert (sent > frozen_bytes) if changed else (sent < frozen_bytes / 4)
+
+    wait_for(lambda: psutil.Process(joiner.process.pid).status() == "stopped", "the freeze")
+    first.kill()
+    joiner.signal(signal.SIGCONT)
+    cluster.finish(job, more_steps=1)
+    assert steps_loaded(cluster, job) == []
+    name = "layers.3.base.weight"
+    assert load_file(job.output / "model.safetensors")[name].equal(weights[name])

@@ -14,10 +14,16 @@ def load(module: nn.Module, output: StrPath, *, best: bool = False) -> None:
     """Loads trained weights and buffers. Every name and shape must match the module's.
 
     Args:
-        module: Built as the one that was exported.
+        module: Built as the one that was exported, but not on the meta device.
         output: A job's output folder, a checkpoint folder, or a safetensors file.
         best: Take the checkpoint with the lowest validation loss from a job's output folder.
     """
+    for name, values in [*module.named_parameters(), *module.named_buffers()]:
+        if values.is_meta:
+            raise ValueError(
+                f"{name} is on the meta device, where it cannot take values; "
+                "build the module on the CPU or a GPU"
+            )
     path = _best_checkpoint(Path(output)) if best else Path(output)
     weights = read_weights(path / MODEL if path.is_dir() else path)
     module = uncompiled(module)

@@ -26,12 +26,14 @@ def module_of(job: Job) -> torch.nn.Module:
     return module
 
 
-def fully_sharded(module: torch.nn.Module) -> torch.nn.Module:
-    """By layer, as Muster's stage 3 is."""
+def fully_sharded(module: torch.nn.Module, group: int = 0) -> torch.nn.Module:
+    """By layer, as Muster's stage 3 is. With `group`, each that many ranks have a replica."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    ranks = dist.get_world_size()
+    shape = {"replicas": ranks // group, "shards": group} if group else {"shards": ranks}
+    mesh = init_device_mesh("cpu", tuple(shape.values()), mesh_dim_names=tuple(shape))
     is_mlp = isinstance(module, torch.nn.Sequential)
     for layer in module.modules():
         if type(layer).__name__ == ("Linear" if is_mlp else "GPT2Block"):
@@ -85,6 +87,8 @@ def main(job_file: str, rank: int) -> None:
     idle = memory_mib("self")
     if "sharded" in job.spec["strategy"]:
         model = fully_sharded(module_of(job))
+    elif "group" in job.spec:
+        model = fully_sharded(module_of(job), job.spec["group"]["workers"])
     else:
         model = DistributedDataParallel(
             module_of(job), gradient_as_bucket_view=True, broadcast_buffers=False

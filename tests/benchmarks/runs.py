@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,13 +47,13 @@ def run_muster(job: Job, setup: Setup, scratch: Path) -> Run:
     return Run(milliseconds, sum(peaks.values()), max(peaks[pid] - idle[pid] for pid in pids))
 
 
-def run_ranks(job: Job, python: str | Path, module: str, **settings: str) -> Run:
+def run_ranks(job: Job, python: str | Path, module: str, launchers: Sequence[Sequence[str]] = (), **settings: str) -> Run:
     """Runs a peer that is built on `pytorch_peer.train`, with a process for each worker."""
     command = [python, "-m", f"tests.benchmarks.{module}", job.write()]
-    settings |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | settings
     ranks = [
         subprocess.Popen(
-            [*command, str(rank)],
+            [*(launchers[rank] if launchers else ()), *command, str(rank)],
             stdout=subprocess.PIPE,
             env=os.environ | settings | {"TRANSFORMERS_VERBOSITY": "error"},
         )

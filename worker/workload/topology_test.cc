@@ -54,6 +54,8 @@ TEST(Topology, RanksAreDevicesInOneGroupAndWorkersUnderAveraging) {
   const Topology topology(&generation, 7);
   EXPECT_EQ(topology.PlanHeal().donor, 2);
   EXPECT_THAT(topology.PlanHeal().behind, ElementsAre(0, 1, 3));
+  EXPECT_THAT(topology.PlanHeal().senders, ElementsAre(2, 4));
+  EXPECT_THAT(topology.PlanHeal().joiners, ElementsAre(0));
   EXPECT_EQ(topology.busy_devices(), 2);
 
   generation.mutable_spec()->mutable_strategy()->mutable_diloco();
