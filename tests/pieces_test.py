@@ -129,6 +129,10 @@ def frozen_files(folder):
     return sorted(folder.rglob("frozen-*.safetensors"))
 
 
+def bytes_of(files):
+    return sum(it.stat().st_size for it in files)
+
+
 FEDAVG = {"strategy": {"fedavg": {}}, "period": {"steps": 2}}
 
 
@@ -141,10 +145,12 @@ def test_frozen_weights_are_stored_once_and_a_copy_is_whole(pool, tmp_path, fiel
     case = models.adapter()
     job = pool.run(case.job(tmp_path, checkpoint={"every_steps": 2}, **fields), "cpu cpu")
     assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
-    frozen = frozen_files(job.output)
-    assert (len(frozen), len({it.stat().st_ino for it in frozen})) == (3, 1)
+    frozen = frozen_files(job.checkpoints()[-1])
+    assert len(frozen) == (2 if "sharded" in fields.get("strategy", {}) else 1)
+    links = frozen_files(job.output)
+    assert (len(links), len({it.stat().st_ino for it in links})) == (3 * len(frozen), len(frozen))
     others = set(job.checkpoints()[-1].iterdir()) - set(frozen)
-    assert sum(it.stat().st_size for it in others) < frozen[0].stat().st_size / 5
+    assert bytes_of(others) < bytes_of(frozen) / 5
     assert distance(loaded(case.module, job.checkpoints()[-1]), job.weights()) == 0
 
     expected = job.weights()
@@ -166,7 +172,8 @@ def test_a_new_writer_finds_the_frozen_weights(cluster, tmp_path, strategy):
     assert cluster.unfired_faults() == []
     assert sorted((job.output / "checkpoints").iterdir()) == job.checkpoints()
     assert len({it.name.split("-")[3] for it in job.checkpoints()}) > 1
-    assert len({it.stat().st_ino for it in frozen_files(job.output)}) == 1
+    # The first checkpoint that counts has two writers.
+    assert len({it.stat().st_ino for it in frozen_files(job.output)}) == 1 + ("sharded" in strategy)
     assert distance(job.weights(), eager.train(job, case.module).weights) < TOLERANCE
 
 

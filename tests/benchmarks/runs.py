@@ -47,7 +47,13 @@ def run_muster(job: Job, setup: Setup, scratch: Path) -> Run:
     return Run(milliseconds, sum(peaks.values()), max(peaks[pid] - idle[pid] for pid in pids))
 
 
-def run_ranks(job: Job, python: str | Path, module: str, launchers: Sequence[Sequence[str]] = (), **settings: str) -> Run:
+def run_ranks(
+    job: Job,
+    python: str | Path,
+    module: str,
+    launchers: Sequence[Sequence[str]] = (),
+    **settings: str,
+) -> Run:
     """Runs a peer that is built on `pytorch_peer.train`, with a process for each worker."""
     command = [python, "-m", f"tests.benchmarks.{module}", job.write()]
     settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | settings

@@ -43,9 +43,9 @@ class Healing : public testing::Test {
     return {tensor.const_data_ptr<float>(), tensor.const_data_ptr<float>() + tensor.numel()};
   }
 
-  const Graph graph{.tensors = {{{"trained"}, {1024}},
-                                {{"frozen"}, {1024}, at::kFloat, TensorRole::kFixed}},
-                    .layers = {{.tensors = {0, 1}}}};
+  const Graph graph{
+      .tensors = {{{"trained"}, {1024}}, {{"frozen"}, {1024}, at::kFloat, TensorRole::kFixed}},
+      .layers = {{.tensors = {0, 1}}}};
   const FlatLayout layout{&graph, {}};
   std::deque<TrainingState> states;
 };

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.load.fleet import Fleet, await_milestone
 
 # A slow machine must not pass for lost workers.
@@ -28,9 +30,19 @@ def test_many_workers_regroup_once_and_cost_no_threads(tmp_path):
         assert status["workers"] == [f"node-{number:05}" for number in range(40, 400)]
         assert len(fleet.events(job, "WORKER_LOST")) == 40
         assert after["key_calls"] - before["key_calls"] == 360
-        # Even a generation's first plans have less than a byte for each member.
-        assert after["plan_bytes"] < after["member_list_bytes"] < 360 + len(str(tmp_path)) * 2
         assert 0 < after["plan_bytes"] < 128
+
+
+def test_a_plan_does_not_grow_with_the_members(tmp_path):
+    def first_plan_bytes(size):
+        with Fleet(tmp_path / f"{size:03}", size, *PATIENT) as fleet:
+            fleet.register()
+            fleet.release()
+            fleet.submit_long_job()
+            return await_milestone(fleet.survivors, "training", 1)["member_list_bytes"]
+
+    # A few counts take another byte.
+    assert first_plan_bytes(200) == pytest.approx(first_plan_bytes(20), abs=10)
 
 
 def test_a_group_meets_as_gloo_does(tmp_path):

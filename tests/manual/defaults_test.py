@@ -18,6 +18,7 @@ NEEDS = {
     "strategy.sharded.stage": "strategy=sharded",
     "strategy.sharded.redundancy": "strategy=sharded",
     "period": "strategy=local_sgd",
+    "group.workers": "group={}",
 }
 # Workers apply these, so a spec does not show them.
 UNRESOLVED = {"data.csv.header", "precision", "compression", "participation"}

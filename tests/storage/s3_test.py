@@ -83,7 +83,8 @@ def test_checkpoints_share_one_object_of_frozen_weights(pool, s3, tmp_path, stra
     case = models.adapter()
     local = case.job(tmp_path, strategy=strategy, checkpoint={"every_steps": 2})
     job = pool.run(s3.stage(local), "cpu cpu")
-    (frozen,) = [it for it in s3.names(job.address) if "frozen" in it]
+    frozen = {it for it in s3.names(job.address) if "frozen" in it}
+    assert len(frozen) == (2 if "sharded" in strategy else 1)
     package.load(case.module, job.checkpoints()[-1])
     assert np.array_equal(case.module.state_dict()["head.weight"], job.weights()["head.weight"])
 
@@ -94,7 +95,7 @@ def test_checkpoints_share_one_object_of_frozen_weights(pool, s3, tmp_path, stra
 
     job.spec |= {"overwrite": True}
     pool.run(job, "cpu cpu")
-    assert frozen not in s3.names(job.address)
+    assert frozen.isdisjoint(s3.names(job.address))
 
 
 def test_train_resumes_in_place_and_replaces_a_run_only_when_asked(s3, tmp_path):

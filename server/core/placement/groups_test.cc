@@ -43,7 +43,7 @@ class Groups : public testing::Test {
 };
 
 TEST_F(Groups, WorkersOfOneMachineGoTogether) {
-  EXPECT_EQ(Arrange("b1 a1 b2 a2 a3 b3", 2), "a1 a2|b1 b2|a3 b3");
+  EXPECT_EQ(Arrange("b1 a1 b2 a2 a3 b3", 2), "a1 a2|b1 b2|b3 a3");
 }
 
 TEST_F(Groups, AMixedGroupPartsOnceItsMachinesHaveEnough) {

@@ -14,7 +14,8 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
       by_file_(spec.data().partition_by_file() || spec.data().has_private_()),
       shuffle_(BalancingOf(spec) == nullptr ? spec.ordering().has_reshuffle()
                                             : BalancingOf(spec)->shuffle_first_epoch()),
-      seed_(spec.seed()), own_orders_(spec.data().partitions()) {
+      seed_(spec.seed()),
+      own_orders_(spec.data().partitions()) {
   const int64_t count = spec.data().partitions();
   const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});
   int64_t file_start = 0;
