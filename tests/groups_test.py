@@ -94,7 +94,7 @@ def test_under_averaging_only_a_lost_group_loses_its_partitions_state(cluster, f
 
 
 def test_a_job_waits_for_a_whole_group_and_goes_on_with_less(cluster):
-    job = make_job(cluster.folder, group=PAIRS, workers={"min": 1})
+    job = make_job(cluster.folder, group=PAIRS, workers={"min": 1}, record_order=True)
     cluster.start_workers("")
     cluster.submit(job)
     waiting = "waiting for workers: 1 of 2, in groups of 2"

@@ -13,6 +13,7 @@
 #include "common/storage/hard_link.h"
 #include "common/storage/roots.h"
 #include "common/storage/store.h"
+#include "common/storage/uncached_writer.h"
 
 namespace muster {
 namespace {
@@ -21,7 +22,7 @@ absl::Status FromSystem(const std::string& path, const std::error_code& error) {
   return error ? Refused(path, ": ", error.message()) : absl::OkStatus();
 }
 
-// Arrow's local streams leave what they wrote in the page cache.
+// What was written may still be in the page cache, or in the device's.
 absl::Status Sync(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return absl::ErrnoToStatus(errno, path);
@@ -35,12 +36,11 @@ absl::Status SyncParent(const std::string& path) {
   return Sync(std::filesystem::absolute(path).parent_path());
 }
 
-absl::Status WriteAll(arrow::Result<std::shared_ptr<arrow::io::OutputStream>> opened,
-                      Store::Produce produce) {
-  MUSTER_ASSIGN_OR_RETURN(const auto stream, FromArrow(std::move(opened)));
-  MUSTER_RETURN_IF_ERROR(
-      produce([&](std::string_view piece) { return FromArrow(stream->Write(piece)); }));
-  return FromArrow(stream->Close());
+absl::Status WriteAll(const std::string& path, Store::Produce produce) {
+  MUSTER_ASSIGN_OR_RETURN(auto file, FromArrow(arrow::io::FileOutputStream::Open(path)));
+  UncachedWriter writer(std::move(file));
+  MUSTER_RETURN_IF_ERROR(produce([&](std::string_view piece) { return writer.Write(piece); }));
+  return writer.Close();
 }
 
 // The Store for local and mounted file systems.
@@ -100,14 +100,15 @@ class DiskStore final : public Store {
   }
 
   absl::Status Write(const std::string& path, Produce produce) override {
-    MUSTER_RETURN_IF_ERROR(At(path, WriteAll(files_.OpenOutputStream(path), produce)));
+    MUSTER_RETURN_IF_ERROR(At(path, WriteAll(path, produce)));
     MUSTER_RETURN_IF_ERROR(Sync(path));
     return SyncParent(path);
   }
 
   absl::Status Append(const std::string& path, std::string_view content) override {
-    return At(path,
-              WriteAll(files_.OpenAppendStream(path), [&](Sink sink) { return sink(content); }));
+    MUSTER_ASSIGN_OR_RETURN(const auto stream, At(path, FromArrow(files_.OpenAppendStream(path))));
+    MUSTER_RETURN_IF_ERROR(At(path, FromArrow(stream->Write(content))));
+    return At(path, FromArrow(stream->Close()));
   }
 
   absl::Status Settle(const std::string& /*path*/) override { return absl::OkStatus(); }
