@@ -6,6 +6,7 @@
 
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
+#include <arrow/memory_pool.h>
 #include <nlohmann/json.hpp>
 
 #include "common/base/status.h"
@@ -68,7 +69,7 @@ class JoinedFile final : public arrow::io::RandomAccessFile {
 
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t size) override {
     ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> bytes,
-                          arrow::AllocateBuffer(Available(size)));
+                          arrow::AllocateBuffer(Available(size), arrow::system_memory_pool()));
     ARROW_RETURN_NOT_OK(Read(size, bytes->mutable_data()));
     return bytes;
   }

@@ -6,6 +6,7 @@
 
 #include <arrow/filesystem/localfs.h>
 #include <arrow/io/file.h>
+#include <arrow/memory_pool.h>
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
@@ -120,7 +121,8 @@ class DiskStore final : public Store {
   }
 
  private:
-  arrow::fs::LocalFileSystem files_;
+  // Arrow's own allocator would keep what a large tensor has needed, beyond the reach of the rest.
+  arrow::fs::LocalFileSystem files_{arrow::io::IOContext(arrow::system_memory_pool())};
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.benchmarks.measure import memory_mib, spread
 from tests.benchmarks.workloads import Workload, mlp
-from tests.harness.cluster import Cluster
+from tests.harness.cluster import Cluster, wait_for
 from tests.harness.jobs import Job, sharded
 
 STEPS_BEFORE = 7
@@ -37,11 +37,14 @@ def run(job: Job, workers: int, scratch: Path) -> Run:
     with Cluster(scratch) as cluster:
         pids = [it.process.pid for it in cluster.start_workers(*[""] * workers)]
         cluster.submit(job)
-        cluster.await_progress(job, STEPS_BEFORE)
+        cluster.await_progress(job)
+        wait_for(lambda: job.last_line().get("step", 0) >= STEPS_BEFORE, "the first steps")
         before = [memory_mib(pid, "VmHWM") for pid in pids]
         cluster.start_worker("joiner")
-        cluster.await_job(job, lambda _: job.last_line()["workers"] > workers, "the join")
-        cluster.await_progress(job, STEPS_AFTER)
+        # Asking the coordinator would start a process each time, and take a tenth of the machine.
+        wait_for(lambda: job.last_line()["workers"] > workers, "the join")
+        last = job.last_line()["step"] + STEPS_AFTER
+        wait_for(lambda: job.last_line()["step"] >= last, "the steps after it")
         after = [memory_mib(pid, "VmHWM") for pid in pids]
     lines = job.lines()
     seconds = [end["time"] - start["time"] for start, end in pairwise(lines)]

@@ -69,7 +69,7 @@ void AllocateShards(const DeviceContext& context, const Topology& topology,
   }
 }
 
-// The copies come from the new shards, so that nothing crosses from group to group twice.
+// Takes the copies from the new shards, so that nothing crosses from group to group twice.
 absl::Status FillCopies(const DeviceContext& context, const Topology& topology, SlotId id,
                         const DeviceShards& fresh) {
   std::vector<Piece> pieces;
@@ -85,6 +85,18 @@ absl::Status FillCopies(const DeviceContext& context, const Topology& topology, 
     }
   }
   return context.channel().Move(pieces);
+}
+
+// A lone group takes its copies from the old shards, of which a member has much already.
+void WantCopies(int rank, SlotId id, int layer, const ShardLayout& layout, DeviceShards& fresh,
+                std::vector<Want>& wants) {
+  for (const ShardPlace& place : fresh.placement) {
+    if (!place.is_copy || id.slot == SlotId::kFrozen) continue;
+    Want& want = wants.emplace_back(place.rank, layout.Owned(layer, place.shard));
+    if (place.rank != rank) continue;
+    Shard& copy = *std::ranges::find(fresh.held, place.shard, &Shard::index);
+    want.into = Slice(copy[id], layout.Locate(layer, place.shard, want.range));
+  }
 }
 
 }  // namespace
@@ -124,6 +136,7 @@ absl::Status ReceiveShards(const DeviceContext& context, const Topology& topolog
   }
 
   const FlatLayout& flat = fresh.layout.flat();
+  const bool is_lone_group = topology.group_ranks().size() == 1;
   std::map<std::pair<const FlatLayout*, int64_t>, ShardLayout> layouts;
   for (int layer = 0; layer < fresh.layout.layers(); ++layer) {
     for (const auto& [id, groups] : slots) {
@@ -139,6 +152,7 @@ absl::Status ReceiveShards(const DeviceContext& context, const Topology& topolog
           if (want.rank != context.collective.rank()) continue;
           want.into = Slice(fresh.own()[id], layout.Locate(layer, shard, want.range));
         }
+        if (is_lone_group) WantCopies(context.collective.rank(), id, layer, layout, fresh, wants);
       }
       MUSTER_RETURN_IF_ERROR(
           Redistribute(context.channel(), directory, *context.shards, id, layer, wants));
@@ -146,7 +160,9 @@ absl::Status ReceiveShards(const DeviceContext& context, const Topology& topolog
     context.show_activity();
     context.Enter(Phase::kReshard, context.state.counters().step());
   }
-  if (std::ranges::none_of(fresh.placement, &ShardPlace::is_copy)) return absl::OkStatus();
+  if (is_lone_group || std::ranges::none_of(fresh.placement, &ShardPlace::is_copy)) {
+    return absl::OkStatus();
+  }
   for (const SlotToMove& slot : slots) {
     MUSTER_RETURN_IF_ERROR(FillCopies(context, topology, slot.id, fresh));
     context.show_activity();
