@@ -1,5 +1,6 @@
 #include "common/machine/process.h"
 #include "worker/apply/command.h"
+#include "worker/apply/save_command.h"
 #include "worker/daemon/daemon.h"
 #include "worker/kernels/blas/sgemm.h"
 
@@ -9,6 +10,7 @@ namespace {
 int Main(int argc, char** argv) {
   kernels::OverrideSgemm();
   if (argc > 1 && IsApplyCommand(argv[1])) return RunApplyCommand(argc - 1, argv + 1);
+  if (argc > 1 && std::string_view(argv[1]) == "save") return RunSaveCommand(argc - 1, argv + 1);
   return RunWorkerDaemon(argc, argv, {});
 }
 

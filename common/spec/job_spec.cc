@@ -70,7 +70,11 @@ void CheckName(const std::string& name, FieldChecks& checks) {
 void CheckModel(const v1::Model& model, FieldChecks& checks) {
   checks.Require(
       model.kind_case() != v1::Model::KIND_NOT_SET, "model",
-      "is required; use `linear: {}`, `mlp: {hidden: [128]}` or `exported: {path: model.pt2}`");
+      "is required; use `linear: {}`, `mlp: {hidden: [128]}`, `exported: {path: model.pt2}` or "
+      "`pretrained: {name: NAME}`");
+  checks.Require(!model.has_pretrained(), "model.pretrained",
+                 "is prepared where the job is submitted, so use `muster submit`, whose "
+                 "--validate-only prints the prepared job");
   if (model.has_mlp()) {
     checks.Require(model.mlp().hidden_size() > 0, "model.mlp.hidden",
                    "needs at least one width, such as [128]; for none, use `linear: {}`");
@@ -180,6 +184,8 @@ void ResolvePartitions(v1::JobSpec& spec, FieldChecks& checks) {
 void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
   checks.Require(!data.train().empty() || data.has_private_(), "data.train",
                  "is required; name at least one file");
+  checks.Require(data.text().empty(), "data.text", "needs model.pretrained");
+  checks.Require(!data.has_max_length(), "data.max_length", "needs model.pretrained");
   CheckPaths("data.train", data.train(), checks);
   CheckPaths("data.validation", data.validation(), checks);
   if (data.has_validation_fraction()) {
@@ -333,6 +339,13 @@ void ResolvePaths(const std::string& folder, v1::JobSpec& spec) {
     v1::Model::Exported& exported = *spec.mutable_model()->mutable_exported();
     ResolvePath(start, *exported.mutable_path());
     ResolvePath(start, *exported.mutable_evaluation_path());
+  }
+  if (spec.model().has_pretrained()) {
+    // A name that is no folder is one on the hub.
+    std::string& name = *spec.mutable_model()->mutable_pretrained()->mutable_name();
+    if (name.starts_with('.') || std::filesystem::is_directory(start / name, error)) {
+      ResolvePath(start, name);
+    }
   }
   ResolvePath(start, *spec.mutable_resume_from());
   ResolvePath(start, *spec.mutable_output());

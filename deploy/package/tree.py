@@ -48,6 +48,14 @@ def _copy_shared_files(share: Path) -> None:
                 _copy(file, share / file.relative_to(folder), file.read_bytes().startswith(b"#!"))
 
 
+def _copy_python_package(share: Path) -> None:
+    """common/python/pretrained.cc looks for it."""
+    shutil.rmtree(share / "python/muster", ignore_errors=True)
+    for file in filter(Path.is_file, Path("python/muster").rglob("*")):
+        if "__pycache__" not in file.parts:
+            _copy(file, share / file)
+
+
 def _copy_licenses(packages: list[Package], folder: Path) -> None:
     _make_room(folder / "README.md").write_text(write_index(packages))
     for package in packages:
@@ -70,6 +78,7 @@ def write_tree(root: Path) -> list[str]:
         search_beside(root / program, search_path(program))
         forget_prefixes(root / program, prefixes)
     _copy_shared_files(root / SHARE)
+    _copy_python_package(root / SHARE)
     packages = find_packages(prefixes, [*libraries.values(), *settings.values()])
     _copy_licenses(packages, root / SHARE / "licenses")
     return [package.name for package in packages if package.texts is None]

@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
@@ -31,6 +32,11 @@ def _needs_no_mask(
     return not hides_more and statically_known_true(q_length == kv_length)
 
 
+# Set while positions are known to count from 0 in every row. A worker that lays rows end to end
+# keeps their attention apart by itself.
+one_sequence_per_row = ContextVar("one_sequence_per_row", default=False)
+
+
 @contextmanager
 def without_causal_masks(module: nn.Module, batch: Batch) -> Iterator[None]:
     """Does nothing for a user's own `forward`, which may pack sequences, nor for other inputs, nor
@@ -39,8 +45,8 @@ def without_causal_masks(module: nn.Module, batch: Batch) -> Iterator[None]:
     find_packing: Any = getattr(masking, "find_packed_sequence_indices", None)
 
     def find_packing_in_tokens(position_ids: Tensor) -> Any:
-        same_in_all_rows = statically_known_true(position_ids.stride(0) == 0)
-        return None if same_in_all_rows else find_packing(position_ids)
+        unpacked = one_sequence_per_row.get() or statically_known_true(position_ids.stride(0) == 0)
+        return None if unpacked else find_packing(position_ids)
 
     replacements: dict[str, Callable[..., object]] = {
         "_ignore_causal_mask_sdpa": _needs_no_mask,
@@ -50,8 +56,9 @@ def without_causal_masks(module: nn.Module, batch: Batch) -> Iterator[None]:
         hasattr(masking, name) and _parameters(getattr(masking, name)) == _parameters(ours)
         for name, ours in replacements.items()
     )
+    bare = one_sequence_per_row.get() or batch.tensors.keys() <= {"input_ids", "labels"}
     with ExitStack() as stack:
-        if known and is_unmodified(module) and batch.tensors.keys() <= {"input_ids", "labels"}:
+        if known and is_unmodified(module) and bare:
             for name, ours in replacements.items():
                 stack.enter_context(mock.patch.object(masking, name, ours))
         yield

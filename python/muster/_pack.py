@@ -4,8 +4,8 @@ import json
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterable
-from typing import IO, Any
+from collections.abc import Iterable, Mapping
+from typing import IO, Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ._files import StrPath, staged
+from ._unequal import LENGTHS, padding_metadata
 
 Values = Tensor | ArrayLike
 
@@ -22,33 +23,60 @@ _HEADER_BYTES = 248
 _BLOCK_TOKENS = 1 << 20
 
 
-def pack(path: StrPath, /, **tensors: Values) -> None:
+def pack(path: StrPath, padding: Mapping[str, float] | None = None, /, **tensors: Values) -> None:
     """Writes arrays or tensors that have equal numbers of rows.
 
     The names are those of the model's inputs, and `y` for the labels of a built-in loss. float64 is
     stored as float32, in which models compute.
+
+    The rows of a list may differ in length. A job pads them with -100 if they are labels and
+    otherwise with 0, unless `padding` has another value for that name.
     """
     stored = {}
+    rows = {}
     for name, values in tensors.items():
-        if not isinstance(values, Tensor):
-            array = np.array(values, order="C")
-            if array.dtype.kind not in "biuf":
-                raise TypeError(f"{name} holds {array.dtype}; encode it as numbers")
-            values = torch.from_numpy(array)
-        if values.ndim == 0:
-            raise ValueError(f"{name} is a scalar; its first dimension must be the rows")
-        dtype = torch.float32 if values.dtype == torch.float64 else values.dtype
-        # A copy, because safetensors refuses tensors that share memory.
-        stored[name] = values.detach().to("cpu", dtype, copy=True).contiguous()
-    rows = {name: len(tensor) for name, tensor in stored.items()}
+        lengths = _unequal_lengths(name, values)
+        if lengths is None:
+            stored[name] = _as_tensor(name, values)
+            rows[name] = len(stored[name])
+            continue
+        stored[name] = torch.cat([_as_tensor(name, row) for row in cast(Any, values)])
+        stored[name + LENGTHS] = torch.tensor(lengths, dtype=torch.int32)
+        rows[name] = len(lengths)
+    if unknown := set(padding or ()) - set(rows):
+        raise ValueError(f"padding: {min(unknown)!r} is not among the tensors {list(rows)}")
     if len(set(rows.values())) != 1 or 0 in rows.values():
         raise ValueError(f"the tensors need the same number of rows, at least one; got {rows}")
     with staged(path) as draft:
         # safetensors makes a private file, which workers under another user could not read.
         draft.touch()
         permissions = draft.stat().st_mode
-        save_file(stored, draft)
+        save_file(stored, draft, padding_metadata(padding) if padding else None)
         draft.chmod(permissions)
+
+
+def _as_tensor(name: str, values: Values) -> Tensor:
+    if not isinstance(values, Tensor):
+        array = np.array(values, order="C")
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} holds {array.dtype}; encode it as numbers")
+        values = torch.from_numpy(array)
+    if values.ndim == 0:
+        raise ValueError(f"{name} is a scalar; its first dimension must be the rows")
+    dtype = torch.float32 if values.dtype == torch.float64 else values.dtype
+    # A copy, because safetensors refuses tensors that share memory.
+    return values.detach().to("cpu", dtype, copy=True).contiguous()
+
+
+def _unequal_lengths(name: str, values: Values) -> list[int] | None:
+    if not isinstance(values, list | tuple):
+        return None
+    if not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in values):
+        return None
+    lengths = [len(row) for row in values]
+    if 0 in lengths:
+        raise ValueError(f"row {lengths.index(0)} of {name} is empty; leave it out")
+    return lengths if len(set(lengths)) > 1 else None
 
 
 def pack_tokens(

@@ -139,6 +139,10 @@ absl::Status Follow(const Client& client, const std::string& name, const std::st
   std::cout << absl::StrFormat("job %s succeeded: %d steps in %.2f s; results in %s\n", job.name(),
                                job.step(), job.progress().train_seconds(),
                                Printable(job.spec().output()));
+  if (job.spec().model().exported().has_prepared_from()) {
+    std::cout << "for a folder that from_pretrained loads, run:\n  muster save "
+              << ShellWord(job.spec().output()) << " FOLDER\n";
+  }
   return absl::OkStatus();
 }
 

@@ -62,6 +62,9 @@ std::string ProgressText(const v1::Job& job) {
   absl::StrAppendFormat(&text, "  loss %.4g", progress.loss());
   if (progress.examples_per_second() <= 0) return text;
   absl::StrAppend(&text, "  ", Rate(progress.examples_per_second()), " examples/s");
+  if (progress.tokens_per_second() > 0) {
+    absl::StrAppend(&text, "  ", Rate(progress.tokens_per_second()), " tokens/s");
+  }
   const auto steps_left = static_cast<double>(progress.total_steps() - job.step());
   if (job.state() == v1::Job::RUNNING && steps_left > 0) {
     const double examples_left =

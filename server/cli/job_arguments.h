@@ -18,7 +18,8 @@ struct JobArguments {
   bool overwrite = false;
 };
 
-// Paths in flags start at the current folder. Only `output` gets a default.
+// Paths in flags start at the current folder. Only `output` gets a default. A job with
+// `model.pretrained` is prepared, which can take minutes.
 absl::StatusOr<v1::JobSpec> ReadJob(const JobArguments& arguments);
 
 }  // namespace muster

@@ -96,11 +96,12 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   return all;
 }
 
-// They need LibTorch, so the worker runs them. It reads their arguments too, even --help.
+// They read a job's output as a worker does, so the worker runs them. It reads their arguments too, even --help.
 void AddWorkerCommands(CLI::App& app) {
   for (const auto& [name, description] :
        {std::pair{"eval", "Score a finished job's model on a file"},
-        {"predict", "Apply a finished job's model to each row of a file"}}) {
+        {"predict", "Apply a finished job's model to each row of a file"},
+        {"save", "Write a pretrained model's result as a Hugging Face folder"}}) {
     app.add_subcommand(name, description)->prefix_command()->set_help_flag();
   }
 }

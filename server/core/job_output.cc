@@ -88,6 +88,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   *progress.mutable_phase_seconds() = counters.phase_seconds();
   progress.set_loss(counters.loss());
   progress.set_examples(counters.examples());
+  progress.set_tokens(counters.tokens());
   progress.set_train_seconds(counters.train_seconds());
   progress.set_skipped_steps(counters.step() - counters.updates());
 
@@ -95,6 +96,7 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   const auto examples = static_cast<double>(counters.examples() - rate_start_.examples());
   if (seconds >= kRateWindowSeconds || (seconds > 0 && rate_start_.step() == 0)) {
     progress.set_examples_per_second(examples / seconds);
+    progress.set_tokens_per_second(static_cast<double>(counters.tokens() - rate_start_.tokens()) / seconds);
   }
   if (seconds >= kRateWindowSeconds || examples < 0) rate_start_ = counters;
 }

@@ -42,7 +42,10 @@ JobView ViewOf(const JobRun& run, v1::Job job) {
   JobView view;
   *view.mutable_job() = std::move(job);
   view.set_training(IsTraining(run));
-  if (!view.training()) view.mutable_job()->mutable_progress()->clear_examples_per_second();
+  if (!view.training()) {
+    view.mutable_job()->mutable_progress()->clear_examples_per_second();
+    view.mutable_job()->mutable_progress()->clear_tokens_per_second();
+  }
   view.set_workers_lost(run.workers_lost());
   view.set_checkpoints(run.checkpoints());
   return view;

@@ -56,6 +56,7 @@ StepLog::Line MetricsLine(const protocol::v1::StepMetrics& metrics) {
                {"workers", metrics.workers()}};
   if (metrics.has_gradient_norm()) line["gradient_norm"] = metrics.gradient_norm();
   if (metrics.has_order_sum_norm()) line["order_sum_norm"] = metrics.order_sum_norm();
+  if (metrics.tokens_per_second() > 0) line["tokens_per_second"] = metrics.tokens_per_second();
   if (metrics.skipped()) line["skipped"] = true;
   if (metrics.has_usage()) {
     line["round"] = metrics.round();
@@ -82,6 +83,7 @@ std::string SummaryText(const v1::Job& job, const std::optional<BestCheckpoint>&
                   {"loss", progress.loss()},
                   {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
                   {"best", BestJson(best)}};
+  if (progress.tokens() > 0) summary["tokens"] = progress.tokens();
   if (progress.has_usage()) {
     summary["rounds"] = progress.rounds();
     AddUsage(progress.usage(), summary);

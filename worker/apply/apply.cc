@@ -42,7 +42,7 @@ absl::StatusOr<at::Device> EnterDevice(const Application& application) {
   return backend->devices().front();
 }
 
-absl::StatusOr<Model> LoadModel(const SavedJob& job) {
+absl::StatusOr<Model> LoadModel(const SavedJob& job, bool predicts) {
   if (!job.spec.model().has_exported()) {
     return BuiltInModel(job.spec.model(), job.preprocessing.inputs(), job.preprocessing.outputs());
   }
@@ -54,7 +54,7 @@ absl::StatusOr<Model> LoadModel(const SavedJob& job) {
     return named.values;
   };
   MUSTER_ASSIGN_OR_RETURN(
-      Model model, LoadExportedModel(job.spec, [&](Model& /*model*/) { return ReadWeight(read); }));
+      Model model, LoadExportedModel(job.spec, [&](Model& /*model*/) { return ReadWeight(read); }, predicts));
   MUSTER_RETURN_IF_ERROR(model.evaluation_problem);
   return model;
 }
@@ -126,7 +126,7 @@ absl::Status CheckDevice() {
 absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
   const SavedJob& job = application.job;
   MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
-  MUSTER_ASSIGN_OR_RETURN(Model model, LoadModel(job));
+  MUSTER_ASSIGN_OR_RETURN(Model model, LoadModel(job, /*predicts=*/false));
   MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/true));
   MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
   const std::unique_ptr<Loss> loss = MakeLoss(job.spec.loss());
@@ -145,7 +145,7 @@ absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
 absl::Status Predict(const Application& application, const std::string& path) {
   const SavedJob& job = application.job;
   MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
-  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(job));
+  MUSTER_ASSIGN_OR_RETURN(const Model model, LoadModel(job, /*predicts=*/true));
   MUSTER_ASSIGN_OR_RETURN(const size_t index, PredictionIndex(model.evaluation, job.spec.loss()));
   OutputFile file;
   if (!path.empty()) MUSTER_RETURN_IF_ERROR(file.Open(path));

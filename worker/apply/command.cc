@@ -14,11 +14,14 @@
 #include "common/formats/yaml/job_file.h"
 #include "common/machine/process.h"
 #include "common/observe/logging.h"
+#include "common/python/pretrained.h"
+#include "common/python/temporary_folder.h"
 #include "common/spec/job_spec.h"
 #include "common/storage/files.h"
 #include "worker/apply/apply.h"
 #include "worker/apply/output_file.h"
 #include "worker/base/catch_errors.h"
+#include "worker/data/file_format.h"
 
 namespace muster {
 namespace {
@@ -131,10 +134,16 @@ absl::Status Run(Options& options) {
   MUSTER_ASSIGN_OR_RETURN(application.job, ReadSavedJob(options.folder, options.best));
   MUSTER_RETURN_IF_ERROR(At("--set", ApplySettings(options.settings, application.job.spec)));
   MUSTER_ASSIGN_OR_RETURN(application.data_path, AbsolutePath(application.data_path));
-  if (options.predicts) {
-    MUSTER_RETURN_IF_ERROR(At("--output", CheckOutput(options)));
-    return Predict(application, options.output);
+  MUSTER_RETURN_IF_ERROR(At("--output", CheckOutput(options)));
+  std::optional<TemporaryFolder> tokens;
+  const v1::JobSpec& spec = application.job.spec;
+  if (spec.model().exported().has_prepared_from() &&
+      FormatOf(application.data_path) != FileFormat::kSafetensors) {
+    const std::string text =
+        std::exchange(application.data_path, tokens.emplace().File("rows.safetensors"));
+    MUSTER_RETURN_IF_ERROR(TokenizeFile(spec, text, application.data_path, !options.predicts));
   }
+  if (options.predicts) return Predict(application, options.output);
   MUSTER_ASSIGN_OR_RETURN(const v1::Validation result, Evaluate(application));
   OutputFile output;
   MUSTER_RETURN_IF_ERROR(output.Write(options.json ? AsJson(result) : AsText(result)));

@@ -186,6 +186,11 @@ int64_t LocalRound::Count(int partition, int64_t taken, const StepResult& result
   const int64_t rows = context_->workload.schedule.CountRows(partition, done);
   totals_.of(partition, RoundTotals::kTaken) += 1;
   totals_[RoundTotals::kExamples] += static_cast<double>(rows);
+  if (context_->workload.has_tokens()) {
+    StepRows chosen;
+    ChooseRows(partition, done + 1, chosen);
+    totals_[RoundTotals::kTokens] += static_cast<double>(context_->workload.CountTokens(chosen.rows));
+  }
   if (result.non_finite) {
     StepRows faulty;
     ChooseRows(partition, done + 1, faulty);

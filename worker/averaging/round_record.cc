@@ -31,6 +31,7 @@ stored::v1::Counters CountRound(const stored::v1::Generation& generation, const 
                        Most(round.plan, totals, RoundTotals::kSkipped));
   counters.set_skipped_in_a_row(Most(round.plan, totals, RoundTotals::kSkippedInARow));
   counters.set_examples(counters.examples() + static_cast<int64_t>(totals[RoundTotals::kExamples]));
+  counters.set_tokens(counters.tokens() + static_cast<int64_t>(totals[RoundTotals::kTokens]));
   if (totals[RoundTotals::kCount] > 0)
     counters.set_loss(totals[RoundTotals::kLoss] / totals[RoundTotals::kCount]);
 
@@ -58,6 +59,9 @@ std::vector<protocol::v1::StepMetrics> MetricsOf(const stored::v1::Generation& g
   common.set_epoch(counters.rounds().epoch());
   common.set_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
   common.set_workers(generation.members_size());
+  if (counters.train_seconds() > 0) {
+    common.set_tokens_per_second(static_cast<double>(counters.tokens()) / counters.train_seconds());
+  }
   common.set_round(counters.rounds().done());
   *common.mutable_usage() = counters.rounds().usage();
   if (spec.has_participation() || spec.data().has_private_()) {

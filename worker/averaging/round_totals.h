@@ -18,6 +18,7 @@ class RoundTotals {
     kLoss,
     kCount,
     kExamples,
+    kTokens,
     kNonFinite,
     // Over the partitions that have sent a difference. The last two are weighted by the first two.
     kShare,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <numeric>
 #include <utility>
 
 #include <arrow/array/array_nested.h>
@@ -151,21 +152,38 @@ absl::StatusOr<std::vector<int64_t>> ParquetReader::RowShape(int column) const {
   return shape;
 }
 
+absl::StatusOr<std::vector<int64_t>> ParquetReader::RowLengths(int column) const {
+  std::vector<int64_t> lengths;
+  const auto add = [&](int64_t /*list*/, int64_t length) {
+    lengths.push_back(length);
+    if (length > 0) return absl::OkStatus();
+    return Invalid(PlaceOf(column), ": row ", lengths.size() - 1, " has no values; leave it out");
+  };
+  MUSTER_RETURN_IF_ERROR(
+      Scan(column, [&](const arrow::Array& rows) { return Flatten(rows, add).status(); }));
+  return lengths;
+}
+
 absl::Status ParquetReader::ScanValues(int column, std::span<const int64_t> row_shape,
                                        Visitor visit) const {
   int64_t first_row = 0;
   return Scan(column, [&](const arrow::Array& rows) -> absl::Status {
     Array items = rows.Slice(0);
-    int64_t lists_in_row = 1;
+    // How many lists at the present depth come before each row's end.
+    std::vector<int64_t> ends(rows.length());
+    std::iota(ends.begin(), ends.end(), 1);
     for (const int64_t size : row_shape) {
+      std::vector<int64_t> starts = {0};
       const auto check = [&](int64_t list, int64_t length) {
-        if (length == size) return absl::OkStatus();
-        return Invalid(PlaceOf(column), ": row ", first_row + (list / lists_in_row), " has ",
-                       std::max<int64_t>(length, 0), " values, but row 0 has ", size,
-                       "; pad the rows to one length, or join tokens with muster.pack_tokens");
+        starts.push_back(starts.back() + length);
+        if (length == size || size == 0) return absl::OkStatus();
+        const int64_t row = first_row + (std::ranges::upper_bound(ends, list) - ends.begin());
+        return Invalid(PlaceOf(column), ": row ", row, " has ", std::max<int64_t>(length, 0),
+                       " values, but row 0 has ", size,
+                       "; pad the rows to one length, or export the model with dynamic=[1]");
       };
       MUSTER_ASSIGN_OR_RETURN(items, Flatten(*items, check));
-      lists_in_row *= size;
+      for (int64_t& end : ends) end = starts[end];
     }
     first_row += rows.length();
     return visit(*items);

@@ -31,7 +31,10 @@ class ParquetReader {
   absl::Status Scan(int column, Visitor visit) const { return Scan(column, rows_, visit); }
   // The sizes of a row's nested lists of numbers, by the first row. Empty for other columns.
   absl::StatusOr<std::vector<int64_t>> RowShape(int column) const;
-  // Visits the numbers within such a column, and refuses a row of another shape.
+  // The size of each row's outermost list in such a column. It refuses a row without values.
+  absl::StatusOr<std::vector<int64_t>> RowLengths(int column) const;
+  // Visits the numbers within such a column, and refuses a row of another shape. With a first size
+  // of 0, rows may have any length.
   absl::Status ScanValues(int column, std::span<const int64_t> row_shape, Visitor visit) const;
   // Converts `rows` to Arrow's type large_utf8.
   absl::StatusOr<std::shared_ptr<arrow::Array>> AsText(int column, const arrow::Array& rows) const;

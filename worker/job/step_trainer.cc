@@ -73,7 +73,9 @@ class StepTrainer final : public Trainer {
       if (IsLast(request.step) || ValidatesAfter(request.step)) return std::nullopt;
       return request_after(1);
     };
+    const int64_t tokens = CountTokens(request.step);
     MUSTER_ASSIGN_OR_RETURN(const StepResult result, engine_->Step(request, next));
+    counters_.set_tokens(counters_.tokens() + tokens);
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));
     counters_.set_step(request.step);
@@ -129,6 +131,12 @@ class StepTrainer final : public Trainer {
     return device_.workload.data.validation != nullptr && (step % every == 0 || IsLast(step));
   }
 
+  int64_t CountTokens(int64_t step) const {
+    StepRows rows;
+    const bool counts = device_.workload.has_tokens() && device_.rows(step, rows);
+    return counts ? device_.workload.CountTokens(rows.rows) : 0;
+  }
+
   void CountTimeSince(Clock::time_point start) {
     device_.clock.MoveTo(*counters_.mutable_phase_seconds());
     counters_.set_train_seconds(counters_.train_seconds() +
@@ -146,6 +154,7 @@ class StepTrainer final : public Trainer {
       metrics.set_loss(result.loss);
       metrics.set_learning_rate(result.change.learning_rate);
       metrics.set_workers(context_.topology.workers());
+      metrics.set_tokens_per_second(static_cast<double>(counters_.tokens()) / counters_.train_seconds());
       metrics.set_skipped(result.change.skipped);
       if (result.gradient_norm) metrics.set_gradient_norm(*result.gradient_norm);
       NoteSumNorm(device_.order_link, metrics);

@@ -7,13 +7,31 @@
 #include "worker/job/early_stopping.h"
 
 namespace muster {
+namespace {
+
+// Whether a row's score depends on which others are scored with it.
+bool ScoresInBatches(const Workload& workload) {
+  const Dataset* rows = workload.data.validation.get();
+  return !workload.model.needs_whole_batch.empty() ||
+         (rows != nullptr && rows->has_unequal_rows() && !workload.model.padding.ignores_padding);
+}
+
+// Returns `own` in an order that needs little padding, or nothing if the order is to stay.
+std::vector<int64_t> SortedByLength(const Workload& workload, Range own) {
+  const Dataset& dataset = *workload.data.validation;
+  if (!dataset.has_unequal_rows() || ScoresInBatches(workload)) return {};
+  std::vector<int64_t> rows(own.size());
+  std::iota(rows.begin(), rows.end(), own.begin);
+  std::ranges::stable_sort(rows, {}, [&](int64_t row) { return dataset.MeanLength(row); });
+  return rows;
+}
+
+}  // namespace
 
 int64_t RowsScoredTogether(const Workload& workload, int sharers) {
   // Each site tries the model on its own rows, so sites could disagree about that.
   const bool at_sites = workload.spec.data().has_private_() && workload.spec.model().has_exported();
-  return workload.model.needs_whole_batch.empty() && !at_sites
-             ? 1
-             : RowsToScoreAtOnce(workload.spec, sharers);
+  return ScoresInBatches(workload) || at_sites ? RowsToScoreAtOnce(workload.spec, sharers) : 1;
 }
 
 absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,
@@ -24,11 +42,13 @@ absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Eva
   const int64_t most =
       std::min(RowsToScoreAtOnce(workload.spec, sharers), workload.model.rows.most);
   Batch batch(workload.data.validation.get(), device);
+  const std::vector<int64_t> sorted = SortedByLength(workload, own);
   std::vector<int64_t> rows;
   for (int64_t first = own.begin; first < own.begin + longest; first += most) {
     MUSTER_RETURN_IF_ERROR(between_batches());
     rows.resize(Overlap(own, {first, first + most}).size());
     std::iota(rows.begin(), rows.end(), first);
+    for (int64_t& row : rows) row = sorted.empty() ? row : sorted[row - own.begin];
     if (!rows.empty()) batch.Gather(rows);
     MUSTER_RETURN_IF_ERROR(
         evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
@@ -41,7 +61,7 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator&
                                         absl::FunctionRef<absl::Status()> between_batches) {
   const int64_t rows = context.workload.data.validation->rows();
   const int devices = context.collective.size();
-  const bool in_batches = !context.workload.model.needs_whole_batch.empty();
+  const bool in_batches = ScoresInBatches(context.workload);
   const int64_t unit = RowsScoredTogether(context.workload, 1);
   const auto share = [&](int rank) { return Share(rows, rank, devices, unit); };
   MUSTER_ASSIGN_OR_RETURN(

@@ -9,6 +9,7 @@
 
 #include "common/base/status.h"
 #include "worker/data/batch.h"
+#include "worker/model/padding_use.h"
 
 namespace muster {
 namespace {
@@ -59,6 +60,7 @@ Trial::Inputs PickRows(const Model& model, const Dataset& dataset, int64_t count
   for (int64_t index = 0; index < count; ++index) {
     rows[index] = ((index * stride) + (index * index % stride) + shift) % dataset.rows();
   }
+  if (dataset.has_unequal_rows()) return ShortRows(model, dataset, rows);
   Batch batch(&dataset, at::kCPU);
   batch.Gather(rows);
   const std::span<const at::Tensor> fields = batch.Deliver();

@@ -32,7 +32,7 @@ bool DependsOnPasses(const Graph& graph) {
   });
 }
 
-BatchCut ChooseBatchCut(const Model& model, at::Device device,
+BatchCut ChooseBatchCut(const Model& model, bool has_unequal_rows, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters) {
   const v1::JobSpec& spec = generation.spec();
@@ -40,13 +40,13 @@ BatchCut ChooseBatchCut(const Model& model, at::Device device,
   if (!model.needs_whole_batch.empty()) return {std::max<int>(spec.virtual_devices(), 1)};
   // Each device changes its own copy of such a buffer.
   if (std::ranges::count(graph.tensors, TensorRole::kBuffer, &GraphTensor::role) == 0) {
-    // A micro_batch_size fixes the passes by itself.
-    if (!DependsOnPasses(graph) || spec.has_micro_batch_size()) return {};
+    // A micro_batch_size fixes the passes by itself, unless they are made by length.
+    if (!DependsOnPasses(graph) || (spec.has_micro_batch_size() && !has_unequal_rows)) return {};
     const bool by_row = std::ranges::all_of(graph.nodes, [&](const Node& node) {
       return !node.UsesBatchStatistics() &&
              (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
     });
-    if (by_row && device.is_cpu() && !Averages(spec)) return {.draws_by_row = true};
+    if (by_row && !has_unequal_rows && device.is_cpu() && !Averages(spec)) return {.draws_by_row = true};
   }
   if (spec.has_virtual_devices()) return {spec.virtual_devices()};
   // Without a group, a partition trains on one device.

@@ -19,7 +19,7 @@ struct BatchCut {
 
 // Chooses the cut for a synchronous strategy, or for the group that trains a partition.
 // `counters` are those of the generation's start.
-BatchCut ChooseBatchCut(const Model& model, at::Device device,
+BatchCut ChooseBatchCut(const Model& model, bool has_unequal_rows, at::Device device,
                         const stored::v1::Generation& generation,
                         const stored::v1::Counters& counters);
 

@@ -7,10 +7,12 @@
 
 #include "common/base/status.h"
 #include "common/spec/output_layout.h"
+#include "common/spec/strategy_kind.h"
 #include "worker/model/archive/allowed_operators.h"
 #include "worker/model/archive/fuse.h"
 #include "worker/model/archive/program.h"
 #include "worker/model/description.h"
+#include "worker/model/fuse_loss.h"
 #include "worker/model/graph/aliases.h"
 #include "worker/model/graph/evaluation_mode.h"
 #include "worker/model/graph/layers.h"
@@ -148,7 +150,8 @@ absl::StatusOr<Model> Load(const v1::JobSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights) {
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights,
+                                        bool predicts) {
   MUSTER_ASSIGN_OR_RETURN(Model model, At("model.exported", Load(spec)));
   const bool returns_loss = spec.loss() == v1::MODEL;
   for (Graph* graph : {&model.evaluation, &model.training}) {
@@ -156,7 +159,12 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeigh
     model.loss_count = AddLossCount(*graph);
   }
   // The other outputs are for predicting. In training they would only hold memory.
-  model.training.outputs.resize(returns_loss && HasScalarSecond(model.training) ? 2 : 1);
+  for (Graph* graph : {&model.training, &model.evaluation}) {
+    if (graph == &model.evaluation && predicts) continue;
+    graph->outputs.resize(returns_loss && HasScalarSecond(*graph) ? 2 : 1);
+    // A balancing ordering needs the gradient of each layer's result.
+    if (returns_loss && BalancingOf(spec) == nullptr) FuseOwnLoss(*graph);
+  }
 
   MUSTER_ASSIGN_OR_RETURN(ReadWeight read_weight, find_weights(model));
   model.trial = std::make_shared<Trial>(model.training, std::move(read_weight));

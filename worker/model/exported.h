@@ -13,7 +13,9 @@ namespace muster {
 // archive have been read, and may add notices.
 using FindWeights = std::function<absl::StatusOr<ReadWeight>(Model&)>;
 
-// Reads the graphs and constants of `spec.model().exported()`, but none of its weights.
-absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights);
+// Reads the graphs and constants of `spec.model().exported()`, but none of its weights. Unless it
+// `predicts`, the evaluation graph too returns only what the loss needs.
+absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeights& find_weights,
+                                        bool predicts = false);
 
 }  // namespace muster

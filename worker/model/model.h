@@ -13,6 +13,16 @@
 
 namespace muster {
 
+// What a model allows for rows of unequal length.
+struct PaddingUse {
+  // Otherwise every pass is padded to the longest row of its step, as PyTorch's batch would be.
+  bool ignores_padding = false;
+  // Not 0 if rows may lie end to end, in passes of up to this many positions.
+  int64_t longest_joined = 0;
+  // The input whose first value in each of those rows must be ignored.
+  size_t labels = 0;
+};
+
 // A job's model, built in or exported: its graphs and what is known of them.
 struct Model {
   // Null for a built-in model.
@@ -42,6 +52,10 @@ struct Model {
   LossCount loss_count = LossCount::kRows;
   // Why a batch gives another result in parts than in one pass; empty if it does not.
   std::string needs_whole_batch;
+  PaddingUse padding;
+  // The training graph has taken over the job's built-in loss. It takes the labels as its last
+  // input, and returns what a model with its own loss does.
+  bool trains_with_own_loss = false;
 };
 
 }  // namespace muster

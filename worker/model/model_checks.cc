@@ -1,12 +1,14 @@
 #include "worker/model/model_checks.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/status.h"
 #include "common/spec/strategy_kind.h"
 #include "worker/base/catch_errors.h"
 #include "worker/model/additivity.h"
 #include "worker/model/graph/row_mixing.h"
+#include "worker/model/padding_use.h"
 
 namespace muster {
 namespace {
@@ -20,7 +22,18 @@ absl::Status CheckGuards(const Graph& graph, const Dataset& examples, const v1::
     shapes.push_back({rows});
     std::ranges::copy(field.shape, std::back_inserter(shapes.back()));
   }
-  return graph.CheckShapes(shapes);
+  absl::Status status = graph.CheckShapes(shapes);
+  if (graph.guards.empty() || !examples.has_unequal_rows()) return status;
+  // Any row may be the longest of its pass.
+  std::set<std::vector<std::vector<int64_t>>> seen;
+  for (int64_t row = 0; row < examples.rows() && status.ok(); ++row) {
+    for (size_t field = 0; field < shapes.size(); ++field) {
+      const std::optional<Padding>& padding = examples.fields()[field].padding;
+      if (padding) shapes[field][1] = std::max(examples.Length(field, row), padding->least);
+    }
+    if (seen.insert(shapes).second) status = graph.CheckShapes(shapes);
+  }
+  return status;
 }
 
 absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, Model& model) {
@@ -40,6 +53,20 @@ absl::Status FindNeedOfWholeBatch(const v1::JobSpec& spec, const JobData& data, 
       returns_loss ? "the model's loss does not add up over parts of a batch (if it is a mean over "
                      "anything but the rows, return that count after the loss)"
                    : "the model's output for a row depends on the other rows of its batch";
+  return absl::OkStatus();
+}
+
+absl::Status FindNeedOfPadding(const v1::JobSpec& spec, const JobData& data, Model& model) {
+  for (const Dataset* rows : {data.train.get(), data.validation.get()}) {
+    if (rows == nullptr || rows->rows() == 0 || !rows->has_unequal_rows()) continue;
+    if (!model.needs_whole_batch.empty()) break;
+    MUSTER_ASSIGN_OR_RETURN(model.padding, FindPaddingUse(model, *rows, spec.loss() == v1::MODEL));
+    if (model.padding.ignores_padding) break;
+    model.notices.emplace_back(
+        "padding changes the model's result, so rows are padded to the longest of their batch; a "
+        "model that masks it trains faster");
+    break;
+  }
   return absl::OkStatus();
 }
 
@@ -102,9 +129,12 @@ absl::Status CheckExportedModel(const v1::JobSpec& spec, const JobData& data, Mo
       spec.has_micro_batch_size() && spec.micro_batch_size() < spec.batch_size();
   // Without groups, each partition has a batch of its own on one device. Only a validation is
   // shared out.
-  if (Averages(spec) && !HasGroups(spec) && !has_small_passes && data.validation == nullptr)
+  if (Averages(spec) && !HasGroups(spec) && !has_small_passes && data.validation == nullptr &&
+      !data.train->has_unequal_rows()) {
     return absl::OkStatus();
+  }
   MUSTER_RETURN_IF_ERROR(CatchErrors([&] { return FindNeedOfWholeBatch(spec, data, model); }));
+  MUSTER_RETURN_IF_ERROR(CatchErrors([&] { return FindNeedOfPadding(spec, data, model); }));
   if (model.needs_whole_batch.empty() || !has_small_passes || spec.has_virtual_devices()) {
     return absl::OkStatus();
   }

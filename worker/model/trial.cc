@@ -44,8 +44,9 @@ void MakeConstant(const Node& node, const c10::IValue& drawn) {
 // Takes several sets of inputs through the graph together, so that each weight is read once.
 class Trial::Runs {
  public:
-  Runs(const Trial& trial, std::span<const Inputs> runs)
+  Runs(const Trial& trial, std::span<const Inputs> runs, const RunOptions& options)
       : trial_(trial),
+        options_(options),
         graph_(trial.graph_),
         frames_(runs.size(), std::vector<c10::IValue>(graph_.values.size())),
         statuses_(runs.size()) {
@@ -113,7 +114,7 @@ class Trial::Runs {
         frame[node.Results().at(0)] = frame[node.Reads().at(0)].toTensor().clone();
         return;
       }
-      NodeCall(graph_, &node, {}).Run(frame, /*with_gradient=*/false, {});
+      NodeCall(graph_, &node, options_).Run(frame, /*with_gradient=*/false, {});
       if (!node.DrawsRandomNumbers()) return;
       for (const int value : node.Results()) MakeConstant(node, frame[value]);
     };
@@ -132,6 +133,7 @@ class Trial::Runs {
   }
 
   const Trial& trial_;
+  RunOptions options_;
   const Graph& graph_;
   std::vector<std::vector<c10::IValue>> frames_;
   std::vector<absl::Status> statuses_;
@@ -147,9 +149,35 @@ Trial::Trial(Graph graph, ReadWeight read_weight)
   graph_.outputs.resize(std::min<size_t>(graph_.outputs.size(), 2));
 }
 
-absl::StatusOr<std::vector<Trial::Outputs>> Trial::Run(std::span<const Inputs> runs) const {
+Trial Trial::InFloat32() const {
+  const auto widened = [](const at::Tensor& tensor) {
+    const bool narrow = tensor.defined() && at::isReducedFloatingType(tensor.scalar_type());
+    return narrow ? tensor.to(at::kFloat) : tensor;
+  };
+  Graph graph = graph_;
+  for (GraphTensor& tensor : graph.tensors) tensor.constant = widened(tensor.constant);
+  for (ValueInfo& value : graph.values) {
+    if (value.type && at::isReducedFloatingType(*value.type)) value.type = at::kFloat;
+  }
+  for (Node& node : graph.nodes) {
+    node.region.autocast.reset();
+    Argument* type = node.Find("dtype");
+    if (type != nullptr && type->constant.isInt() &&
+        at::isReducedFloatingType(type->constant.toScalarType())) {
+      type->constant = at::kFloat;
+    }
+  }
+  return {std::move(graph),
+          [=, read = read_weight_](const GraphTensor& tensor) -> absl::StatusOr<at::Tensor> {
+            MUSTER_ASSIGN_OR_RETURN(const at::Tensor weight, read(tensor));
+            return widened(weight);
+          }};
+}
+
+absl::StatusOr<std::vector<Trial::Outputs>> Trial::Run(
+    std::span<const Inputs> runs, const std::vector<int64_t>* joined_lengths) const {
   const EagerMode eager;
-  return Runs(*this, runs).Finish();
+  return Runs(*this, runs, {.joined_lengths = joined_lengths}).Finish();
 }
 
 }  // namespace muster

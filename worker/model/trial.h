@@ -25,8 +25,12 @@ class Trial {
   Trial(Graph graph, ReadWeight read_weight);
 
   const Graph& graph() const { return graph_; }
-  // Reads each weight once for all of `runs`. It fails if one cannot be read.
-  absl::StatusOr<std::vector<Outputs>> Run(std::span<const Inputs> runs) const;
+  // Returns a trial whose results are not blurred by half-width floats.
+  Trial InFloat32() const;
+  // Reads each weight once for all of `runs`. It fails if one cannot be read. `joined_lengths` is
+  // as in RunOptions.
+  absl::StatusOr<std::vector<Outputs>> Run(
+      std::span<const Inputs> runs, const std::vector<int64_t>* joined_lengths = nullptr) const;
 
  private:
   class Runs;

@@ -1,43 +1,68 @@
 #include "worker/step/micro_batcher.h"
 
+#include <algorithm>
+
 #include "common/base/random.h"
 
 namespace muster {
 
 MicroBatcher::MicroBatcher(const DeviceContext* context)
-    : context_(context), batch_(context->workload.data.train.get(), context->device()) {
+    : context_(context), length_rule_(context->workload.LengthRuleOn(context->device())), batch_(context->workload.data.train.get(), context->device()) {
   if (context->order_link == nullptr) return;
   sketcher_.emplace(context->workload.model.training, &context->workload.sketch, context->device(),
                     context->order_link, &context->clock);
 }
 
 RunOptions MicroBatcher::TrainingOptions() {
-  return context_->workload.Options(context_->device(), /*training=*/true,
-                                    sketcher_ ? &*sketcher_ : nullptr);
+  RunOptions options = context_->workload.Options(context_->device(), /*training=*/true,
+                                                  sketcher_ ? &*sketcher_ : nullptr);
+  options.joined_lengths = &batch_.joined_lengths();
+  return options;
 }
 
 void MicroBatcher::Prepare(int64_t step) {
   if (step_ == step) return;
   const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
-  const Workload& workload = context_->workload;
   if (!context_->rows(step, step_rows_)) return;
   step_ = step;
-  if (std::exchange(cut_rows_, step_rows_.rows.size()) != step_rows_.rows.size()) {
-    const int devices = context_->collective.size();
-    const int shares = context_->cut.virtual_devices > 0 ? context_->cut.virtual_devices : devices;
-    const auto passes_of = [&](int rank) {
-      return PassesOfShares(workload.passes, std::ssize(step_rows_.rows), rank, devices, shares);
-    };
-    passes_ = passes_of(context_->collective.rank());
-    most_passes_ = static_cast<int>(passes_of(0).size());
-  }
+  const int virtual_devices = context_->cut.virtual_devices;
+  const int shares = virtual_devices > 0 ? virtual_devices : context_->collective.size();
+  length_rule_ ? CutByLength(*length_rule_, shares) : CutByPlace(shares);
   gathered_ = -1;
   if (!passes_.empty()) Gather(0);
 }
 
+void MicroBatcher::CutByPlace(int shares) {
+  if (std::exchange(cut_rows_, step_rows_.rows.size()) == step_rows_.rows.size()) return;
+  const auto passes_of = [&](int rank) {
+    return PassesOfShares(context_->workload.passes, std::ssize(step_rows_.rows), rank,
+                          context_->collective.size(), shares);
+  };
+  passes_ = passes_of(context_->collective.rank());
+  most_passes_ = static_cast<int>(passes_of(0).size());
+}
+
+void MicroBatcher::CutByLength(const LengthRule& rule, int shares) {
+  const Dataset& dataset = *context_->workload.data.train;
+  const std::vector<std::vector<Range>> all = ArrangeByLength(
+      rule, step_rows_.rows, [&](int64_t row) { return dataset.MeanLength(row); }, shares);
+  most_passes_ = 0;
+  for (int rank = 0; rank < context_->collective.size(); ++rank) {
+    std::vector<Pass> passes;
+    for (const auto& share : Part(std::span(all), Share(shares, rank, context_->collective.size()))) {
+      for (const Range pass : share) passes.push_back({pass, {share.front().begin, share.back().end}});
+    }
+    most_passes_ = std::max(most_passes_, static_cast<int>(passes.size()));
+    if (rank == context_->collective.rank()) passes_ = std::move(passes);
+  }
+}
+
 void MicroBatcher::Gather(int pass) {
-  if (std::exchange(gathered_, pass) != pass)
-    batch_.Gather(Part(std::span(step_rows_.rows), passes_[pass].rows));
+  if (std::exchange(gathered_, pass) == pass) return;
+  const PaddingUse& use = context_->workload.model.padding;
+  const std::span<const int64_t> rows = Part(std::span(step_rows_.rows), passes_[pass].rows);
+  if (length_rule_ && length_rule_->end_to_end) return batch_.GatherEndToEnd(rows, use.labels);
+  batch_.Gather(rows, use.ignores_padding ? rows : step_rows_.rows);
 }
 
 std::span<const at::Tensor> MicroBatcher::BeginPass(int pass) {

@@ -47,12 +47,18 @@ class MicroBatcher {
   double last_share() const { return passes_.empty() ? 0 : ShareOf(passes() - 1); }
 
   std::span<const int64_t> own_rows() const;
-  bool step_is_full() const { return step_rows_.full; }
+  // Whether later steps will have the same shapes as this one.
+  bool step_is_full() const {
+    return step_rows_.full && !context_->workload.data.train->has_unequal_rows();
+  }
 
  private:
+  void CutByPlace(int shares);
+  void CutByLength(const LengthRule& rule, int shares);
   void Gather(int pass);
 
   const DeviceContext* context_;
+  std::optional<LengthRule> length_rule_;
   std::optional<Sketcher> sketcher_;
   Batch batch_;
   int64_t step_ = 0;

@@ -8,8 +8,8 @@ namespace muster {
 namespace {
 
 // Autocast rounds all of their arguments, on every device.
-constexpr std::array<std::string_view, 8> kRoundingOperators = {
-    "linear", "addmm", "mm", "matmul", "bmm", "conv1d", "conv2d", "conv3d"};
+constexpr std::array<std::string_view, 9> kRoundingOperators = {
+    "linear", "linear_cross_entropy", "addmm", "mm", "matmul", "bmm", "conv1d", "conv2d", "conv3d"};
 
 }  // namespace
 

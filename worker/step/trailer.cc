@@ -64,7 +64,7 @@ void Trailer::Begin() {
 }
 
 void Trailer::AddLoss(std::span<Value* const> outputs, const Batch& batch, Host host) {
-  context_->workload.loss->Add(outputs, batch, loss_, host);
+  context_->workload.training_loss->Add(outputs, batch, loss_, host);
 }
 
 void Trailer::CheckFinite(const at::Tensor& gradient) {

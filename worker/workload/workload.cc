@@ -11,6 +11,8 @@
 #include "common/storage/job_roots.h"
 #include "worker/model/batch_cut.h"
 #include "worker/model/built_in.h"
+#include "worker/model/fuse_loss.h"
+#include "worker/model/graph/layers.h"
 #include "worker/model/model_checks.h"
 #include "worker/optim/rules/merge_rule.h"
 #include "worker/workload/initial_weights.h"
@@ -78,6 +80,19 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
   return workload.lanes->CheckSize();
 }
 
+void FitLossToData(const v1::JobSpec& spec, const JobData& data, Model& model) {
+  // If the labels are as long as the output's last dimension, the classes may be in the other.
+  if (spec.loss() == v1::CROSS_ENTROPY && data.labels_are_tokens && BalancingOf(spec) == nullptr &&
+      model.needs.output.size() == 2 &&
+      data.train->fields().back().shape.at(0) != model.needs.output[1].least) {
+    model.trains_with_own_loss = FuseBuiltInLoss(model.training);
+    CutIntoLayers(model.training);
+  }
+  if (!data.has_ignored_labels) return;
+  LeaveOutIgnoredLabels(model.training);
+  LeaveOutIgnoredLabels(model.evaluation);
+}
+
 std::vector<std::string> OuterSlots(const v1::JobSpec& spec) {
   if (!Averages(spec) || !RuleOf(spec.strategy()).has_momentum()) return {};
   return {"outer_momentum"};
@@ -100,6 +115,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
   MUSTER_ASSIGN_OR_RETURN(JobData data, ReadData(job_spec, own_site, model, {}));
   if (job_spec.model().has_exported()) {
     MUSTER_RETURN_IF_ERROR(CheckExportedModel(job_spec, data, model));
+    FitLossToData(job_spec, data, model);
   } else {
     model =
         BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
@@ -121,6 +137,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       model(std::move(job_model)),
       data(std::move(job_data)),
       loss(MakeLoss(spec.loss())),
+      training_loss(MakeLoss(model.trains_with_own_loss ? v1::MODEL : spec.loss())),
       optimizer(MakeOptimizer(spec.optimizer())),
       layout(&model.training, optimizer->slots(), OuterSlots(spec),
              /*shards_frozen=*/ShardingOf(spec).stage() == 3),
@@ -175,6 +192,37 @@ std::optional<absl::Status> Workload::ReloadChangedData() {
   }
   data = *std::move(again);
   return absl::AbortedError(absl::StrCat(change.message(), ", but holds the same rows"));
+}
+
+std::optional<LengthRule> Workload::LengthRuleOn(at::Device device) const {
+  // A pass costs a CPU little, and short ones keep its memory low. A GPU needs long ones to be busy,
+  // and a sharded model is gathered for each. Dropout's numbers must not depend on the sharding.
+  constexpr LengthRule kShortPasses{.most_tokens = 512, .pass_cost = 24};
+  constexpr LengthRule kLongPasses{.most_tokens = int64_t{1} << 40, .pass_cost = 1024};
+  if (!data.train->has_unequal_rows() || !model.padding.ignores_padding || lanes != nullptr) {
+    return std::nullopt;
+  }
+  const bool gathers = ShardingOf(spec).stage() > 1 && !DependsOnPasses(model.training);
+  LengthRule rule = device.is_cpu() && !gathers ? kShortPasses : kLongPasses;
+  rule.most_rows = std::min(passes.most, model.rows.most);
+  rule.end_to_end = model.padding.longest_joined > 0;
+  if (rule.end_to_end) rule.most_tokens = std::min(rule.most_tokens, model.padding.longest_joined);
+  return rule;
+}
+
+bool Workload::has_tokens() const {
+  const std::vector<InputNeed>& inputs = model.needs.inputs;
+  if (inputs.empty() || spec.data().has_private_()) return false;
+  const Field& first = data.train->fields().front();
+  return first.integer && first.shape.size() == 1 &&
+         (data.labels_are_tokens || first.padding || inputs.front().name == "input_ids");
+}
+
+int64_t Workload::CountTokens(std::span<const int64_t> rows) const {
+  const Field& first = data.train->fields().front();
+  int64_t tokens = 0;
+  for (const int64_t row : rows) tokens += first.padding ? data.train->Length(0, row) : first.shape[0];
+  return tokens;
 }
 
 RunOptions Workload::Options(at::Device device, bool training, NodeObserver* observer) const {

@@ -9,6 +9,7 @@
 
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "worker/data/loader/job_data.h"
+#include "worker/data/order/by_length.h"
 #include "worker/data/order/lanes.h"
 #include "worker/data/order/passes.h"
 #include "worker/data/order/row_schedule.h"
@@ -32,6 +33,11 @@ struct Workload {
   Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobData job_data);
 
   RunOptions Options(at::Device device, bool training, NodeObserver* observer = nullptr) const;
+  // Unset unless the rows differ in length, and a step's may be reordered and regrouped.
+  std::optional<LengthRule> LengthRuleOn(at::Device device) const;
+  // Whether the rows are sequences of tokens, which may then be counted. Sites count none.
+  bool has_tokens() const;
+  int64_t CountTokens(std::span<const int64_t> rows) const;
   // Reads private data again, on the scale of all sites, unless it is on that. Before training
   // only.
   absl::Status UsePooledMoments(std::vector<Moments> moments);
@@ -45,7 +51,9 @@ struct Workload {
   std::string job_uid;
   Model model;
   JobData data;
+  // For the outputs of the evaluation graph, and of the training graph.
   std::unique_ptr<Loss> loss;
+  std::unique_ptr<Loss> training_loss;
   std::unique_ptr<Optimizer> optimizer;
   FlatLayout layout;
   RowSchedule schedule;

@@ -25,13 +25,13 @@ const losses = (curve) =>
     .map(({ step, loss, least_loss: least, most_loss: most }) => ({ step, value: loss, least, most }));
 
 // By the clock, so that a stall shows. The steps of one round all have that round's time.
-function throughputs(points, examplesPerStep) {
+function throughputs(points, perStep) {
   const result = [];
   let [from] = points;
   points.forEach((point, index) => {
     const early = point.step - from.step < (points.at(-1).step - points[0].step) / THROUGHPUT_POINTS;
     if (early || point.time === points[index + 1]?.time) return;
-    const rate = (examplesPerStep * (point.step - from.step)) / (point.time - from.time);
+    const rate = (perStep * (point.step - from.step)) / (point.time - from.time);
     if (rate > 0 && Number.isFinite(rate)) result.push({ step: point.step, value: rate });
     from = point;
   });
@@ -52,6 +52,7 @@ function charts(job, history, pointer) {
   // A job that resumed from a checkpoint has no earlier steps.
   const first = job.events.find(({ kind }) => kind === "STARTED")?.step ?? points[0]?.step ?? 0;
   const shared = { steps: [Math.min(first, points[0]?.step ?? first), last], marks, pointer };
+  const done = job.progress?.[parts.hasTokens(job) ? "tokens" : "examples"];
   const line = (values) => [{ colour: "training", points: values }];
   return html(
     "div",
@@ -71,8 +72,8 @@ function charts(job, history, pointer) {
     }),
     chartCard({
       ...shared,
-      title: "Examples per second",
-      series: line(throughputs(points, job.progress?.examples / job.step)),
+      title: parts.hasTokens(job) ? "Tokens per second" : "Examples per second",
+      series: line(throughputs(points, done / job.step)),
       text: format.compact,
       fromZero: true,
     }),
@@ -122,7 +123,9 @@ export function jobPage({ job: view, workers, history }, pointer) {
       ["Step", [format.count(job.step), html("small", {}, total)]],
       ["Loss", parts.lossText(job)],
       validationTile(job),
-      ["Examples/s", parts.throughputText(view)],
+      parts.hasTokens(job)
+        ? ["Tokens/s", parts.throughputText(view, "tokens")]
+        : ["Examples/s", parts.throughputText(view)],
       ["Generation", job.generation],
       ["Checkpoint at step", job.checkpoint ? format.count(job.checkpoint.step) : "–"],
     ]),

@@ -17,7 +17,7 @@ function jobsCard(jobs, total) {
       Progress: ({ job }) => parts.progressBar(job),
       Step: ({ job }) => format.count(job.step),
       Loss: ({ job }) => parts.lossText(job),
-      "Examples/s": parts.throughputText,
+      "Examples/s": (view) => parts.throughputText(view),
       Workers: ({ job }) => job.workers.length,
       Created: ({ job }) => format.date(job.create_time),
     }),

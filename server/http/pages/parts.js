@@ -62,8 +62,10 @@ export function progressBar({ step, state, progress }) {
 export const lossText = ({ step, progress }) =>
   Number(step) > Number(progress?.skipped_steps) ? format.real(progress.loss) : "–";
 
-export const throughputText = ({ job, training }) =>
-  training ? format.compact(job.progress?.examples_per_second ?? 0) : "–";
+export const throughputText = ({ job, training }, unit = "examples") =>
+  training ? format.compact(job.progress?.[`${unit}_per_second`] ?? 0) : "–";
+
+export const hasTokens = (job) => Number(job.progress?.tokens) > 0;
 
 const recentSeconds = (view) => Object.values(view.recent_seconds).reduce((a, b) => a + b, 0);
 

@@ -8,9 +8,10 @@
 #include "worker/data/data_limits.h"
 #include "worker/data/file_format.h"
 #include "worker/data/model_fit.h"
+#include "worker/data/tensors/input_tensors.h"
 #include "worker/data/tensors/mapped_fields.h"
-#include "worker/data/tensors/parquet_tensors.h"
 #include "worker/data/tensors/tensor_data.h"
+#include "worker/data/tensors/unequal_rows.h"
 #include "worker/data/tensors/unused_tensors.h"
 
 namespace muster {
@@ -18,50 +19,23 @@ namespace {
 
 using stored::v1::Preprocessing;
 
-// One for each field.
-absl::StatusOr<std::vector<TensorInfo>> FindTensors(const SafetensorsFile& file,
-                                                    const DataRequest& request) {
-  const std::vector<InputNeed>& inputs = request.needs->inputs;
-  std::vector<TensorInfo> tensors;
-  for (const InputNeed& input : inputs) {
-    absl::StatusOr<TensorInfo> tensor = file.Find(input.name);
-    if (!tensor.ok() && inputs.size() == 1 && file.Find("x").ok()) tensor = file.Find("x");
-    if (!tensor.ok()) {
-      return Invalid(tensor.status().message(),
-                     "; save a tensor for each of the model's inputs, under its name in forward");
-    }
-    tensors.push_back(*std::move(tensor));
-  }
-  if (!request.labelled) return tensors;
-  absl::StatusOr<TensorInfo> y = file.Find("y");
-  if (!y.ok()) {
-    return Invalid(y.status().message(),
-                   file.Find("labels").ok()
-                       ? "; rename labels to y, or use `loss: model` if the model takes them"
-                       : "; save the labels as y");
-  }
-  tensors.push_back(*std::move(y));
-  return tensors;
-}
-
 // The DataFiles for files that have a tensor for each input of an exported model.
 class NamedTensors final : public DataFiles {
  public:
   explicit NamedTensors(const DataRequest& request)
       : request_(request), fields_(request.needs->inputs.size() + (request.labelled ? 1 : 0)) {}
 
-  absl::Status Append(const std::string& path, Notices& notices) {
-    const bool is_parquet = FormatOf(path) == FileFormat::kParquet;
+  absl::Status Append(const SafetensorsFile& file, Notices& notices) {
+    const std::string& path = file.path();
     const bool is_first = places_.rows() == 0;
-    Notices told_already;
-    Notices& news = is_first ? notices : told_already;
-    MUSTER_ASSIGN_OR_RETURN(const auto file, is_parquet ? CopyInputColumns(path, request_, news)
-                                                        : SafetensorsFile::Map(path));
-    if (is_parquet && file.tensors().empty()) {
+    if (FormatOf(path) == FileFormat::kParquet && file.tensors().empty()) {
       places_.StartFile(path);
       return absl::OkStatus();
     }
-    MUSTER_ASSIGN_OR_RETURN(const auto tensors, FindTensors(file, request_));
+    std::vector<TensorInfo> tensors(fields_.size());
+    for (size_t field = 0; field < tensors.size(); ++field) {
+      MUSTER_ASSIGN_OR_RETURN(tensors[field], FindField(file, request_, field));
+    }
     MUSTER_RETURN_IF_ERROR(AppendFile(file, tensors, fields_, places_));
     // The other files have the same shapes.
     if (!is_first) return absl::OkStatus();
@@ -89,7 +63,7 @@ class NamedTensors final : public DataFiles {
 
   absl::StatusOr<Preprocessing> Fit(const RowList& /*rows*/, std::span<const Moments> moments,
                                     Notices& /*notices*/) const override {
-    Preprocessing result;
+    Preprocessing result = ClassNamesOf(*request_.spec);
     if (!request_.spec->data().standardize()) return result;
     MUSTER_ASSIGN_OR_RETURN(const size_t input, StandardizedInput());
     FitScalings(fields_[input], moments, result);
@@ -161,9 +135,18 @@ class NamedTensors final : public DataFiles {
 
 absl::StatusOr<std::unique_ptr<DataFiles>> MapNamedTensors(const DataRequest& request,
                                                            Notices& notices) {
+  const bool trained_on_unequal_rows =
+      request.preprocessing != nullptr && request.preprocessing->unequal_rows();
   auto files = std::make_unique<NamedTensors>(request);
   for (const std::string& path : request.paths) {
-    MUSTER_RETURN_IF_ERROR(files->Append(path, notices));
+    Notices told_already;
+    MUSTER_ASSIGN_OR_RETURN(
+        const SafetensorsFile file,
+        MapInputs(path, request, files->places().rows() == 0 ? notices : told_already));
+    if (trained_on_unequal_rows || HasUnequalRows(file)) {
+      return MapUnequalRows(request, file, notices);
+    }
+    MUSTER_RETURN_IF_ERROR(files->Append(file, notices));
   }
   return files;
 }

@@ -1,6 +1,7 @@
 #include "worker/data/tensors/parquet_tensors.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include <absl/strings/str_join.h>
@@ -14,8 +15,10 @@
 #include "common/storage/arrow_status.h"
 #include "common/storage/files.h"
 #include "common/storage/scratch_file.h"
+#include "worker/data/checksum.h"
 #include "worker/data/file_format.h"
 #include "worker/data/parquet_reader.h"
+#include "worker/data/tensors/input_tensors.h"
 
 namespace muster {
 namespace {
@@ -27,10 +30,14 @@ struct Source {
   int column;
   std::shared_ptr<arrow::DataType> type;
   TensorInfo tensor;
+  // As ScanValues takes it.
+  std::vector<int64_t> row_shape;
+  // Empty unless they differ.
+  std::vector<int64_t> lengths;
 };
 
 absl::StatusOr<Source> FindSource(const ParquetReader& reader, const std::string& path,
-                                  const std::string& name) {
+                                  const std::string& name, bool length_may_vary) {
   const int column = reader.schema().GetFieldIndex(name);
   if (column < 0) return Invalid(path, ": has no column ", Quoted(name));
   const arrow::DataType& items = ItemType(*reader.schema().field(column)->type());
@@ -43,8 +50,20 @@ absl::StatusOr<Source> FindSource(const ParquetReader& reader, const std::string
   } else if (arrow::is_integer(items.id())) {
     source = {column, arrow::int64(), {.name = name, .dtype = "I64"}};
   }
-  MUSTER_ASSIGN_OR_RETURN(source.tensor.shape, reader.RowShape(column));
-  source.tensor.shape.insert(source.tensor.shape.begin(), reader.rows());
+  MUSTER_ASSIGN_OR_RETURN(source.row_shape, reader.RowShape(column));
+  if (length_may_vary && !source.row_shape.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(source.lengths, reader.RowLengths(column));
+    if (std::ranges::count(source.lengths, source.row_shape[0]) == reader.rows()) {
+      source.lengths.clear();
+    }
+  }
+  source.tensor.shape = source.row_shape;
+  if (source.lengths.empty()) {
+    source.tensor.shape.insert(source.tensor.shape.begin(), reader.rows());
+  } else {
+    source.tensor.shape[0] = std::reduce(source.lengths.begin(), source.lengths.end());
+    source.row_shape[0] = 0;
+  }
   double bytes = source.type->byte_width();
   for (const int64_t size : source.tensor.shape) bytes *= static_cast<double>(size);
   if (bytes > kMaxCopyBytes) return Invalid(reader.PlaceOf(column), ": is past the limit of 1 TiB");
@@ -62,7 +81,8 @@ absl::Status Copy(const ParquetReader& reader, const Source& source, Append appe
     return append(std::string_view(*cast->data()->buffers[1])
                       .substr(cast->offset() * width, cast->length() * width));
   };
-  return reader.ScanValues(source.column, std::span(source.tensor.shape).subspan(1), copy);
+  MUSTER_RETURN_IF_ERROR(reader.ScanValues(source.column, source.row_shape, copy));
+  return append(BytesOf(source.lengths));
 }
 
 }  // namespace
@@ -75,6 +95,7 @@ absl::StatusOr<bool> HoldsInputColumns(const DataRequest& request) {
     bool has_lists = false;
     for (const InputNeed& input : request.needs->inputs) {
       const auto field = reader.schema().GetFieldByName(input.name);
+      if (field == nullptr && FollowsFromLengths(input)) continue;
       if (field == nullptr) return false;
       has_lists |= arrow::is_nested(field->type()->id());
     }
@@ -88,13 +109,17 @@ absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
   MUSTER_ASSIGN_OR_RETURN(const ParquetReader reader, ParquetReader::Open(path));
   std::vector<Source> sources;
   if (reader.rows() > 0) {
-    for (const InputNeed& input : request.needs->inputs) {
-      MUSTER_ASSIGN_OR_RETURN(sources.emplace_back(), FindSource(reader, path, input.name));
+    const ModelNeeds& needs = *request.needs;
+    for (size_t field = 0; field < needs.inputs.size(); ++field) {
+      const InputNeed& input = needs.inputs[field];
+      if (FollowsFromLengths(input) && reader.schema().GetFieldIndex(input.name) < 0) continue;
+      MUSTER_ASSIGN_OR_RETURN(sources.emplace_back(),
+                              FindSource(reader, path, input.name, LengthMayVary(needs, field)));
     }
     if (const std::string& label = request.spec->data().label(); request.labelled) {
       MUSTER_ASSIGN_OR_RETURN(
           sources.emplace_back(),
-          At("data.label", FindSource(reader, path, label.empty() ? "y" : label)));
+          At("data.label", FindSource(reader, path, label.empty() ? "y" : label, LengthMayVary(needs, needs.inputs.size()))));
       sources.back().tensor.name = "y";
     }
     std::vector<std::string> others = reader.schema().field_names();
@@ -105,8 +130,15 @@ absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
                                      ", which the model does not take"));
     }
   }
-  std::vector<TensorInfo> tensors(sources.size());
-  std::ranges::transform(sources, tensors.begin(), &Source::tensor);
+  std::vector<TensorInfo> tensors;
+  for (const Source& source : sources) {
+    tensors.push_back(source.tensor);
+    if (source.lengths.empty()) continue;
+    tensors.push_back({.name = absl::StrCat(source.tensor.name, kLengthsSuffix),
+                       .dtype = "I64",
+                       .shape = {reader.rows()},
+                       .size_bytes = std::ssize(BytesOf(source.lengths))});
+  }
   MUSTER_ASSIGN_OR_RETURN(auto file, MapScratchFile([&](Append append) {
                             absl::Status status = append(SafetensorsHeader(tensors, {}));
                             for (const Source& source : sources) {

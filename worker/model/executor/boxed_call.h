@@ -23,4 +23,13 @@ BoxedCall WithGpuWorkarounds(const Node& node, BoxedCall call);
 // Where an operator needs both in one type, this makes the cast follow the tensor again.
 BoxedCall WithMatchingTypes(const Node& node, BoxedCall call);
 
+// `call`, or where the processor has no instructions for the half-width floats that it multiplies,
+// the same in float32.
+BoxedCall WithFloat32Products(const Node& node, BoxedCall call);
+
+// Whether the node is an attention that WithAttentionByRow can keep within rows.
+bool CanAttendByRow(const Node& node);
+// Calls such a node for each of the rows that lie end to end. See RunOptions::joined_lengths.
+BoxedCall WithAttentionByRow(const std::vector<int64_t>* lengths, BoxedCall call);
+
 }  // namespace muster

@@ -17,6 +17,9 @@ struct RunOptions {
   bool bfloat16 = false;
   bool recompute = false;
   NodeObserver* observer = nullptr;
+  // Whenever this is not empty, the input is one row that holds rows of these lengths, and none of
+  // them attends to another.
+  const std::vector<int64_t>* joined_lengths = nullptr;
 };
 
 // Runs one layer on an executor's values.

@@ -1,0 +1,31 @@
+"""Writes a job's result as a folder that `from_pretrained` loads."""
+
+from pathlib import Path
+from typing import Any
+
+from .._files import staged
+from .._load import load
+from . import JobError, models
+from .prepare import origin_of
+
+
+def folder(request: dict[str, Any]) -> dict[str, Any]:
+    origin, target = origin_of(request["spec"]), Path(request["folder"])
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise JobError(f"{target}: exists; name a new or an empty folder")
+    tokenizer = models.tokenizer_of(origin)
+    model = models.build(origin, tokenizer)
+    try:
+        load(model, request["weights"])
+    except RuntimeError as error:
+        raise JobError(f"{origin['name']} is no longer the job's model: {error}") from None
+    is_adapter = "lora" in origin and not request["merge"]
+    if "lora" in origin and request["merge"]:
+        model = model.merge_and_unload()
+    with staged(target) as draft:
+        model.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        # safetensors makes private files, beside others that anyone may read.
+        for weights in draft.glob("*.safetensors"):
+            weights.chmod(draft.stat().st_mode & 0o666)
+    return {"saved": "the adapter" if is_adapter else "the model"}
