@@ -13,7 +13,7 @@ from tests.manual.pages import Shell, blocks, houses
 
 
 def test_the_quick_start(tmp_path):
-    (job,) = blocks("README.md", "yaml", "Run it")
+    job, _ = blocks("README.md", "yaml", "Run it")
     build, train = blocks("README.md", "sh", "Run it")
     # The tests of the packages run the scripts behind these.
     assert all(line.startswith("./bazelw ") for line in build.splitlines())
@@ -51,10 +51,12 @@ def test_the_grpc_recipes(tmp_path):
         assert json.loads(cluster.run("list", "--json").stdout)["jobs"] == []
 
 
-def test_every_job_file_and_excerpt_is_accepted(tmp_path):
+def test_every_job_file_and_excerpt_is_accepted(tmp_path, monkeypatch):
+    # A job with model.pretrained gets as far as this, and so downloads nothing.
+    monkeypatch.setenv("MUSTER_PYTHON", "false")
     excerpts = [
         block
-        for page in sorted(Path("docs").glob("*.md"))
+        for page in [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
         for block in blocks(page, "yaml")
         if "scrape_configs" not in block
     ]
@@ -63,7 +65,7 @@ def test_every_job_file_and_excerpt_is_accepted(tmp_path):
     assert examples
     required = {
         "model": "model={exported: {path: model.pt2}}",
-        "loss": "loss=cross_entropy",
+        "loss|pretrained": "loss=cross_entropy",
         "train|private": "data.train=train.csv",
     }
     file = tmp_path / "job.yaml"
@@ -73,4 +75,5 @@ def test_every_job_file_and_excerpt_is_accepted(tmp_path):
             missing = [it for key, it in required.items() if not re.search(rf"\b({key}):", text)]
             flags = [f"--set={it}" for it in missing] + [f"--output={tmp_path}/run"]
             result = cluster.run("submit", file, "--validate-only", *flags, check=False)
-            assert result.returncode == 0, f"{text}\n{result.stderr}"
+            accepted = result.returncode == 0 or "pretrained: false failed" in result.stderr
+            assert accepted, f"{text}\n{result.stderr}"

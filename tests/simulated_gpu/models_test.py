@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from torch import nn
 
 from tests.gpu.job_checks import with_cudas_autocast
-from tests.harness import balancing, eager, hugging_face, models, reference
+from tests.harness import balancing, eager, hugging_face, models, reference, unequal
 from tests.harness.checks import assert_matches
 from tests.harness.jobs import Job, distance, make_job, sharded, write_weights
 from tests.harness.models import Case, Net
@@ -62,6 +62,32 @@ def test_gpt2(pool, gpt2, setup, stage):
     graphs = pool.cluster(setup).count_in_logs("replaying a CUDA graph")
     assert_matches(pool.run(job, setup), eager.train(job, module), TOLERANCE)
     assert (pool.cluster(setup).count_in_logs("replaying a CUDA graph") > graphs) == (stage == 0)
+
+
+@pytest.mark.parametrize("make", [unequal.gpt2, unequal.tagger])
+def test_unequal_rows_and_the_fused_loss(pool, tmp_path, make):
+    torch.manual_seed(0)
+    case = make()
+    job = case.job(tmp_path)
+    expected = case.expected(job)
+    assert_matches(pool.run(job, THREE_GPUS), expected, TOLERANCE)
+    shards = job.variant("shards", strategy=sharded())
+    assert_matches(pool.run(shards, TWO_WORKERS), expected, TOLERANCE)
+    rounded = job.variant("rounded", precision="bfloat16", optimizer=SGD)
+    wanted = case.expected(rounded).weights
+    moved = distance({name: it.numpy() for name, it in case.module.state_dict().items()}, wanted)
+    assert distance(pool.run(rounded, THREE_GPUS).weights(), wanted) < moved / 40
+
+
+def test_the_fused_loss_is_replayed_if_every_position_has_a_label(pool, tmp_path):
+    def rows(count):
+        return {name: torch.randint(unequal.WORDS, (count, 9)) for name in "xy"}
+
+    case = Case(unequal.tagger().module, rows)
+    job = case.job(tmp_path)
+    graphs = pool.cluster(THREE_GPUS).count_in_logs("replaying a CUDA graph")
+    assert_matches(pool.run(job, THREE_GPUS), eager.train(job, case.module), TOLERANCE)
+    assert pool.cluster(THREE_GPUS).count_in_logs("replaying a CUDA graph") > graphs
 
 
 def assert_near_in_bfloat16(job, module):

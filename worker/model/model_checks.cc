@@ -61,10 +61,12 @@ absl::Status FindNeedOfPadding(const v1::JobSpec& spec, const JobData& data, Mod
     if (rows == nullptr || rows->rows() == 0 || !rows->has_unequal_rows()) continue;
     if (!model.needs_whole_batch.empty()) break;
     MUSTER_ASSIGN_OR_RETURN(model.padding, FindPaddingUse(model, *rows, spec.loss() == v1::MODEL));
-    if (model.padding.ignores_padding) break;
     model.notices.emplace_back(
-        "padding changes the model's result, so rows are padded to the longest of their batch; a "
-        "model that masks it trains faster");
+        model.padding.longest_joined > 0 ? "rows of unequal length are laid end to end"
+        : model.padding.ignores_padding
+            ? "rows of unequal length are grouped by length"
+            : "padding changes the model's result, so rows are padded to the longest of their "
+              "batch; a model that masks it trains faster");
     break;
   }
   return absl::OkStatus();
