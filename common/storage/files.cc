@@ -66,6 +66,10 @@ absl::StatusOr<FileVersion> VersionOf(const std::string& path) {
   return Call(&Store::Version, FileAccess::kRead, path);
 }
 
+absl::StatusOr<SizedVersion> SizedVersionOf(const std::string& path) {
+  return Call(&Store::VersionAndSize, FileAccess::kRead, path);
+}
+
 bool Exists(const std::string& path) { return Examine(path).value_or(FileFacts()).exists(); }
 
 bool IsFolder(const std::string& path) { return Examine(path).value_or(FileFacts()).is_folder(); }
@@ -92,6 +96,11 @@ absl::Status Move(const std::string& from, const std::string& to) {
 
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> OpenFile(const std::string& path) {
   return Call(&Store::Open, FileAccess::kRead, path);
+}
+
+absl::StatusOr<Store::File> OpenFileOfSize(const std::string& path, int64_t size,
+                                           int64_t least_bytes) {
+  return Call(&Store::OpenOfSize, FileAccess::kRead, path, size, least_bytes);
 }
 
 absl::StatusOr<std::shared_ptr<arrow::io::RandomAccessFile>> MapFile(const std::string& path) {

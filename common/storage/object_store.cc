@@ -61,8 +61,9 @@ void Abandon(std::shared_ptr<arrow::io::OutputStream> stream) {
 // under a lock.
 class ObjectReader final : public arrow::io::RandomAccessFile {
  public:
-  ObjectReader(std::shared_ptr<arrow::io::RandomAccessFile> object, int64_t size)
-      : object_(std::move(object)), size_(size) {}
+  ObjectReader(std::shared_ptr<arrow::io::RandomAccessFile> object, int64_t size,
+               int64_t least_bytes)
+      : object_(std::move(object)), size_(size), least_bytes_(least_bytes) {}
 
   arrow::Status Close() override { return object_->Close(); }
   bool closed() const override { return object_->closed(); }
@@ -104,7 +105,7 @@ class ObjectReader final : public arrow::io::RandomAccessFile {
   arrow::Status Refill(int64_t wanted) {
     const bool goes_on = position_ == block_start_ + block_->size();
     const int64_t size = std::clamp(std::max(wanted, goes_on ? 2 * block_->size() : 0),
-                                    kFirstBlockBytes, kMaxBlockBytes);
+                                    least_bytes_, kMaxBlockBytes);
     ARROW_ASSIGN_OR_RAISE(block_, ExplainS3(object_->ReadAt(position_, size)));
     block_start_ = position_;
     if (block_->size() == Available(size)) return arrow::Status::OK();
@@ -113,6 +114,7 @@ class ObjectReader final : public arrow::io::RandomAccessFile {
 
   std::shared_ptr<arrow::io::RandomAccessFile> object_;
   int64_t size_;
+  int64_t least_bytes_;
   int64_t position_ = 0;
   std::shared_ptr<arrow::Buffer> block_ = arrow::Buffer::FromString("");
   int64_t block_start_ = 0;
@@ -131,15 +133,21 @@ class ObjectStore final : public Store {
     return facts;
   }
 
-  // An object's time is in whole seconds, so only its ETag tells two quick writes apart.
   absl::StatusOr<FileVersion> Version(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const SizedVersion sized, VersionAndSize(path));
+    return sized.version;
+  }
+
+  // An object's time is in whole seconds, so only its ETag tells two quick writes apart.
+  absl::StatusOr<SizedVersion> VersionAndSize(const std::string& path) override {
     MUSTER_ASSIGN_OR_RETURN(const File object,
                             At(path, FromS3(client_->OpenInputFile(KeyOf(path)))));
     MUSTER_ASSIGN_OR_RETURN(const auto headers, At(path, FromS3(object->ReadMetadata())));
     const std::string time = headers->Get("Last-Modified").ValueOr("");
     FileVersion version{.tag = headers->Get("ETag").ValueOr(time)};
     absl::ParseTime(absl::RFC3339_full, time, &version.modified, nullptr);
-    return version;
+    MUSTER_ASSIGN_OR_RETURN(const int64_t size, At(path, FromS3(object->GetSize())));
+    return SizedVersion{version, size};
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
@@ -174,10 +182,15 @@ class ObjectStore final : public Store {
 
   absl::StatusOr<File> Open(const std::string& path) override {
     MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, ExamineFile(*this, path));
+    return OpenOfSize(path, facts.size, kFirstBlockBytes);
+  }
+
+  absl::StatusOr<File> OpenOfSize(const std::string& path, int64_t size,
+                                  int64_t least_bytes) override {
     arrow::fs::FileInfo info(KeyOf(path), arrow::fs::FileType::File);
-    info.set_size(facts.size);
+    info.set_size(size);
     MUSTER_ASSIGN_OR_RETURN(File object, At(path, FromS3(client_->OpenInputFile(info))));
-    return std::make_shared<ObjectReader>(std::move(object), facts.size);
+    return std::make_shared<ObjectReader>(std::move(object), size, least_bytes);
   }
 
   absl::StatusOr<File> Map(const std::string& path) override {

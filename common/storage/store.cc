@@ -10,6 +10,12 @@
 
 namespace muster {
 
+absl::StatusOr<SizedVersion> Store::VersionAndSize(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const FileVersion version, Version(path));
+  MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(path));
+  return SizedVersion{version, facts.size};
+}
+
 FileFacts FactsOf(const arrow::fs::FileInfo& info) {
   if (info.type() == arrow::fs::FileType::NotFound) return {};
   if (!info.IsFile()) return {.kind = info.IsDirectory() ? FileFacts::kFolder : FileFacts::kOther};

@@ -15,7 +15,13 @@
 
 namespace muster {
 
-// One kind of place for files. common/storage/files.h has the contracts, and is the only way here.
+struct SizedVersion {
+  FileVersion version;
+  int64_t size = 0;
+};
+
+// One kind of place for files. common/storage/files.h has the contracts, and files.cc is the only
+// way here.
 class Store {
  public:
   using File = std::shared_ptr<arrow::io::RandomAccessFile>;
@@ -37,7 +43,20 @@ class Store {
   virtual absl::Status Append(const std::string& path, std::string_view content) = 0;
   virtual absl::Status Settle(const std::string& path) = 0;
   virtual absl::Status Truncate(const std::string& path, int64_t size) = 0;
+
+  // These two serve PinnedFile. A store overrides them if it can save requests.
+  virtual absl::StatusOr<SizedVersion> VersionAndSize(const std::string& path);
+  // Opens a file whose size is known. A read fetches `least_bytes`, or as many as it asks for.
+  virtual absl::StatusOr<File> OpenOfSize(const std::string& path, int64_t /*size*/,
+                                          int64_t /*least_bytes*/) {
+    return Open(path);
+  }
 };
+
+// These call Store::VersionAndSize and Store::OpenOfSize, and keep to the roots.
+absl::StatusOr<SizedVersion> SizedVersionOf(const std::string& path);
+absl::StatusOr<Store::File> OpenFileOfSize(const std::string& path, int64_t size,
+                                           int64_t least_bytes);
 
 // Returns the store for local and mounted file systems.
 Store& Disk();
