@@ -12,6 +12,7 @@
 #include "common/base/storage_address.h"
 #include "common/spec/averaging_spec.h"
 #include "common/spec/field_checks.h"
+#include "common/spec/mix_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/site_spec.h"
 #include "common/spec/strategy_kind.h"
@@ -182,11 +183,14 @@ void ResolvePartitions(v1::JobSpec& spec, FieldChecks& checks) {
 }
 
 void ResolveData(v1::Loss loss, v1::Data& data, FieldChecks& checks) {
-  checks.Require(!data.train().empty() || data.has_private_(), "data.train",
+  checks.Require(!data.train().empty() || !data.mix().empty() || data.has_private_(), "data.train",
                  "is required; name at least one file");
   checks.Require(data.text().empty(), "data.text", "needs model.pretrained");
   checks.Require(!data.has_max_length(), "data.max_length", "needs model.pretrained");
   CheckPaths("data.train", data.train(), checks);
+  for (int index = 0; index < data.mix_size(); ++index) {
+    CheckPaths(absl::StrCat("data.mix.", index, ".train"), data.mix(index).train(), checks);
+  }
   CheckPaths("data.validation", data.validation(), checks);
   if (data.has_validation_fraction()) {
     const double fraction = data.validation_fraction();
@@ -332,6 +336,9 @@ void ResolvePaths(const std::string& folder, v1::JobSpec& spec) {
   if (error) start = folder;
   if (spec.has_data()) {
     for (std::string& path : *spec.mutable_data()->mutable_train()) ResolvePath(start, path);
+    for (v1::Data::Source& source : *spec.mutable_data()->mutable_mix()) {
+      for (std::string& path : *source.mutable_train()) ResolvePath(start, path);
+    }
     for (std::string& path : *spec.mutable_data()->mutable_validation()) ResolvePath(start, path);
   }
   if (spec.has_model()) ResolvePath(start, *spec.mutable_model()->mutable_initial_weights());
@@ -359,6 +366,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   checks.Require(spec.loss() != v1::LOSS_UNSPECIFIED, "loss", "is required; use ",
                  Choices(*v1::Loss_descriptor()));
   ResolveData(spec.loss(), *spec.mutable_data(), checks);
+  if (!spec.data().mix().empty()) CheckMix(spec, checks);
   if (spec.data().has_private_()) ResolveSites(spec, checks);
   ResolvePartitions(spec, checks);
   ResolveExported(spec, checks);

@@ -23,6 +23,11 @@ absl::Status Writable(const std::string& path) {
 
 absl::Status AdmitData(const v1::Data& data) {
   for (const std::string& path : data.train()) MUSTER_RETURN_IF_ERROR(Readable("data.train", path));
+  for (int index = 0; index < data.mix_size(); ++index) {
+    for (const std::string& path : data.mix(index).train()) {
+      MUSTER_RETURN_IF_ERROR(Readable(absl::StrCat("data.mix.", index, ".train"), path));
+    }
+  }
   for (const std::string& path : data.validation()) {
     MUSTER_RETURN_IF_ERROR(Readable("data.validation", path));
   }

@@ -63,7 +63,7 @@ TestCluster::TestCluster(const std::string& fields, const std::vector<int>& devi
   std::signal(SIGPIPE, SIG_IGN);
   spec_ = SpecOf(R"(name: "test" model { mlp { hidden: [20, 5] } } loss: MSE batch_size: 16
                     max_steps: 1000 data { label: "y" partitions: 4 })");
-  spec_.mutable_data()->add_train(WriteTable());
+  if (SpecOf(fields).data().mix().empty()) spec_.mutable_data()->add_train(WriteTable());
   spec_.set_output(ScratchFolder());
   spec_.mutable_workers()->set_max(static_cast<int>(devices.size()));
   spec_.MergeFrom(SpecOf(fields));
@@ -135,6 +135,11 @@ stored::v1::Generation TestCluster::Plan(const std::vector<int>& members, int64_
   rate.set_learning_rate(spec_.optimizer().learning_rate());
   *rate.mutable_period() = spec_.period();
   *rate.mutable_strategy() = spec_.strategy();
+  for (const auto& [step, weights] : mix_changes_) {
+    stored::v1::RateChange& change = *generation.add_rates() = generation.rates(0);
+    change.set_step(step);
+    change.mutable_mix_weights()->Assign(weights.begin(), weights.end());
+  }
   for (const int index : members) {
     const Worker& worker = *workers_[index];
     const Seat& seat = roster.at(worker.setup->site.name);

@@ -38,6 +38,8 @@ class TestCluster {
                      std::optional<Fault> fault = std::nullopt);
   // The worker forgets all that it holds.
   void Restart(int worker);
+  // In all later generations, the sources of `data.mix` have these weights once `step` is done.
+  void SteerMix(int64_t step, const std::vector<double>& weights) { mix_changes_[step] = weights; }
 
   // All parameters of the latest result, one after another.
   std::vector<float> weights() const;
@@ -59,6 +61,7 @@ class TestCluster {
   int64_t generations_ = 0;
   int restores_ = 0;
   std::string result_;
+  std::map<int64_t, std::vector<double>> mix_changes_;
 };
 
 }  // namespace muster

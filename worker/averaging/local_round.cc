@@ -146,7 +146,7 @@ bool LocalRound::ChooseRows(int partition, int64_t step, StepRows& chosen) const
   const int64_t taken = done - counters().rounds().partitions(partition).steps();
   if (taken == round_->plan.steps[partition]) return false;
   if (workload.lanes == nullptr) {
-    workload.schedule.RowsOf(partition, done, chosen.rows);
+    workload.schedule.RowsOf(partition, done, chosen.rows, round_->mix);
   } else {
     if (workload.lanes->EpochIsOver(partition, LaneOf(partition), done)) return false;
     workload.lanes->RowsOf(partition, LaneOf(partition), done, chosen.rows);

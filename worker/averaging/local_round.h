@@ -28,6 +28,8 @@ struct Round {
   Range fragment;
   Range last_fragment;
   int64_t steps_per_epoch = 0;
+  // Empty unless the job has `data.mix`.
+  stored::v1::Mix mix;
 };
 
 // One device's part of one round. It reads the worker's state, and changes only its model.

@@ -27,6 +27,7 @@ stored::v1::Counters CountRound(const stored::v1::Generation& generation, const 
                                 RoundTotals& totals, stored::v1::Counters counters) {
   const int64_t steps = MostSteps(round.plan, totals);
   counters.set_step(counters.step() + steps);
+  if (!round.mix.weights().empty()) *counters.mutable_mix() = round.mix;
   counters.set_updates(counters.updates() + steps -
                        Most(round.plan, totals, RoundTotals::kSkipped));
   counters.set_skipped_in_a_row(Most(round.plan, totals, RoundTotals::kSkippedInARow));

@@ -10,6 +10,7 @@
 #include "worker/averaging/round_record.h"
 #include "worker/base/allocate.h"
 #include "worker/base/slice.h"
+#include "worker/data/order/mix_history.h"
 #include "worker/kernels/step_decision.h"
 #include "worker/optim/learning_rate.h"
 #include "worker/optim/rules/merge_rule.h"
@@ -91,7 +92,8 @@ Round Rounds::Describe(RoundPlan plan) const {
   Round round{.plan = std::move(plan),
               .rule = RuleOf(SettingsAt(context_->generation, counters().step()).strategy()),
               .shares = std::vector<double>(rounds.partitions_size()),
-              .steps_per_epoch = planner_.steps_per_epoch()};
+              .steps_per_epoch = planner_.steps_per_epoch(),
+              .mix = NextMix(context_->workload.schedule, context_->generation, counters())};
   const auto weight = [&](int partition) {
     return round.rule.weighs_rows ? static_cast<double>(rounds.partitions(partition).rows()) : 1;
   };

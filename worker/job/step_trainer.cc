@@ -5,6 +5,7 @@
 #include <absl/time/clock.h>
 
 #include "common/spec/job_length.h"
+#include "worker/data/order/mix_history.h"
 #include "worker/job/early_stopping.h"
 #include "worker/job/faulty_rows.h"
 #include "worker/job/own_pieces.h"
@@ -78,6 +79,9 @@ class StepTrainer final : public Trainer {
     counters_.set_tokens(counters_.tokens() + tokens);
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));
+    if (const RowSchedule& schedule = device_.workload.schedule; schedule.mix()) {
+      *counters_.mutable_mix() = NextMix(schedule, context_.generation, counters_);
+    }
     counters_.set_step(request.step);
     CountTimeSince(start);
     if (!result.empty) {

@@ -3,6 +3,7 @@
 #include <absl/log/absl_check.h>
 #include <absl/strings/str_cat.h>
 
+#include "worker/data/order/mix_history.h"
 #include "worker/device/device_threads.h"
 #include "worker/job/strategy.h"
 #include "worker/step/sharded.h"
@@ -10,10 +11,10 @@
 namespace muster {
 namespace {
 
-bool ChooseGlobalBatch(const Workload& workload, const TrainingState& state, int64_t step,
-                       StepRows& chosen) {
+bool ChooseGlobalBatch(const Workload& workload, const TrainingState& state,
+                       const std::optional<MixHistory>& mixes, int64_t step, StepRows& chosen) {
   if (workload.lanes == nullptr) {
-    workload.schedule.RowsOf(step - 1, chosen.rows);
+    workload.schedule.RowsOf(step - 1, chosen.rows, mixes->After(step - 1));
   } else {
     const stored::v1::Lane& lane = state.balance()->lanes(0);
     if (workload.lanes->EpochIsOver(0, lane, step - 1)) return false;
@@ -84,6 +85,7 @@ class Synchronous final : public Strategy {
     const stored::v1::Counters start = context_.state.counters();
     cut_ =
         ChooseBatchCut(context_.workload.model, context_.workload.data.train->has_unequal_rows(), backend_.devices()[0], context_.generation, start);
+    if (!averages_) mixes_.emplace(context_.workload.schedule, context_.generation, start);
     ExplainIdleDevices();
     return OnDevices([&](const DeviceContext& device) {
       if (averages_ && !context_.generation.errand())
@@ -110,7 +112,7 @@ class Synchronous final : public Strategy {
                    .sharers = backend_.shares_memory() ? threads_.size() : 1,
                    .shards = shards_ == nullptr ? nullptr : &shards_->on(index),
                    .rows = std::bind_front(ChooseGlobalBatch, std::cref(context_.workload),
-                                           std::cref(state)),
+                                           std::cref(state), std::cref(mixes_)),
                    .cut = cut_,
                    .order_link = context_.order_link,
                    .clock = clock,
@@ -147,6 +149,8 @@ class Synchronous final : public Strategy {
   bool averages_ = Averages(context_.workload.spec);
   ShardStore* shards_;
   BatchCut cut_;
+  // Set while the devices take steps together.
+  std::optional<MixHistory> mixes_;
   // The state on each device but the first, unless the devices share memory.
   std::deque<TrainingState> copies_;
   DeviceThreads threads_;

@@ -16,6 +16,7 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
                                             : BalancingOf(spec)->shuffle_first_epoch()),
       seed_(spec.seed()),
       own_orders_(spec.data().partitions()) {
+  if (!spec.data().mix().empty()) mix_.emplace(spec, rows_per_file);
   const int64_t count = spec.data().partitions();
   const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});
   int64_t file_start = 0;
@@ -32,6 +33,7 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
 }
 
 int64_t RowSchedule::CountRows(int64_t steps_done) const {
+  if (mix_) return batch_size_;
   int64_t rows = 0;
   for (const Partition& own : partitions_) rows += own.Places(steps_done % steps_per_epoch_).size();
   return rows;
@@ -40,7 +42,8 @@ int64_t RowSchedule::CountRows(int64_t steps_done) const {
 std::string RowSchedule::Description() const {
   return absl::StrCat("batch_size ", batch_size_, ", partitions ", partitions_.size(),
                       by_file_ ? " by file, " : ", ",
-                      shuffle_ ? absl::StrCat("reshuffle with seed ", seed_) : "sequential");
+                      shuffle_ ? absl::StrCat("reshuffle with seed ", seed_) : "sequential",
+                      mix_ ? ", " + mix_->Description() : "");
 }
 
 std::vector<int64_t> RowSchedule::OrderOf(int partition, int64_t epoch) const {
@@ -71,9 +74,16 @@ std::shared_ptr<const RowSchedule::Orders> RowSchedule::CachedOrdersOf(int64_t e
   return cached_orders_;
 }
 
-void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const {
-  const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
+void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows,
+                         const stored::v1::Mix& mix) const {
   rows.clear();
+  if (mix_) {
+    for (int partition = 0; partition < std::ssize(partitions_); ++partition) {
+      mix_->AddRows(mix, partition, steps_done, rows);
+    }
+    return;
+  }
+  const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
   for (size_t index = 0; index < partitions_.size(); ++index) {
     const auto [begin, end] = partitions_[index].Places(steps_done % steps_per_epoch_);
     rows.insert(rows.end(), (*orders)[index].begin() + begin, (*orders)[index].begin() + end);
@@ -81,10 +91,17 @@ void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const {
 }
 
 int64_t RowSchedule::CountRows(int partition, int64_t steps_done) const {
+  if (mix_) return partitions_[partition].rows_per_step;
   return partitions_[partition].Places(steps_done % StepsPerEpochOf(partition)).size();
 }
 
-void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const {
+void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows,
+                         const stored::v1::Mix& mix) const {
+  if (mix_) {
+    rows.clear();
+    mix_->AddRows(mix, partition, steps_done, rows);
+    return;
+  }
   const Partition& own = partitions_[partition];
   const int64_t steps = StepsPerEpochOf(partition);
   OwnOrder& order = own_orders_[partition];

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "muster/v1/job_spec.pb.h"
 #include "worker/base/range.h"
+#include "worker/data/order/mix_schedule.h"
 
 namespace muster {
 
@@ -19,7 +21,8 @@ inline int64_t RowsPerStep(const v1::JobSpec& spec, int64_t partition) {
 
 // Which rows each step uses: a function of the job and the step alone, so that no change of
 // workers can lose or repeat a row. For any number of threads. Under a balancing ordering, only
-// the orders of the first epoch count.
+// the orders of the first epoch count. With `data.mix`, the rows also follow from the weights so
+// far, no step is short, and an epoch only measures the job's length.
 class RowSchedule {
  public:
   // The rows of each partition, in the order of one epoch.
@@ -33,10 +36,14 @@ class RowSchedule {
   // All the settings that decide the rows.
   std::string Description() const;
 
+  const std::optional<MixSchedule>& mix() const { return mix_; }
+
+  // These two are not for a mix.
   std::vector<int64_t> OrderOf(int partition, int64_t epoch) const;
   Orders OrdersOf(int64_t epoch) const;
-  // The global batch of the step that follows `steps_done`.
-  void RowsOf(int64_t steps_done, std::vector<int64_t>& rows) const;
+  // The global batch of the step that follows `steps_done`. A job with a mix must give that step's.
+  void RowsOf(int64_t steps_done, std::vector<int64_t>& rows,
+              const stored::v1::Mix& mix = {}) const;
 
   // Under averaging, each partition moves through its own epochs.
   int64_t CountRowsOf(int partition) const { return partitions_[partition].rows; }
@@ -45,7 +52,8 @@ class RowSchedule {
   }
   int64_t CountRows(int partition, int64_t steps_done) const;
   // The partition must have rows.
-  void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows) const;
+  void RowsOf(int partition, int64_t steps_done, std::vector<int64_t>& rows,
+              const stored::v1::Mix& mix = {}) const;
 
  private:
   struct Partition {
@@ -75,6 +83,7 @@ class RowSchedule {
   bool by_file_;
   bool shuffle_;
   uint64_t seed_;
+  std::optional<MixSchedule> mix_;
 
   mutable std::vector<OwnOrder> own_orders_;
   mutable std::mutex mutex_;
