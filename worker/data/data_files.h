@@ -15,6 +15,7 @@
 #include "worker/data/moments.h"
 #include "worker/data/row_list.h"
 #include "worker/data/row_places.h"
+#include "worker/data/streaming.h"
 
 namespace muster {
 
@@ -32,6 +33,7 @@ struct DataRequest {
   bool labelled = true;
   // Each record is to get a prediction, so none is left out.
   bool predicts = false;
+  Streaming streaming = Streaming::kLargeSets;
 };
 
 // The result of DataFiles::Encode: a dataset, and what was learnt while making it.

@@ -20,6 +20,8 @@ struct Padding {
   int64_t least = 1;
 };
 
+class RemoteRows;
+
 // Describes one tensor of a batch: an input of the model, or the labels.
 struct Field {
   // Gathered as int64 if so, and otherwise as float32. A boolean input is 0 or 1 as int64.
@@ -65,6 +67,8 @@ class Dataset {
     }
     return count == 0 ? 0 : (sum + count - 1) / count;
   }
+  // Null unless rows are fetched from an object store as they are needed.
+  virtual const RemoteRows* remote() const { return nullptr; }
 };
 
 }  // namespace muster

@@ -11,6 +11,7 @@
 #include "worker/base/catch_errors.h"
 #include "worker/comm/gloo/cpu_group.h"
 #include "worker/comm/gloo/direct_transport.h"
+#include "worker/job/data_patience.h"
 #include "worker/job/restore.h"
 #include "worker/job/save.h"
 #include "worker/job/training_loop.h"
@@ -208,6 +209,7 @@ absl::Status Participant::RunGeneration(const Topology& topology, const std::sto
   if (generation_.has_donor()) MUSTER_RETURN_IF_ERROR(CatchUp(topology, *strategy));
   MUSTER_RETURN_IF_ERROR(strategy->Place());
   Report();
+  const DataPatience patience(&workload_.data, &setup_.mailbox, abort);
   return strategy->Run(
       [&](Trainer& trainer) { return RunTrainingLoop(context, checkpointer_, trainer, result); });
 }

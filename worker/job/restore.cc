@@ -8,6 +8,7 @@
 
 #include <ATen/ops/empty.h>
 #include <absl/crc/crc32c.h>
+#include <absl/strings/str_join.h>
 
 #include "common/base/random.h"
 #include "common/base/status.h"
@@ -94,7 +95,8 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
                                             TrainingState& state, Notice notice) {
   const stored::v1::Manifest& manifest = found.manifest;
   const std::string& name = found.origin.empty() ? found.folder : found.origin;
-  MUSTER_RETURN_IF_ERROR(At(name, CheckSameRun(AsPreciseAs(workload.identity, manifest.identity()),
+  MUSTER_ASSIGN_OR_RETURN(const auto identity, workload.IdentityLike(manifest.identity(), notice));
+  MUSTER_RETURN_IF_ERROR(At(name, CheckSameRun(AsPreciseAs(identity, manifest.identity()),
                                                "the job", manifest.identity(), "the checkpoint")));
   stored::v1::Counters counters = manifest.counters();
   if (!found.in_output) {
@@ -127,6 +129,15 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
   if (manifest.job_uid() != workload.job_uid && manifest.learning_rate() != rate) {
     notice(absl::StrCat("the learning rate changes from the checkpoint's ",
                         manifest.learning_rate(), " to the job's ", rate));
+  }
+  std::vector<double> weights;
+  for (const auto& entry : workload.spec.data().mix()) weights.push_back(entry.weight());
+  const auto& saved = counters.mix().weights();
+  if (manifest.job_uid() != workload.job_uid && !saved.empty() &&
+      !std::ranges::equal(saved, weights)) {
+    notice(absl::StrCat("the weights of the mix change from the checkpoint's [",
+                        absl::StrJoin(saved, ", "), "] to the job's [",
+                        absl::StrJoin(weights, ", "), "]"));
   }
   return source;
 }

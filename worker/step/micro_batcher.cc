@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/random.h"
+#include "worker/step/read_ahead.h"
 
 namespace muster {
 
@@ -25,6 +26,7 @@ void MicroBatcher::Prepare(int64_t step) {
   const PhaseClock::Scope timed(context_->clock, PhaseClock::kData);
   if (!context_->rows(step, step_rows_)) return;
   step_ = step;
+  ReadAhead(*context_, step);
   const int virtual_devices = context_->cut.virtual_devices;
   const int shares = virtual_devices > 0 ? virtual_devices : context_->collective.size();
   length_rule_ ? CutByLength(*length_rule_, shares) : CutByPlace(shares);

@@ -31,7 +31,9 @@ absl::Status CheckPartitionBatches(const Workload& workload, const char* reason)
   for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
     const int64_t rows = workload.schedule.CountRowsOf(partition);
     const int64_t share = RowsPerStep(workload.spec, partition);
-    if (rows == 0 || (rows - 1) % share + 1 >= workload.model.rows.least) continue;
+    if (rows == 0) continue;
+    const int64_t last_step = workload.schedule.StepsPerEpochOf(partition) - 1;
+    if (workload.schedule.CountRows(partition, last_step) >= workload.model.rows.least) continue;
     return Invalid("batch_size: ", reason, "which is what a share of ", share, " leaves of the ",
                    rows, " rows of partition ", partition,
                    " for an epoch's last step; use another size");
@@ -93,6 +95,18 @@ void FitLossToData(const v1::JobSpec& spec, const JobData& data, Model& model) {
   LeaveOutIgnoredLabels(model.evaluation);
 }
 
+// Follows the checksum in the description of rows that are fetched as needed.
+constexpr std::string_view kOfVersions = " of their objects' versions";
+
+std::string CountOfRows(const JobData& data) {
+  return absl::StrCat(data.train->rows(), " training rows");
+}
+
+std::string DescribeRows(const JobData& data) {
+  return absl::StrFormat("%s with checksum %08x%s", CountOfRows(data), data.crc32c,
+                         data.train->remote() != nullptr ? kOfVersions : "");
+}
+
 std::vector<std::string> OuterSlots(const v1::JobSpec& spec) {
   if (!Averages(spec) || !RuleOf(spec.strategy()).has_momentum()) return {};
   return {"outer_momentum"};
@@ -149,8 +163,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
   identity.set_model(model.description + " with " +
                      absl::AsciiStrToLower(v1::Loss_Name(spec.loss())));
   identity.set_optimizer(optimizer->kind());
-  identity.set_data(
-      absl::StrFormat("%d training rows with checksum %08x", data.train->rows(), data.crc32c));
+  identity.set_data(DescribeRows(data));
   identity.set_order(schedule.Description());
   if (Averages(spec)) {
     absl::StrAppend(identity.mutable_optimizer(), " under ", KindName(spec.strategy()));
@@ -179,6 +192,8 @@ std::optional<absl::Status> Workload::ReloadChangedData() {
   absl::Status change = data.train->CheckUnchanged({});
   if (data.validation != nullptr) change.Update(data.validation->CheckUnchanged({}));
   if (change.ok()) return std::nullopt;
+  // A remote row holds a value that the model cannot take, and no other try would fare better.
+  if (absl::IsInvalidArgument(change)) return Refused(change.message());
   if (spec.data().has_private_()) change = Refused("a file of site ", site->name, " was changed");
   absl::StatusOr<JobData> again = ReadData(spec, *site, model, pooled);
   // A file that is out of reach, or is being written, may yet be the same.
@@ -223,6 +238,19 @@ int64_t Workload::CountTokens(std::span<const int64_t> rows) const {
   int64_t tokens = 0;
   for (const int64_t row : rows) tokens += first.padding ? data.train->Length(0, row) : first.shape[0];
   return tokens;
+}
+
+absl::StatusOr<stored::v1::Identity> Workload::IdentityLike(
+    const stored::v1::Identity& saved, absl::FunctionRef<void(const std::string&)> notice) const {
+  if (data.train->remote() == nullptr || spec.data().has_private_() ||
+      saved.data().ends_with(kOfVersions) || !saved.data().starts_with(CountOfRows(data))) {
+    return identity;
+  }
+  notice("copying the data once, since the checkpoint has a checksum of all its tokens");
+  MUSTER_ASSIGN_OR_RETURN(const JobData whole, LoadJobData(spec, model.Needs(), Streaming::kNone));
+  stored::v1::Identity by_values = identity;
+  by_values.set_data(DescribeRows(whole));
+  return by_values;
 }
 
 RunOptions Workload::Options(at::Device device, bool training, NodeObserver* observer) const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "muster/stored/v1/checkpoint.pb.h"
@@ -45,6 +46,10 @@ struct Workload {
   // Then it reads the data again, and returns why the generation has broken. FAILED_PRECONDITION:
   // the rows are no longer the job's.
   std::optional<absl::Status> ReloadChangedData();
+  // Returns `identity` in a form that can be compared with a checkpoint's. If that one knows its
+  // rows by their values, and this job by the versions of its objects, this reads all of them.
+  absl::StatusOr<stored::v1::Identity> IdentityLike(
+      const stored::v1::Identity& saved, absl::FunctionRef<void(const std::string&)> notice) const;
 
   // Settings that can be steered come from the generation, not from here.
   v1::JobSpec spec;

@@ -36,17 +36,22 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
 
   const std::string folder = is_folder ? path : path.substr(0, name_start);
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(folder));
+  // Such as _SUCCESS and .part-0.crc.
+  std::erase_if(names, [](const std::string& name) {
+    return name.starts_with('_') || name.starts_with('.');
+  });
   std::ranges::sort(names, [](const std::string& a, const std::string& b) {
     return strverscmp(a.c_str(), b.c_str()) < 0;
   });
+  const bool has_parquet = std::ranges::any_of(
+      names, [](const std::string& name) { return FormatOf(name) == FileFormat::kParquet; });
+  const FileFormat format = has_parquet ? FileFormat::kParquet : FileFormat::kSafetensors;
   std::vector<std::string> parts;
   std::string other;
   for (const std::string& name : names) {
-    // Such as _SUCCESS and .part-0.crc.
-    if (name.starts_with('_') || name.starts_with('.')) continue;
     const std::string part = JoinPath(folder, name);
     if (is_pattern ? fnmatch(path.c_str() + name_start, name.c_str(), 0) == 0
-                   : FormatOf(name) == FileFormat::kParquet) {
+                   : FormatOf(name) == format) {
       parts.push_back(part);
     } else if (is_folder && IsFolder(part)) {
       return Invalid(path, ": holds the folder ", name,
@@ -56,13 +61,16 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
     }
   }
   if (!parts.empty() && !other.empty()) {
-    return Invalid(path, ": holds ", other, " beside its Parquet files, and its rows would be ",
-                   "left out; name a pattern such as *.parquet, or rename a part to end in that");
+    return Invalid(path, ": holds ", other, " beside its ", has_parquet ? "Parquet" : "safetensors",
+                   " files, and its rows would be left out; name a pattern such as ",
+                   has_parquet ? "*.parquet" : "*.safetensors",
+                   ", or rename a part to end in that");
   }
   if (!parts.empty()) return parts;
-  return Invalid(path, is_folder ? ": is a folder without Parquet files; name its files, or a "
-                                   "pattern such as *.csv in it"
-                                 : ": no file matches this pattern");
+  return Invalid(
+      path, is_folder ? ": is a folder without Parquet or safetensors files; name its files, or a "
+                        "pattern such as *.csv in it"
+                      : ": no file matches this pattern");
 }
 
 }  // namespace muster

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/spec/strategy_kind.h"
 #include "common/storage/file_versions.h"
+#include "common/storage/in_parallel.h"
 #include "worker/data/change_detector.h"
 #include "worker/data/data_files.h"
 #include "worker/data/data_limits.h"
@@ -166,9 +168,10 @@ std::vector<int64_t> CountPerFile(const RowList& rows, const RowPlaces& places) 
   int64_t next = 0;
   for (int64_t& count : counts) {
     file_end += count;
-    const int64_t first = next;
-    while (next < rows.size() && rows[next] < file_end) ++next;
-    count = next - first;
+    const auto later = std::views::iota(next, rows.size());
+    const auto is_in_file = [&](int64_t index) { return rows[index] < file_end; };
+    count = std::ranges::distance(later.begin(), std::ranges::partition_point(later, is_in_file));
+    next += count;
   }
   return counts;
 }
@@ -181,6 +184,7 @@ struct Sources {
   EmptyFile empty_validation = EmptyFile::kError;
   // Only for a site.
   std::span<const Moments> pooled;
+  Streaming streaming = Streaming::kLargeSets;
 };
 
 absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sources& sources) {
@@ -216,7 +220,8 @@ absl::StatusOr<JobData> ReadSources(const v1::JobSpec& spec, const ModelNeeds* n
   DataRequest request{.paths = sources.train,
                       .spec = &spec,
                       .needs = needs,
-                      .labelled = needs == nullptr || spec.loss() != v1::MODEL};
+                      .labelled = needs == nullptr || spec.loss() != v1::MODEL,
+                      .streaming = sources.streaming};
   MUSTER_ASSIGN_OR_RETURN(JobData data, LoadTrainingFiles(request, sources));
   if (sources.validation.empty()) return data;
   request.paths = sources.validation;
@@ -229,9 +234,14 @@ absl::StatusOr<JobData> ReadSources(const v1::JobSpec& spec, const ModelNeeds* n
 
 // Replaces each of `paths` with its parts, and returns how many each had.
 absl::StatusOr<std::vector<int64_t>> ExpandToParts(Paths& paths) {
+  std::vector<Paths> expanded(paths.size());
+  MUSTER_RETURN_IF_ERROR(InParallel(paths.size(), [&](size_t index) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(expanded[index], PartsOf(paths[index]));
+    return absl::OkStatus();
+  }));
+  paths.clear();
   std::vector<int64_t> counts;
-  for (const std::string& path : std::exchange(paths, {})) {
-    MUSTER_ASSIGN_OR_RETURN(const Paths parts, PartsOf(path));
+  for (const Paths& parts : expanded) {
     paths.insert(paths.end(), parts.begin(), parts.end());
     counts.push_back(std::ssize(parts));
   }
@@ -259,14 +269,35 @@ absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* n
   return data;
 }
 
+// Even a source of weight 0 needs rows, since its weight may be raised.
+absl::Status CheckSourcesHaveRows(const v1::Data& data, const std::vector<int64_t>& rows_per_file) {
+  auto file = rows_per_file.begin();
+  for (int index = 0; index < data.mix_size(); file += data.mix(index++).train_size()) {
+    const int64_t rows = std::reduce(file, file + data.mix(index).train_size());
+    if (rows >= std::max(data.partitions(), 1)) continue;
+    if (rows == 0) return Invalid("data.mix.", index, ": has no training rows; leave it out");
+    return Invalid("data.mix.", index, ": has fewer training rows, ", rows, ", than the ",
+                   data.partitions(), " partitions that draw from it; lower data.partitions");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs) {
+absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs,
+                                    Streaming streaming) {
   const v1::Data& data = spec.data();
   Sources sources{.train = {data.train().begin(), data.train().end()},
-                  .validation = {data.validation().begin(), data.validation().end()}};
+                  .validation = {data.validation().begin(), data.validation().end()},
+                  .streaming = streaming};
   if (Averages(spec) && data.partition_by_file()) sources.empty_train = EmptyFile::kPartition;
-  return LoadSources(spec, needs, sources);
+  // A mix is one data set, in which each source has a range of rows.
+  for (const v1::Data::Source& source : data.mix()) {
+    sources.train.insert(sources.train.end(), source.train().begin(), source.train().end());
+  }
+  MUSTER_ASSIGN_OR_RETURN(JobData loaded, LoadSources(spec, needs, sources));
+  MUSTER_RETURN_IF_ERROR(CheckSourcesHaveRows(data, loaded.rows_per_file));
+  return loaded;
 }
 
 absl::StatusOr<JobData> LoadSiteData(const v1::JobSpec& spec, const ModelNeeds* needs,

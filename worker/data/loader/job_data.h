@@ -14,6 +14,7 @@
 #include "worker/data/model_needs.h"
 #include "worker/data/moments.h"
 #include "worker/data/row_list.h"
+#include "worker/data/streaming.h"
 
 namespace muster {
 
@@ -23,7 +24,8 @@ struct JobData {
   std::unique_ptr<Dataset> train;
   // Null if the job has no validation rows. Its shapes may differ where the model allows it.
   std::unique_ptr<Dataset> validation;
-  // How many rows of `train` came from each file, folder or pattern of the spec.
+  // How many rows of `train` came from each file, folder or pattern of the spec. Those of a mix
+  // follow each other, source after source.
   std::vector<int64_t> rows_per_file;
   RowList source_rows;
   stored::v1::Preprocessing preprocessing;
@@ -32,6 +34,7 @@ struct JobData {
   // For each numeric feature of a table: whether `train` or `validation` needed its fill.
   std::vector<bool> has_blanks;
   // The checksum of the training rows as the model sees them, whatever the format of their files.
+  // Of files that are fetched as needed, it covers the versions in place of the values.
   uint32_t crc32c = 0;
   uint32_t validation_crc32c = 0;
   // The data file that was modified last.
@@ -49,7 +52,8 @@ struct JobData {
 
 // Reads the files of `spec.data()`. An error names the file, the place in it and the way out.
 // `needs` is null for a built-in model, which gets one flat input.
-absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs);
+absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs,
+                                    Streaming streaming = Streaming::kLargeSets);
 
 // The files behind a worker's --private-data. `validation` may be empty.
 struct SiteFiles {

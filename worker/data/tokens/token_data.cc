@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -13,125 +12,49 @@
 #include "common/formats/safetensors.h"
 #include "worker/base/range.h"
 #include "worker/data/checksum.h"
-#include "worker/data/tensors/tensor_rows.h"
 #include "worker/data/tensors/unused_tensors.h"
-#include "worker/data/tokens/token_layout.h"
+#include "worker/data/tokens/token_dataset.h"
 
 namespace muster {
 namespace {
 
 using stored::v1::Preprocessing;
 
-// One file. No row reaches into the next.
-struct Stream {
-  std::string path;
-  int64_t first_row = 0;
-  int64_t end_row = 0;
-  int64_t size = 0;
-  int64_t first_token = 0;
-  std::optional<int64_t> first_mask;
-};
-
-struct Streams {
-  TokenLayout layout;
-  std::vector<Stream> files;
-  TensorRows tokens;
-  TensorRows masks;
-};
-
-// A Dataset whose rows are stretches of token streams.
-class TokenDataset final : public Dataset {
- public:
-  TokenDataset(Streams streams, RowList rows)
-      : streams_(std::move(streams)), rows_(std::move(rows)) {}
-
-  int64_t rows() const override { return rows_.size(); }
-  const std::vector<Field>& fields() const override { return streams_.layout.fields; }
-
-  void Gather(size_t field, std::span<const int64_t> rows, void* values) const override {
-    const TokenRole role = streams_.layout.roles[field];
-    if (fields()[field].integer) {
-      Fill(role, rows, static_cast<int64_t*>(values));
-    } else {
-      Fill(role, rows, static_cast<float*>(values));
-    }
-  }
-
-  // A mask is in the file of its tokens.
-  absl::Status CheckUnchanged(std::span<const int64_t> rows) const override {
-    std::vector<int64_t> tokens(rows.size());
-    std::ranges::transform(rows, tokens.begin(),
-                           [&](int64_t index) { return FileOf(rows_[index]).first_token; });
-    return streams_.tokens.CheckUnchanged(tokens);
-  }
-
- private:
-  const Stream& FileOf(int64_t row) const {
-    return *std::ranges::upper_bound(streams_.files, row, {}, &Stream::end_row);
-  }
-
-  template <typename Value>
-  void Fill(TokenRole role, std::span<const int64_t> rows, Value* values) const {
-    const int64_t length = streams_.layout.length;
-    const bool is_label = role == TokenRole::kNextTokens || role == TokenRole::kOwnTokens;
-    const auto ignored = static_cast<Value>(streams_.layout.ignored_label.value_or(0));
-    std::vector<float> mask;
-    for (const int64_t index : rows) {
-      const int64_t row = rows_[index];
-      const Stream& file = FileOf(row);
-      int64_t start = (row - file.first_row) * length;
-      // Where padding would be learnt, the last row starts earlier instead.
-      if (!streams_.layout.ignored_label) {
-        start = std::min(start, file.size - streams_.layout.Span());
-      }
-      if (role == TokenRole::kNextTokens) ++start;
-      const std::span<Value> present(values, std::min(length, file.size - start));
-      std::fill_n(values, length, is_label ? ignored : 0);
-      if (role == TokenRole::kAttentionMask) std::ranges::fill(present, 1);
-      if (role == TokenRole::kPositions) std::iota(values, values + length, 0);
-      if (role == TokenRole::kTokens || is_label) {
-        streams_.tokens.Read(file.first_token + start, present);
-      }
-      if (is_label && file.first_mask) {
-        mask.resize(present.size());
-        streams_.masks.Read(*file.first_mask + start, std::span(mask));
-        for (size_t i = 0; i < mask.size(); ++i) {
-          if (mask[i] == 0) present[i] = ignored;
-        }
-      }
-      values += length;
-    }
-  }
-
-  Streams streams_;
-  RowList rows_;
-};
-
 // The DataFiles for safetensors files that each hold one stream of tokens.
 class TokenFiles final : public DataFiles {
  public:
   explicit TokenFiles(TokenLayout layout) : streams_{.layout = std::move(layout)} {}
 
-  absl::Status Append(const SafetensorsFile& file) {
+  // `pinned` is null for a mapped file. Otherwise only the header of `file` is used.
+  absl::Status Append(const SafetensorsFile& file,
+                      const std::shared_ptr<const PinnedFile>& pinned) {
     MUSTER_ASSIGN_OR_RETURN(const TensorInfo tokens, file.Find("tokens"));
-    Stream stream{
+    TokenStreams::File stream{
         .path = file.path(), .first_row = places_.rows(), .first_token = streams_.tokens.rows()};
     if (tokens.shape.size() != 1 || tokens.shape[0] == 1) {
       return Invalid(file.path(), ": tokens has the shape ", ShapeText(tokens.shape),
                      "; save one dimension of at least 2 tokens, or leave the file out");
     }
-    MUSTER_RETURN_IF_ERROR(streams_.tokens.Append(file, tokens));
-    if (!streams_.tokens.integral()) {
+    if (!IsWholeType(tokens.dtype)) {
       return Invalid(file.path(), ": tokens has the type ", tokens.dtype,
                      "; save it as U16 or I32");
     }
-    if (const auto mask = file.Find("mask"); mask.ok()) {
-      if (mask->shape != tokens.shape) {
-        return Invalid(file.path(), ": mask has the shape ", ShapeText(mask->shape),
-                       ", but tokens has ", ShapeText(tokens.shape), "; make them agree");
+    std::optional<TensorInfo> mask;
+    if (const auto found = file.Find("mask"); found.ok()) mask = *found;
+    if (mask && mask->shape != tokens.shape) {
+      return Invalid(file.path(), ": mask has the shape ", ShapeText(mask->shape),
+                     ", but tokens has ", ShapeText(tokens.shape), "; make them agree");
+    }
+    if (pinned != nullptr) {
+      stream.remote.emplace(pinned, tokens, mask);
+      has_remote_mask_ |= mask.has_value();
+      MUSTER_ASSIGN_OR_RETURN(streams_.cache, RangeCache::Shared());
+    } else {
+      MUSTER_RETURN_IF_ERROR(streams_.tokens.Append(file, tokens));
+      if (mask) {
+        stream.first_mask = streams_.masks.rows();
+        MUSTER_RETURN_IF_ERROR(streams_.masks.Append(file, *mask));
       }
-      stream.first_mask = streams_.masks.rows();
-      MUSTER_RETURN_IF_ERROR(streams_.masks.Append(file, *mask));
     }
     stream.size = tokens.shape[0];
     if (!streams_.layout.ignored_label && stream.size > 0 && stream.size < streams_.layout.Span()) {
@@ -151,7 +74,8 @@ class TokenFiles final : public DataFiles {
     return absl::OkStatus();
   }
 
-  // One pass checks and sums, since the files may not fit the page cache.
+  // One pass checks and sums the mapped files, since they may not fit the page cache. A remote
+  // file's mask is taken to be false somewhere, but not everywhere.
   absl::Status Scan(bool needs_labels) {
     // The sum is of int32, whatever the type of the files.
     std::vector<int32_t> narrow;
@@ -179,8 +103,9 @@ class TokenFiles final : public DataFiles {
           crc_ = absl::ExtendCrc32c(crc_, BytesOf(flags));
           return absl::OkStatus();
         }));
-    has_ignored_labels_ |= masked > 0;
-    if (masked == 0 || !needs_labels) return absl::OkStatus();
+    const bool masks = masked > 0 || has_remote_mask_;
+    has_ignored_labels_ |= masks;
+    if (!masks || !needs_labels) return absl::OkStatus();
     if (!streams_.layout.HasLabels()) {
       return Invalid(places_.first_path(),
                      ": has a mask, but the model takes no labels to apply it to; ",
@@ -190,7 +115,7 @@ class TokenFiles final : public DataFiles {
       return Invalid(places_.first_path(), ": has a mask, but the model's loss ignores no label; ",
                      "have it pass over -100, or remove the mask");
     }
-    if (masked < streams_.tokens.rows()) return absl::OkStatus();
+    if (masked < streams_.tokens.rows() || streams_.cache != nullptr) return absl::OkStatus();
     return Invalid(places_.first_path(),
                    ": mask is false everywhere; make it true for the tokens to learn");
   }
@@ -216,7 +141,7 @@ class TokenFiles final : public DataFiles {
 
   absl::StatusOr<Encoded> Encode(const RowList& rows, const Preprocessing& /*preprocessing*/,
                                  Notices& /*notices*/) const override {
-    return Encoded{.examples = std::make_unique<TokenDataset>(streams_, rows),
+    return Encoded{.examples = MakeTokenDataset(streams_, rows),
                    .crc32c = Checksum(rows),
                    .has_ignored_labels = has_ignored_labels_ && streams_.layout.HasLabels() &&
                                          streams_.layout.ignored_label,
@@ -231,20 +156,28 @@ class TokenFiles final : public DataFiles {
       crc = absl::ExtendCrc32c(crc, {reinterpret_cast<const char*>(&number), sizeof(number)});
     };
     add(streams_.layout.length);
-    for (const Stream& file : streams_.files) add(file.first_mask ? -file.size : file.size);
+    for (const TokenStreams::File& file : streams_.files) {
+      add(file.first_mask ? -file.size : file.size);
+      if (file.remote) crc = absl::ExtendCrc32c(crc, file.remote->file().tag());
+    }
+    // Remote files may have billions of rows, and a list of all of them says nothing.
+    if (streams_.cache != nullptr && rows.size() == places_.rows())
+      return static_cast<uint32_t>(crc);
     for (int64_t i = 0; i < rows.size(); ++i) add(rows[i]);
     return static_cast<uint32_t>(crc);
   }
 
   std::string PlaceOf(int64_t token) const {
-    const auto file = std::ranges::upper_bound(streams_.files, token, {}, &Stream::first_token) - 1;
+    const auto file =
+        std::ranges::upper_bound(streams_.files, token, {}, &TokenStreams::File::first_token) - 1;
     return absl::StrCat(file->path, ": token ", token - file->first_token, " (from 0)");
   }
 
-  Streams streams_;
+  TokenStreams streams_;
   RowPlaces places_;
   absl::crc32c_t crc_{0};
   bool has_ignored_labels_ = false;
+  bool has_remote_mask_ = false;
 };
 
 }  // namespace
@@ -267,10 +200,13 @@ absl::StatusOr<std::unique_ptr<DataFiles>> MapTokens(const DataRequest& request,
   absl::StatusOr<TokenLayout> layout = LayOutTokens(request);
   if (!layout.ok()) return Invalid(first, ": is a token stream, but ", layout.status().message());
   auto files = std::make_unique<TokenFiles>(*std::move(layout));
-  for (const std::string& path : request.paths) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Map(path));
-    MUSTER_RETURN_IF_ERROR(files->Append(file));
-    if (&path == &first) NoteUnusedTensors(file, {"tokens", "mask"}, notices);
+  MUSTER_ASSIGN_OR_RETURN(const auto remotes, OpenRemoteFiles(request));
+  for (size_t index = 0; index < remotes.size(); ++index) {
+    const std::optional<RemoteFile>& remote = remotes[index];
+    MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file,
+                            remote ? remote->header : SafetensorsFile::Map(request.paths[index]));
+    MUSTER_RETURN_IF_ERROR(files->Append(file, remote ? remote->pinned : nullptr));
+    if (index == 0) NoteUnusedTensors(file, {"tokens", "mask"}, notices);
   }
   MUSTER_RETURN_IF_ERROR(files->Scan(request.labelled || request.spec->loss() == v1::MODEL));
   return files;

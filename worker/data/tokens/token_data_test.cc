@@ -72,7 +72,7 @@ void AddFile(Random& random, size_t length, Corpus& corpus) {
 }
 
 TEST(TokenData, CutsRandomStreamsByTheDefinition) {
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+  for (uint64_t seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(seed);
     Random random(RandomUse::kHoldOut, {seed});
     const size_t length = 2 + random.Below(7);
@@ -85,10 +85,12 @@ TEST(TokenData, CutsRandomStreamsByTheDefinition) {
     if (has_own_loss) needs.inputs.push_back(Sequence("labels"));
     UseLabels({.shifts = shifts, .ignored = kIgnoredLabel}, needs);
     const bool holds_out = seed % 2 == 0 && corpus.inputs.size() > 3;
-    const JobData data = Must(Load(absl::StrCat("loss: ", has_own_loss ? "MODEL" : "CROSS_ENTROPY",
-                                                " data {sequence_length: ", length,
-                                                holds_out ? " validation_fraction: 0.3}" : "}"),
-                                   corpus.paths, {}, &needs));
+    const v1::JobSpec spec = SpecOf(absl::StrCat("loss: ", has_own_loss ? "MODEL" : "CROSS_ENTROPY",
+                                                 " data {sequence_length: ", length,
+                                                 holds_out ? " validation_fraction: 0.3}" : "}"),
+                                    corpus.paths);
+    const JobData data =
+        Must(LoadJobData(spec, &needs, seed < 200 ? Streaming::kNone : Streaming::kAll));
     ASSERT_EQ(data.train->rows() + (holds_out ? data.validation->rows() : 0), corpus.inputs.size());
     const auto expected = [&](const std::vector<Longs>& rows) {
       Longs values;
