@@ -27,6 +27,24 @@ def job(cluster, tmp_path):
     return job
 
 
+def roll_back(cluster, job, to_before):
+    """Loses every process, so that the job goes back to a checkpoint before that step."""
+    for daemon in cluster.daemons:
+        daemon.kill()
+    cluster.start_coordinator()
+    cluster.start_workers("", "")
+    (recovered,) = wait_for(lambda: cluster.events(job, "RECOVERED"), "the rollback")
+    assert recovered["step"] < to_before
+
+
+def update(cluster, job, *settings):
+    """Returns the step from which the settings hold."""
+    said = cluster.run("update", job.name, *settings).stdout
+    step = cluster.events(job, "UPDATED")[-1]["step"]
+    assert said == f"step {step}: set {', '.join(settings)}\n"
+    return step
+
+
 def test_a_pause_holds_the_job_at_one_step(cluster, job):
     assert "is PAUSED at step" in cluster.run("pause", job.name).stdout
     status = cluster.await_job(
@@ -48,14 +66,7 @@ def test_a_new_rate_applies_everywhere_from_the_recorded_step_and_survives_a_rol
     change = cluster.events(job, "UPDATED")[-1]
     assert said == f"step {change['step']}: set optimizer.learning_rate=0.002\n"
     cluster.await_progress(job, 20)
-    cluster.coordinator.kill()
-    for worker in cluster.daemons[1:]:
-        worker.kill()
-
-    cluster.start_coordinator()
-    cluster.start_workers("", "")
-    (recovered,) = wait_for(lambda: cluster.events(job, "RECOVERED"), "the rollback")
-    assert recovered["step"] < change["step"]
+    roll_back(cluster, job, change["step"])
     cluster.await_job(job, lambda status: status["step"] > change["step"], "the replay")
     steps = cluster.finish(job)["step"]
     assert (
@@ -64,6 +75,83 @@ def test_a_new_rate_applies_everywhere_from_the_recorded_step_and_survives_a_rol
     assert [line["learning_rate"] for line in job.lines()] == [0.01] * change["step"] + [0.002] * (
         steps - change["step"]
     )
+
+
+def test_decay_and_clipping_apply_from_the_recorded_steps_and_survive_a_rollback(cluster, job):
+    cluster.run("update", job.name, "checkpoint.every_steps=0")
+    cluster.run("checkpoint", job.name)
+    cluster.await_progress(job, 20)
+    first = update(cluster, job, "optimizer.clip_norm=0.5", "optimizer.sgd.weight_decay=0.5")
+    cluster.await_progress(job, 20)
+    second = update(cluster, job, "optimizer.clip_norm=null", "optimizer.sgd.weight_decay=0.25")
+    roll_back(cluster, job, first)
+    cluster.await_job(job, lambda status: status["step"] > second, "the replay")
+    steps = cluster.finish(job)["step"]
+
+    decays, norms = {first: 0.5, second: 0.25}, {first: 0.5, second: None}
+    expected = reference.train(job, decays=decays, clip_norms=norms)
+    # The weights of this model forget their past, and its losses do not.
+    losses = [line["loss"] for line in job.lines()]
+    np.testing.assert_allclose(losses, expected.losses, rtol=0, atol=TOLERANCE)
+    assert distance(job.weights(), expected.weights) < TOLERANCE
+    clipped = [line["step"] for line in job.lines() if "gradient_norm" in line]
+    assert clipped == list(range(first + 1, second + 1))
+    assert len(losses) == steps
+
+
+def test_a_cooldown_takes_the_rate_from_where_it_is_to_zero(cluster, tmp_path):
+    job = make_endless_job(tmp_path, workers={"min": 2}, ordering={"sequential": {}}, log_every=1)
+    job.spec |= {"max_steps": 10**6, "checkpoint": {"every_steps": 0}}
+    job.spec["optimizer"]["schedule"] = {"linear": {}}
+    cluster.submit(job)
+    cluster.await_progress(job, 20)
+    said = cluster.run("cooldown", job.name, "--steps", 40).stdout
+    start = cluster.events(job, "UPDATED")[-1]["step"]
+    assert said == f"step {start}: cooling down until step {start + 40}\n"
+    status = cluster.await_state(job)
+    assert status["step"] == status["progress"]["total_steps"] == start + 40
+
+    rates = [0.01 * (1 - done / 10**6) for done in range(start + 1)]
+    rates += [rates[-1] * (1 - done / 40) for done in range(1, 40)]
+    assert [line["learning_rate"] for line in job.lines()] == pytest.approx(rates, rel=1e-12)
+    expected = reference.train(job.variant("short", max_steps=start + 40), dict(enumerate(rates)))
+    assert distance(job.weights(), expected.weights) < TOLERANCE
+
+
+def test_a_cooldown_keeps_its_start_through_a_rollback(cluster, job):
+    cluster.run("update", job.name, "checkpoint.every_steps=0")
+    cluster.run("checkpoint", job.name)
+    cluster.await_progress(job, 20)
+    cluster.run("cooldown", job.name, "--steps", 10**6)
+    start = cluster.events(job, "UPDATED")[-1]["step"]
+    again = cluster.run("cooldown", job.name, "--steps", 5, check=False)
+    assert f"already has a cooldown, which ends at step {start + 10**6}" in again.stderr
+    roll_back(cluster, job, start)
+    wait_for(lambda: job.last_line().get("step", 0) > start + 20, "the replay")
+    rates = [0.01] * start + [0.01 * (1 - done / 10**6) for done in range(20)]
+    logged = [line["learning_rate"] for line in job.lines()[: start + 20]]
+    assert logged == pytest.approx(rates, rel=1e-12)
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "diloco"])
+def test_a_resumed_job_cools_down_from_its_checkpoint_and_past_its_limit(
+    cluster, tmp_path, strategy
+):
+    first = make_job(tmp_path, strategy={strategy: {}}, max_steps=16)
+    cluster.run("submit", first.write(), "--wait")
+    rest = first.variant("rest", resume_from=str(first.checkpoints()[-1]))
+    cluster.run("submit", rest.write(), "--set", "optimizer.schedule.cooldown.steps=10", "--wait")
+    rates = {line["step"]: line["learning_rate"] for line in rest.lines()}
+    assert rates == pytest.approx({17 + done: 0.01 * (1 - done / 10) for done in range(10)})
+
+
+def test_wsd_warms_up_holds_and_falls(cluster, tmp_path):
+    job = make_job(tmp_path, ordering={"sequential": {}}, max_steps=30)
+    job.spec["optimizer"]["schedule"] = {"warmup_fraction": 0.1, "wsd": {"decay_steps": 4}}
+    cluster.run("submit", job.write(), "--wait")
+    rates = [0.01 * it for it in (0, 1 / 3, 2 / 3, *[1] * 24, 0.75, 0.5, 0.25)]
+    assert [line["learning_rate"] for line in job.lines()] == pytest.approx(rates)
+    assert distance(job.weights(), reference.train(job, dict(enumerate(rates))).weights) < TOLERANCE
 
 
 def test_the_worker_range_shrinks_and_grows(cluster, job):

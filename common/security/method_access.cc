@@ -16,6 +16,7 @@ constexpr auto kRules = std::to_array<std::pair<std::string_view, Access>>({
     {"/muster.protocol.v1.WorkerService/", Access::kWork},
     {"/muster.v1.JobService/CancelJob", Access::kOperate},
     {"/muster.v1.JobService/CheckpointJob", Access::kOperate},
+    {"/muster.v1.JobService/CooldownJob", Access::kOperate},
     {"/muster.v1.JobService/CreateJob", Access::kOperate},
     {"/muster.v1.JobService/DeleteJob", Access::kOperate},
     {"/muster.v1.JobService/DrainWorker", Access::kOperate},

@@ -137,17 +137,22 @@ void ResolvePeriod(int partitions, v1::Period& period, FieldChecks& checks) {
 // A schedule decays towards the job's last step, which rounds do not always fix beforehand.
 void CheckDecayHasEnd(const v1::JobSpec& spec, FieldChecks& checks) {
   const v1::Schedule& schedule = spec.optimizer().schedule();
-  if (!schedule.has_linear() && !schedule.has_cosine()) return;
   const v1::Period& period = spec.period();
   const bool epochs_fix_steps = !period.has_seconds() && !period.has_per_partition() &&
                                 !spec.data().has_private_() && !spec.has_participation();
   const bool known = !spec.has_max_rounds() && (!spec.has_epochs() || epochs_fix_steps);
+  if (known) return;
   checks.Require(
-      known || (schedule.has_linear() ? schedule.linear() : schedule.cosine()).has_total_steps(),
-      schedule.has_linear() ? "optimizer.schedule.linear.total_steps"
-                            : "optimizer.schedule.cosine.total_steps",
-      "is required, since this job's last step is not known beforehand; set it, or make "
-      "max_steps the only limit");
+      !schedule.has_wsd() && !schedule.has_warmup_fraction(),
+      schedule.has_wsd() ? "optimizer.schedule.wsd" : "optimizer.schedule.warmup_fraction",
+      "needs the job's last step, which is not known beforehand; make max_steps the "
+      "only limit");
+  if (!schedule.has_linear() && !schedule.has_cosine()) return;
+  checks.Require((schedule.has_linear() ? schedule.linear() : schedule.cosine()).has_total_steps(),
+                 schedule.has_linear() ? "optimizer.schedule.linear.total_steps"
+                                       : "optimizer.schedule.cosine.total_steps",
+                 "is required, since this job's last step is not known beforehand; set it, or make "
+                 "max_steps the only limit");
 }
 
 void RefuseAveragingFields(const v1::JobSpec& spec, FieldChecks& checks) {
@@ -172,6 +177,9 @@ void ResolveAveraging(v1::JobSpec& spec, FieldChecks& checks) {
   }
   ResolveRule(spec, checks);
   ResolvePeriod(spec.data().partitions(), *spec.mutable_period(), checks);
+  checks.Require(!spec.optimizer().has_muon() || spec.period().warmup_steps() == 0,
+                 "period.warmup_steps",
+                 "cannot be used with optimizer.muon; remove it, or use another optimizer");
   if (spec.has_max_rounds()) checks.AtLeast("max_rounds", spec.max_rounds(), 1);
   if (spec.has_participation()) checks.Share("participation", spec.participation());
   if (spec.transport() == v1::TRANSPORT_UNSPECIFIED) {

@@ -63,6 +63,9 @@ TEST(AveragingSpec, RefusesWhatCannotWork) {
            {"participation: 1.5", "participation: 1.5"},
            {"precision: INT8", "precision: int8"},
            {"max_rounds: 2 optimizer { schedule { cosine {} } }", "cosine.total_steps"},
+           {"max_rounds: 2 optimizer { schedule { wsd { decay_steps: 1 } } }", "wsd: needs"},
+           {"max_rounds: 2 optimizer { schedule { warmup_fraction: 0.1 } }", "fraction: needs"},
+           {"optimizer { muon {} } period { warmup_steps: 2 }", "with optimizer.muon"},
            {"strategy { ddp {} } period { steps: 8 }", "period: is for averaging"},
            {"strategy { sharded {} } transport: RELAY", "transport: is for averaging"},
            {"strategy { ddp {} } compression: INT8", "compression: is for averaging"}}) {

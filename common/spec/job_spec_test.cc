@@ -25,6 +25,21 @@ v1::JobSpec Minimal(const std::string& more = "") {
 
 v1::JobSpec Resolved(const std::string& more) { return Must(ResolveSpec(Minimal(more))); }
 
+TEST(ResolveSpec, ChecksMuonAndTheEndsOfSchedules) {
+  EXPECT_THAT(Resolved("optimizer { muon {} }"), IsSpec(Resolved(R"(optimizer { muon {
+      momentum: 0.95 nesterov: true weight_decay: 0.1 adamw { weight_decay: 0.01 } } })")));
+  for (const auto& [fields, message] : std::vector<std::pair<std::string, std::string>>{
+           {"muon { momentum: 1 }", "optimizer.muon.momentum: 1 must"},
+           {"muon { adamw { beta2: 1 } }", "optimizer.muon.adamw.beta2: 1 must"},
+           {"muon { adamw { legacy: true } }", "optimizer.muon.adamw.legacy"},
+           {"schedule { wsd {} }", "wsd.decay_steps: is required"},
+           {"schedule { warmup_fraction: 1 }", "warmup_fraction: 1 must"},
+           {"schedule { warmup_fraction: 0.1 warmup_steps: 2 }", "remove one of them"},
+           {"schedule { cooldown {} }", "cooldown.steps: 0"}}) {
+    EXPECT_THAT(ResolveSpec(Minimal("optimizer { " + fields + " }")), FailsWith(message));
+  }
+}
+
 TEST(ResolveSpec, FillsInTheDefaults) {
   EXPECT_THAT(Resolved(""), IsSpec(Minimal(R"(
       data { partitions: 1 } batch_size: 32 epochs: 1

@@ -5,6 +5,9 @@
 namespace muster {
 namespace {
 
+// A cooldown's start and length are added, which must not overflow.
+constexpr int64_t kMaxCooldownStep = 1'000'000'000'000'000;
+
 void ResolveSgd(v1::Optimizer::Sgd& sgd, FieldChecks& checks) {
   if (!sgd.has_momentum()) sgd.set_momentum(0);
   if (!sgd.has_weight_decay()) sgd.set_weight_decay(0);
@@ -27,6 +30,23 @@ void ResolveAdam(const std::string& field, double default_decay, Adam& adam, Fie
   checks.Coefficient(field + ".weight_decay", adam.weight_decay());
 }
 
+void ResolveAdamW(const std::string& field, v1::Optimizer::AdamW& adamw, FieldChecks& checks) {
+  ResolveAdam(field, adamw.legacy() ? 0 : 0.01, adamw, checks);
+  // The legacy form takes this share off every weight at every step.
+  if (adamw.legacy()) checks.BelowOne(field + ".weight_decay", adamw.weight_decay());
+}
+
+void ResolveMuon(v1::Optimizer::Muon& muon, FieldChecks& checks) {
+  if (!muon.has_momentum()) muon.set_momentum(0.95);
+  if (!muon.has_nesterov()) muon.set_nesterov(true);
+  if (!muon.has_weight_decay()) muon.set_weight_decay(0.1);
+  checks.BelowOne("optimizer.muon.momentum", muon.momentum());
+  checks.Coefficient("optimizer.muon.weight_decay", muon.weight_decay());
+  checks.Require(!muon.adamw().legacy(), "optimizer.muon.adamw.legacy",
+                 "is only for reproducing runs of `optimizer.adamw`; remove it");
+  ResolveAdamW("optimizer.muon.adamw", *muon.mutable_adamw(), checks);
+}
+
 void ResolveLion(v1::Optimizer::Lion& lion, FieldChecks& checks) {
   if (!lion.has_beta1()) lion.set_beta1(0.9);
   if (!lion.has_beta2()) lion.set_beta2(0.99);
@@ -47,8 +67,19 @@ void ResolveDecay(const std::string& field, int64_t warmup, v1::Schedule::Decay&
 
 void ResolveSchedule(v1::Schedule& schedule, FieldChecks& checks) {
   const std::string field = "optimizer.schedule.";
-  if (!schedule.has_warmup_steps()) schedule.set_warmup_steps(0);
-  checks.AtLeast(field + "warmup_steps", schedule.warmup_steps(), 0);
+  if (schedule.has_warmup_fraction()) {
+    checks.Require(!schedule.has_warmup_steps(), field + "warmup_fraction",
+                   "cannot be used with warmup_steps; remove one of them");
+    checks.BelowOne(field + "warmup_fraction", schedule.warmup_fraction());
+  } else {
+    if (!schedule.has_warmup_steps()) schedule.set_warmup_steps(0);
+    checks.AtLeast(field + "warmup_steps", schedule.warmup_steps(), 0);
+  }
+  if (schedule.has_cooldown()) {
+    checks.Between(field + "cooldown.steps", schedule.cooldown().steps(), 1, kMaxCooldownStep);
+    checks.Between(field + "cooldown.start_step", schedule.cooldown().start_step(), 0,
+                   kMaxCooldownStep);
+  }
   if (schedule.has_linear()) {
     ResolveDecay(field + "linear", schedule.warmup_steps(), *schedule.mutable_linear(), checks);
   } else if (schedule.has_cosine()) {
@@ -58,6 +89,10 @@ void ResolveSchedule(v1::Schedule& schedule, FieldChecks& checks) {
     if (!step.has_factor()) step.set_factor(0.1);
     checks.AtLeast(field + "step.every_steps", step.every_steps(), 1);
     checks.Share(field + "step.factor", step.factor());
+  } else if (schedule.has_wsd()) {
+    checks.Require(schedule.wsd().has_decay_steps(), field + "wsd.decay_steps",
+                   "is required; give the number of steps over which the rate falls at the end");
+    checks.AtLeast(field + "wsd.decay_steps", schedule.wsd().decay_steps(), 1);
   } else {
     schedule.mutable_constant();
   }
@@ -87,14 +122,13 @@ void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
     case v1::Optimizer::kLion:
       ResolveLion(*optimizer.mutable_lion(), checks);
       break;
-    case v1::Optimizer::kAdamw:
-    case v1::Optimizer::KIND_NOT_SET: {
-      v1::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
-      ResolveAdam("optimizer.adamw", adamw.legacy() ? 0 : 0.01, adamw, checks);
-      // The legacy form takes this share off every weight at every step.
-      if (adamw.legacy()) checks.BelowOne("optimizer.adamw.weight_decay", adamw.weight_decay());
+    case v1::Optimizer::kMuon:
+      ResolveMuon(*optimizer.mutable_muon(), checks);
       break;
-    }
+    case v1::Optimizer::kAdamw:
+    case v1::Optimizer::KIND_NOT_SET:
+      ResolveAdamW("optimizer.adamw", *optimizer.mutable_adamw(), checks);
+      break;
   }
   checks.Require(!optimizer.has_clip_norm() || optimizer.clip_norm() > 0, "optimizer.clip_norm",
                  optimizer.clip_norm(), " must be above 0; for no clipping, remove it");

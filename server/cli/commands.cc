@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/formats/yaml/job_file.h"
+#include "common/spec/job_length.h"
 #include "server/cli/follow.h"
 #include "server/cli/format.h"
 
@@ -83,13 +84,17 @@ absl::Status Checkpoint(const Client& client, const Arguments& arguments) {
 }
 
 absl::Status Update(const Client& client, const Arguments& arguments) {
+  MUSTER_ASSIGN_OR_RETURN(const v1::Job before, client.CallOn(&Jobs::GetJob, arguments.name));
   v1::UpdateJobRequest request;
   request.set_name(arguments.name);
+  // A source that stays empty keeps its weight.
+  for (int index = 0; index < before.spec().data().mix_size(); ++index) {
+    request.mutable_spec()->mutable_data()->add_mix();
+  }
   for (const std::string& setting : arguments.settings) {
     MUSTER_ASSIGN_OR_RETURN(*request.mutable_update_mask()->add_paths(),
                             ApplySetting(setting, *request.mutable_spec()));
   }
-  MUSTER_ASSIGN_OR_RETURN(const v1::Job before, client.CallOn(&Jobs::GetJob, arguments.name));
   const int64_t known_events = before.events().empty() ? 0 : before.events().rbegin()->number();
   MUSTER_ASSIGN_OR_RETURN(const v1::Job job, client.Call(&Jobs::UpdateJob, request));
   for (const v1::Event& event : job.events()) {
@@ -98,6 +103,17 @@ absl::Status Update(const Client& client, const Arguments& arguments) {
   }
   const bool changed = job.spec().SerializeAsString() != before.spec().SerializeAsString();
   return Print(changed ? "accepted; it applies when training goes on\n" : "nothing changed\n");
+}
+
+absl::Status Cooldown(const Client& client, const Arguments& arguments) {
+  v1::CooldownJobRequest request;
+  request.set_name(arguments.name);
+  request.set_steps(arguments.steps);
+  MUSTER_ASSIGN_OR_RETURN(const v1::Job job, client.Call(&Jobs::CooldownJob, request));
+  const std::optional<int64_t> end = EndOfCooldown(job.spec());
+  if (!end) return Print("accepted; it applies when training goes on\n");
+  return Print(
+      absl::StrCat("step ", *end - arguments.steps, ": cooling down until step ", *end, "\n"));
 }
 
 absl::Status Delete(const Client& client, const Arguments& arguments) {

@@ -1,6 +1,7 @@
 // The commands that talk to a running coordinator. Each prints its result on standard output.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Arguments {
   std::string name;
   JobArguments job;
   std::vector<std::string> settings;
+  int64_t steps = 0;
   std::string file;
   bool overwrite = false;
   bool wait = false;
@@ -37,6 +39,7 @@ absl::Status Resume(const Client& client, const Arguments& arguments);
 absl::Status Cancel(const Client& client, const Arguments& arguments);
 absl::Status Checkpoint(const Client& client, const Arguments& arguments);
 absl::Status Update(const Client& client, const Arguments& arguments);
+absl::Status Cooldown(const Client& client, const Arguments& arguments);
 absl::Status Delete(const Client& client, const Arguments& arguments);
 // Streams a job's weights into a safetensors file, which appears only when it is whole.
 absl::Status Fetch(const Client& client, const Arguments& arguments);

@@ -83,9 +83,13 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   add("cancel", "job", commands::Cancel, "End a job");
   add("checkpoint", "job", commands::Checkpoint, "Save a job's state now");
   add("update", "job", commands::Update,
-      "Change the learning rate, limits, workers or checkpoints of a job")
+      "Change the optimizer's settings, limits, workers or checkpoints of a job")
       ->add_option("settings", arguments.settings, "Such as optimizer.learning_rate=0.01")
       ->type_name("KEY=VALUE")
+      ->required();
+  add("cooldown", "job", commands::Cooldown, "Let a job's learning rate fall to 0, and then end it")
+      ->add_option("--steps", arguments.steps, "How many steps that takes")
+      ->type_name("N")
       ->required();
   CLI::App* fetch =
       add("fetch", "job", commands::Fetch, "Copy a job's weights into a safetensors file");

@@ -4,7 +4,7 @@
 #include "common/base/status.h"
 #include "common/protocol/job_state.h"
 #include "server/core/job_run.h"
-#include "server/core/spec_update.h"
+#include "server/core/rate_changes.h"
 
 namespace muster {
 
@@ -54,9 +54,22 @@ absl::Status JobRun::Update(const v1::JobSpec& values, const std::vector<std::st
   if (sets_min && update.spec.data().has_private_()) {
     update.spec.mutable_data()->mutable_private_()->set_await_sites(false);
   }
-  *journal_.Change().mutable_job()->mutable_spec() = std::move(update.spec);
-  for (const std::string& change : update.changes) journal_.Change().add_pending_updates(change);
+  Accept(std::move(update));
   return absl::OkStatus();
+}
+
+absl::Status JobRun::Cooldown(int64_t steps) {
+  MUSTER_RETURN_IF_ERROR(RequireSteerable());
+  MUSTER_ASSIGN_OR_RETURN(SpecUpdate update, AddCooldown(job().spec(), steps));
+  Accept(std::move(update));
+  return absl::OkStatus();
+}
+
+void JobRun::Accept(SpecUpdate update) {
+  stored::v1::JobRecord& changed = journal_.Change();
+  RecordMissingOptimizers(job().spec(), *changed.mutable_rates());
+  *changed.mutable_job()->mutable_spec() = std::move(update.spec);
+  for (const std::string& change : update.changes) changed.add_pending_updates(change);
 }
 
 absl::StatusOr<int64_t> JobRun::RequestCheckpoint() {

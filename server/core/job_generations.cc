@@ -4,12 +4,13 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <google/protobuf/util/message_differencer.h>
 
+#include "common/spec/job_length.h"
 #include "server/core/job_run.h"
 #include "server/core/placement/groups.h"
 #include "server/core/placement/holders.h"
 #include "server/core/placement/partitions.h"
+#include "server/core/rate_changes.h"
 
 namespace muster {
 namespace {
@@ -18,24 +19,14 @@ std::string Count(int64_t number, std::string_view noun) {
   return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
 }
 
-// All that a step depends on and that can be steered.
-stored::v1::RateChange RateSettings(const v1::JobSpec& spec) {
-  stored::v1::RateChange settings;
-  settings.set_learning_rate(spec.optimizer().learning_rate());
-  if (spec.optimizer().schedule().has_linear() || spec.optimizer().schedule().has_cosine()) {
-    if (spec.has_epochs()) settings.set_epochs(spec.epochs());
-    if (spec.has_max_steps()) settings.set_max_steps(spec.max_steps());
+// Workers end a job only at its limits.
+v1::JobSpec WithCooldownAsLimit(v1::JobSpec spec) {
+  if (const std::optional<int64_t> end = EndOfCooldown(spec)) {
+    spec.clear_epochs();
+    spec.clear_max_rounds();
+    spec.set_max_steps(*end);
   }
-  if (Averages(spec)) {
-    *settings.mutable_period() = spec.period();
-    *settings.mutable_strategy() = spec.strategy();
-  }
-  return settings;
-}
-
-bool SameSettings(stored::v1::RateChange a, const stored::v1::RateChange& b) {
-  a.set_step(b.step());
-  return google::protobuf::util::MessageDifferencer::Equals(a, b);
+  return spec;
 }
 
 }  // namespace
@@ -99,6 +90,7 @@ std::string JobRun::PrepareGeneration() {
     if (!record().lost_seats().empty()) journal_.Change().clear_lost_seats();
     // First, so that no checkpoint of a later step can bring back settings that are replaced here.
     if (!output_.RewindTo(holder->step())) return "preparing the output";
+    StartCooldown(holder->step());
     ApplyUpdates(holder->step());
   }
   RecordPause();
@@ -188,18 +180,17 @@ void JobRun::ReleaseLeavers() {
   for (const std::string& worker : released) Release(worker);
 }
 
+void JobRun::StartCooldown(int64_t step) {
+  const v1::Schedule& schedule = job().spec().optimizer().schedule();
+  if (!schedule.has_cooldown() || schedule.cooldown().has_start_step()) return;
+  v1::JobSpec& spec = *journal_.Change().mutable_job()->mutable_spec();
+  spec.mutable_optimizer()->mutable_schedule()->mutable_cooldown()->set_start_step(step);
+}
+
 void JobRun::ApplyUpdates(int64_t step) {
   if (record().pending_updates().empty()) return;
   stored::v1::JobRecord& changed = journal_.Change();
-  auto& rates = *changed.mutable_rates();
-  stored::v1::RateChange change = RateSettings(job().spec());
-  change.set_step(step);
-  if (!rates.empty() && !SameSettings(*rates.rbegin(), change)) {
-    // After a rollback, the new rate also replaces changes that were yet to be replayed.
-    rates.erase(std::ranges::lower_bound(rates, step, {}, &stored::v1::RateChange::step),
-                rates.end());
-    *rates.Add() = change;
-  }
+  RecordSettings(job().spec(), step, *changed.mutable_rates());
   journal_.AddEventAt(step, v1::Event::UPDATED,
                       "set " + absl::StrJoin(changed.pending_updates(), ", "));
   changed.clear_pending_updates();
@@ -247,12 +238,14 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
   if (purpose == Purpose::kTrain) changed_job.set_state(v1::Job::RUNNING);
   changed_job.set_step(holder.step());
   changed_job.set_generation(changed_job.generation() + 1);
+  // A job that resumes a checkpoint learns only now at which step it starts.
+  StartCooldown(holder.step());
   if (changed.rates().empty()) *changed.add_rates() = RateSettings(job().spec());
 
   stored::v1::Generation& generation = *changed.mutable_running();
   generation.set_number(job().generation());
   generation.set_step(holder.step());
-  *generation.mutable_spec() = job().spec();
+  *generation.mutable_spec() = WithCooldownAsLimit(job().spec());
   *generation.mutable_rates() = changed.rates();
   int holder_rank = 0;
   bool all_current = true;

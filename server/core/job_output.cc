@@ -71,7 +71,10 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   }
   v1::Progress& progress = *job.mutable_progress();
   const int64_t steps_per_epoch = std::max<int64_t>(report.steps_per_epoch(), 1);
-  if (!Averages(job.spec())) progress.set_total_steps(TotalSteps(job.spec(), steps_per_epoch));
+  if (!Averages(job.spec())) {
+    progress.set_total_steps(
+        EndOfCooldown(job.spec()).value_or(TotalSteps(job.spec(), steps_per_epoch)));
+  }
   progress.set_epoch(EpochOf(counters.step(), steps_per_epoch));
   if (counters.has_rounds()) {
     const stored::v1::Rounds& rounds = counters.rounds();

@@ -13,6 +13,7 @@
 #include "server/core/job_journal.h"
 #include "server/core/job_output.h"
 #include "server/core/placement/roster.h"
+#include "server/core/spec_update.h"
 
 namespace muster {
 
@@ -88,6 +89,8 @@ class JobRun {
   absl::Status Resume();
   absl::Status Cancel();
   absl::Status Update(const v1::JobSpec& values, const std::vector<std::string>& paths);
+  // Lets the rate fall to 0 in `steps` steps, from the one at which the workers stop.
+  absl::Status Cooldown(int64_t steps);
   absl::StatusOr<int64_t> RequestCheckpoint();
   absl::StatusOr<int64_t> RequestWeights();
 
@@ -163,8 +166,9 @@ class JobRun {
   std::string AwaitAbsentMembers();
   void GiveUpOn(const std::string& worker);
 
-  // The following method is in job_commands.cc.
+  // The following methods are in job_commands.cc.
   absl::Status RequireSteerable() const;
+  void Accept(SpecUpdate update);
 
   // The following methods are in job_generations.cc.
   void SuperviseGeneration();
@@ -174,6 +178,8 @@ class JobRun {
   std::string AwaitMembers();
   void ReleaseLeavers();
   void RecordPause();
+  // Has the job's cooldown begin at this step, unless it has begun or there is none.
+  void StartCooldown(int64_t step);
   void ApplyUpdates(int64_t step);
   std::string AwaitWorkers() const;
   // Why no generation may train now; empty if one may.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,8 @@ struct SpecUpdate {
 // Refuses a field that cannot change while a job runs.
 absl::StatusOr<SpecUpdate> UpdateSpec(const v1::JobSpec& current, const v1::JobSpec& values,
                                       std::vector<std::string> paths);
+
+// Gives the job a cooldown that has no start yet. Refuses a second one.
+absl::StatusOr<SpecUpdate> AddCooldown(const v1::JobSpec& current, int64_t steps);
 
 }  // namespace muster

@@ -24,6 +24,10 @@ size_t PageSize(int requested, int fallback) {
 
 bool AtOnce(const JobRun& /*run*/) { return true; }
 
+bool IsUpdated(const JobRun& run) {
+  return run.record().pending_updates().empty() || run.IsStateless();
+}
+
 // Serves the public calls that create, watch and steer jobs.
 class JobService final : public v1::JobService::Service {
  public:
@@ -73,10 +77,14 @@ class JobService final : public v1::JobService::Service {
     const auto update = [&](JobRun& run) {
       return run.Update(request->spec(), {paths.begin(), paths.end()});
     };
-    const auto applied = [](const JobRun& run) {
-      return run.record().pending_updates().empty() || run.IsStateless();
-    };
-    return Reply(SteerJob(coordinator_, request->name(), update, applied, CallerLeft(context)),
+    return Reply(SteerJob(coordinator_, request->name(), update, IsUpdated, CallerLeft(context)),
+                 job);
+  }
+
+  grpc::Status CooldownJob(ServerContext* context, const v1::CooldownJobRequest* request,
+                           v1::Job* job) override {
+    const auto cool = [&](JobRun& run) { return run.Cooldown(request->steps()); };
+    return Reply(SteerJob(coordinator_, request->name(), cool, IsUpdated, CallerLeft(context)),
                  job);
   }
 

@@ -19,10 +19,12 @@ auto WeightsNear(const std::vector<float>& expected) {
 // Adam's usual epsilon magnifies rounding in gradients near zero.
 const std::string kAdam = "optimizer { learning_rate: 0.01 clip_norm: 1 adamw { epsilon: 1e-4 } }";
 const std::string kSgd = "optimizer { learning_rate: 0.05 sgd { momentum: 0.8 } }";
+const std::string kMuon =
+    "optimizer { learning_rate: 0.01 clip_norm: 1 muon { adamw { epsilon: 1e-4 } } }";
 const std::string kDdp = kAdam + "strategy { ddp {} }";
 
-std::string Sharded(int stage, int redundancy) {
-  return absl::StrCat(kAdam, "strategy { sharded { stage: ", stage, " redundancy: ", redundancy,
+std::string Sharded(int stage, int redundancy, const std::string& optimizer = kAdam) {
+  return absl::StrCat(optimizer, "strategy { sharded { stage: ", stage, " redundancy: ", redundancy,
                       " } }");
 }
 
@@ -40,15 +42,17 @@ std::vector<float> Alone(const std::string& fields, int64_t steps) {
 
 class EveryStrategy : public testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(, EveryStrategy,
-                         testing::Values(kDdp, Sharded(1, 1), Sharded(2, 0), Sharded(3, 1),
-                                         Averaged("local_sgd {}"), Averaged("slowmo {}", kSgd),
-                                         Averaged("bmuf { nesterov: true }"),
-                                         Averaged("diloco {}", kAdam, "steps: 3 warmup_steps: 3"),
-                                         Averaged("diloco { fragments: 2 }"), Averaged("fedavg {}"),
-                                         Averaged("fedprox { mu: 0.5 }", kSgd),
-                                         Averaged("fednova {}", kSgd), Averaged("elastic {}"),
-                                         Averaged("overlap {}"), Averaged("cocod {}")));
+INSTANTIATE_TEST_SUITE_P(
+    , EveryStrategy,
+    testing::Values(kDdp, Sharded(1, 1), Sharded(2, 0), Sharded(3, 1), Averaged("local_sgd {}"),
+                    Averaged("slowmo {}", kSgd), Averaged("bmuf { nesterov: true }"),
+                    Averaged("diloco {}", kAdam, "steps: 3 warmup_steps: 3"),
+                    Averaged("diloco { fragments: 2 }"), Averaged("fedavg {}"),
+                    Averaged("fedprox { mu: 0.5 }", kSgd), Averaged("fednova {}", kSgd),
+                    Averaged("elastic {}"), Averaged("overlap {}"), Averaged("cocod {}"), kMuon,
+                    Sharded(1, 0, kMuon), Sharded(3, 1, kMuon), kMuon + "group { sharded {} }",
+                    Averaged("diloco {}", kMuon),
+                    Averaged("diloco {}", kMuon) + "group { workers: 1 }"));
 
 TEST_P(EveryStrategy, TheDevicesDoNotChangeTheResult) {
   TestCluster cluster(GetParam(), {2, 1});
@@ -166,6 +170,15 @@ TEST_P(EveryStage, AReshardThatBreaksLeavesTheOldShards) {
   Break({0, 1, 2, 3}, {0, Phase::kExchange, 7});
   Break({1, 2, 3}, {1, Phase::kCommit, 6});
   EXPECT_FALSE(Finish({1, 2, 3}));
+}
+
+// The worker that is behind replays the step on its own shard, and on its copy of a lost one.
+TEST(Recovery, ACopyReplaysMuonsStepWithoutCommunicating) {
+  TestCluster cluster(Sharded(3, 1, kMuon), {1, 1, 1});
+  ASSERT_THAT(cluster.Train({0, 1, 2}, 12, Fault{1, Phase::kUpdate, 6}), Not(IsOk()));
+  ASSERT_THAT(cluster.Train({1, 2}, 12), IsOk());
+  EXPECT_EQ(cluster.restores(), 1);
+  EXPECT_THAT(cluster.weights(), WeightsNear(Alone(kMuon, 12)));
 }
 
 // Only whole batches are compared: in a short one, ddp weighs the partitions by their rows.

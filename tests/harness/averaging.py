@@ -91,7 +91,7 @@ class Replica:
 
     def clear_optimizer(self) -> None:
         settings = self.job.spec["optimizer"]
-        optimizer = make_optimizer(settings, parameter_groups(settings, self.module))
+        optimizer = make_optimizer(settings, parameter_groups(settings, self.module), self.module)
         assert isinstance(optimizer, torch.optim.Optimizer)
         self.optimizer = optimizer
 

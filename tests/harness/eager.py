@@ -46,7 +46,7 @@ def train(job: Job, module: nn.Module, scheduler: Scheduler | None = None) -> Ou
     torch.set_num_threads(1)
     module = copy.deepcopy(module).train()
     settings = job.spec["optimizer"]
-    optimizer = make_optimizer(settings, parameter_groups(settings, module))
+    optimizer = make_optimizer(settings, parameter_groups(settings, module), module)
     schedule = scheduler(optimizer) if scheduler else None
     data = load_file(job.spec["data"]["train"][0])
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tests.harness.jobs import Job, Weights
+from tests.harness.muon import Muon
 
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cross_entropy": functional.cross_entropy,
@@ -85,8 +86,11 @@ def load_module(path: str) -> nn.Module:
 
 
 def make_optimizer(
-    spec: dict[str, Any], parameters: list[Any]
+    spec: dict[str, Any], parameters: list[Any], module: nn.Module | None = None
 ) -> torch.optim.Optimizer | LegacyAdamW:
+    """Only Muon needs the `module`, to find its matrices."""
+    if "muon" in spec and module is not None:
+        return Muon(spec, parameters, module)
     optimizers = {
         "sgd": torch.optim.SGD,
         "adam": torch.optim.Adam,
@@ -131,25 +135,36 @@ def batches(job: Job, rows_per_file: list[int]) -> Iterator[list[int]]:
             yield list(itertools.chain(*step))
 
 
-def train(job: Job, rates: dict[int, float] | None = None) -> Outcome:
-    """`rates` holds new learning rates, by the number of steps done when each takes over."""
+def train(
+    job: Job,
+    rates: dict[int, float] | None = None,
+    decays: dict[int, float] | None = None,
+    clip_norms: dict[int, float | None] | None = None,
+) -> Outcome:
+    """The last three hold new settings, by the number of steps done when each takes over."""
     torch.set_num_threads(1)
     module = load_module(job.spec["model"]["initial_weights"])
-    optimizer = make_optimizer(job.spec["optimizer"], list(module.parameters()))
+    optimizer = make_optimizer(job.spec["optimizer"], list(module.parameters()), module)
     criterion = LOSSES[job.spec["loss"]]
     files = [load_file(path) for path in job.spec["data"]["train"]]
     x, y = (torch.cat([file[name] for file in files]) for name in "xy")
 
     outcome = Outcome({}, [], 0)
+    clip_norm = None
     steps = itertools.islice(
         batches(job, [len(file["x"]) for file in files]), job.spec.get("max_steps")
     )
     for done, rows in enumerate(steps):
         if rates and done in rates:
             optimizer.param_groups[0]["lr"] = rates[done]
+        if decays and done in decays:
+            optimizer.param_groups[0]["weight_decay"] = decays[done]
+        clip_norm = (clip_norms or {}).get(done, clip_norm)
         module.zero_grad()
         loss = criterion(module(x[rows]), y[rows])
         loss.backward()
+        if clip_norm:
+            nn.utils.clip_grad_norm_(module.parameters(), clip_norm)
         if loss.isfinite():
             optimizer.step()
         outcome.losses.append(loss.item())

@@ -73,6 +73,7 @@ def test_the_optimizers(resolve):
     stated = {kind.strip("`"): equations(it) for kind, it in rows("docs/jobs.md", "Optimizers")}
     stated["adamw"]["weight_decay"] = stated["adamw"].pop("λ")
     stated["adamw"] = stated["adam"] | stated["adamw"]
+    stated["muon"] |= {"match": [], "adamw": stated["adamw"]}
     assert {kind: resolve(f"optimizer.{kind}", f"optimizer={kind}") for kind in stated} == stated
 
 

@@ -7,7 +7,7 @@
 #include "common/base/status.h"
 #include "worker/base/slice.h"
 #include "worker/data/loader/site_moments.h"
-#include "worker/optim/learning_rate.h"
+#include "worker/optim/plan_change.h"
 
 namespace muster {
 namespace {
@@ -169,13 +169,11 @@ absl::StatusOr<StepRequest> LocalRound::Plan(PhaseClock& clock, int partition, i
     stored::v1::Lane& lane = lanes_.try_emplace(partition, LaneOf(partition)).first->second;
     MUSTER_RETURN_IF_ERROR(lanes->EndEpoch(*context_->order_link, partition, lane));
   }
-  const double proximal = round_->rule.proximal;
-  const bool pulls = proximal != 0 && !round_->plan.synchronous;
+  Change change = PlanChange(context_->generation, of_job, round_->steps_per_epoch, updates + 1);
+  change.proximal = round_->rule.proximal;
+  const bool pulls = change.proximal != 0 && !round_->plan.synchronous;
   return StepRequest{.step = of_partition + 1,
-                     .change = {.update_number = updates + 1,
-                                .learning_rate = LearningRate(context_->generation, of_job,
-                                                              round_->steps_per_epoch),
-                                .proximal = proximal},
+                     .change = change,
                      .anchor = pulls ? shared_.anchor.const_data_ptr<float>() : nullptr};
 }
 

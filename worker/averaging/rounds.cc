@@ -13,6 +13,7 @@
 #include "worker/data/order/mix_history.h"
 #include "worker/kernels/step_decision.h"
 #include "worker/optim/learning_rate.h"
+#include "worker/optim/plan_change.h"
 #include "worker/optim/rules/merge_rule.h"
 #include "worker/step/update.h"
 
@@ -218,7 +219,9 @@ absl::StatusOr<Merger> Rounds::DecideOnGradient(const Attempt& attempt, RoundTot
                                                 Counters& next) {
   const Workload& workload = context_->workload;
   const PartitionGroup* group = context_->group;
-  const double clip_norm = workload.spec.optimizer().clip_norm();
+  Change change = PlanChange(context_->generation, counters().step(), attempt.round.steps_per_epoch,
+                             next.rounds().warmup_updates() + 1);
+  const double clip_norm = change.clip_norm;
   // Every group has the same gradient.
   const bool counts = clip_norm > 0 && (group == nullptr || group->is_in_first_group());
   double squares = counts ? context_->backend.SumOfSquares({&attempt.message, 1}) : 0;
@@ -234,11 +237,8 @@ absl::StatusOr<Merger> Rounds::DecideOnGradient(const Attempt& attempt, RoundTot
     next.set_skipped_in_a_row(counters().skipped_in_a_row() + (empty ? 0 : 1));
     return Merger();
   }
-  stored::v1::Rounds& rounds = *next.mutable_rounds();
-  rounds.set_warmup_updates(rounds.warmup_updates() + 1);
-  const Change change{.update_number = rounds.warmup_updates(),
-                      .learning_rate = rounds.learning_rate(),
-                      .scale = decision.scale};
+  next.mutable_rounds()->set_warmup_updates(change.update_number);
+  change.scale = decision.scale;
   return [&workload, &backend = context_->backend, layout = LayoutOfShards(*context_),
           change](const Shard& shard) { UpdateShard(workload, backend, change, layout, shard); };
 }

@@ -7,6 +7,7 @@
 
 #include "common/protocol/wire_format.h"
 #include "common/spec/strategy_kind.h"
+#include "worker/optim/orthogonalizer.h"
 #include "worker/optim/rules/merge_rule.h"
 
 namespace muster {
@@ -74,6 +75,11 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
     if (tensor.role == TensorRole::kFixed) frozen_ += BytesOf(tensor);
     if (tensor.role == TensorRole::kBuffer) model_buffers_ += BytesOf(tensor);
   }
+  for (const Matrix& matrix : workload.matrices) {
+    matrices_ += Bytes(matrix.range.size());
+    largest_matrix_ = std::max(largest_matrix_, Bytes(matrix.range.size()));
+    matrix_space_ = std::max(matrix_space_, Bytes(Orthogonalizer::SpaceFor(matrix)));
+  }
 }
 
 double MemoryEstimate::OnDevice(int workers) const {
@@ -98,6 +104,14 @@ double MemoryEstimate::OfUntrained(int stage, double share) const {
   return frozen_ - elsewhere + model_buffers_ * (1 + sharers_ * kBufferCopies);
 }
 
+// A device has a direction for all that it updates. If it does not hold whole matrices, it also
+// has room to put its own together.
+double MemoryEstimate::OfMuon(double updated, double devices, bool cuts_matrices) const {
+  if (matrices_ == 0) return 0;
+  const double wholes = std::min(matrices_, matrices_ / devices + largest_matrix_);
+  return trained_ * updated + matrix_space_ + (cuts_matrices ? wholes : 0);
+}
+
 // Beside the shared vectors, a device has its shard of the local model, of that model's gradient,
 // of the message, and of what arrives for the message.
 double MemoryEstimate::InGroups(int stage, int group, int workers, bool redundancy) const {
@@ -107,8 +121,8 @@ double MemoryEstimate::InGroups(int stage, int group, int workers, bool redundan
       std::ceil(static_cast<double>(spec_.data().partitions()) / std::max(workers / group, 1));
   const double kept = (KeptVectors() + (wire::Rounds(spec_.compression()) ? 1 : 0)) * hosted;
   const double held = copies * (SharedVectors() + kept);
-  const double training =
-      share * trained_ * (held + copies * (kept + 1) + step_slots_ + 2) + OfPasses(stage);
+  const double training = share * trained_ * (held + copies * (kept + 1) + step_slots_ + 2) +
+                          OfPasses(stage) + OfMuon(share, 1 / share, share < 1);
   return OfUntrained(stage, share) + sharers_ * std::max(training, 2 * share * trained_ * held);
 }
 
@@ -118,13 +132,15 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   // Between two generations, a member receives the state's tensors one by one into scratch memory.
   const double scratch = spec_.workers().max() > 1 ? largest_tensor_ : 0;
   if (stage == 0) {
-    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ + KeptCasts());
+    const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ + KeptCasts() +
+                                        OfMuon(1 / sharers_, 1 / share, sharers_ > 1));
     return untrained + trained_ * step_slots_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
   const double shards = trained_ * share * (copies ? 2 : 1);
+  const double muon = OfMuon(share * (copies ? 2 : 1), 1 / share, share < 1);
   const double training =
-      shards * (step_slots_ + 1) + std::max(OfPasses(stage), scratch / sharers_);
+      shards * (step_slots_ + 1) + muon + std::max(OfPasses(stage), scratch / sharers_);
   const double new_frozen = stage < 3 ? 0 : frozen_in_layers_ * share;
   // In resharding, old shards stay until the new ones are whole. With Adam, P parameters and N
   // devices, that takes 24P/N bytes, or twice as much with copies.
@@ -145,8 +161,9 @@ double MemoryEstimate::OfAveraging(int workers) const {
   const double message_copy = !on_cpu_ && std::min(devices_, hosted) > 1 ? 1 : 0;
   const double vectors = SharedVectors() + trainers * (step_slots_ + 2) + message_copy +
                          2 * KeptVectors() * std::ceil(hosted * sharers_ / devices_);
-  return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) + trainers * KeptCasts() +
-         layer_gradient_ + trained_ * vectors;
+  return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) +
+         trainers * (KeptCasts() + OfMuon(1, 1, /*cuts_matrices=*/false)) + layer_gradient_ +
+         trained_ * vectors;
 }
 
 double MemoryEstimate::OnHost(int workers) const {

@@ -28,6 +28,9 @@ class MemoryEstimate {
   // What a device of a sharded job has beside its shards: while it trains, and at all times.
   double OfPasses(int stage) const;
   double OfUntrained(int stage, double share) const;
+  // What Muon takes on one of `devices` that share out its matrices. `updated` is the share of
+  // the state that the device updates, with its copies of other shards.
+  double OfMuon(double updated, double devices, bool cuts_matrices) const;
   double KeptCasts() const;
   double OfAveraging(int workers) const;
   double HostedPartitions(int workers) const;
@@ -57,6 +60,10 @@ class MemoryEstimate {
   double layer_gradient_ = 0;
   // The bfloat16 copy of the largest bucket, while it travels.
   double compressed_ = 0;
+  // All of Muon's matrices, the largest of them, and the most that orthogonalizing one takes.
+  double matrices_ = 0;
+  double largest_matrix_ = 0;
+  double matrix_space_ = 0;
 };
 
 }  // namespace muster

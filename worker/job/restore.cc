@@ -121,7 +121,7 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
                             LoadRounds(JoinPath(found.folder, layout::kRoundsState), state));
   }
   notice(absl::StrCat("loaded step ", manifest.counters().step(), " from ", name));
-  if (!counters.has_rounds() &&
+  if (!counters.has_rounds() && !workload.spec.optimizer().schedule().has_cooldown() &&
       counters.step() >= TotalSteps(workload.spec, workload.schedule.steps_per_epoch())) {
     notice("the job's limit is reached already; raise epochs or max_steps to train on");
   }

@@ -13,7 +13,7 @@
 #include "worker/job/strategy.h"
 #include "worker/job/validation.h"
 #include "worker/job/whole_snapshot.h"
-#include "worker/optim/learning_rate.h"
+#include "worker/optim/plan_change.h"
 #include "worker/step/replicated.h"
 #include "worker/step/sharded.h"
 
@@ -62,11 +62,10 @@ class StepTrainer final : public Trainer {
     // For the step that follows `ahead` more, none of them skipped.
     const auto request_after = [&](int64_t ahead) -> StepRequest {
       const int64_t done = counters_.step() + ahead;
-      return {
-          .step = done + 1,
-          .change = {.update_number = counters_.updates() + ahead + 1,
-                     .learning_rate = LearningRate(context_.generation, done, steps_per_epoch_)},
-          .flags = flags(done + 1)};
+      return {.step = done + 1,
+              .change = PlanChange(context_.generation, done, steps_per_epoch_,
+                                   counters_.updates() + ahead + 1),
+              .flags = flags(done + 1)};
     };
     StepRequest request = request_after(0);
     request.before_update = std::exchange(before_update_, nullptr);

@@ -107,6 +107,7 @@ class Synchronous final : public Strategy {
                    .collective = all_.device(index),
                    .group = own_group_ == nullptr ? nullptr : &own_group_->device(index),
                    .groups = context_.topology.group_ranks(),
+                   .device_counts = context_.topology.device_counts(),
                    .through_host = averages_,
                    .state = state,
                    .sharers = backend_.shares_memory() ? threads_.size() : 1,

@@ -24,8 +24,26 @@ double Ratio(int64_t part, int64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
 }
 
+// Rounds up as Hugging Face's `warmup_ratio` does, but not where 0.1 × 30 exceeds 3 by rounding.
+int64_t WarmupSteps(const v1::Schedule& schedule, int64_t job_steps) {
+  if (!schedule.has_warmup_fraction()) return schedule.warmup_steps();
+  constexpr double kJustBelowOne = 1 - 1e-15;
+  return static_cast<int64_t>(
+      std::ceil(schedule.warmup_fraction() * static_cast<double>(job_steps) * kJustBelowOne));
+}
+
+// Falls from 1 to 0 as the last `steps` of a job are done.
+double FinalFall(int64_t steps_left, int64_t steps) {
+  return std::clamp(Ratio(steps_left, steps), 0.0, 1.0);
+}
+
 double Factor(const v1::Schedule& schedule, int64_t steps_done, int64_t job_steps) {
-  const int64_t warmup = schedule.warmup_steps();
+  const int64_t warmup = WarmupSteps(schedule, job_steps);
+  if (schedule.has_wsd()) {
+    // In a short job, the fall may begin before the warm-up has ended.
+    return std::min(steps_done < warmup ? Ratio(steps_done, warmup) : 1,
+                    FinalFall(job_steps - steps_done, schedule.wsd().decay_steps()));
+  }
   if (steps_done < warmup) return Ratio(steps_done, warmup);
   if (schedule.has_step()) {
     const int64_t drops = (steps_done - warmup) / schedule.step().every_steps();
@@ -49,6 +67,12 @@ const stored::v1::RateChange& SettingsAt(const stored::v1::Generation& generatio
   return *change;
 }
 
+const v1::Optimizer& OptimizerAt(const stored::v1::Generation& generation, int64_t steps_done) {
+  const stored::v1::RateChange* change = ChangeAt(generation, steps_done);
+  return change != nullptr && change->has_optimizer() ? change->optimizer()
+                                                      : generation.spec().optimizer();
+}
+
 double BaseRate(const stored::v1::Generation& generation, int64_t steps_done) {
   const stored::v1::RateChange* change = ChangeAt(generation, steps_done);
   return change == nullptr ? generation.spec().optimizer().learning_rate()
@@ -60,8 +84,14 @@ double LearningRate(const stored::v1::Generation& generation, int64_t steps_done
   const stored::v1::RateChange* change = ChangeAt(generation, steps_done);
   const int64_t job_steps = change == nullptr ? TotalSteps(generation.spec(), steps_per_epoch)
                                               : TotalSteps(*change, steps_per_epoch);
-  return BaseRate(generation, steps_done) *
-         Factor(generation.spec().optimizer().schedule(), steps_done, job_steps);
+  const v1::Schedule& schedule = OptimizerAt(generation, steps_done).schedule();
+  const double rate = BaseRate(generation, steps_done);
+  const v1::Schedule::Cooldown& cooldown = schedule.cooldown();
+  if (!cooldown.has_start_step() || steps_done < cooldown.start_step()) {
+    return rate * Factor(schedule, steps_done, job_steps);
+  }
+  return rate * Factor(schedule, cooldown.start_step(), job_steps) *
+         FinalFall(cooldown.start_step() + cooldown.steps() - steps_done, cooldown.steps());
 }
 
 }  // namespace muster

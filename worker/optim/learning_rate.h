@@ -6,9 +6,11 @@
 
 namespace muster {
 
-// These three describe the step that follows `steps_done`. The first needs an announced generation.
+// These four describe the step that follows `steps_done`. The first needs an announced generation.
 const stored::v1::RateChange& SettingsAt(const stored::v1::Generation& generation,
                                          int64_t steps_done);
+// Read only the decays, the clipping and the schedule from it.
+const v1::Optimizer& OptimizerAt(const stored::v1::Generation& generation, int64_t steps_done);
 // The rate before the schedule.
 double BaseRate(const stored::v1::Generation& generation, int64_t steps_done);
 double LearningRate(const stored::v1::Generation& generation, int64_t steps_done,

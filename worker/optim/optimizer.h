@@ -14,7 +14,7 @@ namespace muster {
 // What the step and the parameter's group decide about one update.
 struct UpdateSettings {
   double learning_rate = 0;
-  // The parameter group's decay, which replaces the optimizer's own.
+  // The parameter group's decay or the steered one, which replaces the optimizer's own.
   std::optional<double> weight_decay;
   // Adam's t, from 1.
   int64_t update_number = 1;

@@ -11,14 +11,6 @@
 namespace muster {
 namespace {
 
-bool Matches(const v1::ParameterGroup& group, const GraphTensor& tensor) {
-  return std::ranges::any_of(group.match(), [&](const std::string& pattern) {
-    return std::ranges::any_of(tensor.names, [&](const std::string& name) {
-      return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-    });
-  });
-}
-
 GroupRange StartGroup(const v1::Optimizer& optimizer, int index, Range range) {
   if (index == optimizer.groups_size()) return {range};
   const v1::ParameterGroup& group = optimizer.groups(index);
@@ -28,8 +20,20 @@ GroupRange StartGroup(const v1::Optimizer& optimizer, int index, Range range) {
 
 }  // namespace
 
+bool Matches(const std::string& pattern, const GraphTensor& tensor) {
+  return std::ranges::any_of(tensor.names, [&](const std::string& name) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  });
+}
+
+bool MatchesAny(const google::protobuf::RepeatedPtrField<std::string>& patterns,
+                const GraphTensor& tensor) {
+  return std::ranges::any_of(patterns, [&](const std::string& it) { return Matches(it, tensor); });
+}
+
 absl::StatusOr<std::vector<GroupRange>> ResolveGroups(const v1::Optimizer& optimizer,
                                                       const FlatLayout& layout,
+                                                      std::span<const Matrix> matrices,
                                                       std::vector<std::string>& notices) {
   const auto& groups = optimizer.groups();
   std::vector<GroupRange> ranges;
@@ -37,12 +41,15 @@ absl::StatusOr<std::vector<GroupRange>> ResolveGroups(const v1::Optimizer& optim
   int previous = -1;
   for (const FlatLayout::Entry& entry : layout.entries()) {
     const auto found = std::ranges::find_if(groups, [&](const v1::ParameterGroup& group) {
-      return Matches(group, layout.graph().tensors[entry.tensor]);
+      return MatchesAny(group.match(), layout.graph().tensors[entry.tensor]);
     });
     const auto index = static_cast<int>(found - groups.begin());
     ++members[index];
-    if (std::exchange(previous, index) != index) {
+    const bool is_matrix = !matrices.empty() && matrices.front().tensor == entry.tensor;
+    if (is_matrix) matrices = matrices.subspan(1);
+    if (std::exchange(previous, index) != index || ranges.back().orthogonalized != is_matrix) {
       ranges.push_back(StartGroup(optimizer, index, entry.range));
+      ranges.back().orthogonalized = is_matrix;
     }
     ranges.back().range.end = entry.range.end;
   }

@@ -28,6 +28,8 @@ struct Shard {
   // Summed over all devices: a step's gradient, or a round's message. It outlives a step or round
   // that fails, which a peer may yet have applied.
   at::Tensor gradient;
+  // Under Muon: the step's direction for the matrices, which outlives a failure likewise.
+  at::Tensor direction;
   // These two are for averaging.
   PartitionStates partitions;
   at::Tensor result;

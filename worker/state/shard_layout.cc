@@ -3,19 +3,23 @@
 #include <algorithm>
 
 namespace muster {
+namespace {
+
+int64_t BlockSize(Range layer, int shards) {
+  return Share(layer.size(), 0, shards, kLineFloats).size();
+}
+
+}  // namespace
 
 ShardLayout::ShardLayout(const FlatLayout* flat, int shards) : flat_(flat), shards_(shards) {
   for (int layer = 0; layer < std::ssize(flat->graph().layers); ++layer) {
-    offsets_.push_back(offsets_.back() +
-                       Share(flat->RangeOf(layer).size(), 0, shards, kLineFloats).size());
+    offsets_.push_back(offsets_.back() + BlockSize(flat->RangeOf(layer), shards));
   }
 }
 
-Range ShardLayout::Owned(int layer, int shard) const {
-  const Range whole = flat_->RangeOf(layer);
-  const auto cut = [&](int index) {
-    return std::min(whole.begin + index * Block(layer).size(), whole.end);
-  };
+Range ShardLayout::Owned(Range layer, int shard, int shards) {
+  const int64_t block = BlockSize(layer, shards);
+  const auto cut = [&](int index) { return std::min(layer.begin + index * block, layer.end); };
   return {cut(shard), cut(shard + 1)};
 }
 

@@ -22,7 +22,9 @@ class ShardLayout {
   // Where any shard keeps its block of the layer.
   Range Block(int layer) const { return {offsets_[layer], offsets_[layer + 1]}; }
   // What that block holds of the flat layout. The last ones may hold less, or nothing.
-  Range Owned(int layer, int shard) const;
+  Range Owned(int layer, int shard) const { return Owned(flat_->RangeOf(layer), shard, shards_); }
+  // The same for any cut, given the layer's range.
+  static Range Owned(Range layer, int shard, int shards);
   // Where a shard keeps `part` of what it owns of the layer.
   Range Locate(int layer, int shard, Range part) const;
   // Where a shard keeps what it owns of any range of the flat layout, with the padding in between.

@@ -19,6 +19,11 @@ struct Change {
   // Adam's t.
   int64_t update_number = 0;
   double learning_rate = 0;
+  // The decay of Muon's matrices is the second. A parameter group's own replaces either.
+  double weight_decay = 0;
+  double matrix_decay = 0;
+  // 0 does not clip.
+  double clip_norm = 0;
   // The factor on the summed gradient: it makes a mean of it, and clips that.
   double scale = 0;
   // FedProx's pull towards UpdateBuffers::anchor.

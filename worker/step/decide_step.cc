@@ -13,19 +13,19 @@ absl::StatusOr<StepResult> DecideStep(const DeviceContext& context, const StepRe
   const auto decide = [&](double squares, double clip_norm) {
     return kernels::Decide(/*previous=*/{}, /*broken=*/false, slots.data(), squares, clip_norm);
   };
-  const v1::Optimizer& optimizer = context.workload.spec.optimizer();
+  const double limit = request.change.clip_norm;
   StepResult unclipped = ResultOf(request, decide(0, 0), /*clips=*/false);
   unclipped.non_finite = slots[kernels::kNonFinite] > 0;
   unclipped.at_fault = unclipped.non_finite && trailer.at_fault();
   unclipped.empty = slots[kernels::kNonFinite] == 0 && slots[kernels::kCount] == 0;
-  if (unclipped.change.skipped || !optimizer.has_clip_norm()) return unclipped;
+  if (unclipped.change.skipped || limit == 0) return unclipped;
 
   const at::Tensor squares =
       at::full({1}, own_squares(), at::TensorOptions(context.device()).dtype(at::kDouble));
   // Until they meet, the other devices may still be picking up their parts.
   MUSTER_RETURN_IF_ERROR(context.collective.MeetLocalDevices());
   MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(squares, ReduceOp::kSum));
-  return ResultOf(request, decide(squares.item<double>(), optimizer.clip_norm()), /*clips=*/true);
+  return ResultOf(request, decide(squares.item<double>(), limit), /*clips=*/true);
 }
 
 StepResult KeepBuffersOnly(const Trailer& trailer, const Executor& executor) {

@@ -45,6 +45,8 @@ struct DeviceContext {
   Collective* group = nullptr;
   // The ranks of each such group.
   std::span<const Range> groups;
+  // How many devices each worker has in `collective`. It may be empty if that has only one.
+  std::span<const int> device_counts;
   // Whether `collective` takes only tensors in the host's memory.
   bool through_host = false;
   TrainingState& state;
@@ -75,6 +77,10 @@ struct DeviceContext {
   }
   // Whether it is for this device to write what it shares of `state`.
   bool keeps_state() const { return index % sharers == 0; }
+  // The range of the layout that this device updates, unless the job is sharded.
+  Range own_slice() const {
+    return Share(workload.layout.size(), index % sharers, sharers, kLineFloats);
+  }
   // Whether a sum over the group needs no traffic.
   bool all_in_memory() const { return collective.size() == sharers; }
   // Whether gradients travel as bfloat16. Under averaging, it is the differences that do.

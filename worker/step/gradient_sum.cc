@@ -29,8 +29,6 @@ GradientSum::GradientSum(const DeviceContext* context)
     rest_.end = bucket.begin;
   }
   last_gradients_ = Slice(message_, {trailer_size_, rest_.end});
-  at_once_ = context->all_in_memory() ||
-             (rest_.end == message_.numel() && !workload.spec.optimizer().has_clip_norm());
 }
 
 at::Tensor GradientSum::GradientIn(const at::Tensor& part, Range range) const {
@@ -68,8 +66,10 @@ absl::Status GradientSum::SumBucket(const at::Tensor& bucket) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<at::Tensor>> GradientSum::Finish(absl::FunctionRef<void()> meanwhile) {
-  if (at_once_) {
+absl::StatusOr<std::vector<at::Tensor>> GradientSum::Finish(bool lasting,
+                                                            absl::FunctionRef<void()> meanwhile) {
+  // If it can, all goes in one call, on the device's own thread.
+  if (context_->all_in_memory() || (rest_.end == message_.numel() && !lasting)) {
     meanwhile();
     return context_->collective.SumInParts(message_);
   }

@@ -30,9 +30,9 @@ class GradientSum {
   // Call this for each layer from the last, once the gradients of the parameters that it is first
   // to use are whole.
   void OnLayerFinished(int layer);
-  // Ends the sum; the trailer must be complete. Returns parts as Collective::SumInParts does, valid
-  // through the AllReduce that clipping needs. Calls `meanwhile` before it waits.
-  absl::StatusOr<std::vector<at::Tensor>> Finish(absl::FunctionRef<void()> meanwhile);
+  // Ends the sum; the trailer must be complete. Returns parts as Collective::SumInParts does. With
+  // `lasting`, they stay valid through further collectives. Calls `meanwhile` before it waits.
+  absl::StatusOr<std::vector<at::Tensor>> Finish(bool lasting, absl::FunctionRef<void()> meanwhile);
 
   // These replace OnLayerFinished and Finish if the host does not wait. The sum ends up in place.
   void QueueLayer(int layer, StepQueue& queue);
@@ -55,8 +55,6 @@ class GradientSum {
   Range rest_;
   at::Tensor last_gradients_;
   bool compress_;
-  // Whether all goes in one call, on the device's own thread.
-  bool at_once_;
   // Only the calls that are posted to `comm_` use this.
   at::Tensor compressed_;
   std::unique_ptr<CommQueue> comm_;

@@ -39,7 +39,7 @@ class QueuedEngine final : public ReplicatedEngine {
     MUSTER_ASSIGN_OR_RETURN(const kernels::StepDecision decision, Await());
     if (decision.halts) DropNextStep();
     if (!decision.held) {
-      StepResult result = ResultOf(request, decision, optimizer().has_clip_norm());
+      StepResult result = ResultOf(request, decision, request.change.clip_norm > 0);
       // With no flag raised, the caller comes back for the failure at once.
       if (!failure_.ok()) result.flags = {};
       return result;
@@ -57,8 +57,6 @@ class QueuedEngine final : public ReplicatedEngine {
   }
 
  private:
-  const v1::Optimizer& optimizer() const { return context().workload.spec.optimizer(); }
-
   void Queue(const StepRequest& request) {
     context().Enter(Phase::kForward, request.step);
     batcher().Prepare(request.step);
@@ -71,7 +69,7 @@ class QueuedEngine final : public ReplicatedEngine {
 
     context().Enter(Phase::kUpdate, request.step);
     const PhaseClock::Scope timed(context().clock, PhaseClock::kUpdate);
-    queue_->DecideStep(sum().trailer().values(), gradient_, optimizer().clip_norm());
+    queue_->DecideStep(sum().trailer().values(), gradient_, request.change.clip_norm);
     QueueChanges(request);
   }
 
@@ -118,7 +116,8 @@ class QueuedEngine final : public ReplicatedEngine {
 
 std::unique_ptr<ReplicatedEngine> MakeReplicatedEngine(const DeviceContext& context) {
   // A balancing ordering reads each step's vectors back, and must see each step only once.
-  if (context.order_link == nullptr) {
+  // Muon needs the step's decision on the host before it can compute its directions.
+  if (context.order_link == nullptr && context.workload.matrices.empty()) {
     if (auto queue = context.backend.MakeStepQueue(context.index, &context.collective)) {
       return std::make_unique<QueuedEngine>(context, RoundedWeights(context), std::move(queue));
     }

@@ -1,6 +1,7 @@
 #include "worker/step/replicated.h"
 
 #include "common/base/status.h"
+#include "worker/base/slice.h"
 #include "worker/step/backpropagation.h"
 #include "worker/step/decide_step.h"
 #include "worker/step/update.h"
@@ -13,7 +14,9 @@ ReplicatedEngine::ReplicatedEngine(const DeviceContext& context, const TensorsBy
       batcher_(&context_),
       sum_(&context_),
       executor_(context.workload.model.training, tensors, layout_.Views(sum_.gradient()),
-                batcher_.TrainingOptions()) {}
+                batcher_.TrainingOptions()) {
+  if (!context.workload.matrices.empty()) directions_.emplace(&context_);
+}
 
 absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
                                                   NextRequest /*next*/) {
@@ -29,7 +32,9 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
     // A lone CPU waits for nobody, and its update would push the batch out of the cache.
     if (group.size() > 1 || !context_.backend.shares_memory()) batcher_.Prepare(request.step + 1);
   };
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts, sum_.Finish(prefetch));
+  const bool more_collectives = request.change.clip_norm > 0 || directions_.has_value();
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts,
+                          sum_.Finish(more_collectives, prefetch));
   MUSTER_ASSIGN_OR_RETURN(
       const StepResult result, DecideStep(context_, request, sum_.trailer(), parts, [&] {
         const Range own = Share(layout_.size(), group.rank(), group.size(), kLineFloats);
@@ -37,6 +42,12 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
         for (const at::Tensor& part : parts) gradients.push_back(sum_.GradientIn(part, own));
         return context_.backend.SumOfSquares(gradients);
       }));
+  if (directions_ && !result.change.skipped) {
+    const Range own = context_.own_slice();
+    MUSTER_RETURN_IF_ERROR(directions_->Compute(result.change,
+                                                Slice(context_.state.slots()[1], own), parts,
+                                                sum_.first_gradient() + own.begin));
+  }
 
   context_.Enter(Phase::kUpdate, request.step);
   context_.clock.Switch(PhaseClock::kUpdate);
@@ -63,12 +74,12 @@ std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {
 
 void ReplicatedEngine::Apply(const Change& change, const float* anchor,
                              std::span<const at::Tensor> parts) {
-  const int sharers = context_.sharers;
-  const Range own = Share(layout_.size(), context_.index % sharers, sharers, kLineFloats);
+  const Range own = context_.own_slice();
   kernels::UpdateBuffers buffers = context_.state.Buffers();
   buffers.anchor = anchor;
   Update(context_.workload, context_.backend, change, own,
-         SliceBuffers(buffers, own.begin, own.size()), parts, sum_.first_gradient() + own.begin);
+         SliceBuffers(buffers, own.begin, own.size()), parts, sum_.first_gradient() + own.begin,
+         directions_ ? directions_->values().const_data_ptr<float>() : nullptr);
   sum_.trailer().ApplyBufferChanges(executor_.buffers(), parts);
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "worker/step/gradient_sum.h"
+#include "worker/step/matrix_directions.h"
 #include "worker/step/micro_batcher.h"
 #include "worker/step/step_engine.h"
 
@@ -37,6 +39,8 @@ class ReplicatedEngine : public StepEngine {
   MicroBatcher batcher_;
   GradientSum sum_;
   Executor executor_;
+  // Only Muon has them.
+  std::optional<MatrixDirections> directions_;
 };
 
 // Returns an engine whose host queues steps ahead, if the device allows that.

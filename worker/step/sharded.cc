@@ -6,6 +6,7 @@
 #include "worker/device/comm_thread.h"
 #include "worker/step/decide_step.h"
 #include "worker/step/gradient_scatter.h"
+#include "worker/step/matrix_directions.h"
 #include "worker/step/micro_batcher.h"
 #include "worker/step/parameter_gatherer.h"
 #include "worker/step/update.h"
@@ -53,7 +54,9 @@ class ShardedEngine final : public StepEngine {
         plans_(parameters_.Plan(context.workload.model.training, /*backward=*/true)),
         gradients_(&context_, comm_.get(), across_.get(), /*keep=*/stage_ < 2),
         executor_(context.workload.model.training, parameters_.tensors(), gradients_.gradients(),
-                  batcher_.TrainingOptions()) {}
+                  batcher_.TrainingOptions()) {
+    if (!context.workload.matrices.empty()) directions_.emplace(&context_);
+  }
   ShardedEngine(const ShardedEngine&) = delete;
   ShardedEngine& operator=(const ShardedEngine&) = delete;
   // The posted calls must end while all that they use still exists.
@@ -74,6 +77,8 @@ class ShardedEngine final : public StepEngine {
     };
     MUSTER_ASSIGN_OR_RETURN(const StepResult result,
                             DecideStep(context_, request, trailer_, {&message_, 1}, own_squares));
+    if (directions_ && !result.change.skipped)
+      MUSTER_RETURN_IF_ERROR(ComputeDirections(result.change));
 
     context_.Enter(Phase::kUpdate, request.step);
     context_.clock.Switch(PhaseClock::kUpdate);
@@ -123,6 +128,13 @@ class ShardedEngine final : public StepEngine {
     of_all.Post([this] { return context_.collective.AllReduce(message_, ReduceOp::kSum); });
     batcher_.Prepare(step + 1);
     return of_all.AwaitAll();
+  }
+
+  absl::Status ComputeDirections(const Change& change) {
+    const Shard& own = context_.shards->own();
+    MUSTER_RETURN_IF_ERROR(directions_->Compute(change, own.slots[1], {&own.gradient, 1}));
+    // This is the step's last collective, and no device ends it before all have their directions.
+    return context_.collective.AllReduce(message_.new_zeros({1}), ReduceOp::kSum);
   }
 
   // An error ends the process: its shards would be of no known step, and might be updated twice.
@@ -183,6 +195,8 @@ class ShardedEngine final : public StepEngine {
   std::vector<GatherPlan> plans_;
   GradientScatter gradients_;
   Executor executor_;
+  // Only Muon has them.
+  std::optional<MatrixDirections> directions_;
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "worker/workload/workload.h"
 
 #include <algorithm>
+#include <set>
 
+#include <absl/crc/crc32c.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -107,6 +109,24 @@ std::string DescribeRows(const JobData& data) {
                          data.train->remote() != nullptr ? kOfVersions : "");
 }
 
+absl::Status PlanUpdates(Workload& workload) {
+  const v1::Optimizer& optimizer = workload.spec.optimizer();
+  MUSTER_ASSIGN_OR_RETURN(workload.matrices,
+                          ChooseMatrices(optimizer, workload.layout, workload.notices));
+  MUSTER_ASSIGN_OR_RETURN(workload.groups, ResolveGroups(optimizer, workload.layout,
+                                                         workload.matrices, workload.notices));
+  if (workload.matrices.empty()) return absl::OkStatus();
+  // A checkpoint's moments mean something else if other parameters were the matrices.
+  std::set<std::string> names;
+  for (const Matrix& matrix : workload.matrices) {
+    names.insert(workload.model.training.tensors[matrix.tensor].names.front());
+  }
+  absl::StrAppendFormat(workload.identity.mutable_optimizer(),
+                        " on %d matrices whose names have checksum %08x", names.size(),
+                        static_cast<uint32_t>(absl::ComputeCrc32c(absl::StrJoin(names, " "))));
+  return absl::OkStatus();
+}
+
 std::vector<std::string> OuterSlots(const v1::JobSpec& spec) {
   if (!Averages(spec) || !RuleOf(spec.strategy()).has_momentum()) return {};
   return {"outer_momentum"};
@@ -140,8 +160,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
   if (const v1::Ordering::Balancing* balancing = BalancingOf(job_spec)) {
     MUSTER_RETURN_IF_ERROR(PlanBalancing(*balancing, *workload));
   }
-  MUSTER_ASSIGN_OR_RETURN(workload->groups,
-                          ResolveGroups(job_spec.optimizer(), workload->layout, workload->notices));
+  MUSTER_RETURN_IF_ERROR(PlanUpdates(*workload));
   return workload;
 }
 

@@ -66,6 +66,8 @@ struct Workload {
   SketchPlan sketch;
   std::unique_ptr<Lanes> lanes;
   PassRule passes;
+  // Empty unless the optimizer is Muon.
+  std::vector<Matrix> matrices;
   std::vector<GroupRange> groups;
   stored::v1::Identity identity;
   // What the job's owner should know.

@@ -1,10 +1,12 @@
 #include "common/formats/yaml/job_file.h"
 
 #include <filesystem>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include "common/base/status.h"
@@ -35,11 +37,26 @@ absl::StatusOr<v1::JobSpec> ParseJob(std::string_view text) {
 // The fields that lead from the top of a spec to one of its values.
 struct FieldChain {
   std::vector<const FieldDescriptor*> fields;
+  // For each field that is a list on the way: which of its entries the chain goes on in.
+  std::vector<std::optional<int>> entries;
   std::string path;
+  // A field mask cannot lead into a list.
+  std::string mask_path;
 
   void Append(const FieldDescriptor* field) {
+    const bool in_list = path != mask_path;
     fields.push_back(field);
+    entries.emplace_back();
     path = FieldPath(path, field->name());
+    if (!in_list) mask_path = path;
+  }
+
+  // Returns what the field at `index` holds in `parent`, which is created if it is not in a list.
+  Message* Enter(size_t index, Message* parent) const {
+    const auto* reflection = parent->GetReflection();
+    return entries[index]
+               ? reflection->MutableRepeatedMessage(parent, fields[index], *entries[index])
+               : reflection->MutableMessage(parent, fields[index]);
   }
 };
 
@@ -47,17 +64,35 @@ bool IsSingleMessage(const FieldDescriptor& field) {
   return field.message_type() != nullptr && !field.is_repeated();
 }
 
-absl::StatusOr<FieldChain> FindChain(std::string_view key) {
+absl::StatusOr<FieldChain> FindChain(std::string_view key, const v1::JobSpec& spec) {
   FieldChain chain;
+  // It has the last field of the chain.
+  const Message* message = &spec;
   for (const std::string_view name : absl::StrSplit(key, '.')) {
-    if (!chain.fields.empty() && !IsSingleMessage(*chain.fields.back())) {
-      return Invalid(chain.path, ": has no field ", Quoted(name), "; set it as a whole");
+    const FieldDescriptor* last = chain.fields.empty() ? nullptr : chain.fields.back();
+    const auto* reflection = message->GetReflection();
+    if (last != nullptr && chain.entries.back()) {
+      message = &reflection->GetRepeatedMessage(*message, last, *chain.entries.back());
+    } else if (last != nullptr && IsSingleMessage(*last)) {
+      message = &reflection->GetMessage(*message, last);
+    } else if (last != nullptr) {
+      int entry = 0;
+      if (last->message_type() == nullptr || !absl::SimpleAtoi(name, &entry)) {
+        return Invalid(chain.path, ": has no field ", Quoted(name), "; set it as a whole");
+      }
+      if (const int size = reflection->FieldSize(*message, last); entry < 0 || entry >= size) {
+        return Invalid(chain.path, ": has no entry ", entry, "; it has ", size, ", counted from 0");
+      }
+      chain.entries.back() = entry;
+      chain.path = FieldPath(chain.path, name);
+      continue;
     }
-    const auto& type =
-        chain.fields.empty() ? *v1::JobSpec::descriptor() : *chain.fields.back()->message_type();
-    MUSTER_ASSIGN_OR_RETURN(const FieldDescriptor* field, FindField(type, name, chain.path));
+    MUSTER_ASSIGN_OR_RETURN(const FieldDescriptor* field,
+                            FindField(*message->GetDescriptor(), name, chain.path));
     chain.Append(field);
   }
+  if (chain.entries.back())
+    return Invalid(chain.path, ": is a whole entry; name one of its fields");
   return chain;
 }
 
@@ -76,8 +111,8 @@ void ClearField(const FieldChain& chain, v1::JobSpec& spec) {
   Message* message = &spec;
   for (size_t i = 0; i + 1 < chain.fields.size(); ++i) {
     // Creating a parent could switch a oneof.
-    if (!message->GetReflection()->HasField(*message, chain.fields[i])) return;
-    message = message->GetReflection()->MutableMessage(message, chain.fields[i]);
+    if (!chain.entries[i] && !message->GetReflection()->HasField(*message, chain.fields[i])) return;
+    message = chain.Enter(i, message);
   }
   message->GetReflection()->ClearField(message, chain.fields.back());
 }
@@ -85,9 +120,7 @@ void ClearField(const FieldChain& chain, v1::JobSpec& spec) {
 absl::Status ReplaceField(const FieldChain& chain, const YamlNode& value, v1::JobSpec& spec) {
   v1::JobSpec changed = spec;
   Message* message = &changed;
-  for (size_t i = 0; i + 1 < chain.fields.size(); ++i) {
-    message = message->GetReflection()->MutableMessage(message, chain.fields[i]);
-  }
+  for (size_t i = 0; i + 1 < chain.fields.size(); ++i) message = chain.Enter(i, message);
   MUSTER_RETURN_IF_ERROR(ReadField(value, chain.fields.back(), chain.path, *message));
   spec = std::move(changed);
   return absl::OkStatus();
@@ -117,7 +150,7 @@ absl::StatusOr<std::string> ApplySetting(std::string_view setting, v1::JobSpec& 
   }
   const std::string_view key = absl::StripAsciiWhitespace(setting.substr(0, equals));
   const std::string_view text = setting.substr(equals + 1);
-  MUSTER_ASSIGN_OR_RETURN(FieldChain chain, FindChain(key));
+  MUSTER_ASSIGN_OR_RETURN(FieldChain chain, FindChain(key, spec));
   const FieldDescriptor& field = *chain.fields.back();
   // Only spaces go, since a tab may be the value of data.csv.delimiter.
   const size_t start = text.find_first_not_of(' ');
@@ -127,7 +160,7 @@ absl::StatusOr<std::string> ApplySetting(std::string_view setting, v1::JobSpec& 
   MUSTER_ASSIGN_OR_RETURN(YamlNode value, At(chain.path, ParseSettingValue(trimmed, field)));
   if (value.kind == Kind::kNull) {
     ClearField(chain, spec);
-    return chain.path;
+    return chain.mask_path;
   }
   if (value.kind == Kind::kScalar && IsSingleMessage(field)) {
     // Replacing all of `optimizer` for `optimizer=sgd` would drop its learning rate.
@@ -137,7 +170,7 @@ absl::StatusOr<std::string> ApplySetting(std::string_view setting, v1::JobSpec& 
     value = YamlNode();
   }
   MUSTER_RETURN_IF_ERROR(ReplaceField(chain, value, spec));
-  return chain.path;
+  return chain.mask_path;
 }
 
 }  // namespace muster
