@@ -33,7 +33,9 @@ def chat_job(folder, dtype=torch.float32):
     records, rows = text.chats(45)
     spec = {
         "name": "job",
-        "model": {"pretrained": {"name": text.publish(folder, "llama", dtype), "lora": {"rank": 2}}},
+        "model": {
+            "pretrained": {"name": text.publish(folder, "llama", dtype), "lora": {"rank": 2}}
+        },
         "data": {
             "train": text.write_lines(folder / "chats.jsonl", records),
             "validation": text.write_lines(folder / "held.jsonl", records[:8]),
@@ -47,12 +49,16 @@ def chat_job(folder, dtype=torch.float32):
 
 
 def base_of(job):
-    return transformers.AutoModelForCausalLM.from_pretrained(job.spec["model"]["pretrained"]["name"])
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        job.spec["model"]["pretrained"]["name"]
+    )
 
 
 def expected_of(job, rows):
     torch.manual_seed(0)
-    settings = peft.LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=4, target_modules="all-linear")
+    settings = peft.LoraConfig(
+        task_type="CAUSAL_LM", r=2, lora_alpha=4, target_modules="all-linear"
+    )
     module = peft.get_peft_model(base_of(job), settings)
     return train_padded(job.variant("eager", loss="model"), module, rows)
 
@@ -66,7 +72,9 @@ def trained(tmp_path_factory, python):
 def test_chats_train_as_in_pytorch(trained):
     job, rows, said = trained
     assert_matches(job, expected_of(job, rows), 2e-5)
-    assert f"chats.jsonl: 45 rows of {sum(len(it['labels']) for it in rows):,} tokens" in said.stderr
+    assert (
+        f"chats.jsonl: 45 rows of {sum(len(it['labels']) for it in rows):,} tokens" in said.stderr
+    )
     assert "laid end to end" in said.stdout
     assert f"muster save {job.output} FOLDER" in said.stdout
 

@@ -109,7 +109,9 @@ def write_lengths(path, lengths):
             "row 1 (from 0): input_ids has the shape [65], but",
         ),
         (
-            lambda path: muster.pack(path, input_ids=[[1, 2, 3], [2, 3]], labels=[[1, 2], [1, 2, 3]]),
+            lambda path: muster.pack(
+                path, input_ids=[[1, 2, 3], [2, 3]], labels=[[1, 2], [1, 2, 3]]
+            ),
             "labels",
         ),
         (lambda path: write_lengths(path, [2, 2]), "their sum must be 5"),

@@ -71,7 +71,8 @@ absl::Status RunPython(std::vector<std::string> arguments) {
                  WIFSIGNALED(status) ? " was killed, perhaps for want of memory" : " failed");
 }
 
-absl::StatusOr<json> CallPackage(const std::string& command, const v1::JobSpec& spec, json request) {
+absl::StatusOr<json> CallPackage(const std::string& command, const v1::JobSpec& spec,
+                                 json request) {
   std::string text;
   MUSTER_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(
       spec, &text, {.preserve_proto_field_names = true}));
@@ -79,8 +80,10 @@ absl::StatusOr<json> CallPackage(const std::string& command, const v1::JobSpec& 
   const TemporaryFolder folder;
   std::ofstream(folder.File("request")) << request;
   MUSTER_RETURN_IF_ERROR(RunPython({command, folder.File("request"), folder.File("reply")}));
-  json reply = json::parse(std::ifstream(folder.File("reply")), nullptr, /*allow_exceptions=*/false);
-  if (!reply.is_object()) return Refused("model.pretrained: Python gave no answer; check MUSTER_PYTHON");
+  json reply =
+      json::parse(std::ifstream(folder.File("reply")), nullptr, /*allow_exceptions=*/false);
+  if (!reply.is_object())
+    return Refused("model.pretrained: Python gave no answer; check MUSTER_PYTHON");
   if (reply.contains("error")) return Invalid(reply["error"].get<std::string>());
   return reply;
 }
@@ -96,7 +99,8 @@ absl::StatusOr<v1::JobSpec> PrepareJob(const v1::JobSpec& spec, const std::strin
 
 absl::Status TokenizeFile(const v1::JobSpec& spec, const std::string& file, const std::string& rows,
                           bool labelled) {
-  return CallPackage("encode", spec, {{"file", file}, {"rows", rows}, {"labelled", labelled}}).status();
+  return CallPackage("encode", spec, {{"file", file}, {"rows", rows}, {"labelled", labelled}})
+      .status();
 }
 
 absl::StatusOr<std::string> SavePretrained(const v1::JobSpec& spec, const std::string& weights,

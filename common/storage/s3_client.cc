@@ -129,7 +129,8 @@ absl::StatusOr<std::shared_ptr<arrow::fs::FileSystem>> MakeS3Client() {
   options.request_timeout = kSilentSeconds;
   // A small object then takes one request, and not three.
   options.allow_delayed_open = true;
-  return FromArrow(arrow::fs::S3FileSystem::Make(options, arrow::io::IOContext(arrow::system_memory_pool())));
+  return FromArrow(
+      arrow::fs::S3FileSystem::Make(options, arrow::io::IOContext(arrow::system_memory_pool())));
 }
 
 // Arrow keeps the SDK's codes only in its text. Nothing but the wording depends on them.

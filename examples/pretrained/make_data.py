@@ -19,7 +19,12 @@ TASKS = [
     "read a map",
     "fold a shirt",
 ]
-QUESTIONS = ["How do I {}?", "What is the best way to {}?", "Can you help me {}?", "Teach me to {}."]
+QUESTIONS = [
+    "How do I {}?",
+    "What is the best way to {}?",
+    "Can you help me {}?",
+    "Teach me to {}.",
+]
 TICKETS = {
     "billing": ["I was charged twice for {}", "Please refund {}", "The invoice for {} is wrong"],
     "delivery": ["I am still waiting for {}", "The courier lost {}", "When will you ship {}?"],

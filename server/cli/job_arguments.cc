@@ -15,8 +15,10 @@ namespace {
 // Workers that can read the data beside a job file can read this too.
 std::string PreparedFolder(const std::string& job_file) {
   const char* chosen = std::getenv("MUSTER_PREPARED");
-  if (chosen != nullptr && *chosen != '\0') return std::filesystem::absolute(chosen).lexically_normal();
-  return std::filesystem::canonical(std::filesystem::absolute(job_file).parent_path()) / ".muster/prepared";
+  if (chosen != nullptr && *chosen != '\0')
+    return std::filesystem::absolute(chosen).lexically_normal();
+  return std::filesystem::canonical(std::filesystem::absolute(job_file).parent_path()) /
+         ".muster/prepared";
 }
 
 }  // namespace

@@ -100,7 +100,8 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   return all;
 }
 
-// They read a job's output as a worker does, so the worker runs them. It reads their arguments too, even --help.
+// They read a job's output as a worker does, so the worker runs them. It reads their arguments too,
+// even --help.
 void AddWorkerCommands(CLI::App& app) {
   for (const auto& [name, description] :
        {std::pair{"eval", "Score a finished job's model on a file"},

@@ -99,7 +99,8 @@ void JobOutput::ObserveProgress(const protocol::v1::Report& report) {
   const auto examples = static_cast<double>(counters.examples() - rate_start_.examples());
   if (seconds >= kRateWindowSeconds || (seconds > 0 && rate_start_.step() == 0)) {
     progress.set_examples_per_second(examples / seconds);
-    progress.set_tokens_per_second(static_cast<double>(counters.tokens() - rate_start_.tokens()) / seconds);
+    progress.set_tokens_per_second(static_cast<double>(counters.tokens() - rate_start_.tokens()) /
+                                   seconds);
   }
   if (seconds >= kRateWindowSeconds || examples < 0) rate_start_ = counters;
 }

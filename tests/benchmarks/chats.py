@@ -41,7 +41,9 @@ def grouped_chats(batches: int, batch_size: int) -> list[Chat]:
     def turn(role: str, words: float) -> dict[str, str]:
         return {"role": role, "content": " ".join(draw.choices(WORDS, k=1 + int(words)))}
 
-    sizes = sorted(min(draw.lognormvariate(4.2, 0.9), 950) for _ in range(SORTED_BATCHES * batch_size))
+    sizes = sorted(
+        min(draw.lognormvariate(4.2, 0.9), 950) for _ in range(SORTED_BATCHES * batch_size)
+    )
     starts = [int((it + 0.5) / batches * SORTED_BATCHES) * batch_size for it in range(batches)]
     return [
         {"messages": [turn("user", 0.35 * size), turn("assistant", 0.65 * size)]}
@@ -97,7 +99,9 @@ def compare_speed(model: str, batches: int, rounds: int, folder: Path) -> None:
     rows = rows_of(model, grouped)
     labelled = sum(label != -100 for row in rows for label in row["labels"])
     lengths = [len(row["labels"]) for row in rows]
-    print(f"{len(rows)} chats of {spread(lengths, 0)} tokens; {labelled} of {sum(lengths)} labelled")
+    print(
+        f"{len(rows)} chats of {spread(lengths, 0)} tokens; {labelled} of {sum(lengths)} labelled"
+    )
     runs = [
         {
             "padded": run_trainer(model, shuffled, 16, folder),
@@ -108,10 +112,15 @@ def compare_speed(model: str, batches: int, rounds: int, folder: Path) -> None:
     ]
     for name, first in runs[0].items():
         speed = spread([labelled / run[name]["seconds"] for run in runs], 0)
-        print(f"{name:8} {speed} labelled tokens/s, {first['peak_mib']:.0f} MiB, loss {first['loss']:.3f}")
+        print(
+            f"{name:8} {speed} labelled tokens/s, {first['peak_mib']:.0f} MiB, loss {first['loss']:.3f}"
+        )
     for name, least in LEAST_SPEEDS.items():
         ratios = [run[name]["seconds"] / run["muster"]["seconds"] for run in runs]
-        print(f"against {name}: {spread(ratios)}", "met" if statistics.median(ratios) >= least else "MISSED")
+        print(
+            f"against {name}: {spread(ratios)}",
+            "met" if statistics.median(ratios) >= least else "MISSED",
+        )
 
 
 def compare_memory(model: str, folder: Path) -> None:
@@ -120,9 +129,13 @@ def compare_memory(model: str, folder: Path) -> None:
     wide.save_pretrained(folder / "wide")
     library.AutoTokenizer.from_pretrained(model).save_pretrained(folder / "wide")
     chats = random.Random(1).sample(grouped_chats(8, 8), 16)
-    theirs, ours = (run(str(folder / "wide"), chats, 8, folder) for run in (run_trainer, run_muster))
+    theirs, ours = (
+        run(str(folder / "wide"), chats, 8, folder) for run in (run_trainer, run_muster)
+    )
     share = ours["peak_mib"] / theirs["peak_mib"]
-    print(f"{LARGE_VOCABULARY} words: Trainer {theirs['peak_mib']:.0f} MiB, Muster {ours['peak_mib']:.0f} MiB")
+    print(
+        f"{LARGE_VOCABULARY} words: Trainer {theirs['peak_mib']:.0f} MiB, Muster {ours['peak_mib']:.0f} MiB"
+    )
     print(f"share {share:.2f}", "met" if share <= MOST_MEMORY else "MISSED")
 
 

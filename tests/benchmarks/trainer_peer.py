@@ -35,7 +35,9 @@ def main() -> None:
     arguments = parser.parse_args()
     base = library.AutoModelForCausalLM.from_pretrained(arguments.model, dtype="auto")
     base.config.use_cache = False
-    lora: Any = peft.LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear")
+    lora: Any = peft.LoraConfig(
+        task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear"
+    )
     timer = Timer()
     with tempfile.TemporaryDirectory() as output:
         settings = library.TrainingArguments(

@@ -54,7 +54,8 @@ absl::StatusOr<Model> LoadModel(const SavedJob& job, bool predicts) {
     return named.values;
   };
   MUSTER_ASSIGN_OR_RETURN(
-      Model model, LoadExportedModel(job.spec, [&](Model& /*model*/) { return ReadWeight(read); }, predicts));
+      Model model,
+      LoadExportedModel(job.spec, [&](Model& /*model*/) { return ReadWeight(read); }, predicts));
   MUSTER_RETURN_IF_ERROR(model.evaluation_problem);
   return model;
 }

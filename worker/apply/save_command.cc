@@ -45,11 +45,14 @@ absl::Status SaveFolder(const SaveOptions& options) {
 
 int RunSaveCommand(int argc, char** argv) {
   SaveOptions options;
-  CLI::App app("Writes the result of a job with model.pretrained for from_pretrained.", "muster save");
+  CLI::App app("Writes the result of a job with model.pretrained for from_pretrained.",
+               "muster save");
   app.add_option("output_dir", options.output, "A finished job's output, or a checkpoint")
       ->type_name("DIR")
       ->required();
-  app.add_option("folder", options.folder, "A new or an empty folder")->type_name("DIR")->required();
+  app.add_option("folder", options.folder, "A new or an empty folder")
+      ->type_name("DIR")
+      ->required();
   app.add_flag("--merge", options.merge, "Write the whole model, with the adapter merged into it");
   app.add_flag("--best", options.best, "Use the checkpoint with the lowest validation loss");
   CLI11_PARSE(app, argc, argv);

@@ -187,7 +187,8 @@ int64_t LocalRound::Count(int partition, int64_t taken, const StepResult& result
   if (context_->workload.has_tokens()) {
     StepRows chosen;
     ChooseRows(partition, done + 1, chosen);
-    totals_[RoundTotals::kTokens] += static_cast<double>(context_->workload.CountTokens(chosen.rows));
+    totals_[RoundTotals::kTokens] +=
+        static_cast<double>(context_->workload.CountTokens(chosen.rows));
   }
   if (result.non_finite) {
     StepRows faulty;

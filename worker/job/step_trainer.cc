@@ -157,7 +157,8 @@ class StepTrainer final : public Trainer {
       metrics.set_loss(result.loss);
       metrics.set_learning_rate(result.change.learning_rate);
       metrics.set_workers(context_.topology.workers());
-      metrics.set_tokens_per_second(static_cast<double>(counters_.tokens()) / counters_.train_seconds());
+      metrics.set_tokens_per_second(static_cast<double>(counters_.tokens()) /
+                                    counters_.train_seconds());
       metrics.set_skipped(result.change.skipped);
       if (result.gradient_norm) metrics.set_gradient_norm(*result.gradient_norm);
       NoteSumNorm(device_.order_link, metrics);

@@ -83,8 +83,8 @@ class Synchronous final : public Strategy {
 
   absl::Status Run(absl::FunctionRef<absl::Status(Trainer&)> loop) override {
     const stored::v1::Counters start = context_.state.counters();
-    cut_ =
-        ChooseBatchCut(context_.workload.model, context_.workload.data.train->has_unequal_rows(), backend_.devices()[0], context_.generation, start);
+    cut_ = ChooseBatchCut(context_.workload.model, context_.workload.data.train->has_unequal_rows(),
+                          backend_.devices()[0], context_.generation, start);
     if (!averages_) mixes_.emplace(context_.workload.schedule, context_.generation, start);
     ExplainIdleDevices();
     return OnDevices([&](const DeviceContext& device) {

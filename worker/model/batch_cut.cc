@@ -46,7 +46,8 @@ BatchCut ChooseBatchCut(const Model& model, bool has_unequal_rows, at::Device de
       return !node.UsesBatchStatistics() &&
              (!node.DrawsRandomNumbers() || CanDrawByRow(graph, node));
     });
-    if (by_row && !has_unequal_rows && device.is_cpu() && !Averages(spec)) return {.draws_by_row = true};
+    if (by_row && !has_unequal_rows && device.is_cpu() && !Averages(spec))
+      return {.draws_by_row = true};
   }
   if (spec.has_virtual_devices()) return {spec.virtual_devices()};
   // Without a group, a partition trains on one device.

@@ -55,8 +55,9 @@ Trial::Inputs ShortRow(const Model& model, const Dataset& dataset, int64_t row, 
     input = input.slice(1, std::max<int64_t>(end - room, 0), end);
     if (padding->counts) input = input.sub(input.min());
     if (IsLabels(need)) input = input.masked_fill(input.eq(padding->value), padding->value != 1);
-    input = PaddedTo(input, *padding,
-                     std::max(padded ? std::min(room + extra, most) : input.size(1), padding->least));
+    input =
+        PaddedTo(input, *padding,
+                 std::max(padded ? std::min(room + extra, most) : input.size(1), padding->least));
   }
   return inputs;
 }
@@ -158,8 +159,7 @@ absl::StatusOr<bool> KeepsJoinedRowsApart(const Model& model, const Trial& trial
   const auto result = [&](size_t run) {
     return ResultOf(*results[run], {}, /*returns_loss=*/true);
   };
-  return IsClose(result(0).add(result(1)), result(2)) &&
-         Distance(result(3), result(4)) == 0;
+  return IsClose(result(0).add(result(1)), result(2)) && Distance(result(3), result(4)) == 0;
 }
 
 // Returns the greatest length up to which the model takes every one.
@@ -201,7 +201,8 @@ absl::StatusOr<PaddingUse> FindPaddingUse(const Model& model, const Dataset& dat
   const std::optional<size_t> labels = LabelsToJoin(model, dataset);
   if (!labels) return use;
   MUSTER_ASSIGN_OR_RETURN(const bool joins, KeepsJoinedRowsApart(model, trial, dataset, *labels));
-  if (joins) use = {.ignores_padding = true, .longest_joined = LongestJoined(model), .labels = *labels};
+  if (joins)
+    use = {.ignores_padding = true, .longest_joined = LongestJoined(model), .labels = *labels};
   return use;
 }
 

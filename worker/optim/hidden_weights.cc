@@ -37,7 +37,8 @@ std::vector<bool> FindHiddenWeights(const Graph& graph) {
   for (const Node& node : graph.nodes | std::views::reverse) {
     bool feeds = false;
     for (const int result : node.Results()) feeds = feeds || feeds_layer[result];
-    const bool multiplies = node.IsOneOf({"linear", "addmm", "mm", "matmul"});
+    const bool multiplies =
+        node.IsOneOf({"linear", "addmm", "mm", "matmul", "linear_cross_entropy"});
     const bool looks_up = node.IsOneOf({"embedding", "embedding_bag"});
     const std::vector<int> used = ValuesUsed(node);
     bool has_weights = false;

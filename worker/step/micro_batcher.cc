@@ -8,7 +8,9 @@
 namespace muster {
 
 MicroBatcher::MicroBatcher(const DeviceContext* context)
-    : context_(context), length_rule_(context->workload.LengthRuleOn(context->device())), batch_(context->workload.data.train.get(), context->device()) {
+    : context_(context),
+      length_rule_(context->workload.LengthRuleOn(context->device())),
+      batch_(context->workload.data.train.get(), context->device()) {
   if (context->order_link == nullptr) return;
   sketcher_.emplace(context->workload.model.training, &context->workload.sketch, context->device(),
                     context->order_link, &context->clock);
@@ -51,8 +53,10 @@ void MicroBatcher::CutByLength(const LengthRule& rule, int shares) {
   most_passes_ = 0;
   for (int rank = 0; rank < context_->collective.size(); ++rank) {
     std::vector<Pass> passes;
-    for (const auto& share : Part(std::span(all), Share(shares, rank, context_->collective.size()))) {
-      for (const Range pass : share) passes.push_back({pass, {share.front().begin, share.back().end}});
+    for (const auto& share :
+         Part(std::span(all), Share(shares, rank, context_->collective.size()))) {
+      for (const Range pass : share)
+        passes.push_back({pass, {share.front().begin, share.back().end}});
     }
     most_passes_ = std::max(most_passes_, static_cast<int>(passes.size()));
     if (rank == context_->collective.rank()) passes_ = std::move(passes);

@@ -229,8 +229,9 @@ std::optional<absl::Status> Workload::ReloadChangedData() {
 }
 
 std::optional<LengthRule> Workload::LengthRuleOn(at::Device device) const {
-  // A pass costs a CPU little, and short ones keep its memory low. A GPU needs long ones to be busy,
-  // and a sharded model is gathered for each. Dropout's numbers must not depend on the sharding.
+  // A pass costs a CPU little, and short ones keep its memory low. A GPU needs long ones to be
+  // busy, and a sharded model is gathered for each. Dropout's numbers must not depend on the
+  // sharding.
   constexpr LengthRule kShortPasses{.most_tokens = 512, .pass_cost = 24};
   constexpr LengthRule kLongPasses{.most_tokens = int64_t{1} << 40, .pass_cost = 1024};
   if (!data.train->has_unequal_rows() || !model.padding.ignores_padding || lanes != nullptr) {
@@ -255,7 +256,8 @@ bool Workload::has_tokens() const {
 int64_t Workload::CountTokens(std::span<const int64_t> rows) const {
   const Field& first = data.train->fields().front();
   int64_t tokens = 0;
-  for (const int64_t row : rows) tokens += first.padding ? data.train->Length(0, row) : first.shape[0];
+  for (const int64_t row : rows)
+    tokens += first.padding ? data.train->Length(0, row) : first.shape[0];
   return tokens;
 }
 

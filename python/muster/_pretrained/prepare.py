@@ -137,7 +137,9 @@ def job(request: Message) -> Message:
     """Returns the fields of the ordinary job that differ from those of `request["spec"]`."""
     spec = request["spec"]
     work = _Preparation(spec, Path(request["folder"]))
-    data: Message = {it: list(map(work.rows, work.data.get(it, []))) for it in ("train", "validation")}
+    data: Message = {
+        it: list(map(work.rows, work.data.get(it, []))) for it in ("train", "validation")
+    }
     mix = work.data.get("mix", [])
     data["mix"] = [it | {"train": list(map(work.rows, it["train"]))} for it in mix]
     path = work.archive(int(spec.get("seed", 0)))

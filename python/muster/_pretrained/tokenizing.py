@@ -60,7 +60,9 @@ def _with_stream_in_rows(encoder: Encoder, blocks: Iterable[Encoded]) -> Iterato
     for block in blocks:
         left += block.stream
         starts = range(0, len(left) - length + 1, length - 1)
-        block.rows += [dict.fromkeys(("input_ids", "labels"), left[at : at + length]) for at in starts]
+        block.rows += [
+            dict.fromkeys(("input_ids", "labels"), left[at : at + length]) for at in starts
+        ]
         left = left[len(starts) * (length - 1) :]
         yield block
     if len(left) > 1:

@@ -16,7 +16,8 @@ int64_t Itself(int64_t row) { return row; }
 std::vector<int64_t> LongTailed(int count, std::mt19937& random) {
   std::lognormal_distribution<double> spread(4.5, 0.8);
   std::vector<int64_t> lengths(count);
-  for (int64_t& length : lengths) length = std::clamp<int64_t>(std::llround(spread(random)), 1, 900);
+  for (int64_t& length : lengths)
+    length = std::clamp<int64_t>(std::llround(spread(random)), 1, 900);
   return lengths;
 }
 

@@ -119,7 +119,8 @@ absl::StatusOr<SafetensorsFile> CopyInputColumns(const std::string& path,
     if (const std::string& label = request.spec->data().label(); request.labelled) {
       MUSTER_ASSIGN_OR_RETURN(
           sources.emplace_back(),
-          At("data.label", FindSource(reader, path, label.empty() ? "y" : label, LengthMayVary(needs, needs.inputs.size()))));
+          At("data.label", FindSource(reader, path, label.empty() ? "y" : label,
+                                      LengthMayVary(needs, needs.inputs.size()))));
       sources.back().tensor.name = "y";
     }
     std::vector<std::string> others = reader.schema().field_names();

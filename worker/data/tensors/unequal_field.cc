@@ -14,7 +14,8 @@ absl::Status UnequalField::Append(const SafetensorsFile& file, TensorInfo tensor
   const std::string place = absl::StrCat(file.path(), ": ", name_);
   const absl::StatusOr<TensorInfo> lengths = file.Find(absl::StrCat(name_, kLengthsSuffix));
   if (lengths.ok() && !varies_) {
-    return Invalid(place, " has rows of unequal length, but the model takes only one length for it; ",
+    return Invalid(place,
+                   " has rows of unequal length, but the model takes only one length for it; ",
                    "export the model with dynamic=[1], or pad the rows");
   }
   const bool is_rectangular = varies_ && !lengths.ok();

@@ -135,8 +135,8 @@ class UnequalFiles final : public DataFiles {
       const UnequalField& field = all_->LengthsOf(index);
       if (field.rows() == first.rows()) continue;
       return Invalid(file.path(), ": ", first.name(), " has ", first.rows() - places_.rows(),
-                     " rows, but ", field.name(), " has ", field.rows() - places_.rows(),
-                     "; give ", field.name(), " one row for each of ", first.name());
+                     " rows, but ", field.name(), " has ", field.rows() - places_.rows(), "; give ",
+                     field.name(), " one row for each of ", first.name());
     }
     places_.AddRows(first.rows() - places_.rows());
     return absl::OkStatus();
@@ -262,8 +262,9 @@ class UnequalFiles final : public DataFiles {
       padding.counts = all_->made[index] && input.name == "position_ids";
     }
     padding.value = source.padding().value_or(padding.value);
-    MUSTER_RETURN_IF_ERROR(At(absl::StrCat(places_.first_path(), ": the padding of ", source.name()),
-                              need.rule.Check(padding.value)));
+    MUSTER_RETURN_IF_ERROR(
+        At(absl::StrCat(places_.first_path(), ": the padding of ", source.name()),
+           need.rule.Check(padding.value)));
     return padding;
   }
 
@@ -297,8 +298,9 @@ absl::StatusOr<std::unique_ptr<DataFiles>> MapUnequalRows(const DataRequest& req
   auto files = std::make_unique<UnequalFiles>(request);
   for (const std::string& path : request.paths) {
     Notices told_already;
-    MUSTER_ASSIGN_OR_RETURN(const SafetensorsFile file,
-                            path == mapped.path() ? mapped : MapInputs(path, request, told_already));
+    MUSTER_ASSIGN_OR_RETURN(
+        const SafetensorsFile file,
+        path == mapped.path() ? mapped : MapInputs(path, request, told_already));
     MUSTER_RETURN_IF_ERROR(files->Append(file, notices));
   }
   MUSTER_RETURN_IF_ERROR(files->Finish());

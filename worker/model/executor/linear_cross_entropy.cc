@@ -66,7 +66,8 @@ struct LossSettings {
   bool with_gradient;
 };
 
-// The forward pass leaves the whole gradients but for a factor, so no logits are kept or recomputed.
+// The forward pass leaves the whole gradients but for a factor, so no logits are kept or
+// recomputed.
 struct ChunkedCrossEntropy : torch::autograd::Function<ChunkedCrossEntropy> {
   // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input,
@@ -83,17 +84,21 @@ struct ChunkedCrossEntropy : torch::autograd::Function<ChunkedCrossEntropy> {
     const at::Tensor offsets = bias ? bias->to(settings.type) : at::Tensor();
 
     const at::Tensor counts = target.ne(settings.ignore_index);
-    const at::Tensor labelled = settings.leaves_out_ignored ? counts.nonzero().view(-1) : at::Tensor();
+    const at::Tensor labelled =
+        settings.leaves_out_ignored ? counts.nonzero().view(-1) : at::Tensor();
     const int64_t rows = labelled.defined() ? labelled.numel() : target.numel();
-    const int64_t most = std::max(
-        (input.is_cpu() ? kLogitsInCpuChunk : kLogitsInGpuChunk) / weight.size(0), kLeastRowsInChunk);
+    const int64_t most =
+        std::max((input.is_cpu() ? kLogitsInCpuChunk : kLogitsInGpuChunk) / weight.size(0),
+                 kLeastRowsInChunk);
     const int64_t chunks = DivideUp(rows, most);
     const at::Tensor sum = input.new_zeros({}, at::kDouble);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       const Range range = Share(rows, chunk, chunks);
-      const at::Tensor places = labelled.defined() ? labelled.slice(0, range.begin, range.end) : labelled;
+      const at::Tensor places =
+          labelled.defined() ? labelled.slice(0, range.begin, range.end) : labelled;
       const auto part_of = [&](const at::Tensor& all) {
-        return places.defined() ? all.index_select(0, places) : all.slice(0, range.begin, range.end);
+        return places.defined() ? all.index_select(0, places)
+                                : all.slice(0, range.begin, range.end);
       };
       const at::Tensor hidden = part_of(input).to(settings.type);
       at::Tensor scores = at::linear(hidden, matrix, offsets).to(at::kFloat);
