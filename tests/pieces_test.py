@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from tests.harness import eager, models, reference
 from tests.harness.cluster import muster, wait_for
 from tests.harness.faults import assert_undisturbed, elastic_job, steps_loaded
-from tests.harness.jobs import TOLERANCE, Job, distance, make_endless_job, make_job, sharded
+from tests.harness.jobs import TOLERANCE, distance, make_endless_job, make_job, sharded
 
 pytest_plugins = ["tests.harness.fixtures"]
 

@@ -83,8 +83,8 @@ def run_muster(model: str, chats: list[Chat], batch_size: int, folder: Path) -> 
         )
         try:
             wait_for(cluster.pool, "the worker")
-            submit = [BIN / "muster", "submit", job.write(), "--coordinator", cluster.address]
-            subprocess.run([*submit, "--wait"], check=True, stdout=subprocess.DEVNULL)
+            submit = ["submit", str(job.write()), "--wait", "--coordinator", cluster.address]
+            subprocess.run([BIN / "muster", *submit], check=True, stdout=subprocess.DEVNULL)
             peak = memory_mib(worker.pid, "VmHWM")
         finally:
             worker.kill()
@@ -112,9 +112,8 @@ def compare_speed(model: str, batches: int, rounds: int, folder: Path) -> None:
     ]
     for name, first in runs[0].items():
         speed = spread([labelled / run[name]["seconds"] for run in runs], 0)
-        print(
-            f"{name:8} {speed} labelled tokens/s, {first['peak_mib']:.0f} MiB, loss {first['loss']:.3f}"
-        )
+        peak, loss = first["peak_mib"], first["loss"]
+        print(f"{name:8} {speed} labelled tokens/s, {peak:.0f} MiB, loss {loss:.3f}")
     for name, least in LEAST_SPEEDS.items():
         ratios = [run[name]["seconds"] / run["muster"]["seconds"] for run in runs]
         print(
@@ -134,7 +133,8 @@ def compare_memory(model: str, folder: Path) -> None:
     )
     share = ours["peak_mib"] / theirs["peak_mib"]
     print(
-        f"{LARGE_VOCABULARY} words: Trainer {theirs['peak_mib']:.0f} MiB, Muster {ours['peak_mib']:.0f} MiB"
+        f"{LARGE_VOCABULARY} words: Trainer {theirs['peak_mib']:.0f} MiB, "
+        f"Muster {ours['peak_mib']:.0f} MiB"
     )
     print(f"share {share:.2f}", "met" if share <= MOST_MEMORY else "MISSED")
 

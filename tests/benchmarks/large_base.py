@@ -44,7 +44,7 @@ def with_adapters(base: Any) -> torch.nn.Module:
         if isinstance(layer, peft.tuners.lora.LoraLayer):
             layer.lora_A.to_empty(device="cpu")
             layer.lora_B.to_empty(device="cpu")
-            layer.reset_lora_parameters("default", True)
+            layer.reset_lora_parameters("default", True)  # type: ignore[no-untyped-call]
     return model
 
 

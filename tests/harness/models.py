@@ -99,7 +99,8 @@ def adapted(dtype: torch.dtype = torch.bfloat16, width: int = 33, blocks: int = 
 
     def block(part: Any, x: Tensor) -> Tensor:
         out: Tensor = part.base(x.to(dtype)).float() + part.up(part.down(x))
-        return x + out.tanh() * part.gate
+        gate: Tensor = part.gate
+        return x + out.tanh() * gate
 
     def make() -> nn.Module:
         base = nn.Linear(width, width, dtype=dtype).requires_grad_(False)

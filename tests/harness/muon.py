@@ -27,7 +27,7 @@ def matrices(settings: dict[str, Any], module: nn.Module) -> list[Tensor]:
 
 def orthogonalize(update: Tensor) -> Tensor:
     tall = update.shape[0] > update.shape[1]
-    x = update.T if tall else update
+    x: Tensor = update.T if tall else update
     x = x / x.norm().clamp(min=1e-7)
     for _ in range(5):
         a = x @ x.T

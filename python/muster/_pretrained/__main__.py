@@ -1,4 +1,4 @@
-"""The entry that common/python/pretrained.cc starts. It reads one JSON request, and writes one reply."""
+"""What common/python/pretrained.cc starts. It reads one JSON request, and writes one reply."""
 
 import json
 import os
@@ -12,7 +12,7 @@ def main(command: str, request: Path, reply: Path) -> None:
     # Processes tokenize, each on one core.
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    from . import prepare, save  # noqa: PLC0415
+    from . import prepare, save
 
     commands = {"prepare": prepare.job, "encode": prepare.new_rows, "save": save.folder}
     reply.write_text(json.dumps(commands[command](json.loads(request.read_text()))))

@@ -67,7 +67,7 @@ def files_of(name: str) -> list[Path]:
     path = Path(name)
     if path.is_file():
         return [path]
-    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(name))  # noqa: PTH207
+    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(name))
     files = [it for it in found if not it.name.lower().startswith((".", "_", "readme", "license"))]
     if folder := next((it for it in files if it.is_dir()), None):
         raise JobError(f"{name}: holds the folder {folder.name}; name files, or a pattern of them")
@@ -131,11 +131,12 @@ def _json_lines(path: Path) -> Iterator[Record]:
 
 
 def _parquet(path: Path) -> Iterator[Record]:
-    import pyarrow  # noqa: PLC0415
-    from pyarrow import parquet  # noqa: PLC0415
+    import pyarrow
+    from pyarrow import parquet
 
+    open_file: Any = parquet.ParquetFile
     try:
-        with parquet.ParquetFile(path, page_checksum_verification=True) as file:
+        with open_file(path, page_checksum_verification=True) as file:
             rows = chain.from_iterable(it.to_pylist() for it in file.iter_batches(batch_size=256))
             for number, fields in enumerate(rows):
                 yield _record(f"{path}: row {number} (from 0)", fields.items())
