@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.harness import reference
-from tests.harness.cluster import Cluster, wait_for
+from tests.harness.cluster import wait_for
 from tests.harness.faults import steps_loaded
 from tests.harness.jobs import TOLERANCE, distance, make_endless_job, write_rows
 
@@ -91,13 +91,6 @@ def test_the_same_rows_in_other_sources_are_another_job(pool, tmp_path):
     second = first.variant("second", data=data, resume_from=str(first.output))
     with pytest.raises(RuntimeError, match=r"a mix of 124 rows.*a mix of 101 \+ 23 rows"):
         pool.run(second, "cpu")
-
-
-def test_a_source_outside_the_roots_is_refused(tmp_path):
-    job = mixed_job(tmp_path)
-    roots = ["--data-root", tmp_path / "start.safetensors", "--output-root", job.output]
-    with Cluster(tmp_path, *roots, "--data-root", tmp_path / "large.safetensors") as cluster:
-        assert "data.mix.1.train" in cluster.refusal(job)
 
 
 def test_steered_weights_apply_from_the_recorded_step_and_survive_a_rollback(cluster, tmp_path):

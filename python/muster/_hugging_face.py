@@ -52,7 +52,7 @@ def adapted(module: nn.Module, batch: Batch, *, can_run: bool) -> Iterator[None]
     count of them, and the worker finds the count in the graph.
     """
     original = module.forward
-    first_label = 0
+    shifts = False
     has_count = can_run or _token_labels(batch) is None
 
     def forward(**inputs: Tensor) -> object:
@@ -67,7 +67,10 @@ def adapted(module: nn.Module, batch: Batch, *, can_run: bool) -> Iterator[None]
             return output["loss"], *logits
         if labels.is_floating_point():
             return output["loss"], torch.ones(labels.shape[0], dtype=torch.int64).sum(), *logits
-        return output["loss"], (labels[..., first_label:] != _IGNORED).sum(), *logits
+        counted = labels != _IGNORED
+        # After a slice, torch.export would demand three positions or more.
+        count = counted.sum() - counted[..., 0].sum() if shifts else counted.sum()
+        return output["loss"], count, *logits
 
     forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in batch.tensors]
@@ -85,7 +88,7 @@ def adapted(module: nn.Module, batch: Batch, *, can_run: bool) -> Iterator[None]
             if vars(part).get("layerdrop") == 0:
                 stack.enter_context(replaced(part, "layerdrop", _Never()))
         stack.enter_context(replaced(module, "forward", forward))
-        first_label = int(can_run and _shifts_labels(module, batch))
+        shifts = can_run and _shifts_labels(module, batch)
         yield
 
 

@@ -46,13 +46,11 @@ void AddJob(const dashboard::v1::JobView& view, Scrape& scrape) {
   add("muster_job_workers", "Workers that serve the job.", job.workers_size());
   add("muster_job_examples_per_second", "Throughput while in steps; 0 when not training.",
       progress.examples_per_second());
+  add("muster_job_tokens_per_second", "The same in tokens; 0 unless rows are sequences of them.",
+      progress.tokens_per_second());
   add("muster_job_skipped_steps", "Steps whose gradient was not finite.", progress.skipped_steps());
   add("muster_job_workers_lost_total", "Workers that the job has lost.", view.workers_lost());
   add("muster_job_checkpoints_total", "Checkpoints committed.", view.checkpoints());
-  if (progress.tokens() > 0) {
-    add("muster_job_tokens_per_second", "The same in tokens, if the rows are sequences of them.",
-        progress.tokens_per_second());
-  }
   if (progress.total_steps() > 0) {
     add("muster_job_final_step", "The step at which the job will end.", progress.total_steps());
   }

@@ -77,6 +77,7 @@ def test_a_worker_refuses_each_input_alike_whether_or_not_it_exists(tmp_path, jo
             for field, changes in {
                 "data.train": {"data": {"train": [*data["train"], path]}},
                 "data.validation": {"data": data | {"validation": [path]}},
+                "data.mix.0.train": {"data": {"mix": [{"train": [path], "weight": 1}]}},
                 "model.initial_weights": {"model": model | {"initial_weights": path}},
                 "model.exported.path": {"model": {"exported": {"path": path}}},
                 "resume_from": {"resume_from": path},

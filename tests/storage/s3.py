@@ -90,6 +90,8 @@ class ObjectStore:
             endpoint_override=f"127.0.0.1:{self.port}",
             scheme="http",
             allow_bucket_creation=True,
+            # A small object then takes one request.
+            allow_delayed_open=True,
             retry_strategy=AwsDefaultS3RetryStrategy(max_attempts=1),
         )
 

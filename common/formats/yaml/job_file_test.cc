@@ -180,7 +180,7 @@ TEST(ReadJobFile, NamesTheLineAndTheField) {
       {"batch_size: 1\nseed: 1\nbatchSize: 2",
        "line 3: batch_size: is given twice, first on line 1"},
       {"optimizer:\n  sgd:\n  adam: {}", "line 3: optimizer: has both sgd and adam"},
-      {"optimizer: rmsprop", "use sgd, adam, adamw or lion"},
+      {"optimizer: rmsprop", "use sgd, adam, adamw, lion or muon"},
       {"loss: hinge", "use cross_entropy, mse, binary"},
       {"record_order: maybe", "is not true or false"},
       {"epochs:\n\nseed: 1", "line 1: epochs: has no value"},

@@ -9,6 +9,7 @@
 #include <absl/strings/match.h>
 
 #include "common/base/status.h"
+#include "common/base/storage_address.h"
 #include "common/storage/files.h"
 #include "worker/data/file_format.h"
 
@@ -34,7 +35,7 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
   // Whoever opens it says what is wrong with it.
   if (!is_folder && !is_pattern) return std::vector{path};
 
-  const std::string folder = is_folder ? path : path.substr(0, name_start);
+  const std::string folder(WithoutLastSlashes(is_folder ? path : path.substr(0, name_start)));
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(folder));
   // Such as _SUCCESS and .part-0.crc.
   std::erase_if(names, [](const std::string& name) {

@@ -162,8 +162,9 @@ at::Tensor LinearCrossEntropy(const at::Tensor& input, const at::Tensor& weight,
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 TORCH_LIBRARY(muster, library) {
+  // In a loss's schema, `weight` would mean the weights of the classes.
   library.def(
-      "linear_cross_entropy(Tensor input, Tensor weight, Tensor? bias, Tensor target, "
+      "linear_cross_entropy(Tensor input, Tensor matrix, Tensor? bias, Tensor target, "
       "int reduction, int ignore_index, bool may_wait) -> Tensor",
       LinearCrossEntropy);
 }
