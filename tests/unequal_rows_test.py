@@ -106,7 +106,8 @@ def write_lengths(path, lengths):
         ),
         (
             lambda path: muster.pack(path, input_ids=[[1], [2] * 65], labels=[[1], [2] * 65]),
-            "row 1 (from 0): input_ids has the shape [65], but",
+            # GPT-2's archive does not state its longest row.
+            "embedding in transformer.wpe: index out of range",
         ),
         (
             lambda path: muster.pack(
@@ -124,6 +125,13 @@ def test_bad_rows_are_named(pool, gpt2, tmp_path, write, message):
     job = gpt2[1].variant("bad", data={"train": [str(tmp_path / "bad.safetensors")]})
     job.spec["output"] = str(tmp_path / "run")
     assert message in pool.cluster("cpu").refusal(job, "--wait")
+
+
+def test_a_row_past_the_archives_limit_is_named(pool, tmp_path):
+    job = unequal.bert().job(tmp_path)
+    muster.pack(tmp_path / "train.safetensors", input_ids=[[1], [2] * 513], labels=[0, 1])
+    refusal = pool.cluster("cpu").refusal(job, "--wait")
+    assert "row 1 (from 0): input_ids has the shape [513], but" in refusal
 
 
 class Shifting(nn.Module):

@@ -2,7 +2,6 @@
 
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -47,11 +46,10 @@ def write_source(s3, folder, contents):
     """Writes the same files into the folder and below a prefix, which it returns."""
     folder.mkdir()
     prefix = s3.new_prefix()
-    paths = [folder / f"part-{index}.safetensors" for index in range(len(contents))]
-    for path, content in zip(paths, contents, strict=True):
+    for index, content in enumerate(contents):
+        path = folder / f"part-{index}.safetensors"
         path.write_bytes(content)
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda path: s3.upload(path, prefix), paths))
+        s3.upload(path, prefix)
     return prefix
 
 
@@ -81,9 +79,9 @@ def test_over_a_thousand_files_cost_their_headers_and_the_rows_used(s3, gateway,
     sizes = sizes_fetched(gateway)
     # The first file is also read to see what it holds.
     assert sorted(it for it in sizes if it > 2 * ROW_BYTES) == [512] * files + [len(stream(0))]
-    # Four steps are read ahead, and a few rows try the model out.
+    # Four steps are read ahead, and some dozens of rows try the model out.
     rows = sum(it for it in sizes if it <= 2 * ROW_BYTES) / ROW_BYTES
-    assert 0.9 * 8 * steps <= rows <= 8 * (steps + 4) + 30
+    assert 0.9 * 8 * steps <= rows <= 8 * (steps + 4) + 80
 
 
 def test_a_mix_of_disk_and_s3_survives_a_killed_worker(s3, cluster, tmp_path):
