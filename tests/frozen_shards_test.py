@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.harness import hugging_face, models
 from tests.harness.cluster import wait_for
-from tests.harness.faults import steps_loaded
+from tests.harness.faults import messages, steps_loaded
 from tests.harness.jobs import TOLERANCE, sharded
 
 pytest_plugins = ["tests.harness.fixtures"]
@@ -58,20 +58,86 @@ def test_a_lost_workers_frozen_weights_are_read_again(cluster, pool, every_steps
     assert_same_model(job, pool.run(whole, THREE), tolerance=1e-4)
 
 
-def test_other_frozen_weights_never_stand_in_for_lost_ones(cluster):
+def waiting_notices(cluster, job):
+    return [it for it in messages(cluster, job, "NOTICE") if "waiting to read the frozen" in it]
+
+
+@pytest.mark.parametrize("trouble", ["changed", "moved", "another run"])
+def test_a_job_waits_for_the_frozen_weights_that_it_started_with(cluster, trouble):
+    job = models.adapted().job(cluster.folder, strategy=sharded(), max_steps=10**9)
+    job.spec |= {"workers": {"min": 1, "max": 2}, "checkpoint": {"every_steps": 0}}
+    start, other = (cluster.folder / f"{it}.safetensors" for it in ("start", "other"))
+    weights = models.adapted().module.state_dict()
+    save_file(weights, start)
+    save_file(models.adapted().module.state_dict(), other)
+    workers = cluster.start_workers("", "")
+    if trouble == "another run":
+        runs = [job.variant(it.stem, max_steps=1, checkpoint={}) for it in (start, other)]
+        for run, path in zip(runs, (start, other), strict=True):
+            run.spec["model"]["initial_weights"] = str(path)
+            cluster.run("submit", run.write(), "--wait")
+        start, other = (it.output for it in runs)
+        job.spec["resume_from"] = str(start)
+    else:
+        job.spec["model"]["initial_weights"] = str(start)
+    cluster.submit(job)
+    cluster.await_progress(job)
+    kept = start.rename(cluster.folder / "kept")
+    if trouble != "moved":
+        other.rename(start)
+    workers[1].kill()
+    notice = wait_for(lambda: waiting_notices(cluster, job), "the notice")[0]
+    assert str(start) in notice
+    assert ("other weights than when the job started" in notice) == (trouble != "moved")
+
+    loaded = steps_loaded(cluster, job)
+    if trouble != "moved":
+        start.rename(other)
+    kept.rename(start)
+    cluster.await_progress(job)
+    cluster.finish(job, more_steps=1)
+    assert steps_loaded(cluster, job) == loaded
+    for name, values in load_file(job.output / "model.safetensors").items():
+        assert "base" not in name or values.equal(weights[name])
+
+
+def test_a_job_that_waits_for_frozen_weights_can_be_cancelled(cluster):
     job = models.adapted().job(cluster.folder, strategy=sharded(), max_steps=10**9)
     job.spec |= {"workers": {"min": 1, "max": 2}, "checkpoint": {"every_steps": 0}}
     start = cluster.folder / "start.safetensors"
-    job.spec["model"]["initial_weights"] = str(start)
     save_file(models.adapted().module.state_dict(), start)
+    following = job.variant("following", max_steps=1)
+    job.spec["model"]["initial_weights"] = str(start)
     workers = cluster.start_workers("", "")
     cluster.submit(job)
     cluster.await_progress(job)
-    save_file(models.adapted().module.state_dict(), start)
+    start.unlink()
     workers[1].kill()
-    assert (
-        "other weights than when the job started" in cluster.await_state(job, "FAILED")["message"]
-    )
+    wait_for(lambda: waiting_notices(cluster, job), "the notice")
+    cluster.run("cancel", job.name)
+    cluster.run("submit", following.write(), "--wait")
+    assert cluster.status(job)["state"] == "CANCELLED"
+
+
+def test_frozen_files_that_a_recovery_found_corrupt_are_written_again(cluster):
+    job = models.adapted(width=1024, blocks=2).job(cluster.folder, strategy=sharded())
+    job.spec |= {"max_steps": 10**9, "workers": {"min": 1, "max": 2}}
+    workers = cluster.start_workers("", "")
+    cluster.submit(job)
+    cluster.await_progress(job)
+    cluster.run("checkpoint", job.name)
+    with next(job.output.glob("checkpoints/frozen-*/*")).open("r+b") as file:
+        file.seek(5000)
+        file.write(b"harm")
+    workers[1].kill()
+    wait_for(lambda: cluster.events(job, "WORKER_LOST"), "the loss")
+    cluster.await_progress(job)
+    cluster.run("checkpoint", job.name)
+    step = cluster.status(job)["checkpoint"]["step"]
+    cluster.run("cancel", job.name)
+    resumed = job.variant("resumed", resume_from=str(job.output), max_steps=step + 1)
+    cluster.run("submit", resumed.write(), "--wait")
+    assert steps_loaded(cluster, resumed)[0] >= step
 
 
 def test_a_base_that_fits_no_one_worker_trains_in_shards(cluster):
@@ -81,6 +147,8 @@ def test_a_base_that_fits_no_one_worker_trains_in_shards(cluster):
     for index in range(3):
         cluster.start_worker(f"w{index}", flags=["--memory", "56MiB"])
     assert "stage 3 on 3 workers would need" in cluster.refusal(job, "--wait")
+    grouped = job.variant("grouped", group={"workers": 2})
+    assert "`group: {workers: 3, sharded: {stage: 3}}` on 3" in cluster.refusal(grouped, "--wait")
     fits = job.variant("fits", strategy=sharded(), workers={"min": 3})
     cluster.run("submit", fits.write(), "--wait")
     assert fits.summary()["steps"] == 1

@@ -118,6 +118,12 @@ def test_a_cooldown_takes_the_rate_from_where_it_is_to_zero(cluster, tmp_path):
     assert distance(job.weights(), expected.weights) < TOLERANCE
 
 
+def test_a_cooldown_from_a_rate_of_zero_is_refused(cluster, tmp_path):
+    job = make_job(tmp_path)
+    job.spec["optimizer"]["schedule"] = {"warmup_steps": 2, "cooldown": {"steps": 3}}
+    assert "rate after step 0 is 0" in cluster.refusal(job, "--wait")
+
+
 def test_a_cooldown_keeps_its_start_through_a_rollback(cluster, job):
     cluster.run("update", job.name, "checkpoint.every_steps=0")
     cluster.run("checkpoint", job.name)

@@ -358,6 +358,12 @@ void ResolvePaths(const std::string& folder, v1::JobSpec& spec) {
   ResolvePath(start, *spec.mutable_output());
 }
 
+std::string SourceOfWeights(const v1::JobSpec& spec) {
+  if (!spec.resume_from().empty()) return spec.resume_from();
+  const v1::Model& model = spec.model();
+  return model.initial_weights().empty() ? model.exported().path() : model.initial_weights();
+}
+
 absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   FieldChecks checks;
   checks.WellFormed(spec);

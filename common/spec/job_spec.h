@@ -29,4 +29,7 @@ void ResolvePaths(const std::string& folder, v1::JobSpec& spec);
 // unset; the spec must be resolved again once it is known.
 absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec);
 
+// The file or folder from which the job takes its first weights; empty if they are random.
+std::string SourceOfWeights(const v1::JobSpec& spec);
+
 }  // namespace muster

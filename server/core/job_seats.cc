@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/protocol/identity.h"
+#include "common/spec/job_spec.h"
 #include "server/core/job_run.h"
 
 namespace muster {
@@ -143,10 +144,7 @@ absl::Status JobRun::CheckInputs(const Seat& seat, const Seat* reference) const 
   }
   if (same.ok() && own.checksums().has_initial_weights() && sums.has_initial_weights() &&
       own.checksums().initial_weights() != sums.initial_weights()) {
-    const v1::Model& model = job().spec().model();
-    return Refused(
-        model.initial_weights().empty() ? model.exported().path() : model.initial_weights(),
-        ": has other weights than when the job started");
+    return Refused(SourceOfWeights(job().spec()), ": has other weights than when the job started");
   }
   return same;
 }

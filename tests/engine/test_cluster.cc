@@ -206,7 +206,8 @@ std::vector<float> TestCluster::weights() const {
   for (const TensorInfo& tensor : file.tensors()) {
     const auto bytes = Must(file.Read(tensor));
     const auto* values = reinterpret_cast<const float*>(bytes->data());
-    weights.insert(weights.end(), values, values + bytes->size() / sizeof(float));
+    const size_t count = bytes->size() / sizeof(float);
+    weights.insert(weights.end(), values, values + count);
   }
   return weights;
 }

@@ -32,7 +32,7 @@ absl::Status PartitionGroup::SumMessage(const at::Tensor& message, Range flat,
   return absl::OkStatus();
 }
 
-absl::Status PartitionGroup::PrepareToFinish(const at::Tensor& message, PartitionStates next,
+absl::Status PartitionGroup::PrepareToFinish(const at::Tensor& message, const PartitionStates& next,
                                              Merger merge) const {
   DeviceShards& shards = *device_.shards;
   const int rank = device_.own_group().rank();

@@ -38,7 +38,8 @@ class PartitionGroup {
 
   // Comes before a round's last exchange, and gives the shards and their copies all that they need
   // to end the round by themselves. So if any worker ends it, each of the others can.
-  absl::Status PrepareToFinish(const at::Tensor& message, PartitionStates next, Merger merge) const;
+  absl::Status PrepareToFinish(const at::Tensor& message, const PartitionStates& next,
+                               Merger merge) const;
   // Ends the round on all devices of this worker, or on none.
   absl::Status Finish() const;
 

@@ -227,7 +227,7 @@ bool Checkpointer::OfferAgain(const WrittenCheckpoint& checkpoint) {
 }
 
 void Checkpointer::ReuseFrozenFiles(WrittenCheckpoint& checkpoint) const {
-  if (!StoresFrozenApart(workload_)) return;
+  if (!StoresFrozenApart(workload_) || !reuses_frozen_files_) return;
   const stored::v1::Manifest& latest = written_.manifest();
   ManifestFiles files;
   if (!FilesGoThroughCoordinator(workload_.spec)) {
@@ -261,6 +261,7 @@ absl::Status Checkpointer::HandOver(WrittenCheckpoint checkpoint, absl::Status w
   if (written.ok()) written = Deliver(checkpoint);
   if (written.ok()) {
     written_ = checkpoint;
+    reuses_frozen_files_ = true;
   } else {
     // On a full disk, its files would keep it full.
     RemoveCheckpointFiles(workload_, checkpoint.folder());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <future>
 #include <optional>
@@ -57,6 +58,9 @@ class Checkpointer {
   // If a checkpoint was begun and not ended, what called for it calls for one again.
   void AbandonPieces();
 
+  // Until it has written a checkpoint, it reuses no frozen files.
+  void WriteFrozenFilesAgain() { reuses_frozen_files_ = false; }
+
   // The group has stopped after this step, and its first worker has been told to save it.
   void OnSavedByGroup(int64_t step) { step_saved_by_group_ = step; }
   // Saves for a worker that leaves without the coordinator. `snapshot` is null if it has only a
@@ -100,6 +104,7 @@ class Checkpointer {
   std::optional<Schedule> schedule_before_pieces_;
   int64_t weights_answered_ = 0;
   int64_t step_saved_by_group_ = 0;
+  std::atomic<bool> reuses_frozen_files_ = true;
   // The latest whole checkpoint. It belongs to the background write while there is one.
   protocol::v1::WrittenCheckpoint written_;
   // Last, so that its destructor waits while the rest still exists.

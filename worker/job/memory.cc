@@ -43,18 +43,31 @@ std::string WhatWouldFit(const MemoryEstimate& estimate, int least, bool redunda
 // The smallest groups, and for those the lowest stage; empty if none would do.
 std::string WhatGroupsWouldFit(const MemoryEstimate& estimate, const v1::JobSpec& spec,
                                double available) {
-  const int partitions = spec.data().partitions();
-  for (int group = 1; group * partitions <= kMaxWorkers && !FilesGoThroughCoordinator(spec);
-       ++group) {
+  const int groups = Averages(spec) ? spec.data().partitions() : 1;
+  for (int group = 1; group * groups <= kMaxWorkers && !FilesGoThroughCoordinator(spec); ++group) {
     for (int stage = 1; stage <= kLastStage; ++stage) {
       const double needed =
-          estimate.InGroups(stage, group, group * partitions, /*redundancy=*/true);
+          Averages(spec) ? estimate.InGroups(stage, group, group * groups, /*redundancy=*/true)
+                         : estimate.OnDevice(stage, group, /*redundancy=*/true);
       if (needed > available) continue;
       return absl::StrCat("; `group: {workers: ", group, ", sharded: {stage: ", stage, "}}` on ",
-                          group * partitions, " workers would need ", SizeText(needed));
+                          group * groups, " workers would need ", SizeText(needed));
     }
   }
   return "";
+}
+
+std::string Advice(const MemoryEstimate& estimate, const v1::JobSpec& spec, double available) {
+  std::string advice = Averages(spec) ? "; more workers or fewer partitions need less" : "";
+  if (Averages(spec) || spec.has_group()) advice += WhatGroupsWouldFit(estimate, spec, available);
+  const int least = spec.workers().min();
+  const std::string with_copies = WhatWouldFit(estimate, least, /*redundancy=*/true, available);
+  const std::string without = WhatWouldFit(estimate, least, /*redundancy=*/false, available);
+  if (without.empty()) {
+    return advice + "; sharding would not help, since its largest layers alone do not fit";
+  }
+  return absl::StrCat(advice, spec.has_group() ? "; or remove `group`" : "",
+                      with_copies == without ? "" : with_copies, without);
 }
 
 }  // namespace
@@ -84,18 +97,10 @@ absl::StatusOr<MemoryFit> CheckMemory(const Workload& workload, const Backend& b
         SizeText(host), "; give it more memory",
         Averages(workload.spec) ? ", or use fewer partitions" : "");
   }
-  const std::string with_copies = WhatWouldFit(estimate, workers, /*redundancy=*/true, device);
-  const std::string without = WhatWouldFit(estimate, workers, /*redundancy=*/false, device);
   return Refused(model, SizeText(estimate.OnDevice(workers)),
                  " for weights, gradients and optimizer state, but the worker has ",
                  SizeText(device), backend.shares_memory() ? "" : " free on a GPU",
-                 Averages(workload.spec) ? "; more workers or fewer partitions need less" +
-                                               WhatGroupsWouldFit(estimate, workload.spec, device)
-                                         : "",
-                 with_copies == without ? "" : with_copies,
-                 without.empty()
-                     ? "; sharding would not help, since its largest layers alone do not fit"
-                     : without);
+                 Advice(estimate, workload.spec, device));
 }
 
 absl::Status CheckFileSizes(const Workload& workload, const Backend& backend,

@@ -7,6 +7,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/log/absl_log.h>
 
+#include "common/base/text.h"
+#include "common/spec/job_spec.h"
 #include "common/spec/strategy_kind.h"
 #include "worker/base/catch_errors.h"
 #include "worker/comm/gloo/cpu_group.h"
@@ -60,7 +62,8 @@ absl::Status Participant::Restore() {
   return absl::OkStatus();
 }
 
-// Any checkpoint of the job has the frozen weights that it started with.
+// Any checkpoint of the job has the frozen weights that it started with. Check other sources with
+// IsOfThisJob.
 absl::StatusOr<TensorSource> Participant::ReadStart(TrainingState& state) const {
   const auto ignore = [](const std::string& /*text*/) {};
   MUSTER_ASSIGN_OR_RETURN(const auto found, files_.FindStart(ignore));
@@ -170,19 +173,38 @@ absl::Status Participant::ConnectOwnGroup(const Topology& topology, GroupPlan pl
 }
 
 // Frozen weights have no copies, so those of a lost shard come from where the job would restart.
-absl::Status Participant::BeginShards(const Topology& topology) {
+// The trained state cannot be saved without them, so failing would lose it.
+absl::Status Participant::BeginShards(const Topology& topology, const std::stop_token& abort) {
+  constexpr absl::Duration kRetryPause = absl::Milliseconds(500);
   const Placement held = topology.HeldShards();
   shards_->Begin(generation_.cut(), held);
   if (topology.worker() != 0 || workload_.layout.frozen().size() == 0 || HasAllFrozen(held))
     return absl::OkStatus();
-  absl::StatusOr<TensorSource> source = ReadStart(*NewState(at::kCPU, nullptr));
-  if (source.ok() && !IsOfThisJob(source->initial_crc32c)) {
-    source = Refused("the model's file has other weights than when the job started");
+  Mailbox& mailbox = setup_.mailbox;
+  for (absl::Status noticed;;) {
+    const absl::Status status = CatchErrors([&] { return OpenFrozenWeights(); });
+    if (status.ok()) return status;
+    const std::string trouble = absl::StrCat(
+        "waiting to read the frozen weights of a lost worker again: ", Printable(status.message()));
+    if (std::exchange(noticed, status) != status) mailbox.PostNotice(generation_.step(), trouble);
+    mailbox.PostActivity();
+    const auto gives_up = [&](const auto& /*assignment*/) {
+      return abort.stop_requested() || mailbox.must_save_alone();
+    };
+    if (gives_up(mailbox.AwaitAssignment(gives_up, kRetryPause)))
+      return absl::AbortedError(trouble);
   }
-  if (!source.ok())
-    return Refused("the frozen weights of a lost worker cannot be read again: ",
-                   source.status().message());
-  shards_->ReadFrozenFrom(*std::move(source));
+}
+
+absl::Status Participant::OpenFrozenWeights() {
+  MUSTER_ASSIGN_OR_RETURN(TensorSource source, ReadStart(*NewState(at::kCPU, nullptr)));
+  if (!IsOfThisJob(source.initial_crc32c)) {
+    return Refused(SourceOfWeights(workload_.spec),
+                   ": has other weights than when the job started");
+  }
+  // Any checkpoints of the job's own have been passed over, perhaps for their frozen files.
+  if (source.initial_crc32c) checkpointer_.WriteFrozenFilesAgain();
+  shards_->ReadFrozenFrom(std::move(source));
   return absl::OkStatus();
 }
 
@@ -198,7 +220,7 @@ absl::Status Participant::RunGeneration(const Topology& topology, const std::sto
                                         std::string& result) {
   if (!IsOfThisJob(frozen_crc32c_)) frozen_.reset();
   if (!has_state_) state_ = NewState(setup_.backend.devices().front(), frozen_.get());
-  if (shards_) MUSTER_RETURN_IF_ERROR(BeginShards(topology));
+  if (shards_) MUSTER_RETURN_IF_ERROR(BeginShards(topology, abort));
   const auto order_link = setup_.OrderLinkFor(workload_.job_uid, generation_, abort);
   const GenerationContext context{setup_, workload_, generation_,      topology,
                                   abort,  *state_,   order_link.get(), skipped_steps_};

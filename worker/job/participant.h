@@ -45,7 +45,8 @@ class Participant {
   absl::Status ConnectOwnGroup(const Topology& topology, GroupPlan plan);
   absl::StatusOr<TensorSource> ReadStart(TrainingState& state) const;
   bool IsOfThisJob(const std::optional<uint32_t>& initial_crc32c) const;
-  absl::Status BeginShards(const Topology& topology);
+  absl::Status BeginShards(const Topology& topology, const std::stop_token& abort);
+  absl::Status OpenFrozenWeights();
   void Disconnect();
   absl::Status RunGeneration(const Topology& topology, const std::stop_token& abort,
                              std::string& result);

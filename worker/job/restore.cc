@@ -111,6 +111,9 @@ absl::StatusOr<TensorSource> LoadCheckpoint(const Workload& workload, const Foun
   }
   const Snapshot views = AllViews(state);
   TensorSource source{.checkpoint = found};
+  if (manifest.job_uid() != workload.job_uid) {
+    source.initial_crc32c = static_cast<uint32_t>(absl::ComputeCrc32c(manifest.job_uid()));
+  }
   MUSTER_ASSIGN_OR_RETURN(source.model,
                           LoadPart(JoinPath(found.folder, layout::kModel), views.model));
   MUSTER_ASSIGN_OR_RETURN(

@@ -21,7 +21,9 @@ struct TensorSource {
   Fill rounds = optimizer;
   // Set if the state is a checkpoint's. Any worker can then read ranges of it, with ReadPieces.
   std::optional<FoundCheckpoint> checkpoint;
-  // The checksum of the weights, if they are the initial ones and not from a checkpoint.
+  // Tells one start from another. It is the checksum of the initial weights, or of the uid of the
+  // job that is resumed, whose checkpoints all have the same frozen weights. It is unset for a
+  // checkpoint of the job's own.
   std::optional<uint32_t> initial_crc32c;
 };
 

@@ -4,6 +4,7 @@
 #include "worker/job/early_stopping.h"
 #include "worker/job/piece_saver.h"
 #include "worker/job/validation.h"
+#include "worker/optim/learning_rate.h"
 
 namespace muster {
 namespace {
@@ -149,7 +150,10 @@ class TrainingLoop {
 absl::Status RunTrainingLoop(const GenerationContext& context, Checkpointer& checkpointer,
                              Trainer& trainer, std::string& result) {
   TrainingLoop loop(context, checkpointer, trainer);
-  return context.generation.errand() ? loop.Answer() : loop.Run(result);
+  if (context.generation.errand()) return loop.Answer();
+  MUSTER_RETURN_IF_ERROR(
+      CheckCooldown(context.generation, context.workload.schedule.steps_per_epoch()));
+  return loop.Run(result);
 }
 
 }  // namespace muster

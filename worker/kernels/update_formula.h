@@ -43,7 +43,7 @@ MUSTER_FORMULA_INLINE void ApplyUpdate(const UpdateCoefficients& c, Number gradi
     parameter = Fill<Number>(c.parameter_keep) * parameter;
   } else if constexpr (kForm == UpdateForm::kSigned) {
     const Number mix = Fill<Number>(c.first_keep) * first + Fill<Number>(c.first_gain) * gradient;
-    const Number zero = Fill<Number>(0);
+    const auto zero = Fill<Number>(0);
     direction =
         IfThenElse(zero < mix, Fill<Number>(1), IfThenElse(mix < zero, Fill<Number>(-1), zero));
     first = Fill<Number>(c.second_keep) * first + Fill<Number>(c.second_gain) * gradient;

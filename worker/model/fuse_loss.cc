@@ -101,7 +101,8 @@ void DropReplacedNodes(Graph& graph) {
 bool IsPlainCrossEntropy(const Graph& graph, const Node& node) {
   return node.op == "cross_entropy_loss" && node.Find("weight")->is_none() &&
          node.Number("label_smoothing") == 0 && node.Number("ignore_index") &&
-         node.Number("reduction").value_or(at::Reduction::None) != at::Reduction::None &&
+         (node.Number("reduction") == int{at::Reduction::Mean} ||
+          node.Number("reduction") == int{at::Reduction::Sum}) &&
          !node.region.no_grad && node.region.condition == kNoValue &&
          graph.values[node.arguments[0].value].shape.size() == 2 &&
          graph.values[node.Find("target")->value].type == at::kLong;

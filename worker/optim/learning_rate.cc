@@ -7,6 +7,7 @@
 
 #include <absl/log/absl_check.h>
 
+#include "common/base/status.h"
 #include "common/spec/job_length.h"
 
 namespace muster {
@@ -92,6 +93,18 @@ double LearningRate(const stored::v1::Generation& generation, int64_t steps_done
   }
   return rate * Factor(schedule, cooldown.start_step(), job_steps) *
          FinalFall(cooldown.start_step() + cooldown.steps() - steps_done, cooldown.steps());
+}
+
+absl::Status CheckCooldown(const stored::v1::Generation& generation, int64_t steps_per_epoch) {
+  const v1::Schedule::Cooldown& cooldown = generation.spec().optimizer().schedule().cooldown();
+  const int64_t start = cooldown.start_step();
+  if (!cooldown.has_start_step() || BaseRate(generation, start) == 0 ||
+      LearningRate(generation, start, steps_per_epoch) > 0) {
+    return absl::OkStatus();
+  }
+  return Refused("optimizer.schedule.cooldown: the schedule's rate after step ", start,
+                 " is 0, so there is nothing to lower; cool down from a step between the ",
+                 "warm-up's start and the schedule's end");
 }
 
 }  // namespace muster

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include <absl/status/status.h>
+
 #include "muster/stored/v1/job_record.pb.h"
 
 namespace muster {
@@ -15,5 +17,8 @@ const v1::Optimizer& OptimizerAt(const stored::v1::Generation& generation, int64
 double BaseRate(const stored::v1::Generation& generation, int64_t steps_done);
 double LearningRate(const stored::v1::Generation& generation, int64_t steps_done,
                     int64_t steps_per_epoch);
+
+// Refuses a cooldown that starts at a rate of 0, and so would train nothing.
+absl::Status CheckCooldown(const stored::v1::Generation& generation, int64_t steps_per_epoch);
 
 }  // namespace muster

@@ -19,6 +19,7 @@ struct SlotId {
   const FlatLayout& LayoutIn(const FlatLayout& trained) const {
     return slot == kFrozen ? trained.frozen() : trained;
   }
+  const FlatLayout& LayoutIn(FlatLayout&&) const = delete;
   // Returns the names that files give to the entry's part of it.
   std::vector<std::string> NamesOf(const FlatLayout& trained,
                                    const FlatLayout::Entry& entry) const {

@@ -39,6 +39,7 @@ absl::StatusOr<StepResult> ReplicatedEngine::Step(const StepRequest& request,
       const StepResult result, DecideStep(context_, request, sum_.trailer(), parts, [&] {
         const Range own = Share(layout_.size(), group.rank(), group.size(), kLineFloats);
         std::vector<at::Tensor> gradients;
+        gradients.reserve(parts.size());
         for (const at::Tensor& part : parts) gradients.push_back(sum_.GradientIn(part, own));
         return context_.backend.SumOfSquares(gradients);
       }));

@@ -170,7 +170,7 @@ std::vector<int64_t> CountPerFile(const RowList& rows, const RowPlaces& places) 
     file_end += count;
     const auto later = std::views::iota(next, rows.size());
     const auto is_in_file = [&](int64_t index) { return rows[index] < file_end; };
-    count = std::ranges::distance(later.begin(), std::ranges::partition_point(later, is_in_file));
+    count = static_cast<int64_t>(std::ranges::partition_point(later, is_in_file) - later.begin());
     next += count;
   }
   return counts;

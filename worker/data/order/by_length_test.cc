@@ -27,7 +27,7 @@ int64_t TokensOf(const LengthRule& rule, std::span<const int64_t> pass) {
 }
 
 TEST(ArrangeByLength, KeepsEveryRowAndEveryLimit) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (int round = 0; round < 500; ++round) {
     const LengthRule rule{.most_rows = 1 + static_cast<int>(random() % 9),
                           .most_tokens = 1 + static_cast<int>(random() % 2000),
@@ -53,7 +53,7 @@ TEST(ArrangeByLength, KeepsEveryRowAndEveryLimit) {
 }
 
 TEST(ArrangeByLength, LeavesTheSlowestDeviceLittleMoreThanItsShare) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): a test repeats.
   for (const bool end_to_end : {false, true}) {
     const LengthRule rule{
         .most_rows = 64, .most_tokens = 1024, .pass_cost = 24, .end_to_end = end_to_end};

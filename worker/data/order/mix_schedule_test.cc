@@ -35,8 +35,8 @@ double ShareOf(const Weights& weights, size_t source) {
 
 // A job with one file for each source.
 struct Job {
-  Job(const Rows& source_rows, const Weights& weights, int batch_size, int partitions, bool shuffle)
-      : sizes(source_rows) {
+  Job(Rows source_rows, const Weights& weights, int batch_size, int partitions, bool shuffle)
+      : sizes(std::move(source_rows)) {
     v1::JobSpec& spec = *generation.mutable_spec();
     spec.set_batch_size(batch_size);
     spec.mutable_data()->set_partitions(partitions);

@@ -15,7 +15,7 @@ inline int64_t ShuffledAt(int64_t index, int64_t size, const Random& key) {
   constexpr uint64_t kRounds = 8;
   // With fewer bits, some orders of a few numbers would be much more likely than others.
   constexpr int kLeastHalfBits = 3;
-  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(size - 1)));
+  const int bits = std::bit_width(static_cast<uint64_t>(size - 1));
   const int half_bits = std::max((bits + 1) / 2, kLeastHalfBits);
   const uint64_t mask = (uint64_t{1} << half_bits) - 1;
   // A Feistel network shuffles all numbers of that many bits. Those beyond `size` go through again.
