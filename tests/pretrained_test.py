@@ -145,6 +145,26 @@ def test_a_classifier_answers_with_names(tmp_path):
     }
 
 
+@pytest.mark.parametrize("kind", ["bert", "distilbert"])
+def test_a_classifiers_adapter_has_its_classes_and_all_that_the_base_lacks(tmp_path, kind):
+    rows = [{"text": f"w{it} w{it + 1}", "label": "abc"[it % 3]} for it in range(12)]
+    data = {"train": text.write_lines(tmp_path / "rows.jsonl", rows)}
+    model = {"pretrained": {"name": text.publish(tmp_path, kind), "lora": {}}}
+    job = Job(tmp_path, {"name": "job", "model": model, "data": data, "batch_size": 4})
+    muster("train", job.write())
+    muster("save", job.output, tmp_path / "saved")
+    muster("predict", job.output, data["train"], "--output", tmp_path / "logits.safetensors")
+    config = transformers.AutoConfig.from_pretrained(tmp_path / "saved")
+    assert list(config.id2label.values()) == list("abc")
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tmp_path / kind, config=config
+    )
+    saved = peft.PeftModel.from_pretrained(base, tmp_path / "saved")
+    logits = saved(torch.tensor([text.token_ids(it["text"]) for it in rows])).logits
+    wanted = load_file(tmp_path / "logits.safetensors")["output"]
+    torch.testing.assert_close(logits, wanted, rtol=0, atol=1e-6)
+
+
 def test_sequence_to_sequence_is_scored_as_in_transformers(tmp_path):
     draw = random.Random(0)
     pairs = [{"prompt": text.sentence(draw), "completion": text.sentence(draw)} for _ in range(9)]

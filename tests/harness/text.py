@@ -49,6 +49,8 @@ def publish(folder: Path, kind: str, dtype: torch.dtype = torch.float32) -> str:
     elif kind == "t5":
         config = library.T5Config(d_kv=8, d_ff=24, decoder_start_token_id=0, **sizes)
         model = library.T5ForConditionalGeneration(config)
+    elif kind == "bert":
+        model = library.BertForMaskedLM(library.BertConfig(intermediate_size=24, **sizes))
     else:
         model = library.DistilBertForMaskedLM(library.DistilBertConfig(hidden_dim=24, **sizes))
     model.to(dtype).save_pretrained(folder / kind)

@@ -8,6 +8,8 @@ from . import JobError
 Span = tuple[int, int]
 Messages = list[dict[str, Any]]
 
+_ROLES = ("user", "assistant", "system", "developer", "tool", "function", "ipython")
+
 
 def messages_of(value: Any, name: str) -> Messages:
     def is_message(item: Any) -> bool:
@@ -21,8 +23,10 @@ def messages_of(value: Any, name: str) -> Messages:
     messages = [{key: it for key, it in item.items() if it is not None} for item in value]
     for message in messages:
         message["role"] = message["role"].strip().lower()
-        if message["role"] in ("gpt", "bot", "model", "ai", "human"):
-            raise JobError(f"has the role {message['role']!r}; use 'user' and 'assistant'")
+        message.setdefault("content", "")
+        # A template renders any role, but only the assistant's turns are learnt.
+        if message["role"] not in _ROLES:
+            raise JobError(f"has the role {message['role']!r}; use one of {', '.join(_ROLES)}")
     return messages
 
 

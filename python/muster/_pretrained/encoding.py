@@ -1,5 +1,6 @@
 """Turns records into rows of tokens, in the manner of each task."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ IGNORED = -100
 CAUSAL, CLASSIFICATION, SEQ2SEQ = "causal_lm", "text_classification", "seq2seq"
 
 Row = dict[str, Any]
+
+_BLANK_LABELS = ("", "na", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,9 @@ class Columns:
     def labels(self) -> list[str]:
         return [normal(self.label)] if self.label else ["label", "completion"]
 
-    def reading(self, task: str) -> Reading:
-        return Reading([*self.texts(), *self.labels()], self.csv, self.texts()[0], task != CAUSAL)
+    def reading(self, task: str, *, keeps_all: bool = False) -> Reading:
+        names = [*self.texts(), *self.labels()]
+        return Reading(names, self.csv, names[0], task != CAUSAL, keeps_all)
 
 
 @dataclass
@@ -57,9 +61,12 @@ def class_of(record: Record, columns: Columns) -> str:
     label = find(record, columns.labels(), "data.label")
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    if not isinstance(label, str | int) or not str(label).strip():
+    if not isinstance(label, str | int):
         raise JobError(f"its label is {label!r}; a class is a text or a whole number")
-    return str(label).strip()
+    name = re.sub(r'^"(.*)"$', r"\1", str(label).strip())
+    if name.casefold() in _BLANK_LABELS:
+        raise JobError(f"its label {label!r} is blank; give it a class, or remove the record")
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", name)
 
 
 def _text(value: Any, name: str) -> str:
@@ -102,10 +109,12 @@ class Encoder:
         labels = row.get("labels", [0, 0])[self.task == CAUSAL :]
         if all(label == IGNORED for label in labels):
             result.note("unlabelled", record.place)
-        elif not row["input_ids"]:
-            raise JobError("its text is empty")
+        elif self.labelled and not row["input_ids"]:
+            result.note("empty", record.place)
         else:
-            result.rows.append(row)
+            result.rows.append(
+                row | {"input_ids": row["input_ids"] or [self.tokenizer.pad_token_id]}
+            )
 
     def _ids(self, text: str, *, special: bool = True, **options: Any) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=special, **options)["input_ids"])
@@ -120,6 +129,9 @@ class Encoder:
             if name not in self.classes:
                 raise JobError(f"its class {name!r} is not among those of the training rows")
             row["y"] = self.classes[name]
+        # Special tokens would hide that a text is empty.
+        if self.labelled and not all(it.strip() for it in texts.values()):
+            return {"input_ids": []}, False
         cut = False
         for name, text in texts.items():
             given = {"text_target" if name == "labels" else "text": text}
@@ -151,8 +163,11 @@ class Encoder:
         """Returns the text, the characters to learn, and whether a template has made it."""
         fields, columns = record.fields, self.columns
         tools = fields.get("tools")
-        if "messages" in fields and not columns.text:
-            messages = chats.messages_of(fields["messages"], "messages")
+        chat = normal(columns.text) or "messages"
+        is_pair = bool(columns.label) or "completion" in fields
+        is_named_chat = isinstance(fields.get(chat), list) and not is_pair
+        if is_named_chat or (not columns.text and chat in fields):
+            messages = chats.messages_of(fields[chat], chat)
             text, spans = chats.render(self.tokenizer, messages, tools, 0)
             return _text(text, "chat"), spans, True
         if not columns.text and not any(name in fields for name in columns.texts()):
@@ -160,7 +175,7 @@ class Encoder:
                 f"has no messages, text, or prompt and completion, but {', '.join(fields)}; "
                 "name the columns in data.text and data.label"
             )
-        if not columns.label and "completion" not in fields and "prompt" not in fields:
+        if not is_pair and (columns.text or "prompt" not in fields):
             text = _text(find(record, columns.texts(), "data.text"), "text")
             return text, [(0, len(text))], False
         prompt = find(record, columns.texts()[::-1], "data.text")

@@ -34,7 +34,15 @@ Origin = Mapping[str, Any]
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, ImportError, RuntimeError, ExportError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        ImportError,
+        RuntimeError,
+        ExportError,
+    ) as error:
         raise JobError(f"model.pretrained: {name}: {error}") from None
 
 
@@ -72,8 +80,8 @@ def build(origin: Origin, tokenizer: Any) -> Any:
             "ignore_mismatched_sizes": True,
         }
     with _blaming(origin["name"]), warnings.catch_warnings():
-        model = getattr(_library, auto_class).from_pretrained(
-            origin["name"], trust_remote_code=False, **options
+        model, loaded = getattr(_library, auto_class).from_pretrained(
+            origin["name"], trust_remote_code=False, output_loading_info=True, **options
         )
         if "lora" not in origin:
             return model
@@ -86,12 +94,26 @@ def build(origin: Origin, tokenizer: Any) -> Any:
             lora_alpha=lora["alpha"],
             lora_dropout=lora["dropout"],
             target_modules=lora.get("targets") or "all-linear",
+            modules_to_save=_trained_whole(model, loaded, origin["task"]) or None,
         )
         model = peft.get_peft_model(model, settings)
     for part in model.modules():
         if any(it.requires_grad and it.dtype != torch.float32 for it in part.parameters(False)):
             part.float().register_forward_pre_hook(_to_float)
     return model
+
+
+def _trained_whole(model: nn.Module, loaded: Mapping[str, Any], task: str) -> list[str]:
+    """An adapter must hold a classifier's head, and all modules that the base leaves at random."""
+    # PEFT takes every module with such a name for the head.
+    children = [name for name, _ in model.named_children()] if task == CLASSIFICATION else []
+    heads = {name for name in children if name.endswith(("classifier", "score"))}
+    random = {*loaded["missing_keys"], *(it[0] for it in loaded["mismatched_keys"])}
+    random &= dict(model.named_parameters()).keys()
+    others = {name.rpartition(".")[0] for name in random if name.partition(".")[0] not in heads}
+    if "" in others:
+        raise ValueError("lacks weights that an adapter cannot hold; train it without lora")
+    return sorted(heads | others)
 
 
 def _to_float(_part: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

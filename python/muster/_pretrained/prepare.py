@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,8 @@ class _Preparation:
         self.tokenizer = models.tokenizer_of(origin)
         origin["max_length"] = _max_length(self.data, config, self.tokenizer, origin["task"])
         if origin["task"] == CLASSIFICATION:
-            origin["classes"] = _classes(train, columns, config)
+            origin["classes"] = names = _classes(train, columns, config)
+            tokenizing.say(f"{len(names)} classes: {textwrap.shorten(repr(names)[1:-1], 200)}")
 
     def rows(self, name: str) -> str:
         files = records.files_of(name)

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ MAX_LINE_CHARACTERS = 16 << 20
 # A header is looked for in this many lines.
 _LINES_BEFORE_HEADER = 50
 _PLAIN_BLOCK_CHARACTERS = 1 << 16
+_TOTALS = ("total", "totals", "grand total", "sum")
 _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".txt", ".text", ".md", ""), "plain"),
+    **dict.fromkeys((".txt", ".text", ".md"), "plain"),
 }
 
 
@@ -44,6 +45,8 @@ class Reading:
     # The name of plain text, and whether each line of that is a record.
     text: str
     by_line: bool
+    # Blank records and totals are kept, so that answers line up with the file.
+    keeps_all: bool = False
 
 
 def normal(name: str) -> str:
@@ -144,37 +147,39 @@ def _parquet(path: Path) -> Iterator[Record]:
         raise JobError(f"{path}: cannot be read as Parquet: {error}") from None
 
 
-def _find_header(path: Path, first: list[str], reading: Reading) -> tuple[int, str]:
+def _filled(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [normal(it) for it in cells if it.strip()]
+
+
+def _find_header(path: Path, first: list[str], reading: Reading, usual: str) -> tuple[int, str]:
     """Returns the header's index and the delimiter. A title may be one of the columns' names."""
-    delimiters = reading.csv.get("delimiter") or ",;\t|"
+    delimiters = reading.csv.get("delimiter") or usual + ",;\t|"
     found = []
     for index, line in enumerate(first):
         for delimiter in delimiters:
-            cells = [normal(it) for it in next(csv.reader([line], delimiter=delimiter), [])]
-            if known := len(set(cells) & set(reading.columns)):
+            cells = _filled(line, delimiter)
+            known = len(set(cells) & set(reading.columns))
+            above = takewhile(bool, (_filled(it, delimiter) for it in reversed(first[:index])))
+            # Below a line as wide as itself, a row that has one such word is data.
+            if known > 1 or (known == 1 and all(len(it) < len(cells) for it in above)):
                 found.append(((known, -index, len(cells)), index, delimiter))
     if not found:
         raise JobError(
-            f"{path}: has no header with the column {' or '.join(reading.columns)}; "
-            "name the columns in data.text and data.label"
+            f"{path}: has no header with the column {' or '.join(reading.columns)}; name the "
+            "columns in data.text and data.label, or count the titles in data.csv.skip_rows"
         )
     return max(found, key=lambda it: it[0])[1:]
 
 
-def _table(path: Path, reading: Reading) -> Iterator[Record]:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    skipped = reading.csv.get("skip_rows", 0)
-    lines = islice(_lines(path), skipped, None)
-    first = list(islice(lines, _LINES_BEFORE_HEADER))
-    has_header = reading.csv.get("header", True)
-    start, delimiter = 0, reading.csv.get("delimiter") or ("\t" if ".tsv" in path.suffixes else ",")
-    if has_header:
-        start, delimiter = _find_header(path, first, reading)
+def _rows(
+    path: Path, lines: Iterable[str], before: int, delimiter: str, *, spaced: bool
+) -> Iterator[tuple[str, list[str]]]:
+    """Yields each row's place and cells. `before` lines of the file come before `lines`."""
     # Without `strict`, a stray quote would swallow the rows after it.
-    rows = csv.reader(chain(first[start:], lines), delimiter=delimiter, strict=True)
-    names = next(rows) if has_header else None
+    rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     while True:
-        place = f"{path}: line {skipped + start + rows.line_num + 1}"
+        place = f"{path}: line {before + rows.line_num + 1}"
         try:
             cells = next(rows, None)
         except csv.Error as error:
@@ -184,7 +189,39 @@ def _table(path: Path, reading: Reading) -> Iterator[Record]:
             ) from None
         if cells is None:
             return
-        if not "".join(cells).strip() or cells == names:
+        # Many programs write such files without quoting.
+        if delimiter == "\t" and any("\t" in it and "\n" in it for it in cells):
+            raise JobError(
+                f"{place}: has a quote that encloses tabs and lines, which may be other rows; "
+                "save the file as CSV or JSON Lines"
+            )
+        yield place, cells
+
+
+def _table(path: Path, reading: Reading) -> Iterator[Record]:
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    skipped = reading.csv.get("skip_rows", 0)
+    lines = islice(_lines(path), skipped, None)
+    first = list(islice(lines, _LINES_BEFORE_HEADER))
+    has_header = reading.csv.get("header", True)
+    start, delimiter = (
+        0,
+        reading.csv.get("delimiter") or ("\t" if ".tsv" in path.name.lower() else ","),
+    )
+    if has_header:
+        start, delimiter = _find_header(path, first, reading, delimiter)
+    # A space before a cell is otherwise part of its text.
+    spaced = has_header and f"{delimiter} " in first[start]
+    rows = _rows(path, chain(first[start:], lines), skipped + start, delimiter, spaced=spaced)
+    names = next(rows)[1] if has_header else []
+    totals = []
+    for place, cells in rows:
+        filled = [normal(it) for it in cells if it.strip()]
+        if not filled:
+            if reading.keeps_all and names and max(len(cells), 1) == len(names):
+                yield _record(place, ((name, "") for name in names))
+            continue
+        if cells == names and len(names) > 1:
             continue
         names = names or [str(it) for it in range(len(cells))]
         if len(cells) != len(names):
@@ -192,7 +229,14 @@ def _table(path: Path, reading: Reading) -> Iterator[Record]:
                 f"{place}: has {len(cells)} cells, but the header has {len(names)}; "
                 f"put a cell that holds {delimiter!r} in quotes"
             )
-        yield _record(place, zip(names, cells, strict=True))
+        record = _record(place, zip(names, cells, strict=True))
+        # Such a row is data only if other rows follow it.
+        if not reading.keeps_all and len(names) > 1 and filled[0].rstrip(":") in _TOTALS:
+            totals.append(record)
+            continue
+        yield from totals
+        totals.clear()
+        yield record
 
 
 def _plain(path: Path, reading: Reading) -> Iterator[Record]:
@@ -200,7 +244,7 @@ def _plain(path: Path, reading: Reading) -> Iterator[Record]:
     size, start = 0, 1
     for number, line in enumerate(_lines(path), 1):
         if reading.by_line:
-            if line.strip():
+            if line.strip() or reading.keeps_all:
                 yield Record(f"{path}: line {number}", {reading.text: line.rstrip("\n")})
             continue
         # No tokenizer joins a line break to the word after it.

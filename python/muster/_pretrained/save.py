@@ -1,11 +1,13 @@
 """Writes a job's result as a folder that `from_pretrained` loads."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from .._files import staged
 from .._load import load
 from . import JobError, models
+from .encoding import CLASSIFICATION
 from .prepare import origin_of
 
 
@@ -22,8 +24,13 @@ def folder(request: dict[str, Any]) -> dict[str, Any]:
     is_adapter = "lora" in origin and not request["merge"]
     if "lora" in origin and request["merge"]:
         model = model.merge_and_unload()
-    with staged(target) as draft:
+    with staged(target) as draft, warnings.catch_warnings():
+        # PEFT asks the hub whether the vocabulary has grown, and warns if it gets no answer.
+        warnings.simplefilter("ignore", UserWarning)
         model.save_pretrained(draft)
+        if is_adapter and origin["task"] == CLASSIFICATION:
+            # An adapter's own files do not name the classes.
+            model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         # safetensors makes private files, beside others that anyone may read.
         for weights in draft.glob("*.safetensors"):

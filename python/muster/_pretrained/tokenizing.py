@@ -46,7 +46,8 @@ def _in_parallel(encoder: Encoder, file: Path) -> Iterator[Encoded]:
     with ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool:
         # This forks before a reader has started threads.
         waiting: deque[Future[Encoded]] = deque([pool.submit(_encode, [])])
-        for block in _blocks(records.read(file, encoder.columns.reading(encoder.task))):
+        reading = encoder.columns.reading(encoder.task, keeps_all=not encoder.labelled)
+        for block in _blocks(records.read(file, reading)):
             waiting.append(pool.submit(_encode, block))
             if len(waiting) > 2 * cores:
                 yield waiting.popleft().result()
@@ -94,7 +95,7 @@ def write(encoder: Encoder, files: Sequence[Path], path: Path) -> dict[str, Any]
         if counts["rows"] == 0:
             raise JobError(
                 f"{files[0]}: has no record with anything to learn within data.max_length"
-                if counts["unlabelled"]
+                if counts["unlabelled"] or counts["empty"]
                 else f"{files[0]}: has no records"
             )
     return {"counts": dict(counts), "places": places}
@@ -106,6 +107,7 @@ def describe(name: str, report: dict[str, Any], max_length: int) -> None:
     for what, text in (
         ("cut", f"rows cut to the max_length of {max_length}"),
         ("unlabelled", "records left out since they have no label to learn"),
+        ("empty", "records left out since a text is empty"),
     ):
         if what in places:
             say(f"{name}: {text}: {counts[what]:,}, the first at {places[what]}")
