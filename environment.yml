@@ -24,6 +24,9 @@ dependencies:
   - indicators=2.3
   - prometheus-cpp=1.3.0
   - cpp-httplib=0.43
+  - libjpeg-turbo=3.2
+  - libpng=1.6
+  - libwebp-base=1.6
   # Tests and benchmarks
   - gtest=1.17.0
   - gmock=1.17.0
@@ -39,5 +42,14 @@ dependencies:
   - grpcurl=1.9
   - transformers=5.17
   - peft=0.18
+  - torchvision=0.25
+  - timm=1.0
+  - pillow=12.3
+  - grpcio=1.78.1
+  - protobuf=6.33.5
+  - tqdm=4.70
+  - nbclient=0.11
+  - ipykernel=7.4
+  - matplotlib-base=3.11
   - pip=26
   - setuptools
