@@ -18,7 +18,9 @@ enum class RandomUse : uint8_t {
   kNode = 5,
   kParticipation = 6,
   kSketch = 7,
-  kRow = 8
+  kRow = 8,
+  kAugmentation = 9,
+  kBlending = 10
 };
 
 // A SplitMix64 generator, whose numbers follow from its use and its keys alone.

@@ -91,7 +91,11 @@ absl::StatusOr<json> CallPackage(const std::string& command, const v1::JobSpec& 
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> PrepareJob(const v1::JobSpec& spec, const std::string& folder) {
-  MUSTER_ASSIGN_OR_RETURN(const json reply, CallPackage("prepare", spec, {{"folder", folder}}));
+  // It lists the classes of images, as it will when it trains.
+  const std::string worker =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("muster-worker");
+  MUSTER_ASSIGN_OR_RETURN(const json reply,
+                          CallPackage("prepare", spec, {{"folder", folder}, {"worker", worker}}));
   v1::JobSpec prepared;
   MUSTER_RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(reply.dump(), &prepared));
   return prepared;
@@ -104,10 +108,15 @@ absl::Status TokenizeFile(const v1::JobSpec& spec, const std::string& file, cons
 }
 
 absl::StatusOr<std::string> SavePretrained(const v1::JobSpec& spec, const std::string& weights,
+                                           const std::string& average, const v1::Images& images,
                                            const std::string& folder, bool merge) {
+  v1::JobSpec as_trained = spec;
+  *as_trained.mutable_data()->mutable_images() = images;
   MUSTER_ASSIGN_OR_RETURN(
       const json reply,
-      CallPackage("save", spec, {{"weights", weights}, {"folder", folder}, {"merge", merge}}));
+      CallPackage(
+          "save", as_trained,
+          {{"weights", weights}, {"average", average}, {"folder", folder}, {"merge", merge}}));
   return reply.value("saved", "");
 }
 

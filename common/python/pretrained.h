@@ -18,8 +18,10 @@ absl::StatusOr<v1::JobSpec> PrepareJob(const v1::JobSpec& spec, const std::strin
 absl::Status TokenizeFile(const v1::JobSpec& spec, const std::string& file, const std::string& rows,
                           bool labelled);
 
-// Writes a folder for `from_pretrained`. Returns what it holds, such as "the adapter".
+// Writes a folder for `from_pretrained`. Returns what it holds, such as "the adapter". Unless
+// `average` is empty, that file of a checkpoint has the trained parameters.
 absl::StatusOr<std::string> SavePretrained(const v1::JobSpec& spec, const std::string& weights,
+                                           const std::string& average, const v1::Images& images,
                                            const std::string& folder, bool merge);
 
 }  // namespace muster

@@ -12,6 +12,8 @@
 #include "common/base/storage_address.h"
 #include "common/spec/averaging_spec.h"
 #include "common/spec/field_checks.h"
+#include "common/spec/images_spec.h"
+#include "common/spec/metrics_spec.h"
 #include "common/spec/mix_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/site_spec.h"
@@ -376,7 +378,10 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec) {
   if (spec.data().has_private_()) ResolveSites(spec, checks);
   ResolvePartitions(spec, checks);
   ResolveExported(spec, checks);
+  if (spec.data().has_images()) ResolveImages(spec, checks);
+  CheckLossOptions(spec, checks);
   ResolveValidation(spec, checks);
+  ResolveMetrics(spec, checks);
   ResolveSteps(spec, checks);
   ResolveOptimizer(*spec.mutable_optimizer(), checks);
   ResolveStrategy(*spec.mutable_strategy(), checks);

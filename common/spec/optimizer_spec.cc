@@ -132,6 +132,10 @@ void ResolveOptimizer(v1::Optimizer& optimizer, FieldChecks& checks) {
   }
   checks.Require(!optimizer.has_clip_norm() || optimizer.clip_norm() > 0, "optimizer.clip_norm",
                  optimizer.clip_norm(), " must be above 0; for no clipping, remove it");
+  if (optimizer.has_ema()) {
+    if (!optimizer.ema().has_decay()) optimizer.mutable_ema()->set_decay(0.999);
+    checks.BelowOne("optimizer.ema.decay", optimizer.ema().decay());
+  }
   if (optimizer.has_schedule()) ResolveSchedule(*optimizer.mutable_schedule(), checks);
   for (v1::ParameterGroup& group : *optimizer.mutable_groups()) {
     ResolveGroup(optimizer.adamw().legacy(), group, checks);

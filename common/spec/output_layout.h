@@ -16,6 +16,10 @@ namespace muster::layout {
 inline constexpr std::string_view kModel = "model.safetensors";
 // A large model is in shards, as Hugging Face has them, and this lists those.
 inline constexpr std::string_view kModelIndex = "model.safetensors.index.json";
+// The state_dict with the average of the weights. A checkpoint has that with the optimizer's state,
+// under each parameter's name and the suffix.
+inline constexpr std::string_view kAveragedModel = "ema.safetensors";
+inline constexpr std::string_view kAverageSuffix = ".ema";
 inline constexpr std::string_view kPreprocessing = "preprocessing.json";
 inline constexpr std::string_view kOrder = "order.jsonl";
 inline constexpr std::string_view kSummary = "summary.json";
@@ -27,8 +31,8 @@ inline constexpr std::string_view kEvaluationGraph = "muster-graph.eval.pt2";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 
 // What a worker stages for the coordinator to publish, in that order, after any shards.
-inline constexpr std::array kResultFiles = {kPreprocessing,   kOrder,      kGraph,
-                                            kEvaluationGraph, kModelIndex, kModel};
+inline constexpr std::array kResultFiles = {kPreprocessing, kOrder,      kGraph, kEvaluationGraph,
+                                            kAveragedModel, kModelIndex, kModel};
 
 // Within a checkpoint's folder.
 inline constexpr std::string_view kManifest = "manifest.json";

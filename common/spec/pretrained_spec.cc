@@ -52,7 +52,8 @@ absl::StatusOr<v1::JobSpec> ResolvePretrained(v1::JobSpec spec) {
   // A stand-in for the prepared job takes all other fields through a job's checks.
   v1::JobSpec stand_in = spec;
   stand_in.mutable_model()->mutable_exported()->set_path("/model.pt2");
-  stand_in.set_loss(v1::MODEL);
+  // The task decides the loss, so what depends on that is checked once the job is prepared.
+  stand_in.set_loss(v1::CROSS_ENTROPY);
   stand_in.mutable_data()->clear_text();
   stand_in.mutable_data()->clear_max_length();
   MUSTER_ASSIGN_OR_RETURN(stand_in, ResolveSpec(std::move(stand_in)));
@@ -67,6 +68,10 @@ void UsePrepared(const v1::JobSpec& prepared, v1::JobSpec& spec) {
   *data.mutable_train() = prepared.data().train();
   *data.mutable_validation() = prepared.data().validation();
   *data.mutable_mix() = prepared.data().mix();
+  if (prepared.data().has_images()) {
+    *data.mutable_images() = prepared.data().images();
+    return;
+  }
   data.clear_text();
   data.clear_label();
   data.clear_max_length();

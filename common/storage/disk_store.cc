@@ -74,6 +74,16 @@ class DiskStore final : public Store {
     return names;
   }
 
+  absl::StatusOr<std::vector<FolderEntry>> ListEntries(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, List(path));
+    std::vector<FolderEntry> entries;
+    for (const std::string& name : names) {
+      MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, Examine(JoinPath(path, name)));
+      entries.push_back({name, facts});
+    }
+    return entries;
+  }
+
   absl::Status CreateFolders(const std::string& path) override {
     MUSTER_RETURN_IF_ERROR(FromArrow(files_.CreateDir(path, /*recursive=*/true)));
     return SyncParent(path);

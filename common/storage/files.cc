@@ -80,6 +80,12 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   return names;
 }
 
+absl::StatusOr<std::vector<FolderEntry>> ExamineFolder(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(auto entries, Call(&Store::ListEntries, FileAccess::kRead, path));
+  std::ranges::sort(entries, {}, &FolderEntry::name);
+  return entries;
+}
+
 absl::Status CreateFolders(const std::string& path) {
   return Call(&Store::CreateFolders, FileAccess::kWrite, path);
 }

@@ -49,6 +49,14 @@ bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
 // The names in a folder, sorted. A missing folder has none.
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+struct FolderEntry {
+  std::string name;
+  FileFacts facts;
+};
+
+// Like ListFolder, with what Examine would say of each. An object store takes no more requests.
+absl::StatusOr<std::vector<FolderEntry>> ExamineFolder(const std::string& path);
+
 // In an object store, a folder exists only once it holds a file.
 absl::Status CreateFolders(const std::string& path);
 // Removes a file, or a folder with all that it holds. A missing path is no error.

@@ -150,14 +150,21 @@ class ObjectStore final : public Store {
     return SizedVersion{version, size};
   }
 
-  absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
+  absl::StatusOr<std::vector<FolderEntry>> ListEntries(const std::string& path) override {
     arrow::fs::FileSelector selector;
     selector.base_dir = KeyOf(path);
     selector.allow_not_found = true;
-    MUSTER_ASSIGN_OR_RETURN(const auto entries, At(path, FromS3(client_->GetFileInfo(selector))));
-    std::vector<std::string> names;
-    names.reserve(entries.size());
-    for (const auto& entry : entries) names.push_back(entry.base_name());
+    MUSTER_ASSIGN_OR_RETURN(const auto found, At(path, FromS3(client_->GetFileInfo(selector))));
+    std::vector<FolderEntry> entries;
+    entries.reserve(found.size());
+    for (const auto& entry : found) entries.push_back({entry.base_name(), FactsOf(entry)});
+    return entries;
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& path) override {
+    MUSTER_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, ListEntries(path));
+    std::vector<std::string> names(entries.size());
+    std::ranges::transform(entries, names.begin(), &FolderEntry::name);
     return names;
   }
 

@@ -34,6 +34,7 @@ class Store {
   virtual absl::StatusOr<FileVersion> Version(const std::string& path) = 0;
   // In any order.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& path) = 0;
+  virtual absl::StatusOr<std::vector<FolderEntry>> ListEntries(const std::string& path) = 0;
   virtual absl::Status CreateFolders(const std::string& path) = 0;
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual absl::Status Move(const std::string& from, const std::string& to) = 0;

@@ -1,4 +1,4 @@
-"""Writes made-up data for the three jobs of this folder, and copies those beside it."""
+"""Writes made-up data for the jobs of this folder, and copies those beside it."""
 
 import argparse
 import csv
@@ -6,6 +6,8 @@ import json
 import random
 import shutil
 from pathlib import Path
+
+from PIL import Image, ImageDraw
 
 TASKS = [
     "boil an egg",
@@ -32,6 +34,7 @@ TICKETS = {
 }
 GOODS = ["my phone", "the kettle", "our printer", "the new lamp", "my watch", "the radio"]
 MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September"]
+SHAPES = {"triangle": 3, "square": 4, "hexagon": 6}
 
 
 def chat(draw: random.Random) -> dict[str, object]:
@@ -51,6 +54,14 @@ def date(draw: random.Random) -> dict[str, object]:
     return {"prompt": f"Day {day} of {month} in {year}", "completion": f"{month} {day}, {year}"}
 
 
+def picture(draw: random.Random, corners: int) -> Image.Image:
+    image = Image.new("RGB", (320, 256), tuple(draw.randint(140, 255) for _ in range(3)))
+    circle = (draw.randint(130, 190), draw.randint(110, 146), draw.randint(50, 100))
+    colour = tuple(draw.randint(0, 110) for _ in range(3))
+    ImageDraw.Draw(image).regular_polygon(circle, corners, draw.randint(0, 359), colour)
+    return image
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -62,9 +73,13 @@ def main() -> None:
         (folder / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
     with (folder / "tickets.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([["message", "team"], *(ticket(draw) for _ in range(320))])
+    for shape, corners in SHAPES.items():
+        (folder / "pictures" / shape).mkdir(parents=True, exist_ok=True)
+        for index in range(80):
+            picture(draw, corners).save(folder / "pictures" / shape / f"{index}.jpg")
     for job in Path(__file__).parent.glob("*.yaml"):
         shutil.copyfile(job, folder / job.name)
-    print(f"Next: muster train {folder / 'chats.yaml'}, or tickets.yaml or dates.yaml")
+    print(f"Next: muster train {folder / 'chats.yaml'}, or another of its jobs")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     if path.is_file() and path.name != INDEX:
         return load_file(path)
     folder = path.parent
-    files = (_shards_in(folder) or _pieces_in(folder)) if path.name in (MODEL, INDEX) else []
+    is_model = path.name in (MODEL, INDEX)
+    files = (
+        (_shards_in(folder) or _pieces_in(folder)) if is_model else _pieces_in(folder, path.stem)
+    )
     if not files:
         raise FileNotFoundError(
             f"{path} does not exist; name the output of a finished job, or one of its checkpoints"
@@ -35,13 +38,14 @@ def _shards_in(output: Path) -> list[Path]:
     return sorted({output / name for name in index["weight_map"].values()})
 
 
-def _pieces_in(checkpoint: Path) -> list[Path]:
+def _pieces_in(checkpoint: Path, stem: str = "model") -> list[Path]:
     manifest = checkpoint / "manifest.json"
     if not manifest.is_file():
         return []
     names = [file["name"] for file in json.loads(manifest.read_text(encoding="utf-8"))["files"]]
-    files = [checkpoint / it for it in names if re.fullmatch(r"model\.\d+\.safetensors", it)]
-    for name in names:
+    pattern = re.escape(stem) + r"\.\d+\.safetensors"
+    files = [checkpoint / it for it in names if re.fullmatch(pattern, it)]
+    for name in names if stem == "model" else []:
         # Checkpoints share these, and have links to them only on a disk that allows it.
         if frozen := re.fullmatch(r"(frozen-[^/]+)\.\d+\.safetensors", name):
             shared = checkpoint.resolve().parent / frozen[1] / name

@@ -22,6 +22,8 @@ SEEDS = {
     "guard": seeds.guards,
     "proxy": seeds.proxies,
     "zip": seeds.zips,
+    "tar": seeds.tars,
+    "image": seeds.images,
 }
 # Bazel runs this elsewhere.
 HERE = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))

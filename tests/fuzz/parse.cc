@@ -18,6 +18,8 @@
 #include "common/machine/process.h"
 #include "common/net/proxy.h"
 #include "common/storage/files.h"
+#include "worker/data/images/tar.h"
+#include "worker/data/pixels/transform.h"
 #include "worker/model/archive/program.h"
 #include "worker/model/archive/zip_checksums.h"
 #include "worker/model/graph/evaluation_mode.h"
@@ -94,11 +96,40 @@ absl::Status ParseProxy(const std::string& path) {
   return ProxyFor({"10.1.2.3", 1}).status();
 }
 
+absl::Status ParseTar(const std::string& path) {
+  const std::string bytes = ReadFile(path, kMaxBytes).value();
+  const auto check = [&](int64_t offset, int64_t size) {
+    ABSL_CHECK(offset >= 0 && size >= 0 && offset + size <= std::ssize(bytes));
+    return absl::OkStatus();
+  };
+  const auto read = [&](int64_t offset, int64_t size) -> absl::StatusOr<std::string> {
+    MUSTER_RETURN_IF_ERROR(check(offset, size));
+    return bytes.substr(offset, size);
+  };
+  return VisitTar(std::ssize(bytes), read,
+                  [&](const TarMember& member) { return check(member.offset, member.size); });
+}
+
+absl::Status ParseImage(const std::string& path) {
+  const std::string bytes = ReadFile(path, kMaxBytes).value();
+  v1::Images format;
+  ABSL_CHECK_OK(google::protobuf::util::JsonStringToMessage(
+      R"({"size": 7, "resize": 9, "mean": [0, 0, 0], "interpolation": "BICUBIC", "augment":
+          {"random_crop": {"padding": 9}, "flip": true, "color_jitter": {"hue": 0.5}}})",
+      &format));
+  std::vector<uint8_t> pixels(size_t{3} * 7 * 7);
+  const Random random(RandomUse::kAugmentation,
+                      {static_cast<uint32_t>(absl::ComputeCrc32c(bytes))});
+  MUSTER_RETURN_IF_ERROR(TransformImage(bytes, format, format.augment(), random, pixels.data()));
+  return CheckImage(bytes);
+}
+
 int Main(int argc, char** argv) {
   const std::map<std::string, absl::Status (*)(const std::string&)> parsers = {
       {"graph", ParseGraph},       {"guard", ParseGuard},
       {"proxy", ParseProxy},       {"safetensors", ParseSafetensors},
-      {"manifest", ParseManifest}, {"zip", ParseZip}};
+      {"manifest", ParseManifest}, {"zip", ParseZip},
+      {"tar", ParseTar},           {"image", ParseImage}};
   ABSL_CHECK_EQ(argc, 3);
   for (std::string line; std::getline(std::cin, line);) {
     const absl::Status status = parsers.at(argv[1])(argv[2]);

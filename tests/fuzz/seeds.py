@@ -2,10 +2,12 @@
 
 import io
 import json
+import tarfile
 import warnings
 import zipfile
 
 import torch
+from PIL import Image
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -119,6 +121,27 @@ def zips() -> list[Parts]:
     with zipfile.ZipFile(plain, "w") as archive:
         archive.writestr("root/record", "bytes")
     return [[saved.getvalue()], [plain.getvalue()]]
+
+
+def tars() -> list[Parts]:
+    """A long name takes another form in each format."""
+    archives = []
+    for kind in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        member = tarfile.TarInfo("long/" * 25 + "0.cls")
+        member.size = 1
+        archives.append([member.tobuf(kind) + b"3".ljust(1024, b"\0")])
+    return archives
+
+
+def images() -> list[Parts]:
+    exif = Image.Exif()
+    exif[0x112] = 6
+    image = Image.effect_mandelbrot((40, 21), (-2, -1, 1, 1), 30)
+    files = []
+    for mode, kind in [("RGB", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "WEBP")]:
+        image.convert(mode).save(file := io.BytesIO(), kind, exif=exif, progressive=mode == "CMYK")
+        files.append([file.getvalue()])
+    return files
 
 
 def guards() -> list[Parts]:

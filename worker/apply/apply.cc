@@ -9,8 +9,10 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/spec/output_layout.h"
 #include "worker/apply/output_file.h"
 #include "worker/apply/predictions.h"
+#include "worker/apply/unlabelled.h"
 #include "worker/base/catch_errors.h"
 #include "worker/data/file_format.h"
 #include "worker/data/loader/job_data.h"
@@ -60,17 +62,33 @@ absl::StatusOr<Model> LoadModel(const SavedJob& job, bool predicts) {
   return model;
 }
 
-absl::StatusOr<JobData> LoadData(const Application& application, const Model& model,
+absl::StatusOr<JobData> LoadData(const Application& application, const ModelNeeds* needs,
                                  bool labelled) {
   const SavedJob& job = application.job;
-  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadNewData(application.data_path, job.spec, model.Needs(),
+  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadNewData(application.data_path, job.spec, needs,
                                                     job.preprocessing, labelled));
   std::ranges::for_each(data.notices, Notify);
   return data;
 }
 
+absl::Status ReadWeights(const SavedJob& job, const TrainingState& state) {
+  const std::vector<NamedTensor> tensors = state.View().model;
+  MUSTER_RETURN_IF_ERROR(ReadTensors(job.weights_path, tensors));
+  if (job.average_path.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::Open(job.average_path));
+  for (NamedTensor tensor : tensors) {
+    if (tensor.role != TensorRole::kTrained) continue;
+    tensor.names = {absl::StrCat(tensor.names.front(), layout::kAverageSuffix)};
+    MUSTER_RETURN_IF_ERROR(file.CheckHas(tensor));
+    MUSTER_RETURN_IF_ERROR(file.Fill(tensor));
+  }
+  return absl::OkStatus();
+}
+
+// `unlabelled` is null if the examples have all of the model's inputs.
 absl::Status ForEachPass(const Application& application, const Model& model,
-                         const Dataset& examples, at::Device device,
+                         const Dataset& examples, const UnlabelledInputs* unlabelled,
+                         at::Device device,
                          absl::FunctionRef<absl::Status(Outputs, const Batch&)> visit) {
   const v1::JobSpec& spec = application.job.spec;
   const int devices = spec.has_virtual_devices() ? spec.virtual_devices() : spec.workers().min();
@@ -81,7 +99,7 @@ absl::Status ForEachPass(const Application& application, const Model& model,
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const FlatLayout layout(&model.training, {});
   const TrainingState state(&layout, device, /*slots=*/1);
-  MUSTER_RETURN_IF_ERROR(ReadTensors(application.job.weights_path, state.View().model));
+  MUSTER_RETURN_IF_ERROR(ReadWeights(application.job, state));
 
   Executor executor(model.evaluation, state.tensors(), {},
                     {.device = device, .bfloat16 = spec.precision() == v1::BFLOAT16});
@@ -91,8 +109,11 @@ absl::Status ForEachPass(const Application& application, const Model& model,
     for (int64_t first = 0; first < examples.rows(); first += most) {
       rows.resize(std::min(most, examples.rows() - first));
       std::iota(rows.begin(), rows.end(), first);
+      ReadRowsAhead(examples, {first, std::min(first + (2 * most), examples.rows())});
       batch.Gather(rows);
-      executor.Forward(batch.Deliver(), {.seed = static_cast<uint64_t>(first)});
+      const RandomKey key{.seed = static_cast<uint64_t>(first)};
+      unlabelled == nullptr ? executor.Forward(batch.Deliver(), key)
+                            : executor.Forward(unlabelled->Complete(batch.Deliver()), key);
       MUSTER_RETURN_IF_ERROR(visit(executor.outputs(), batch));
     }
   } catch (const ModelError& error) {
@@ -104,10 +125,7 @@ absl::Status ForEachPass(const Application& application, const Model& model,
 // The first output with a row for each of the input's.
 absl::StatusOr<size_t> PredictionIndex(const Graph& graph, v1::Loss loss) {
   if (loss != v1::MODEL) return 0;
-  for (size_t index = 1; index < graph.outputs.size(); ++index) {
-    const std::vector<Extent>& shape = graph.values[graph.outputs[index]].shape;
-    if (!shape.empty() && CountsRows(graph, shape[0])) return index;
-  }
+  if (const std::optional<size_t> index = FindReturnedPredictions(graph)) return *index;
   return Refused(
       "the job has `loss: model`, and its model returns no output with a row for each input row; "
       "use `muster eval` for its loss, load the weights in Python with muster.load, or train a "
@@ -128,17 +146,22 @@ absl::StatusOr<v1::Validation> Evaluate(const Application& application) {
   const SavedJob& job = application.job;
   MUSTER_ASSIGN_OR_RETURN(const at::Device device, EnterDevice(application));
   MUSTER_ASSIGN_OR_RETURN(Model model, LoadModel(job, /*predicts=*/false));
-  MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/true));
+  MUSTER_ASSIGN_OR_RETURN(JobData data, LoadData(application, model.Needs(), /*labelled=*/true));
   MUSTER_RETURN_IF_ERROR(ConfirmLossCount(data, model));
-  const std::unique_ptr<Loss> loss = MakeLoss(job.spec.loss());
-  Score score(loss.get(), device);
-  MUSTER_RETURN_IF_ERROR(ForEachPass(application, model, *data.train, device,
-                                     [&](Outputs outputs, const Batch& batch) {
+  const std::unique_ptr<Loss> loss = MakeLoss(job.spec, job.preprocessing.label());
+  data.preprocessing = job.preprocessing;
+  MUSTER_ASSIGN_OR_RETURN(const MetricPlan plan,
+                          PlanMetrics(job.spec, model, data, data.train.get()));
+  Score score(loss.get(), &plan, device);
+  MUSTER_RETURN_IF_ERROR(ForEachPass(application, model, *data.train, /*unlabelled=*/nullptr,
+                                     device, [&](Outputs outputs, const Batch& batch) {
                                        score.Add(outputs, batch);
                                        return absl::OkStatus();
                                      }));
   if (!job.preprocessing.label().scale().empty()) Notify("the loss is in standardized units");
-  v1::Validation result = score.Result(data.labels_are_tokens);
+  MUSTER_ASSIGN_OR_RETURN(
+      v1::Validation result,
+      score.Result({.sum = [](std::span<double>) { return absl::OkStatus(); }}));
   result.set_step(job.step);
   return result;
 }
@@ -150,7 +173,9 @@ absl::Status Predict(const Application& application, const std::string& path) {
   MUSTER_ASSIGN_OR_RETURN(const size_t index, PredictionIndex(model.evaluation, job.spec.loss()));
   OutputFile file;
   if (!path.empty()) MUSTER_RETURN_IF_ERROR(file.Open(path));
-  MUSTER_ASSIGN_OR_RETURN(const JobData data, LoadData(application, model, /*labelled=*/false));
+  const UnlabelledInputs inputs(&model, model.evaluation.outputs[index]);
+  MUSTER_ASSIGN_OR_RETURN(const JobData data,
+                          LoadData(application, inputs.needs(), /*labelled=*/false));
 
   const bool raw = FormatOf(path) == FileFormat::kSafetensors;
   if (raw && !job.preprocessing.label().scale().empty()) {
@@ -160,9 +185,9 @@ absl::Status Predict(const Application& application, const std::string& path) {
   }
   const std::unique_ptr<Predictions> predictions =
       raw ? RawPredictions(data.train->rows())
-          : CsvPredictions(job.spec.loss(), job.preprocessing.label());
+          : CsvPredictions(job.spec.loss(), job.preprocessing.label(), data.train->images());
   MUSTER_RETURN_IF_ERROR(ForEachPass(
-      application, model, *data.train, device,
+      application, model, *data.train, &inputs, device,
       [&](Outputs outputs, const Batch& /*batch*/) -> absl::Status {
         MUSTER_ASSIGN_OR_RETURN(const auto bytes, predictions->Next(outputs[index]->tensor()));
         return file.Write(bytes);

@@ -7,7 +7,6 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
-#include <nlohmann/json.hpp>
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
@@ -20,6 +19,8 @@
 #include "common/storage/files.h"
 #include "worker/apply/apply.h"
 #include "worker/apply/output_file.h"
+#include "worker/apply/scores.h"
+#include "worker/apply/weights_flags.h"
 #include "worker/base/catch_errors.h"
 #include "worker/data/file_format.h"
 
@@ -31,7 +32,7 @@ constexpr const char* kProgram = "muster";
 struct Options {
   bool predicts = false;
   std::string folder;
-  bool best = false;
+  WeightsChoice weights;
   std::vector<std::string> settings;
   Application application{.device = "auto:0"};
   bool json = false;
@@ -47,7 +48,7 @@ void AddOptions(CLI::App& app, Options& options) {
   app.add_option("file", application.data_path, "Rows of the kind that the job trained on")
       ->type_name("FILE")
       ->required();
-  app.add_flag("--best", options.best, "Use the checkpoint with the lowest validation loss");
+  AddWeightsFlags(app, options.weights);
   app.add_option("--device,--devices", application.device,
                  "cpu or cuda:N; by default the first GPU, or else the cores");
   app.add_option("--threads", application.threads, "On the CPU; by default one for each core")
@@ -55,7 +56,9 @@ void AddOptions(CLI::App& app, Options& options) {
   app.add_option("--batch-size", application.batch_size,
                  "Rows in one pass; by default as many as the job could fit")
       ->check(CLI::Range(1, 1 << 30));
-  app.add_option("--set", options.settings, "How to read a CSV file, as in data.csv.decimal=,")
+  app.add_option(
+         "--set", options.settings,
+         "Changes metrics, data.images.max_damaged, or how to read CSV, as in data.csv.decimal=,")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   if (!options.predicts) {
@@ -71,8 +74,12 @@ void AddOptions(CLI::App& app, Options& options) {
 absl::Status ApplySettings(const std::vector<std::string>& settings, v1::JobSpec& spec) {
   for (const std::string& setting : settings) {
     MUSTER_ASSIGN_OR_RETURN(const std::string field, ApplySetting(setting, spec));
-    if (field == "data.csv" || field.starts_with("data.csv.")) continue;
-    return Invalid(field, ": was fixed by the job; only data.csv can change");
+    if (field == "data.csv" || field.starts_with("data.csv.") || field == "metrics" ||
+        field == "data.images.column" || field == "data.images.max_damaged") {
+      continue;
+    }
+    return Invalid(field, ": was fixed by the job; only data.csv can change, and metrics, ",
+                   "data.images.column and data.images.max_damaged");
   }
   // The saved spec may be partial, so a stand-in job takes the options through a job's checks.
   v1::JobSpec stand_in;
@@ -107,37 +114,15 @@ absl::Status CheckOutput(const Options& options) {
   return Refused(path, " exists; replace it with --overwrite");
 }
 
-// With the names of summary.json's `validation`.
-std::string AsJson(const v1::Validation& result) {
-  nlohmann::ordered_json json = {{"step", result.step()},
-                                 {"loss", result.loss()},
-                                 {"accuracy", nullptr},
-                                 {"examples", result.examples()}};
-  if (result.has_accuracy()) json["accuracy"] = result.accuracy();
-  if (result.has_perplexity()) json["perplexity"] = result.perplexity();
-  return json.dump() + "\n";
-}
-
-std::string AsText(const v1::Validation& result) {
-  std::string text = absl::StrFormat("loss        %.6g\n", result.loss());
-  if (result.has_accuracy()) {
-    absl::StrAppendFormat(&text, "accuracy    %.2f%%\n", 100 * result.accuracy());
-  }
-  if (result.has_perplexity()) {
-    absl::StrAppendFormat(&text, "perplexity  %.6g\n", result.perplexity());
-  }
-  return absl::StrCat(text, "rows        ", result.examples(), "\n");
-}
-
 absl::Status Run(Options& options) {
   Application& application = options.application;
-  MUSTER_ASSIGN_OR_RETURN(application.job, ReadSavedJob(options.folder, options.best));
+  MUSTER_ASSIGN_OR_RETURN(application.job, ReadSavedJob(options.folder, options.weights));
   MUSTER_RETURN_IF_ERROR(At("--set", ApplySettings(options.settings, application.job.spec)));
   MUSTER_ASSIGN_OR_RETURN(application.data_path, AbsolutePath(application.data_path));
   MUSTER_RETURN_IF_ERROR(At("--output", CheckOutput(options)));
   std::optional<TemporaryFolder> tokens;
   const v1::JobSpec& spec = application.job.spec;
-  if (spec.model().exported().has_prepared_from() &&
+  if (spec.model().exported().has_prepared_from() && !application.job.preprocessing.has_images() &&
       FormatOf(application.data_path) != FileFormat::kSafetensors) {
     const std::string text =
         std::exchange(application.data_path, tokens.emplace().File("rows.safetensors"));
@@ -146,7 +131,7 @@ absl::Status Run(Options& options) {
   if (options.predicts) return Predict(application, options.output);
   MUSTER_ASSIGN_OR_RETURN(const v1::Validation result, Evaluate(application));
   OutputFile output;
-  MUSTER_RETURN_IF_ERROR(output.Write(options.json ? AsJson(result) : AsText(result)));
+  MUSTER_RETURN_IF_ERROR(output.Write(options.json ? ScoresAsJson(result) : ScoresAsText(result)));
   return output.Finish();
 }
 

@@ -27,7 +27,7 @@ class Raw final : public Predictions {
     return SafetensorsHeader({&tensor, 1}, {{"format", "pt"}});
   }
 
-  std::string Rows(const at::Tensor& output) const override {
+  std::string Rows(const at::Tensor& output, int64_t /*first_row*/) const override {
     return {static_cast<const char*>(output.const_data_ptr()), output.nbytes()};
   }
 
@@ -48,7 +48,8 @@ std::string TextCell(std::string text) {
 // Writes a line of CSV for each row's prediction.
 class Csv final : public Predictions {
  public:
-  Csv(v1::Loss loss, stored::v1::Label label) : loss_(loss), label_(std::move(label)) {}
+  Csv(v1::Loss loss, stored::v1::Label label, const ImageRows* images)
+      : loss_(loss), label_(std::move(label)), images_(images) {}
 
  private:
   absl::StatusOr<std::string> Header(const at::Tensor& output) const override {
@@ -61,9 +62,9 @@ class Csv final : public Predictions {
       return Invalid("the model gives ", row.numel(), " values for each row, but its labels had ",
                      label_.scale_size(), "; add --output FILE.safetensors");
     }
-    if (loss_ == v1::CROSS_ENTROPY) return TextCell(ColumnName()) + ",probability\n";
-    if (row.numel() == 1) return TextCell(ColumnName()) + "\n";
-    std::string line;
+    std::string line = images_ == nullptr ? "" : "file,";
+    if (loss_ == v1::CROSS_ENTROPY) return line + TextCell(ColumnName()) + ",probability\n";
+    if (row.numel() == 1) return line + TextCell(ColumnName()) + "\n";
     for (int64_t index = 0; index < row.numel(); ++index) {
       absl::StrAppend(&line, TextCell(absl::StrCat(ColumnName(), "_", index)), ",");
     }
@@ -79,18 +80,23 @@ class Csv final : public Predictions {
     return loss_ == v1::CROSS_ENTROPY ? "class" : "output";
   }
 
-  std::string Rows(const at::Tensor& output) const override {
+  std::string Rows(const at::Tensor& output, int64_t first_row) const override {
     const at::Tensor rows = output.to(at::kDouble).view({output.size(0), -1});
-    return loss_ == v1::CROSS_ENTROPY ? Classes(rows) : Values(rows);
+    return loss_ == v1::CROSS_ENTROPY ? Classes(rows, first_row) : Values(rows, first_row);
   }
 
-  std::string Classes(const at::Tensor& logits) const {
+  std::string StartOfLine(int64_t row) const {
+    return images_ == nullptr ? "" : TextCell(images_->NameOf(row)) + ",";
+  }
+
+  std::string Classes(const at::Tensor& logits, int64_t first_row) const {
     const auto [probabilities, classes] = logits.softmax(1).max(1);
     std::string lines;
     for (int64_t row = 0; row < logits.size(0); ++row) {
       const double probability = probabilities.const_data_ptr<double>()[row];
       const std::string name = ClassName(classes.const_data_ptr<int64_t>()[row]);
-      absl::StrAppendFormat(&lines, "%s,%.7g\n", std::isnan(probability) ? "" : name, probability);
+      absl::StrAppendFormat(&lines, "%s%s,%.7g\n", StartOfLine(first_row + row),
+                            std::isnan(probability) ? "" : name, probability);
     }
     return lines;
   }
@@ -101,12 +107,13 @@ class Csv final : public Predictions {
     return absl::StrCat(label_.classes().empty() ? "" : "unnamed class ", index);
   }
 
-  std::string Values(const at::Tensor& rows) const {
+  std::string Values(const at::Tensor& rows, int64_t first_row) const {
     const at::Tensor values = loss_ == v1::BINARY_CROSS_ENTROPY ? rows.sigmoid() : rows;
     const auto width = static_cast<int>(values.size(1));
     const auto* next = values.const_data_ptr<double>();
     std::string lines;
     for (int64_t row = 0; row < values.size(0); ++row) {
+      lines += StartOfLine(first_row + row);
       for (int column = 0; column < width; ++column) {
         double value = *next++;
         if (!label_.scale().empty()) value = (value * label_.scale(column)) + label_.mean(column);
@@ -119,6 +126,7 @@ class Csv final : public Predictions {
 
   v1::Loss loss_;
   stored::v1::Label label_;
+  const ImageRows* images_;
 };
 
 }  // namespace
@@ -136,13 +144,14 @@ absl::StatusOr<std::string> Predictions::Next(const at::Tensor& output) {
                    ShapeText(output.sizes().vec()), ", but all rows of a file need one shape; ",
                    "load the weights in Python with muster.load");
   }
-  return header + Rows(on_host);
+  return header + Rows(on_host, std::exchange(rows_done_, rows_done_ + output.size(0)));
 }
 
 std::unique_ptr<Predictions> RawPredictions(int64_t rows) { return std::make_unique<Raw>(rows); }
 
-std::unique_ptr<Predictions> CsvPredictions(v1::Loss loss, const stored::v1::Label& label) {
-  return std::make_unique<Csv>(loss, label);
+std::unique_ptr<Predictions> CsvPredictions(v1::Loss loss, const stored::v1::Label& label,
+                                            const ImageRows* images) {
+  return std::make_unique<Csv>(loss, label, images);
 }
 
 }  // namespace muster

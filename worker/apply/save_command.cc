@@ -13,6 +13,7 @@
 #include "common/observe/logging.h"
 #include "common/python/pretrained.h"
 #include "worker/apply/saved_job.h"
+#include "worker/apply/weights_flags.h"
 
 namespace muster {
 namespace {
@@ -20,7 +21,7 @@ namespace {
 struct SaveOptions {
   std::string output;
   std::string folder;
-  bool best = false;
+  WeightsChoice weights;
   bool merge = false;
 };
 
@@ -28,15 +29,18 @@ absl::Status SaveFolder(const SaveOptions& options) {
   for (const std::string& path : {options.output, options.folder}) {
     if (IsUrl(path)) return Invalid(path, ": is not on this machine; work with a local copy");
   }
-  MUSTER_ASSIGN_OR_RETURN(const SavedJob job, ReadSavedJob(options.output, options.best));
+  MUSTER_ASSIGN_OR_RETURN(const SavedJob job, ReadSavedJob(options.output, options.weights));
   if (!job.spec.model().exported().has_prepared_from()) {
     return Refused(options.output, ": its job had no model.pretrained; load the weights into your ",
                    "module with muster.load, and save that");
   }
-  MUSTER_ASSIGN_OR_RETURN(const std::string saved,
-                          SavePretrained(job.spec, job.weights_path,
-                                         std::filesystem::absolute(options.folder), options.merge));
-  std::cout << "saved " << saved << " of step " << job.step << " and the tokenizer in "
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::string saved,
+      SavePretrained(job.spec, job.weights_path, job.average_path, job.preprocessing.images(),
+                     std::filesystem::absolute(options.folder), options.merge));
+  std::cout << "saved " << saved << " of step " << job.step
+            << (job.preprocessing.has_images() ? " and the image processor in "
+                                               : " and the tokenizer in ")
             << Printable(options.folder) << "\n";
   return absl::OkStatus();
 }
@@ -54,7 +58,7 @@ int RunSaveCommand(int argc, char** argv) {
       ->type_name("DIR")
       ->required();
   app.add_flag("--merge", options.merge, "Write the whole model, with the adapter merged into it");
-  app.add_flag("--best", options.best, "Use the checkpoint with the lowest validation loss");
+  AddWeightsFlags(app, options.weights);
   CLI11_PARSE(app, argc, argv);
   StartLogging({.warnings_only = true});
   return ExitStatus("muster", SaveFolder(options));

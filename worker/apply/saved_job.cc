@@ -82,14 +82,14 @@ absl::Status ExplainNoModel(const std::string& folder) {
                  "; name the `output` folder of a finished job, such as runs/NAME");
 }
 
-absl::Status VerifyCheckpoint(const std::string& folder) {
+absl::Status VerifyCheckpoint(const std::string& folder, bool with_optimizer) {
   MUSTER_ASSIGN_OR_RETURN(stored::v1::Manifest manifest, ReadManifest(folder));
   auto& files = *manifest.mutable_files();
   const auto is_unused = [](const stored::v1::Manifest::File& file) {
     return file.name() == layout::kOptimizerState ||
            layout::IsPieceFileOf(file.name(), layout::kOptimizerState);
   };
-  files.erase(std::ranges::remove_if(files, is_unused).begin(), files.end());
+  if (!with_optimizer) files.erase(std::ranges::remove_if(files, is_unused).begin(), files.end());
   return VerifyFiles(folder, manifest);
 }
 
@@ -166,7 +166,7 @@ absl::StatusOr<std::string> FindFolder(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
+absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, WeightsChoice choice) {
   MUSTER_ASSIGN_OR_RETURN(const std::filesystem::path given, FindFolder(path));
   bool is_checkpoint =
       layout::IsCheckpointFolder(given.filename().string()) || Exists(given / layout::kManifest);
@@ -178,7 +178,7 @@ absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
   SavedJob job;
   std::string folder = given;
   MUSTER_ASSIGN_OR_RETURN(const std::string best_folder, ReadSummary(output, job.spec));
-  if (best) {
+  if (choice.best) {
     if (is_checkpoint)
       return Invalid("--best: ", path, " is one checkpoint; name the job's output");
     folder = JoinPath(output, best_folder);
@@ -188,7 +188,7 @@ absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
     }
     is_checkpoint = true;
   }
-  if (is_checkpoint) MUSTER_RETURN_IF_ERROR(VerifyCheckpoint(folder));
+  if (is_checkpoint) MUSTER_RETURN_IF_ERROR(VerifyCheckpoint(folder, choice.ema));
   // A checkpoint of the first release relies on its output for the spec and the graphs.
   const std::string spec_path = JoinPath(folder, layout::kSpec);
   const bool stands_alone = is_checkpoint && Exists(spec_path);
@@ -200,6 +200,15 @@ absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best) {
   if (job.spec.model().has_exported()) {
     MUSTER_RETURN_IF_ERROR(UseSavedGraphs(stands_alone ? folder : output,
                                           *job.spec.mutable_model()->mutable_exported()));
+  }
+  if (!choice.ema) return job;
+  if (!job.spec.optimizer().has_ema()) {
+    return Refused("--ema: ", path, " has no average of the weights; train with optimizer.ema");
+  }
+  if (is_checkpoint) {
+    job.average_path = JoinPath(folder, layout::kOptimizerState);
+  } else {
+    job.weights_path = JoinPath(folder, layout::kAveragedModel);
   }
   return job;
 }

@@ -16,10 +16,20 @@ struct SavedJob {
   v1::JobSpec spec;
   stored::v1::Preprocessing preprocessing;
   std::string weights_path;
+  // Set to use the average of the weights in a checkpoint. That file has the trained parameters,
+  // each under its name and kAverageSuffix.
+  std::string average_path;
   int64_t step = 0;
 };
 
-// `path` is a job's output or one of its checkpoints. `best` picks an output's best checkpoint.
-absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, bool best);
+struct WeightsChoice {
+  // An output's best checkpoint.
+  bool best = false;
+  // The average of the weights.
+  bool ema = false;
+};
+
+// `path` is a job's output or one of its checkpoints.
+absl::StatusOr<SavedJob> ReadSavedJob(const std::string& path, WeightsChoice choice);
 
 }  // namespace muster

@@ -154,6 +154,8 @@ bool LocalRound::ChooseRows(int partition, int64_t step, StepRows& chosen) const
   }
   const Random of_partition(RandomUse::kPass, {workload.spec.seed()});
   chosen.random = Random(RandomUse::kPass, {of_partition.With(partition).With(done).Next()});
+  chosen.epoch =
+      done / (workload.schedule.mix() ? 1 : workload.schedule.StepsPerEpochOf(partition));
   chosen.full = std::ssize(chosen.rows) == RowsPerStep(workload.spec, partition);
   return true;
 }

@@ -13,6 +13,7 @@
 #include "worker/data/order/mix_history.h"
 #include "worker/kernels/step_decision.h"
 #include "worker/optim/learning_rate.h"
+#include "worker/optim/moving_average.h"
 #include "worker/optim/plan_change.h"
 #include "worker/optim/rules/merge_rule.h"
 #include "worker/step/update.h"
@@ -257,13 +258,17 @@ Merger Rounds::DecideOnMerge(const Attempt& attempt, RoundTotals& totals, Counte
     return Substitute(terms, Vector::kDifference, 1 / share * kDifference);
   };
   return [&backend = context_->backend, layout = LayoutOfShards(*context_), merged = round.merged,
-          anchor = of_mean(merge.anchor),
-          momentum = of_mean(merge.momentum.value_or(Terms()))](const Shard& shard) {
+          anchor = of_mean(merge.anchor), momentum = of_mean(merge.momentum.value_or(Terms())),
+          average_gain = AverageGain(context_->workload.spec.optimizer(), counters().updates(),
+                                     next.updates() - counters().updates())](const Shard& shard) {
     const Vectors vectors{.anchor = shard.slots.front(),
-                          .momentum = shard.Find({layout.flat().step_slots()}),
+                          .momentum = SlotIn(shard.slots, layout.flat().outer_momentum_slot()),
                           .difference = shard.gradient};
     Evaluate(backend, vectors, layout.Within(shard.index, merged),
              {{vectors.anchor, anchor}, {vectors.momentum, momentum}});
+    // The average takes the merged weights for those of each of the round's steps.
+    const at::Tensor average = SlotIn(shard.slots, layout.flat().average_slot());
+    if (average.defined()) average.lerp_(vectors.anchor, average_gain);
   };
 }
 

@@ -33,11 +33,14 @@ Batch::Batch(const Dataset* dataset, at::Device device) : dataset_(dataset) {
     tensors_.push_back(
         uploads_.emplace_back(device, field.integer ? at::kLong : at::kFloat).tensor());
   }
+  if (dataset->images() != nullptr) tensors_.front() = images_.emplace(dataset, device).tensor();
 }
 
-void Batch::Gather(std::span<const int64_t> rows, std::span<const int64_t> peers) {
+void Batch::Gather(std::span<const int64_t> rows, std::span<const int64_t> peers,
+                   const Augmentation& augmentation) {
   joined_lengths_.clear();
-  for (size_t index = 0; index < uploads_.size(); ++index) {
+  if (images_) images_->Gather(rows, augmentation);
+  for (size_t index = images_ ? 1 : 0; index < uploads_.size(); ++index) {
     const Field& field = dataset_->fields()[index];
     c10::DimVector shape = {std::ssize(rows)};
     shape.append(field.shape.begin(), field.shape.end());
@@ -79,6 +82,7 @@ void Batch::GatherEndToEnd(std::span<const int64_t> rows, size_t labels) {
 std::span<const at::Tensor> Batch::Deliver() {
   if (!unchanged_.ok()) throw std::runtime_error(std::string(unchanged_.message()));
   for (Upload& upload : uploads_) upload.Deliver();
+  if (images_) images_->Deliver();
   return tensors_;
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "worker/data/dataset.h"
+#include "worker/data/image_batch.h"
 #include "worker/device/upload.h"
 
 namespace muster {
@@ -18,7 +19,8 @@ class Batch {
 
   // Reads the rows, and starts them on their way to the device. Rows of unequal length are padded
   // to the longest of `peers`, which include them.
-  void Gather(std::span<const int64_t> rows, std::span<const int64_t> peers);
+  void Gather(std::span<const int64_t> rows, std::span<const int64_t> peers,
+              const Augmentation& augmentation = {});
   void Gather(std::span<const int64_t> rows) { Gather(rows, rows); }
   // Makes one row of them all. In the field `labels`, each row's first value becomes padding, so
   // that the row before it is not asked to predict it. A row's fields must be equally long.
@@ -31,12 +33,17 @@ class Batch {
   int64_t rows() const { return tensors_.front().size(0); }
   // This is valid only if the last field holds the labels of a built-in loss.
   const at::Tensor& labels() const { return tensors_.back(); }
+  // Null unless each row is a blend of two.
+  const BlendedLabels* blended() const { return images_ ? images_->blended() : nullptr; }
+
   // The lengths of the rows that were last gathered, if they lie end to end; otherwise empty.
   const std::vector<int64_t>& joined_lengths() const { return joined_lengths_; }
 
  private:
   const Dataset* dataset_;
   std::vector<Upload> uploads_;
+  // If it is set, it takes the place of the first upload.
+  std::optional<ImageBatch> images_;
   std::vector<at::Tensor> tensors_;
   std::vector<int64_t> joined_lengths_;
   absl::Status unchanged_;

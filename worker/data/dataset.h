@@ -20,6 +20,7 @@ struct Padding {
   int64_t least = 1;
 };
 
+class ImageRows;
 class RemoteRows;
 
 // Describes one tensor of a batch: an input of the model, or the labels.
@@ -69,6 +70,9 @@ class Dataset {
   }
   // Null unless rows are fetched from an object store as they are needed.
   virtual const RemoteRows* remote() const { return nullptr; }
+
+  // Null unless the first field holds images, which only this can gather.
+  virtual const ImageRows* images() const { return nullptr; }
 };
 
 }  // namespace muster

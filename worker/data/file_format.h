@@ -7,7 +7,7 @@
 
 namespace muster {
 
-enum class FileFormat : uint8_t { kCsv, kParquet, kSafetensors };
+enum class FileFormat : uint8_t { kCsv, kParquet, kSafetensors, kTar };
 
 // CSV goes by many extensions, so it is the default.
 inline FileFormat FormatOf(std::string_view path) {
@@ -15,7 +15,7 @@ inline FileFormat FormatOf(std::string_view path) {
   if (absl::EndsWithIgnoreCase(path, ".parquet") || absl::EndsWithIgnoreCase(path, ".pq")) {
     return FileFormat::kParquet;
   }
-  return FileFormat::kCsv;
+  return absl::EndsWithIgnoreCase(path, ".tar") ? FileFormat::kTar : FileFormat::kCsv;
 }
 
 }  // namespace muster

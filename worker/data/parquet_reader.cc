@@ -114,10 +114,13 @@ std::string ParquetReader::PlaceOf(int column) const {
   return absl::StrCat(path_, ": column ", Quoted(schema_->field(column)->name()));
 }
 
-absl::Status ParquetReader::Scan(int column, int64_t rows, Visitor visit) const {
-  const std::string place = PlaceOf(column);
+absl::Status ParquetReader::Scan(int column, Visitor visit) const {
   const bool is_list = IsList(*schema_->field(column)->type());
-  const int64_t at_once = rows < rows_ ? rows : (is_list ? kBatchRowsOfLists : kBatchRows);
+  return Scan(column, rows_, is_list ? kBatchRowsOfLists : kBatchRows, visit);
+}
+
+absl::Status ParquetReader::Scan(int column, int64_t rows, int64_t at_once, Visitor visit) const {
+  const std::string place = PlaceOf(column);
   return Guarded(path_, [&]() -> absl::Status {
     std::unique_ptr<parquet::arrow::ColumnReader> batches;
     MUSTER_RETURN_IF_ERROR(FromDecoder(place, reader_->GetColumn(column, &batches)));
@@ -138,7 +141,7 @@ absl::StatusOr<std::vector<int64_t>> ParquetReader::RowShape(int column) const {
   const arrow::DataType& type = *schema_->field(column)->type();
   std::vector<int64_t> shape;
   if (!IsList(type) || !HoldsNumbers(ItemType(type)) || rows_ == 0) return shape;
-  MUSTER_RETURN_IF_ERROR(Scan(column, 1, [&](const arrow::Array& row) -> absl::Status {
+  MUSTER_RETURN_IF_ERROR(Scan(column, 1, 1, [&](const arrow::Array& row) -> absl::Status {
     for (Array items = row.Slice(0); IsList(*items->type());) {
       MUSTER_ASSIGN_OR_RETURN(items, Flatten(*items->Slice(0, 1), [&](int64_t, int64_t length) {
                                 shape.push_back(length);

@@ -28,7 +28,9 @@ class ParquetReader {
   // The file and the column, for errors.
   std::string PlaceOf(int column) const;
 
-  absl::Status Scan(int column, Visitor visit) const { return Scan(column, rows_, visit); }
+  absl::Status Scan(int column, Visitor visit) const;
+  // Visits only the first `rows`, and decodes `at_once` of them at a time.
+  absl::Status Scan(int column, int64_t rows, int64_t at_once, Visitor visit) const;
   // The sizes of a row's nested lists of numbers, by the first row. Empty for other columns.
   absl::StatusOr<std::vector<int64_t>> RowShape(int column) const;
   // The size of each row's outermost list in such a column. It refuses a row without values.
@@ -40,8 +42,6 @@ class ParquetReader {
   absl::StatusOr<std::shared_ptr<arrow::Array>> AsText(int column, const arrow::Array& rows) const;
 
  private:
-  absl::Status Scan(int column, int64_t rows, Visitor visit) const;
-
   std::string path_;
   std::shared_ptr<parquet::arrow::FileReader> reader_;
   std::shared_ptr<arrow::Schema> schema_;

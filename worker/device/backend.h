@@ -92,8 +92,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const std::vector<int>&
 inline kernels::UpdateBuffers SliceBuffers(const kernels::UpdateBuffers& buffers, int64_t offset,
                                            int64_t size) {
   const auto shifted = [&](auto* start) { return start == nullptr ? nullptr : start + offset; };
-  return {shifted(buffers.parameters), shifted(buffers.first_moment),
-          shifted(buffers.second_moment), size, shifted(buffers.anchor)};
+  return {shifted(buffers.parameters),    shifted(buffers.first_moment),
+          shifted(buffers.second_moment), size,
+          shifted(buffers.anchor),        shifted(buffers.average)};
 }
 
 }  // namespace muster

@@ -5,6 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "worker/data/image_rows.h"
 #include "worker/data/remote_rows.h"
 
 namespace muster {
@@ -12,7 +13,9 @@ namespace {
 
 void SetPatience(const JobData& data, const Patience& patience) {
   for (const Dataset* rows : {data.train.get(), data.validation.get()}) {
-    if (rows != nullptr && rows->remote() != nullptr) rows->remote()->WaitWith(patience);
+    if (rows == nullptr) continue;
+    if (rows->remote() != nullptr) rows->remote()->WaitWith(patience);
+    if (rows->images() != nullptr) rows->images()->WaitWith(patience);
   }
 }
 

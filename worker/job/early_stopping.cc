@@ -6,11 +6,36 @@
 
 namespace muster {
 
-void RecordValidation(const v1::JobSpec& spec, double loss, stored::v1::Counters& counters) {
+namespace {
+
+// Returns the metric so that less is better, or NaN if the labels did not define it.
+double AsLoss(const v1::Validation& validation, v1::Metric metric) {
+  const auto value = [](bool is_set, double number) {
+    return is_set ? number : std::numeric_limits<double>::quiet_NaN();
+  };
+  if (metric == v1::ACCURACY) return value(validation.has_accuracy(), -validation.accuracy());
+  if (metric == v1::TOP5) return value(validation.has_top5(), -validation.top5());
+  if (metric == v1::F1) return value(validation.has_f1(), -validation.f1());
+  if (metric == v1::AUC) return value(validation.has_auc(), -validation.auc());
+  if (metric == v1::MAE) return value(validation.has_mae(), validation.mae());
+  if (metric == v1::RMSE) return value(validation.has_rmse(), validation.rmse());
+  return validation.loss();
+}
+
+}  // namespace
+
+void RecordValidation(const v1::JobSpec& spec, const v1::Validation& validation,
+                      stored::v1::Counters& counters) {
+  v1::Metric metric = spec.early_stopping().metric();
+  if (metric == v1::LOSS) metric = v1::METRIC_UNSPECIFIED;
+  const double loss = AsLoss(validation, metric);
   if (counters.standing().step() != counters.step()) {
     *counters.mutable_earlier_standing() = counters.standing();
   }
   stored::v1::Standing& standing = *counters.mutable_standing() = counters.earlier_standing();
+  // A job may resume a checkpoint whose validations were judged by another metric.
+  if (standing.metric() != metric) standing.Clear();
+  standing.set_metric(metric);
   standing.set_step(counters.step());
   standing.set_misses(standing.misses() + 1);
   if (!std::isfinite(loss)) return;

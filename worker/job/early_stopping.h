@@ -9,7 +9,8 @@ namespace muster {
 
 // Takes in the validation of the counters' step. A second one of that step replaces the first, so
 // that workers agree after a failure that let only some of them finish it.
-void RecordValidation(const v1::JobSpec& spec, double loss, stored::v1::Counters& counters);
+void RecordValidation(const v1::JobSpec& spec, const v1::Validation& validation,
+                      stored::v1::Counters& counters);
 
 bool StopsEarly(const v1::JobSpec& spec, const stored::v1::Counters& counters);
 

@@ -1,8 +1,8 @@
 #include "worker/job/faulty_rows.h"
 
+#include <ATen/ops/zeros.h>
 #include <absl/strings/str_join.h>
 
-#include "worker/model/score.h"
 #include "worker/step/micro_batcher.h"
 
 namespace muster {
@@ -17,9 +17,9 @@ std::vector<int64_t> RowsWithBadLoss(const DeviceContext& context, std::span<con
   for (size_t at = 0; at < rows.size() && faulty.size() <= kMaxRowsNamed; ++at) {
     batch.Gather(rows.subspan(at, 1));
     evaluator.Forward(&batch, /*random_key=*/0).IgnoreError();
-    Score score(context.workload.loss.get(), context.device());
-    score.Add(evaluator.outputs(), batch);
-    if (!score.totals().isfinite().all().item<bool>()) faulty.push_back(rows[at]);
+    const at::Tensor total = at::zeros({2}, at::TensorOptions(context.device()).dtype(at::kDouble));
+    context.workload.loss->Add(evaluator.outputs(), batch, {total[0], total[1]});
+    if (!total.isfinite().all().item<bool>()) faulty.push_back(rows[at]);
   }
   return faulty;
 }

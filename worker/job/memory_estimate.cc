@@ -46,9 +46,10 @@ MemoryEstimate::MemoryEstimate(const Workload& workload, const Backend& backend)
       devices_(static_cast<double>(backend.devices().size())),
       sharers_(on_cpu_ ? devices_ : 1),
       trained_(Bytes(workload.layout.size())),
-      step_slots_(workload.layout.step_slots()) {
+      step_slots_(workload.layout.step_slots()),
+      slots_(workload.layout.slots()) {
   const Graph& graph = workload.model.training;
-  const FlatLayout at_stage_3(&graph, {}, {}, /*shards_frozen=*/true);
+  const FlatLayout at_stage_3(&graph, {.shards_frozen = true});
   const FlatLayout& frozen = at_stage_3.frozen();
   frozen_in_layers_ = Bytes(frozen.size());
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
@@ -120,7 +121,7 @@ double MemoryEstimate::InGroups(int stage, int group, int workers, bool redundan
   const double hosted =
       std::ceil(static_cast<double>(spec_.data().partitions()) / std::max(workers / group, 1));
   const double kept = (KeptVectors() + (wire::Rounds(spec_.compression()) ? 1 : 0)) * hosted;
-  const double held = copies * (SharedVectors() + kept);
+  const double held = copies * (slots_ + kept);
   const double training = share * trained_ * (held + copies * (kept + 1) + step_slots_ + 2) +
                           OfPasses(stage) + OfMuon(share, 1 / share, share < 1);
   return OfUntrained(stage, share) + sharers_ * std::max(training, 2 * share * trained_ * held);
@@ -134,17 +135,17 @@ double MemoryEstimate::OnDevice(int stage, int workers, bool redundancy) const {
   if (stage == 0) {
     const double training = sharers_ * (trained_ + layer_gradient_ + compressed_ + KeptCasts() +
                                         OfMuon(1 / sharers_, 1 / share, sharers_ > 1));
-    return untrained + trained_ * step_slots_ + std::max(training, scratch);
+    return untrained + trained_ * slots_ + std::max(training, scratch);
   }
   const bool copies = workers > 1 && redundancy;
   const double shards = trained_ * share * (copies ? 2 : 1);
   const double muon = OfMuon(share * (copies ? 2 : 1), 1 / share, share < 1);
   const double training =
-      shards * (step_slots_ + 1) + muon + std::max(OfPasses(stage), scratch / sharers_);
+      shards * (slots_ + 1) + muon + std::max(OfPasses(stage), scratch / sharers_);
   const double new_frozen = stage < 3 ? 0 : frozen_in_layers_ * share;
   // In resharding, old shards stay until the new ones are whole. With Adam, P parameters and N
   // devices, that takes 24P/N bytes, or twice as much with copies.
-  return untrained + sharers_ * std::max(training, 2 * shards * step_slots_ + new_frozen);
+  return untrained + sharers_ * std::max(training, 2 * shards * slots_ + new_frozen);
 }
 
 // A GPU keeps a rounded copy of all parameters, which takes the place of their casts.
@@ -159,7 +160,7 @@ double MemoryEstimate::OfAveraging(int workers) const {
   const double trainers = std::min(sharers_, hosted);
   // The first GPU adds up the others' messages through a copy.
   const double message_copy = !on_cpu_ && std::min(devices_, hosted) > 1 ? 1 : 0;
-  const double vectors = SharedVectors() + trainers * (step_slots_ + 2) + message_copy +
+  const double vectors = slots_ + trainers * (step_slots_ + 2) + message_copy +
                          2 * KeptVectors() * std::ceil(hosted * sharers_ / devices_);
   return frozen_ + model_buffers_ * (1 + trainers * kBufferCopies) +
          trainers * (KeptCasts() + OfMuon(1, 1, /*cuts_matrices=*/false)) + layer_gradient_ +
@@ -184,26 +185,21 @@ double MemoryEstimate::OnHost(int workers) const {
 
 double MemoryEstimate::OfStateCopy() const {
   const double vectors =
-      Averages(spec_) ? SharedVectors() + KeptVectors() * spec_.data().partitions() : step_slots_;
+      Averages(spec_) ? slots_ + KeptVectors() * spec_.data().partitions() : slots_;
   // Frozen tensors are not copied within the host's memory.
   return trained_ * vectors + model_buffers_ + (on_cpu_ ? 0 : frozen_);
 }
 
 double MemoryEstimate::OfLargestFile() const {
   const double partitions = spec_.data().has_private_() ? 1 : spec_.data().partitions();
-  const double rounds =
-      Averages(spec_) ? SharedVectors() - step_slots_ + KeptVectors() * partitions : 0;
-  return std::max(
-      {trained_ + frozen_ + model_buffers_, trained_ * (step_slots_ - 1), trained_ * rounds});
+  const double rounds = Averages(spec_) ? slots_ - step_slots_ + KeptVectors() * partitions : 0;
+  return std::max({trained_ + frozen_ + model_buffers_,
+                   trained_ * ((Averages(spec_) ? step_slots_ : slots_) - 1), trained_ * rounds});
 }
 
 double MemoryEstimate::HostedPartitions(int workers) const {
   if (spec_.data().has_private_()) return 1;
   return std::ceil(static_cast<double>(spec_.data().partitions()) / workers);
-}
-
-double MemoryEstimate::SharedVectors() const {
-  return step_slots_ + (RuleOf(spec_.strategy()).has_momentum() ? 1 : 0);
 }
 
 double MemoryEstimate::KeptVectors() const {

@@ -34,8 +34,7 @@ class MemoryEstimate {
   double KeptCasts() const;
   double OfAveraging(int workers) const;
   double HostedPartitions(int workers) const;
-  // In flat vectors: what all workers of an averaging job have, and what each partition keeps.
-  double SharedVectors() const;
+  // In flat vectors: what each partition of an averaging job keeps.
   double KeptVectors() const;
 
   const v1::JobSpec& spec_;
@@ -46,6 +45,7 @@ class MemoryEstimate {
   double trained_;
   // How many slots a step changes: one for the weights, and one for each moment.
   double step_slots_;
+  double slots_;
   // The layers that a sharded job has whole at one time.
   double layers_ = 0;
   double frozen_ = 0;

@@ -32,8 +32,7 @@ std::vector<int> ChooseWriters(const Placement& placement) {
 }
 
 TensorPiece::Part PartOf(const FlatLayout& flat, SlotId id) {
-  if (id.partition != SlotId::kShared || id.slot >= flat.step_slots())
-    return TensorPiece::Part::kRounds;
+  if (id.IsOfRounds(flat)) return TensorPiece::Part::kRounds;
   return id.slot > 0 ? TensorPiece::Part::kOptimizer : TensorPiece::Part::kModel;
 }
 

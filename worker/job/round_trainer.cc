@@ -71,16 +71,20 @@ absl::StatusOr<StopSaveFlags> RoundTrainer::Advance(Flags flags) {
   return result.flags;
 }
 
-absl::StatusOr<v1::Validation> RoundTrainer::Validate() {
+absl::StatusOr<v1::Validation> RoundTrainer::Validate(int slot) {
   const Workload& workload = context_.workload;
-  MUSTER_ASSIGN_OR_RETURN(const at::Tensor weights, RoundTrainer::ResultWeights());
+  MUSTER_ASSIGN_OR_RETURN(const at::Tensor weights,
+                          slot == 0 ? RoundTrainer::ResultWeights() : state_.slots()[slot]);
   context_.Enter(Phase::kValidate, counters().step());
   const int partitions = workload.spec.data().partitions();
   const int64_t unit = RowsScoredTogether(workload, partitions);
   const int64_t rows = workload.data.validation ? workload.data.validation->rows() : 0;
   const auto rows_of = [&](int rank) { return Share(rows, rank, context_.size(), unit); };
   const Range own = ScoresOwnRows(workload.spec) ? Range{0, rows} : rows_of(context_.rank());
-  std::vector<at::Tensor> totals(rounds_.devices());
+  std::vector<Score> scores;
+  while (std::ssize(scores) < rounds_.devices()) {
+    scores.emplace_back(workload.loss.get(), &workload.metrics, at::kCPU);
+  }
   MUSTER_RETURN_IF_ERROR(rounds_.OnDevices([&](LocalModel& model, int index) -> absl::Status {
     model.state.weights().copy_(weights);
     model.LoadBuffers(state_);
@@ -88,18 +92,17 @@ absl::StatusOr<v1::Validation> RoundTrainer::Validate() {
     // The devices of a group gather each layer together, and so make equally many passes.
     if (context_.group != nullptr) model.engine->OnStateReplaced();
     const int64_t longest = (context_.group != nullptr ? rows_of(0) : share).size();
-    MUSTER_ASSIGN_OR_RETURN(const Score score,
-                            ScoreRows(workload, model.device, *model.engine->MakeEvaluator(),
-                                      {own.begin + share.begin, own.begin + share.end}, longest,
-                                      partitions, [&] { return shared_.KeepGoing(); }));
-    totals[index] = score.totals().cpu();
+    MUSTER_ASSIGN_OR_RETURN(
+        const Score score,
+        ScoreRows(workload, model.device, *model.engine->MakeEvaluator(/*slot=*/0),
+                  {own.begin + share.begin, own.begin + share.end}, longest, partitions,
+                  [&] { return shared_.KeepGoing(); }));
+    scores[index].Merge(score);
     return absl::OkStatus();
   }));
-  const Score total(workload.loss.get(), at::kCPU);
-  const at::Tensor& sum = total.totals().copy_(at::stack(totals).sum(0));
-  MUSTER_RETURN_IF_ERROR(
-      context_.Sum({sum.mutable_data_ptr<double>(), static_cast<size_t>(sum.numel())}));
-  return total.Result(workload.data.labels_are_tokens);
+  for (const Score& score : scores | std::views::drop(1)) scores.front().Merge(score);
+  return scores.front().Result({context_.rank(), context_.size(),
+                                [&](std::span<double> values) { return context_.Sum(values); }});
 }
 
 // A job that stops early ends with the anchor that was validated.

@@ -25,7 +25,7 @@ class RoundTrainer : public Trainer {
 
   absl::Status Open() override;
   absl::StatusOr<StopSaveFlags> Advance(Flags flags) override;
-  absl::StatusOr<v1::Validation> Validate() override;
+  absl::StatusOr<v1::Validation> Validate(int slot) override;
   absl::Status RefreshOrders() override { return RefreshLanes(context_, state_); }
   absl::StatusOr<at::Tensor> ResultWeights() override;
 

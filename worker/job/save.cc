@@ -37,6 +37,20 @@ absl::Status SaveFrozenOnce(const Workload& workload, std::vector<NamedTensor> m
   return absl::OkStatus();
 }
 
+// Buffers and frozen weights are the model's own, as in PyTorch's AveragedModel.
+std::vector<NamedTensor> AveragedModel(const Snapshot& snapshot) {
+  std::map<std::string, const NamedTensor*> slots;
+  for (const NamedTensor& tensor : snapshot.optimizer) slots[tensor.names.front()] = &tensor;
+  std::vector<NamedTensor> model = snapshot.model;
+  for (NamedTensor& tensor : model) {
+    if (tensor.role != TensorRole::kTrained) continue;
+    const NamedTensor& average = *slots.at(absl::StrCat(tensor.names[0], layout::kAverageSuffix));
+    tensor.values = average.values;
+    tensor.load = average.load;
+  }
+  return model;
+}
+
 absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, Append append) {
   const RowSchedule& schedule = workload.schedule;
   const stored::v1::Counters& counters = snapshot.counters;
@@ -159,6 +173,10 @@ absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
   MUSTER_RETURN_IF_ERROR(CreateOutputFolder(workload, folder));
   const TensorMetadata metadata = ModelMetadata(workload, snapshot.counters.step());
   MUSTER_RETURN_IF_ERROR(WriteModel(folder, snapshot.model, metadata));
+  if (workload.layout.average_slot()) {
+    MUSTER_RETURN_IF_ERROR(
+        WriteTensors(folder, layout::kAveragedModel, AveragedModel(snapshot), metadata).status());
+  }
   MUSTER_RETURN_IF_ERROR(
       WriteFile(JoinPath(folder, layout::kPreprocessing), ToJson(workload.data.preprocessing)));
   for (const auto& [name, bytes] : workload.model.graph_files) {

@@ -35,7 +35,7 @@ absl::Status SaveSmallFiles(const Workload& workload, const stored::v1::Balance*
 void RemoveCheckpointFiles(const Workload& workload, const std::string& name);
 
 // Writes the finished model, its preprocessing and graphs and, if the job asks for them, its
-// orders.
+// average and its orders.
 absl::Status SaveResult(const Workload& workload, const Snapshot& snapshot,
                         const std::string& folder);
 

@@ -21,7 +21,7 @@ LayerReader ReadLayers(const FlatLayout& trained, at::Device device, TensorSourc
     const FlatLayout& layout = id.LayoutIn(trained);
     values = AllocateZeros(layout.RangeOf(layer).size(), at::kFloat, device);
     const TensorsByName views = layout.LayerViews(layer, values);
-    const bool of_rounds = id.partition != SlotId::kShared || id.slot >= trained.step_slots();
+    const bool of_rounds = id.IsOfRounds(trained);
     const TensorSource::Fill& fill = of_rounds     ? source.rounds
                                      : id.slot > 0 ? source.optimizer
                                                    : source.model;

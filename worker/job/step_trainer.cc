@@ -95,9 +95,9 @@ class StepTrainer final : public Trainer {
     return result.flags;
   }
 
-  absl::StatusOr<v1::Validation> Validate() override {
+  absl::StatusOr<v1::Validation> Validate(int slot) override {
     device_.Enter(Phase::kValidate, counters_.step());
-    return muster::Validate(device_, *engine_->MakeEvaluator(),
+    return muster::Validate(device_, *engine_->MakeEvaluator(slot),
                             [&] { return context_.KeepGoing(); });
   }
 

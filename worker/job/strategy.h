@@ -75,7 +75,8 @@ class Trainer {
   // Takes one step or round, and posts its metrics. `flags` says whether this trainer wants to stop
   // or save after a step, and the result whether any does. After an error the state is as it was.
   virtual absl::StatusOr<StopSaveFlags> Advance(Flags flags) = 0;
-  virtual absl::StatusOr<v1::Validation> Validate() = 0;
+  // Takes `slot` for the weights: 0, or that of their average.
+  virtual absl::StatusOr<v1::Validation> Validate(int slot) = 0;
   // Before a checkpoint or a stop, takes a balancing ordering's scans so far into the state.
   virtual absl::Status RefreshOrders() = 0;
   // Calls `use` on the job's first trainer, with the whole state.

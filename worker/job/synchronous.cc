@@ -22,6 +22,7 @@ bool ChooseGlobalBatch(const Workload& workload, const TrainingState& state,
     chosen.place = workload.lanes->PlaceOf(0, lane, step - 1);
   }
   chosen.random = Random(RandomUse::kPass, {workload.spec.seed()}).With(step);
+  chosen.epoch = (step - 1) / (workload.schedule.mix() ? 1 : workload.schedule.steps_per_epoch());
   chosen.full = std::ssize(chosen.rows) == workload.schedule.CountRows(0);
   return true;
 }

@@ -73,13 +73,17 @@ class TrainingLoop {
   }
 
   absl::Status Validate() {
-    MUSTER_ASSIGN_OR_RETURN(const v1::Validation validation, trainer_.Validate());
+    MUSTER_ASSIGN_OR_RETURN(v1::Validation validation, trainer_.Validate(/*slot=*/0));
     // Sites may have no rows to score.
     if (validation.examples() == 0) return absl::OkStatus();
+    if (const auto slot = context_.workload.layout.average_slot();
+        slot && counters().updates() > 0) {
+      MUSTER_ASSIGN_OR_RETURN(*validation.mutable_ema(), trainer_.Validate(*slot));
+    }
     stored::v1::Counters next = counters();
     // A loss over only some sites' rows cannot be compared with the others.
     if (!ScoresOwnRows(spec_) || context_.topology.workers() >= spec_.data().partitions()) {
-      RecordValidation(spec_, validation.loss(), next);
+      RecordValidation(spec_, validation, next);
     }
     trainer_.set_counters(next);
     if (trainer_.is_first_of_worker())

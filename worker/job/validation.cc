@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/base/status.h"
+#include "common/spec/metrics_spec.h"
 #include "worker/job/early_stopping.h"
 
 namespace muster {
@@ -37,7 +38,7 @@ int64_t RowsScoredTogether(const Workload& workload, int sharers) {
 absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Evaluator& evaluator,
                                 Range own, int64_t longest, int sharers,
                                 absl::FunctionRef<absl::Status()> between_batches) {
-  Score score(workload.loss.get(), device);
+  Score score(workload.loss.get(), &workload.metrics, device);
   if (longest == 0) return score;
   const int64_t most =
       std::min(RowsToScoreAtOnce(workload.spec, sharers), workload.model.rows.most);
@@ -48,6 +49,7 @@ absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Eva
     MUSTER_RETURN_IF_ERROR(between_batches());
     rows.resize(Overlap(own, {first, first + most}).size());
     std::iota(rows.begin(), rows.end(), first);
+    ReadRowsAhead(*workload.data.validation, Overlap(own, {first, first + (2 * most)}));
     for (int64_t& row : rows) row = sorted.empty() ? row : sorted[row - own.begin];
     if (!rows.empty()) batch.Gather(rows);
     MUSTER_RETURN_IF_ERROR(
@@ -68,21 +70,32 @@ absl::StatusOr<v1::Validation> Validate(const DeviceContext& context, Evaluator&
       const Score score,
       ScoreRows(context.workload, context.device(), evaluator, share(context.collective.rank()),
                 share(0).size(), in_batches ? 1 : devices, between_batches));
-  MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(score.totals(), ReduceOp::kSum));
-  return score.Result(context.workload.data.labels_are_tokens);
+  const auto sum = [&](std::span<double> values) -> absl::Status {
+    const at::Tensor here = at::from_blob(values.data(), {std::ssize(values)}, at::kDouble);
+    const at::Tensor staged = here.to(context.device());
+    MUSTER_RETURN_IF_ERROR(context.collective.AllReduce(staged, ReduceOp::kSum));
+    here.copy_(staged);
+    return absl::OkStatus();
+  };
+  return score.Result({context.collective.rank(), devices, sum});
 }
 
 void PostValidation(const v1::JobSpec& spec, v1::Validation validation, int64_t epoch,
                     const stored::v1::Counters& counters, Mailbox& mailbox) {
   validation.set_step(counters.step());
   validation.set_epoch(epoch);
+  if (validation.has_ema()) {
+    validation.mutable_ema()->set_step(counters.step());
+    validation.mutable_ema()->set_epoch(epoch);
+  }
   protocol::v1::Note note;
   *note.mutable_validation() = std::move(validation);
   mailbox.PostNote(std::move(note));
   if (!StopsEarly(spec, counters)) return;
-  mailbox.PostNotice(counters.step(),
-                     absl::StrCat("stopping early: the validation loss has not improved in ",
-                                  counters.standing().misses(), " validations"));
+  mailbox.PostNotice(
+      counters.step(),
+      absl::StrCat("stopping early: the validation ", MetricName(spec.early_stopping().metric()),
+                   " has not improved in ", counters.standing().misses(), " validations"));
 }
 
 }  // namespace muster

@@ -61,6 +61,10 @@ HWY_INLINE void UpdateAt(Tag tag, const UpdateCoefficients& coefficients,
     parameter =
         parameter - ProximalStep(coefficients, before, hn::LoadU(tag, buffers.anchor + index));
   }
+  if (buffers.average != nullptr) {
+    hn::StoreU(NextAverage(coefficients, hn::LoadU(tag, buffers.average + index), parameter), tag,
+               buffers.average + index);
+  }
   hn::StoreU(parameter, tag, buffers.parameters + index);
   if constexpr (kUsesFirstMoment<kForm>) hn::StoreU(first, tag, buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) hn::StoreU(second, tag, buffers.second_moment + index);

@@ -65,4 +65,11 @@ MUSTER_FORMULA_INLINE Number ProximalStep(const UpdateCoefficients& c, Number pa
   return Fill<Number>(c.anchor_pull) * (parameter - anchor);
 }
 
+// Returns the moving average, once it has taken in the updated `parameter`.
+template <typename Number>
+MUSTER_FORMULA_INLINE Number NextAverage(const UpdateCoefficients& c, Number average,
+                                         Number parameter) {
+  return average + Fill<Number>(c.average_gain) * (parameter - average);
+}
+
 #endif

@@ -43,6 +43,8 @@ struct UpdateCoefficients {
   float epsilon = 0;
   float step_size = 0;
   float anchor_pull = 0;
+  // The share of its way to the new parameter that the average goes.
+  float average_gain = 0;
 };
 
 // `update_number` is Adam's t, from 1. Gradients are multiplied by `gradient_scale` first.
@@ -97,6 +99,8 @@ struct UpdateBuffers {
   int64_t size = 0;
   // Null without a proximal term.
   const float* anchor = nullptr;
+  // The moving average of the parameters; null if the job keeps none.
+  float* average = nullptr;
 };
 
 constexpr bool HasBuffersFor(UpdateForm form, const UpdateBuffers& buffers) {

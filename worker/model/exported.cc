@@ -6,6 +6,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/base/status.h"
+#include "common/spec/metrics_spec.h"
 #include "common/spec/output_layout.h"
 #include "common/spec/strategy_kind.h"
 #include "worker/model/archive/allowed_operators.h"
@@ -158,10 +159,19 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeigh
     if (!returns_loss || HasScalarSecond(*graph)) continue;
     model.loss_count = AddLossCount(*graph);
   }
+  if (returns_loss && !predicts && HasMetricsBesideLoss(spec)) {
+    const bool for_classes = std::ranges::none_of(spec.metrics(), IsRegressionMetric);
+    MUSTER_ASSIGN_OR_RETURN(model.comparison,
+                            At("metrics", FindComparison(model.evaluation, for_classes)));
+  }
   // The other outputs are for predicting. In training they would only hold memory.
   for (Graph* graph : {&model.training, &model.evaluation}) {
     if (graph == &model.evaluation && predicts) continue;
     graph->outputs.resize(returns_loss && HasScalarSecond(*graph) ? 2 : 1);
+    if (graph == &model.evaluation && model.comparison) {
+      graph->outputs.push_back(model.comparison->predictions);
+      graph->outputs.push_back(model.comparison->labels);
+    }
     // A balancing ordering needs the gradient of each layer's result.
     if (returns_loss && BalancingOf(spec) == nullptr) FuseOwnLoss(*graph);
   }

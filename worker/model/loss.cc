@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <limits>
+#include <mutex>
+#include <unordered_map>
 
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/_log_softmax.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/sigmoid.h>
 #include <ATen/ops/sub.h>
+#include <ATen/ops/tensor.h>
 
+#include "common/spec/images_spec.h"
 #include "worker/base/catch_errors.h"
 #include "worker/data/model_needs.h"
 
@@ -31,15 +35,6 @@ double Width(const Batch& batch) {
 at::Tensor LabelsLike(const at::Tensor& output, const Batch& batch) {
   const at::Tensor& labels = batch.labels();
   return labels.sizes() == output.sizes() ? labels : labels.view(output.sizes());
-}
-
-int64_t ClassDimension(const at::Tensor& logits, const at::Tensor& labels) {
-  const int64_t last = logits.dim() - 1;
-  if (logits.sizes().slice(0, last) == labels.sizes()) return last;
-  TORCH_CHECK(logits.dim() > 2 && logits.select(1, 0).sizes() == labels.sizes(),
-              "an output of the shape ", logits.sizes(), " does not fit labels of the shape ",
-              labels.sizes());
-  return 1;
 }
 
 // Starts the gradient, and returns the sum. `ignored` marks labels, and is undefined for none.
@@ -76,13 +71,77 @@ class CrossEntropy final : public Loss {
     total.sum.add_(SumCrossEntropy(*outputs[0], labels, ignored));
     total.count.add_(ignored.logical_not().sum());
   }
+};
 
-  bool has_accuracy() const override { return true; }
-  at::Tensor Correct(const at::Tensor& output, const Batch& batch) const override {
-    return output.argmax(ClassDimension(output, batch.labels()))
-        .eq(batch.labels())
-        .sum(at::kDouble);
+// The same few numbers on each device that asks for them. For any number of threads.
+class DeviceConstants {
+ public:
+  explicit DeviceConstants(std::span<const double> values)
+      : on_host_(at::tensor(at::ArrayRef(values.data(), values.size()), at::kFloat)) {}
+
+  bool empty() const { return on_host_.numel() == 0; }
+
+  at::Tensor On(at::Device device) const {
+    const auto find = [&] {
+      const std::scoped_lock lock(mutex_);
+      return copies_[device];
+    };
+    if (const at::Tensor copy = find(); copy.defined()) return copy;
+    // Outside the lock, since an allocation on one GPU may wait for another GPU's thread.
+    const at::Tensor copy = on_host_.to(device);
+    const std::scoped_lock lock(mutex_);
+    return copies_.insert_or_assign(device, copy).first->second;
   }
+
+ private:
+  at::Tensor on_host_;
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<at::Device, at::Tensor> copies_;
+};
+
+// The loss `cross_entropy` with targets that are not one-hot: smoothed, weighted or blended.
+class SoftCrossEntropy final : public Loss {
+ public:
+  SoftCrossEntropy(double smoothing, std::span<const double> weights)
+      : smoothing_(smoothing), weights_(weights) {}
+
+ private:
+  void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
+               Host /*host*/) const override {
+    const at::Tensor logits = InFloat(*outputs[0]);
+    const int64_t classes = ClassDimension(logits, batch.labels());
+    const at::Tensor labels = batch.labels().unsqueeze(classes);
+    const at::Tensor places = labels.clamp_min(0);
+    at::Tensor counts = labels.ne(kIgnoredLabel).to(at::kFloat);
+
+    at::Tensor target = logits.new_zeros(logits.sizes());
+    const BlendedLabels* blended = batch.blended();
+    if (blended == nullptr) {
+      target.scatter_(classes, places, 1);
+    } else {
+      target.scatter_(classes, places, counts.mul(blended->own_share));
+      target.scatter_add_(classes, blended->other_labels.unsqueeze(classes),
+                          counts.sub(blended->own_share));
+    }
+    target.mul_(1 - smoothing_).add_(smoothing_ / static_cast<double>(logits.size(classes)));
+    target.mul_(counts);
+    if (!weights_.empty()) {
+      const at::Tensor weights = weights_.On(logits.device());
+      target.movedim(classes, -1).mul_(weights);
+      // PyTorch divides by the labels' weights, but for targets that are shares by their number.
+      if (blended == nullptr) counts = counts.mul(weights.take(places));
+    }
+
+    at::Tensor& gradient = outputs[0]->StartGradient();
+    at::_log_softmax_out(gradient, logits, classes, /*half_to_float=*/false);
+    // A class that the model rules out with -inf costs nothing unless it is a target.
+    total.sum.sub_(gradient.mul(target).masked_fill_(target.eq(0), 0).sum());
+    total.count.add_(counts.sum());
+    gradient.exp_().mul_(target.sum(classes, /*keepdim=*/true)).sub_(target);
+  }
+
+  double smoothing_;
+  DeviceConstants weights_;
 };
 
 // For this and the next, a row's loss is the mean over its outputs.
@@ -100,20 +159,34 @@ class MeanSquaredError final : public Loss {
 
 // The loss `binary_cross_entropy`, which takes the outputs as logits.
 class BinaryCrossEntropy final : public Loss {
+ public:
+  // There is no weight, one for all outputs, or one for each.
+  explicit BinaryCrossEntropy(std::span<const double> positive_weights)
+      : positive_weights_(positive_weights) {}
+
+ private:
   void AddPass(Outputs outputs, const Batch& batch, const LossSum& total,
                Host /*host*/) const override {
     const at::Tensor logits = InFloat(*outputs[0]);
     const at::Tensor labels = LabelsLike(logits, batch);
-    at::sigmoid_out(outputs[0]->StartGradient(), logits).sub_(labels).div_(Width(batch));
-    total.sum.add_(at::binary_cross_entropy_with_logits(logits, labels, {}, {}, at::Reduction::Sum)
-                       .div_(Width(batch)));
+    const at::Tensor& gradient = at::sigmoid_out(outputs[0]->StartGradient(), logits);
+    std::optional<at::Tensor> weights;
+    if (positive_weights_.empty()) {
+      gradient.sub_(labels);
+    } else {
+      weights = positive_weights_.On(logits.device());
+      if (weights->numel() > 1) weights = weights->view(logits.sizes().slice(1));
+      const at::Tensor positive = labels.mul(*weights);
+      gradient.mul_(positive.sub(labels).add_(1)).sub_(positive);
+    }
+    gradient.div_(Width(batch));
+    total.sum.add_(
+        at::binary_cross_entropy_with_logits(logits, labels, {}, weights, at::Reduction::Sum)
+            .div_(Width(batch)));
     total.count.add_(Rows(batch));
   }
 
-  bool has_accuracy() const override { return true; }
-  at::Tensor Correct(const at::Tensor& output, const Batch& batch) const override {
-    return output.gt(0).eq(LabelsLike(output, batch).gt(0.5)).sum(at::kDouble).div_(Width(batch));
-  }
+  DeviceConstants positive_weights_;
 };
 
 // The loss `model`, for a model whose first output is its own mean loss.
@@ -156,11 +229,32 @@ void Loss::Add(Outputs outputs, const Batch& batch, const LossSum& total, Host h
   BlameModel([] { return "the loss"; }, [&] { AddPass(outputs, batch, total, host); });
 }
 
-std::unique_ptr<Loss> MakeLoss(v1::Loss kind) {
-  if (kind == v1::CROSS_ENTROPY) return std::make_unique<CrossEntropy>();
-  if (kind == v1::MSE) return std::make_unique<MeanSquaredError>();
-  if (kind == v1::MODEL) return std::make_unique<ModelsOwn>();
-  return std::make_unique<BinaryCrossEntropy>();
+int64_t ClassDimension(const at::Tensor& logits, const at::Tensor& labels) {
+  const int64_t last = logits.dim() - 1;
+  if (logits.sizes().slice(0, last) == labels.sizes()) return last;
+  TORCH_CHECK(logits.dim() > 2 && logits.select(1, 0).sizes() == labels.sizes(),
+              "an output of the shape ", logits.sizes(), " does not fit labels of the shape ",
+              labels.sizes());
+  return 1;
+}
+
+std::unique_ptr<Loss> MakeModelsOwnLoss() { return std::make_unique<ModelsOwn>(); }
+
+std::unique_ptr<Loss> MakeLoss(const v1::JobSpec& spec, const stored::v1::Label& label) {
+  if (spec.loss() == v1::MODEL) return MakeModelsOwnLoss();
+  if (spec.loss() == v1::MSE) return std::make_unique<MeanSquaredError>();
+  const v1::LossOptions& options = spec.loss_options();
+  const auto& listed = options.balanced() ? label.weights() : options.class_weights();
+  std::vector<double> weights(listed.begin(), listed.end());
+  if (spec.loss() == v1::BINARY_CROSS_ENTROPY) {
+    if (options.has_positive_weight()) weights = {options.positive_weight()};
+    return std::make_unique<BinaryCrossEntropy>(weights);
+  }
+  if (options.label_smoothing() == 0 && weights.empty() &&
+      !Blends(spec.data().images().augment())) {
+    return std::make_unique<CrossEntropy>();
+  }
+  return std::make_unique<SoftCrossEntropy>(options.label_smoothing(), weights);
 }
 
 }  // namespace muster

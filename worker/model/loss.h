@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "muster/stored/v1/preprocessing.pb.h"
 #include "muster/v1/job_spec.pb.h"
 #include "worker/data/batch.h"
 #include "worker/model/executor/value.h"
@@ -14,7 +15,7 @@ namespace muster {
 // add theirs up.
 struct LossSum {
   at::Tensor sum;
-  // Rows, or the labels that are not ignored.
+  // Rows, or the labels that are not ignored, or the sum of their classes' weights.
   at::Tensor count;
 };
 
@@ -30,17 +31,20 @@ class Loss {
   // only a host that waits could work the sum out, it becomes NaN. Throws ModelError.
   void Add(std::span<Value* const> outputs, const Batch& batch, const LossSum& total,
            Host host = Host::kMayWait) const;
-  virtual bool has_accuracy() const { return false; }
-  // How much of the count is predicted rightly, if the loss has an accuracy.
-  virtual at::Tensor Correct(const at::Tensor& /*output*/, const Batch& /*batch*/) const {
-    return {};
-  }
 
  private:
   virtual void AddPass(std::span<Value* const> outputs, const Batch& batch, const LossSum& total,
                        Host host) const = 0;
 };
 
-std::unique_ptr<Loss> MakeLoss(v1::Loss kind);
+// The loss `model`.
+std::unique_ptr<Loss> MakeModelsOwnLoss();
+
+// `label` has the weights of `loss_options.balanced`.
+std::unique_ptr<Loss> MakeLoss(const v1::JobSpec& spec, const stored::v1::Label& label);
+
+// Returns the dimension of `logits` that has the classes: the last if that fits, or else the
+// second.
+int64_t ClassDimension(const at::Tensor& logits, const at::Tensor& labels);
 
 }  // namespace muster

@@ -9,6 +9,7 @@
 #include "worker/model/archive/archive.h"
 #include "worker/model/graph/graph.h"
 #include "worker/model/loss_count.h"
+#include "worker/model/predictions.h"
 #include "worker/model/trial.h"
 
 namespace muster {
@@ -53,6 +54,9 @@ struct Model {
   // Why a batch gives another result in parts than in one pass; empty if it does not.
   std::string needs_whole_batch;
   PaddingUse padding;
+  // Set if the model has its own loss and the job has metrics. The two values are then the last
+  // outputs of `evaluation`.
+  std::optional<Comparison> comparison;
   // The training graph has taken over the job's built-in loss. It takes the labels as its last
   // input, and returns what a model with its own loss does.
   bool trains_with_own_loss = false;

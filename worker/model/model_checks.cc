@@ -112,7 +112,8 @@ absl::Status ConfirmLossCount(const JobData& data, Model& model) {
     if (fits) return absl::OkStatus();
     model.loss_count = LossCount::kSeveral;
     model.training.outputs.resize(1);
-    model.evaluation.outputs.resize(1);
+    std::vector<int>& outputs = model.evaluation.outputs;
+    outputs.erase(outputs.begin() + 1, outputs.end() - (model.comparison ? 2 : 0));
     return absl::OkStatus();
   });
 }

@@ -2,15 +2,15 @@
 
 #include <c10/util/accumulate.h>
 
+#include "common/spec/output_layout.h"
+
 namespace muster {
 
-FlatLayout::FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
-                       std::vector<std::string> outer_names, bool shards_frozen)
+FlatLayout::FlatLayout(const Graph* graph, Options options)
     : FlatLayout(TensorRole::kTrained, graph) {
-  frozen_.reset(
-      new FlatLayout(shards_frozen ? std::optional(TensorRole::kFixed) : std::nullopt, graph));
-  moment_names_ = std::move(moment_names);
-  outer_names_ = std::move(outer_names);
+  options_ = std::move(options);
+  frozen_.reset(new FlatLayout(
+      options_.shards_frozen ? std::optional(TensorRole::kFixed) : std::nullopt, graph));
 }
 
 FlatLayout::FlatLayout(std::optional<TensorRole> role, const Graph* graph)
@@ -72,8 +72,9 @@ at::Tensor FlatLayout::ViewOf(const Entry& entry, const at::Tensor& values) cons
 std::vector<std::string> FlatLayout::NamesOf(const Entry& entry, int slot) const {
   const std::vector<std::string>& names = graph_->tensors[entry.tensor].names;
   if (slot == 0) return names;
-  if (slot < step_slots()) return {names.front() + "." + moment_names_[slot - 1]};
-  return {outer_names_[slot - step_slots()] + "/" + names.front()};
+  if (slot == outer_momentum_slot()) return {"outer_momentum/" + names.front()};
+  if (slot == average_slot()) return {names.front() + std::string(layout::kAverageSuffix)};
+  return {names.front() + "." + options_.moment_names[slot - 1]};
 }
 
 }  // namespace muster

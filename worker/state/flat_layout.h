@@ -12,8 +12,8 @@
 namespace muster {
 
 // The schema of a job's trained state. That state is a few slots, which are flat vectors with one
-// float for each weight: the weights themselves, the optimizer's moments, and the outer
-// optimizer's.
+// float for each weight: the weights themselves, the optimizer's moments, the outer
+// optimizer's, and the weights' moving average.
 //
 // In each slot a parameter starts at a cache line, in the order of the layers that first use them.
 // So a backward pass finishes a slot from its end.
@@ -31,8 +31,14 @@ class FlatLayout {
     Range range;
   };
 
-  FlatLayout(const Graph* graph, std::vector<std::string> moment_names,
-             std::vector<std::string> outer_names = {}, bool shards_frozen = false);
+  struct Options {
+    std::vector<std::string> moment_names;
+    bool has_outer_momentum = false;
+    bool has_average = false;
+    bool shards_frozen = false;
+  };
+
+  FlatLayout(const Graph* graph, Options options);
 
   // Lays out the frozen weights that go into shards, and is empty unless `shards_frozen`. They keep
   // their own types: its one slot has their bytes, which travel as floats.
@@ -40,9 +46,17 @@ class FlatLayout {
 
   const Graph& graph() const { return *graph_; }
   // Slot 0 has the weights. A step changes it and the moments, which follow it.
-  int step_slots() const { return 1 + static_cast<int>(moment_names_.size()); }
-  // The slots after those change only when partitions are merged.
-  int slots() const { return step_slots() + static_cast<int>(outer_names_.size()); }
+  int step_slots() const { return 1 + static_cast<int>(options_.moment_names.size()); }
+  // These two come after those, if the job has them.
+  std::optional<int> outer_momentum_slot() const {
+    return options_.has_outer_momentum ? std::optional(step_slots()) : std::nullopt;
+  }
+  std::optional<int> average_slot() const {
+    return options_.has_average ? std::optional(slots() - 1) : std::nullopt;
+  }
+  int slots() const {
+    return step_slots() + (options_.has_outer_momentum ? 1 : 0) + (options_.has_average ? 1 : 0);
+  }
   int64_t size() const { return offsets_.back(); }
   std::span<const Entry> entries() const { return entries_; }
   // These two give the parameters that `layer` is the first to use, and where they lie.
@@ -64,8 +78,7 @@ class FlatLayout {
 
   const Graph* graph_;
   std::shared_ptr<const FlatLayout> frozen_;
-  std::vector<std::string> moment_names_;
-  std::vector<std::string> outer_names_;
+  Options options_;
   std::vector<Entry> entries_;
   // For each layer and one more, its first entry and the offset of that.
   std::vector<size_t> first_entries_;

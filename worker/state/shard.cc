@@ -20,7 +20,7 @@ at::Tensor& Shard::operator[](SlotId id) {
 }
 
 kernels::UpdateBuffers Shard::Buffers(const FlatLayout& layout) const {
-  return BuffersOf(std::span(slots).first(layout.step_slots()));
+  return BuffersOf(layout, slots);
 }
 
 }  // namespace muster

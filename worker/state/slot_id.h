@@ -20,6 +20,11 @@ struct SlotId {
     return slot == kFrozen ? trained.frozen() : trained;
   }
   const FlatLayout& LayoutIn(FlatLayout&&) const = delete;
+  // Whether a checkpoint has it with the state of the rounds.
+  bool IsOfRounds(const FlatLayout& trained) const {
+    return partition != kShared || slot == trained.outer_momentum_slot();
+  }
+
   // Returns the names that files give to the entry's part of it.
   std::vector<std::string> NamesOf(const FlatLayout& trained,
                                    const FlatLayout::Entry& entry) const {

@@ -33,7 +33,8 @@ struct Snapshot {
   stored::v1::Counters counters;
   // The state_dict.
   std::vector<NamedTensor> model;
-  // Moments, as "PARAMETER.MOMENT", and the changing buffers that the state_dict leaves out.
+  // Moments and the average, as "PARAMETER.SLOT", and the changing buffers that the state_dict
+  // leaves out.
   std::vector<NamedTensor> optimizer;
   // Under averaging: the outer momentum, and what the partitions keep.
   std::vector<NamedTensor> rounds;

@@ -20,11 +20,21 @@ std::vector<at::Tensor> AllocateSlots(int count, int64_t size, at::Device device
   return slots;
 }
 
-kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots) {
-  const auto start = [&](size_t index) {
-    return index < slots.size() ? slots[index].mutable_data_ptr<float>() : nullptr;
+at::Tensor SlotIn(std::span<const at::Tensor> slots, std::optional<int> slot) {
+  return slot && *slot < std::ssize(slots) ? slots[*slot] : at::Tensor();
+}
+
+kernels::UpdateBuffers BuffersOf(const FlatLayout& layout, std::span<const at::Tensor> slots) {
+  const auto start = [](std::span<const at::Tensor> among, std::optional<int> slot) {
+    const at::Tensor values = SlotIn(among, slot);
+    return values.defined() ? values.mutable_data_ptr<float>() : nullptr;
   };
-  return {start(0), start(1), start(2), slots.front().numel()};
+  const std::span<const at::Tensor> of_step = slots.first(layout.step_slots());
+  return {.parameters = start(of_step, 0),
+          .first_moment = start(of_step, 1),
+          .second_moment = start(of_step, 2),
+          .size = slots.front().numel(),
+          .average = start(slots, layout.average_slot())};
 }
 
 NamedTensor UpdatesOf(int partition, const PartitionState& state) {
@@ -68,7 +78,7 @@ Snapshot TrainingState::View(const Loader& loader) const {
   const bool sharded = slots_.empty();
   for (int slot = 0; slot < layout_->slots() && (loader || !sharded); ++slot) {
     if (!IsInUse(slot, counters_)) continue;
-    auto& moments = slot < layout_->step_slots() ? snapshot.optimizer : snapshot.rounds;
+    auto& moments = SlotId{slot}.IsOfRounds(*layout_) ? snapshot.rounds : snapshot.optimizer;
     for (const FlatLayout::Entry& entry : layout_->entries()) {
       (slot == 0 ? snapshot.model : moments)
           .push_back(

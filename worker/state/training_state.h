@@ -31,8 +31,10 @@ struct Change {
 };
 
 std::vector<at::Tensor> AllocateSlots(int count, int64_t size, at::Device device);
-// `slots` are the weights and then each moment.
-kernels::UpdateBuffers BuffersOf(std::span<const at::Tensor> slots);
+// Undefined if `slots`, which are the first of a layout's, do not have that one.
+at::Tensor SlotIn(std::span<const at::Tensor> slots, std::optional<int> slot);
+// A partition's own slots end before the average, so its steps leave that alone.
+kernels::UpdateBuffers BuffersOf(const FlatLayout& layout, std::span<const at::Tensor> slots);
 // Returns a copy of the partition's `updates`, as files have it.
 NamedTensor UpdatesOf(int partition, const PartitionState& state);
 
@@ -67,10 +69,9 @@ class TrainingState {
   // Under averaging, this is the anchor.
   const at::Tensor& weights() const { return slots_.front(); }
   // Undefined if the job has none.
-  at::Tensor outer_momentum() const {
-    return std::ssize(slots_) > layout_->step_slots() ? slots_.back() : at::Tensor();
-  }
-  kernels::UpdateBuffers Buffers() const { return BuffersOf(slots().first(layout_->step_slots())); }
+  at::Tensor outer_momentum() const { return SlotIn(slots_, layout_->outer_momentum_slot()); }
+  kernels::UpdateBuffers Buffers() const { return BuffersOf(*layout_, slots_); }
+
   // Under averaging only a warm-up fills the shared moments. Until then they are neither saved nor
   // sent.
   bool IsInUse(int slot, const stored::v1::Counters& counters) const {

@@ -23,6 +23,8 @@ struct StepRows {
   std::vector<int64_t> rows;
   // The random numbers of the step's passes are drawn from this.
   Random random{RandomUse::kPass, {}};
+  // It decides how images are augmented. A mix has no epochs, so there it counts the steps.
+  int64_t epoch = 0;
   // Set only under a balancing ordering.
   LaneStep place{};
   // False for an epoch's short last step.

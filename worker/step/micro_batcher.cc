@@ -68,7 +68,20 @@ void MicroBatcher::Gather(int pass) {
   const PaddingUse& use = context_->workload.model.padding;
   const std::span<const int64_t> rows = Part(std::span(step_rows_.rows), passes_[pass].rows);
   if (length_rule_ && length_rule_->end_to_end) return batch_.GatherEndToEnd(rows, use.labels);
-  batch_.Gather(rows, use.ignores_padding ? rows : step_rows_.rows);
+  batch_.Gather(rows, use.ignores_padding ? rows : step_rows_.rows, AugmentationOf(pass));
+  // A large step does not fit into what may be decoded ahead.
+  const ImageRows* images = context_->workload.data.train->images();
+  if (images == nullptr || pass + 1 == passes()) return;
+  images->Prefetch(Part(std::span(step_rows_.rows), passes_[pass + 1].rows), step_rows_.epoch);
+}
+
+Augmentation MicroBatcher::AugmentationOf(int pass) const {
+  const ImageRows* images = context_->workload.data.train->images();
+  if (images == nullptr) return {};
+  const int64_t first = passes_[pass].rows.begin;
+  return {.epoch = step_rows_.epoch,
+          .blending = images->DrawBlending(step_rows_.random),
+          .row_before = first == 0 ? step_rows_.rows.back() : step_rows_.rows[first - 1]};
 }
 
 std::span<const at::Tensor> MicroBatcher::BeginPass(int pass) {

@@ -56,6 +56,7 @@ class MicroBatcher {
   void CutByPlace(int shares);
   void CutByLength(const LengthRule& rule, int shares);
   void Gather(int pass);
+  Augmentation AugmentationOf(int pass) const;
 
   const DeviceContext* context_;
   std::optional<LengthRule> length_rule_;

@@ -46,7 +46,7 @@ void ParameterGatherer::AddLayer(SlotId id, int index, const std::vector<bool>& 
   const FlatLayout& flat = layout.flat();
   const Shard& shard = context_->shards->own();
   const int64_t size = layout.Block(index).size() * layout.shards();
-  Layer& layer = layers_.emplace_back(Slice(shard.Find(id), layout.Block(index)));
+  Layer& layer = layers_.emplace_back(id.slot == SlotId::kFrozen, layout.Block(index));
   int64_t exact = 0;
   for (const FlatLayout::Entry& entry : flat.EntriesOf(index)) {
     if (!rounded[entry.tensor]) exact += entry.range.size();
@@ -83,16 +83,18 @@ std::vector<GatherPlan> ParameterGatherer::Plan(const Graph& graph, bool backwar
   return PlanGathers({&layout, &layout.frozen()}, graph, backward);
 }
 
-absl::Status ParameterGatherer::Gather(const Layer& layer) const {
+absl::Status ParameterGatherer::Gather(const Layer& layer, int slot) const {
+  const at::Tensor source =
+      Slice(context_->shards->own().Find({layer.is_frozen ? SlotId::kFrozen : slot}), layer.block);
   Collective& group = context_->own_group();
-  if (!layer.exact.defined()) return group.AllGather(layer.own, layer.whole);
+  if (!layer.exact.defined()) return group.AllGather(source, layer.whole);
   const at::Tensor all = layer.whole.view(at::kBFloat16);
-  const int64_t block = layer.own.numel();
+  const int64_t block = source.numel();
   const at::Tensor own = Slice(all, {group.rank() * block, (group.rank() + 1) * block});
-  MUSTER_RETURN_IF_ERROR(group.AllGather(own.copy_(layer.own), all));
+  MUSTER_RETURN_IF_ERROR(group.AllGather(own.copy_(source), all));
   layer.exact.zero_();
   for (const auto& [from, to] : layer.exact_parts)
-    Slice(layer.exact, to).copy_(Slice(layer.own, from));
+    Slice(layer.exact, to).copy_(Slice(source, from));
   // As integers, since a sum with zeros then keeps every bit of any type.
   return group.AllReduce(layer.exact.view(at::kLong), ReduceOp::kSum);
 }
@@ -105,7 +107,7 @@ absl::Status ParameterGatherer::Enter(std::span<const GatherPlan> plans, size_t 
       if (layer.ticket != 0) continue;
       pool_.Fill(layer.whole);
       if (layer.exact.defined()) exact_pool_.Fill(layer.exact);
-      layer.ticket = comm_->Post([this, &layer] { return Gather(layer); });
+      layer.ticket = comm_->Post([this, &layer, slot = slot_] { return Gather(layer, slot); });
     }
   }
   if (plan == 1) context_->Enter(Phase::kGather, step);
@@ -125,6 +127,10 @@ void ParameterGatherer::Leave(const GatherPlan& plan) {
     if (layer.exact.defined()) exact_pool_.Reclaim(layer.exact);
     layer.ticket = 0;
   }
+}
+
+void ParameterGatherer::ReadFrom(int slot) {
+  if (std::exchange(slot_, slot) != slot) OnUpdate();
 }
 
 void ParameterGatherer::OnUpdate() {

@@ -25,29 +25,33 @@ class ParameterGatherer {
   absl::Status Enter(std::span<const GatherPlan> plans, size_t plan, int64_t step);
   void Leave(const GatherPlan& plan);
   void OnUpdate();
+  // From now on, takes that slot of the shards for the trained parameters.
+  void ReadFrom(int slot);
 
  private:
   // The trained or the frozen parameters of one layer.
   struct Layer {
-    // This device's block of them.
-    at::Tensor own;
+    bool is_frozen = false;
+    // Where this device's block of them lies in its shard.
+    Range block;
     // The memory of all blocks.
     at::Tensor whole;
     // Set if the blocks travel as bfloat16, which then also saves autocast from making a copy that
     // autograd would keep. It is the memory of the parameters that the model needs unrounded.
     at::Tensor exact;
-    // This device's parts of those, in `own` and in `exact`.
+    // This device's parts of those, in its block and in `exact`.
     std::vector<std::pair<Range, Range>> exact_parts;
     // Of its gather; 0 if it is neither here nor on its way.
     int64_t ticket = 0;
   };
 
   void AddLayer(SlotId id, int layer, const std::vector<bool>& rounded);
-  absl::Status Gather(const Layer& layer) const;
+  absl::Status Gather(const Layer& layer, int slot) const;
 
   const DeviceContext* context_;
   CommQueue* comm_;
   bool keep_;
+  int slot_ = 0;
   BufferPool pool_;
   // Buffers of very different sizes would displace each other in one pool.
   BufferPool exact_pool_;

@@ -6,8 +6,8 @@
 
 namespace muster {
 
-// If the training rows are in an object store, starts to fetch this device's rows for `step` and
-// for the next few, so that the store's delay passes while the device computes.
+// If the training rows are images or in an object store, starts to read this device's rows for
+// `step` and for the next few, while the device computes.
 void ReadAhead(const DeviceContext& context, int64_t step);
 
 }  // namespace muster

@@ -69,8 +69,10 @@ absl::StatusOr<StepResult> ReplicatedEngine::ComputeGradient(int64_t step) {
   return KeepBuffersOnly(sum_.trailer(), executor_);
 }
 
-std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator() {
-  return std::make_unique<Evaluator>(context_, context_.state.tensors());
+std::unique_ptr<Evaluator> ReplicatedEngine::MakeEvaluator(int slot) {
+  TensorsByName tensors = layout_.Views(context_.state.slots()[slot]);
+  tensors.insert(context_.state.tensors().begin(), context_.state.tensors().end());
+  return std::make_unique<Evaluator>(context_, tensors);
 }
 
 void ReplicatedEngine::Apply(const Change& change, const float* anchor,

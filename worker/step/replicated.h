@@ -17,7 +17,7 @@ class ReplicatedEngine : public StepEngine {
   ReplicatedEngine(const DeviceContext& context, const TensorsByName& tensors);
 
   absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) override;
-  std::unique_ptr<Evaluator> MakeEvaluator() override;
+  std::unique_ptr<Evaluator> MakeEvaluator(int slot) override;
   void OnStateReplaced() override { batcher_.Forget(); }
   // The group must be one device.
   absl::StatusOr<StepResult> ComputeGradient(int64_t step) override;

@@ -17,10 +17,15 @@ namespace {
 // Evaluates a sharded model, gathering each layer's parameters just before it runs.
 class GatheringEvaluator final : public Evaluator {
  public:
-  GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters)
+  GatheringEvaluator(const DeviceContext& context, ParameterGatherer& parameters, int slot)
       : Evaluator(context, parameters.tensors()),
         parameters_(parameters),
-        plans_(parameters.Plan(context.workload.model.evaluation, /*backward=*/false)) {}
+        plans_(parameters.Plan(context.workload.model.evaluation, /*backward=*/false)) {
+    parameters_.ReadFrom(slot);
+  }
+  GatheringEvaluator(const GatheringEvaluator&) = delete;
+  GatheringEvaluator& operator=(const GatheringEvaluator&) = delete;
+  ~GatheringEvaluator() override { parameters_.ReadFrom(0); }
 
   absl::Status Forward(Batch* batch, uint64_t random_key) override {
     if (batch != nullptr) executor().BeginPass(batch->Deliver(), {random_key});
@@ -90,8 +95,8 @@ class ShardedEngine final : public StepEngine {
     return result;
   }
 
-  std::unique_ptr<Evaluator> MakeEvaluator() override {
-    return std::make_unique<GatheringEvaluator>(context_, parameters_);
+  std::unique_ptr<Evaluator> MakeEvaluator(int slot) override {
+    return std::make_unique<GatheringEvaluator>(context_, parameters_, slot);
   }
 
   void OnStateReplaced() override {

@@ -63,8 +63,8 @@ class StepEngine {
   // If it gets a request from `next`, that step may be under way on return, with that request's
   // flags.
   virtual absl::StatusOr<StepResult> Step(const StepRequest& request, NextRequest next) = 0;
-  // The evaluator may be used only between two steps.
-  virtual std::unique_ptr<Evaluator> MakeEvaluator() = 0;
+  // The evaluator takes the state's `slot` for the weights, and may exist only between two steps.
+  virtual std::unique_ptr<Evaluator> MakeEvaluator(int slot) = 0;
 
   // The rest is for averaging. This must follow any change to the state or to the source of rows
   // that was not the engine's.

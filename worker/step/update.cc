@@ -5,6 +5,7 @@
 #include <absl/container/inlined_vector.h>
 #include <absl/log/absl_check.h>
 
+#include "worker/optim/moving_average.h"
 #include "worker/optim/muon.h"
 
 namespace muster {
@@ -21,13 +22,17 @@ void ForEachGroup(const Workload& workload, Range range,
 kernels::UpdateCoefficients CoefficientsOf(const Workload& workload, const Change& change,
                                            const GroupRange& group) {
   const double rate = group.learning_rate_factor * change.learning_rate;
-  if (group.orthogonalized) return MuonStep(rate, group.weight_decay.value_or(change.matrix_decay));
-  return workload.optimizer->Coefficients(
-      {.learning_rate = rate,
-       .weight_decay = group.weight_decay.value_or(change.weight_decay),
-       .update_number = change.update_number,
-       .gradient_scale = change.scale,
-       .proximal = change.proximal});
+  kernels::UpdateCoefficients coefficients =
+      group.orthogonalized ? MuonStep(rate, group.weight_decay.value_or(change.matrix_decay))
+                           : workload.optimizer->Coefficients(
+                                 {.learning_rate = rate,
+                                  .weight_decay = group.weight_decay.value_or(change.weight_decay),
+                                  .update_number = change.update_number,
+                                  .gradient_scale = change.scale,
+                                  .proximal = change.proximal});
+  coefficients.average_gain =
+      static_cast<float>(AverageGain(workload.spec.optimizer(), change.update_number - 1, 1));
+  return coefficients;
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "common/storage/job_roots.h"
 #include "worker/model/batch_cut.h"
 #include "worker/model/built_in.h"
+#include "worker/model/class_weights.h"
 #include "worker/model/fuse_loss.h"
 #include "worker/model/graph/layers.h"
 #include "worker/model/model_checks.h"
@@ -87,7 +88,7 @@ absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& wo
 void FitLossToData(const v1::JobSpec& spec, const JobData& data, Model& model) {
   // If the labels are as long as the output's last dimension, the classes may be in the other.
   if (spec.loss() == v1::CROSS_ENTROPY && data.labels_are_tokens && BalancingOf(spec) == nullptr &&
-      model.needs.output.size() == 2 &&
+      spec.loss_options().ByteSizeLong() == 0 && model.needs.output.size() == 2 &&
       data.train->fields().back().shape.at(0) != model.needs.output[1].least) {
     model.trains_with_own_loss = FuseBuiltInLoss(model.training);
     CutIntoLayers(model.training);
@@ -127,9 +128,11 @@ absl::Status PlanUpdates(Workload& workload) {
   return absl::OkStatus();
 }
 
-std::vector<std::string> OuterSlots(const v1::JobSpec& spec) {
-  if (!Averages(spec) || !RuleOf(spec.strategy()).has_momentum()) return {};
-  return {"outer_momentum"};
+FlatLayout::Options SlotsOf(const v1::JobSpec& spec, const Optimizer& optimizer) {
+  return {.moment_names = optimizer.slots(),
+          .has_outer_momentum = Averages(spec) && RuleOf(spec.strategy()).has_momentum(),
+          .has_average = spec.optimizer().has_ema(),
+          .shards_frozen = ShardingOf(spec).stage() == 3};
 }
 
 }  // namespace
@@ -154,7 +157,11 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Load(const v1::JobSpec& job_
     model =
         BuiltInModel(job_spec.model(), data.preprocessing.inputs(), data.preprocessing.outputs());
   }
+  MUSTER_ASSIGN_OR_RETURN(MetricPlan plan,
+                          PlanMetrics(job_spec, model, data, data.validation.get()));
+  MUSTER_RETURN_IF_ERROR(FitClassWeights(job_spec, plan.width, data));
   auto workload = std::make_unique<Workload>(job_spec, uid, std::move(model), std::move(data));
+  workload->metrics = std::move(plan);
   workload->site = &own_site;
   MUSTER_RETURN_IF_ERROR(CheckRows(*workload));
   if (const v1::Ordering::Balancing* balancing = BalancingOf(job_spec)) {
@@ -169,11 +176,11 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       job_uid(std::move(uid)),
       model(std::move(job_model)),
       data(std::move(job_data)),
-      loss(MakeLoss(spec.loss())),
-      training_loss(MakeLoss(model.trains_with_own_loss ? v1::MODEL : spec.loss())),
+      loss(MakeLoss(spec, data.preprocessing.label())),
+      training_loss(model.trains_with_own_loss ? MakeModelsOwnLoss()
+                                               : MakeLoss(spec, data.preprocessing.label())),
       optimizer(MakeOptimizer(spec.optimizer())),
-      layout(&model.training, optimizer->slots(), OuterSlots(spec),
-             /*shards_frozen=*/ShardingOf(spec).stage() == 3),
+      layout(&model.training, SlotsOf(spec, *optimizer)),
       schedule(spec, data.rows_per_file),
       passes{.least = model.rows.least,
              .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),
@@ -181,7 +188,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       notices(model.notices) {
   identity.set_model(model.description + " with " +
                      absl::AsciiStrToLower(v1::Loss_Name(spec.loss())));
-  identity.set_optimizer(optimizer->kind());
+  identity.set_optimizer(optimizer->kind() + (spec.optimizer().has_ema() ? " with ema" : ""));
   identity.set_data(DescribeRows(data));
   identity.set_order(schedule.Description());
   if (Averages(spec)) {
@@ -203,6 +210,7 @@ absl::Status Workload::UsePooledMoments(std::vector<Moments> moments) {
     return Refused("data.private: the data of site ", site->name, " changed while it was read");
   }
   data = std::move(scaled);
+  metrics.label = data.preprocessing.label();
   pooled = std::move(moments);
   return absl::OkStatus();
 }
@@ -224,6 +232,7 @@ std::optional<absl::Status> Workload::ReloadChangedData() {
     return Refused(change.message(),
                    ", and no longer holds the same rows; restore it, and go on with resume_from");
   }
+  again->preprocessing = data.preprocessing;
   data = *std::move(again);
   return absl::AbortedError(absl::StrCat(change.message(), ", but holds the same rows"));
 }

@@ -16,6 +16,7 @@
 #include "worker/data/order/row_schedule.h"
 #include "worker/model/executor/layer_runner.h"
 #include "worker/model/loss.h"
+#include "worker/model/metric_plan.h"
 #include "worker/model/model.h"
 #include "worker/model/sketch/sketch_plan.h"
 #include "worker/optim/optimizer.h"
@@ -59,6 +60,7 @@ struct Workload {
   // For the outputs of the evaluation graph, and of the training graph.
   std::unique_ptr<Loss> loss;
   std::unique_ptr<Loss> training_loss;
+  MetricPlan metrics;
   std::unique_ptr<Optimizer> optimizer;
   FlatLayout layout;
   RowSchedule schedule;

@@ -162,7 +162,8 @@ absl::StatusOr<std::string> ApplySetting(std::string_view setting, v1::JobSpec& 
     ClearField(chain, spec);
     return chain.mask_path;
   }
-  if (value.kind == Kind::kScalar && IsSingleMessage(field)) {
+  if (value.kind == Kind::kScalar && IsSingleMessage(field) &&
+      field.containing_type() != v1::Augment::descriptor()) {
     // Replacing all of `optimizer` for `optimizer=sgd` would drop its learning rate.
     MUSTER_ASSIGN_OR_RETURN(const FieldDescriptor* choice,
                             FindChoice(*field.message_type(), value.text, chain.path));

@@ -16,6 +16,7 @@
 #include "common/base/status.h"
 #include "common/formats/yaml/scalars.h"
 #include "common/spec/field_checks.h"
+#include "muster/v1/job_spec.pb.h"
 
 namespace muster {
 namespace {
@@ -140,9 +141,36 @@ absl::Status StoreScalar(const std::string& text, const FieldDescriptor* field, 
   }
 }
 
+// The settings of a transform are optional, so `mixup: true` stands for `mixup: {}`, and
+// `mixup: 0.2` gives them a number.
+bool IsTransform(const FieldDescriptor& field) {
+  return field.containing_type() == v1::Augment::descriptor() && field.message_type() != nullptr;
+}
+
+absl::Status ReadTransform(const std::string& text, const FieldDescriptor* field,
+                           Message& message) {
+  const absl::StatusOr<bool> is_on = ParseTruth(text);
+  const bool is_number = ParseNumber(text).ok();
+  if (!is_number && is_on.ok() && !*is_on) return absl::OkStatus();
+  Message& settings = *message.GetReflection()->MutableMessage(&message, field);
+  const Descriptor& type = *field->message_type();
+  if (!is_number && is_on.ok()) return absl::OkStatus();
+  if (!is_number || type.field(0)->is_repeated()) {
+    return Invalid("needs true, or fields such as `", type.field(0)->name(), ": ...`");
+  }
+  // One number for color_jitter is for all but the hue, as in timm.
+  for (int i = 0; i < std::max(type.field_count() - 1, 1); ++i) {
+    MUSTER_RETURN_IF_ERROR(StoreScalar(text, type.field(i), settings));
+  }
+  return absl::OkStatus();
+}
+
 // Sets a singular field, or adds to a repeated one.
 absl::Status ReadValue(const YamlNode& node, const FieldDescriptor* field, const std::string& path,
                        Message& message) {
+  if (IsTransform(*field) && node.kind == Kind::kScalar) {
+    return AtNode(node, path, ReadTransform(node.text, field, message));
+  }
   if (field->message_type() != nullptr) {
     const Reflection& reflection = *message.GetReflection();
     return ReadMessage(node, path,
@@ -218,6 +246,21 @@ absl::Status ReadMap(const YamlNode& map, const std::string& path, Message& mess
   return absl::OkStatus();
 }
 
+// `augment: [flip, mixup]` turns those on.
+absl::Status ReadTransformNames(const YamlNode& list, const std::string& path, Message& message) {
+  for (const auto& name : list.children) {
+    if (name->kind == Kind::kMap) {
+      MUSTER_RETURN_IF_ERROR(ReadMap(*name, path, message));
+      continue;
+    }
+    const auto field = FindField(*message.GetDescriptor(), name->text, path);
+    if (!field.ok()) return AtLine(name->line, field.status());
+    const YamlNode on{.kind = Kind::kScalar, .line = name->line, .text = "true"};
+    MUSTER_RETURN_IF_ERROR(ReadField(on, *field, FieldPath(path, (*field)->name()), message));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status NeedsFields(const Descriptor& type, std::string_view found) {
   if (type.field_count() == 0) return Invalid("takes no value; write {} in place of ", found);
   return Invalid("needs fields such as `", type.field(0)->name(), ": ...`, not ", found);
@@ -248,6 +291,9 @@ absl::Status ReadMessage(const YamlNode& node, const std::string& path, Message&
   if (HasNoValue(node)) return absl::OkStatus();
   if (node.kind == Kind::kMap) return ReadMap(node, path, message);
   const Descriptor& type = *message.GetDescriptor();
+  if (node.kind == Kind::kList && &type == v1::Augment::descriptor()) {
+    return ReadTransformNames(node, path, message);
+  }
   if (node.kind == Kind::kList) return AtNode(node, path, NeedsFields(type, Describe(node)));
   const auto choice = FindChoice(type, node.text, path);
   if (!choice.ok()) return AtLine(node.line, choice.status());

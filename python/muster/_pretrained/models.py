@@ -17,6 +17,7 @@ from .._errors import ExportError
 from .._export import export
 from . import JobError
 from .encoding import CAUSAL, CLASSIFICATION, SEQ2SEQ
+from .images import IMAGES
 
 _library: Any = transformers
 _library.logging.disable_progress_bar()
@@ -24,14 +25,16 @@ _CLASSES = {
     CAUSAL: ("AutoModelForCausalLM", "CAUSAL_LM"),
     CLASSIFICATION: ("AutoModelForSequenceClassification", "SEQ_CLS"),
     SEQ2SEQ: ("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM"),
+    IMAGES: ("AutoModelForImageClassification", None),
 }
+CLASSIFIERS = (CLASSIFICATION, IMAGES)
 
 # The job's `model.pretrained`, with its task and classes filled in.
 Origin = Mapping[str, Any]
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except (
@@ -49,12 +52,12 @@ def _blaming(name: str) -> Iterator[None]:
 def config_of(name: str) -> Any:
     if name.startswith("/") and not Path(name, "config.json").is_file():
         raise JobError(f"model.pretrained: {name}: is not a folder with a config.json")
-    with _blaming(name):
+    with blaming(name):
         return _library.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
 def tokenizer_of(origin: Origin) -> Any:
-    with _blaming(origin["name"]):
+    with blaming(origin["name"]):
         tokenizer = _library.AutoTokenizer.from_pretrained(origin["name"], trust_remote_code=False)
     # transformers makes up one that has only special tokens for a folder without its files.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
@@ -69,22 +72,25 @@ def build(origin: Origin, tokenizer: Any) -> Any:
     auto_class, peft_task = _CLASSES[origin["task"]]
     options: dict[str, Any] = {"dtype": "auto" if "lora" in origin else torch.float32}
     if origin["task"] == CLASSIFICATION:
+        # A decoder classifies by the last token that is not this one.
+        options["pad_token_id"] = tokenizer.pad_token_id
+    if origin["task"] in CLASSIFIERS:
         names = origin["classes"]
         options |= {
             "id2label": dict(enumerate(names)),
             "label2id": {name: number for number, name in enumerate(names)},
             "problem_type": "single_label_classification",
-            # A decoder classifies by the last token that is not this one.
-            "pad_token_id": tokenizer.pad_token_id,
             # A head for other classes makes way for a new one.
             "ignore_mismatched_sizes": True,
         }
-    with _blaming(origin["name"]), warnings.catch_warnings():
+    with blaming(origin["name"]), warnings.catch_warnings():
         model, loaded = getattr(_library, auto_class).from_pretrained(
             origin["name"], trust_remote_code=False, output_loading_info=True, **options
         )
         if "lora" not in origin:
             return model
+        if any(getattr(part, "running_mean", None) is not None for part in model.modules()):
+            raise ValueError("has BatchNorm statistics, which an adapter cannot hold; remove lora")
         lora = origin["lora"]
         # PEFT corrects this setting for GPT-2's transposed weights by itself.
         warnings.filterwarnings("ignore", "fan_in_fan_out")
@@ -106,7 +112,7 @@ def build(origin: Origin, tokenizer: Any) -> Any:
 def _trained_whole(model: nn.Module, loaded: Mapping[str, Any], task: str) -> list[str]:
     """An adapter must hold a classifier's head, and all modules that the base leaves at random."""
     # PEFT takes every module with such a name for the head.
-    children = [name for name, _ in model.named_children()] if task == CLASSIFICATION else []
+    children = [name for name, _ in model.named_children()] if task in CLASSIFIERS else []
     heads = {name for name in children if name.endswith(("classifier", "score"))}
     random = {*loaded["missing_keys"], *(it[0] for it in loaded["mismatched_keys"])}
     random &= dict(model.named_parameters()).keys()
@@ -118,6 +124,11 @@ def _trained_whole(model: nn.Module, loaded: Mapping[str, Any], task: str) -> li
 
 def _to_float(_part: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(it.float() for it in inputs)
+
+
+def write_image_archive(origin: Origin, model: Any, size: int, path: Path) -> None:
+    with blaming(origin["name"]):
+        export(model, {"pixel_values": torch.rand(2, 3, size, size)}, path)
 
 
 def write_archive(origin: Origin, model: Any, tokenizer: Any, path: Path) -> None:
@@ -136,7 +147,7 @@ def write_archive(origin: Origin, model: Any, tokenizer: Any, path: Path) -> Non
         example["labels"] = ids[:, :5].clone()
     before = one_sequence_per_row.set(origin["task"] == CAUSAL)
     try:
-        with _blaming(origin["name"]):
+        with blaming(origin["name"]):
             export(model, example, path, dynamic=[1])
     finally:
         one_sequence_per_row.reset(before)

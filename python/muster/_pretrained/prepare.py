@@ -1,4 +1,4 @@
-"""Turns a job with `model.pretrained` into an ordinary one, with an archive and rows of tokens."""
+"""Turns a job with `model.pretrained` into an ordinary one, with an archive and, for text, tokens."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import JobError, cache, models, records, tokenizing
+from . import JobError, cache, images, models, records, tokenizing
 from .encoding import CAUSAL, CLASSIFICATION, SEQ2SEQ, Columns, Encoder, class_of
 
 Message = dict[str, Any]
@@ -83,17 +83,23 @@ def _encoder(origin: Message, data: Message, tokenizer: Any, *, labelled: bool =
     return Encoder(tokenizer, origin["task"], origin["max_length"], columns, classes, labelled)
 
 
+def _version_of(name: str, config: Any) -> Any:
+    """What tells this model from an earlier one of the same name."""
+    if Path(name).is_dir():
+        return cache.versions_of(sorted(filter(Path.is_file, Path(name).iterdir())))
+    return config._commit_hash
+
+
+def _say_classes(names: list[str]) -> None:
+    tokenizing.say(f"{len(names)} classes: {textwrap.shorten(repr(names)[1:-1], 200)}")
+
+
 class _Preparation:
-    def __init__(self, spec: Message, root: Path) -> None:
+    def __init__(self, spec: Message, config: Any, root: Path) -> None:
         self.root, self.data = root, spec["data"]
         self.origin = origin = dict(spec["model"]["pretrained"])
         origin |= {name: self.data[name] for name in ("text", "label") if name in self.data}
-        config = models.config_of(origin["name"])
-        folder = Path(origin["name"])
-        # What tells this model from an earlier one of the same name.
-        self.version = config._commit_hash
-        if folder.is_dir():
-            self.version = cache.versions_of(sorted(filter(Path.is_file, folder.iterdir())))
+        self.version = _version_of(origin["name"], config)
         columns = _columns(origin, self.data)
         sources = self.data.get("mix") or [self.data]
         names = [name for source in sources for name in source["train"]]
@@ -103,8 +109,8 @@ class _Preparation:
         self.tokenizer = models.tokenizer_of(origin)
         origin["max_length"] = _max_length(self.data, config, self.tokenizer, origin["task"])
         if origin["task"] == CLASSIFICATION:
-            origin["classes"] = names = _classes(train, columns, config)
-            tokenizing.say(f"{len(names)} classes: {textwrap.shorten(repr(names)[1:-1], 200)}")
+            origin["classes"] = _classes(train, columns, config)
+            _say_classes(origin["classes"])
 
     def rows(self, name: str) -> str:
         files = records.files_of(name)
@@ -135,10 +141,45 @@ class _Preparation:
         return str(cache.made_once(self.root, "model", inputs, make) / "model.pt2")
 
 
+def _image_job(request: Message, config: Any) -> Message:
+    """The workers read the images themselves, so only the model is prepared."""
+    spec, data = request["spec"], request["spec"]["data"]
+    origin = spec["model"]["pretrained"] | {"task": images.IMAGES}
+    for field in {"text", "max_length"} & data.keys():
+        raise JobError(f"data.{field}: is for text, and {origin['name']} takes images; remove it")
+    with models.blaming(origin["name"]):
+        own = images.own_format(images.processor_of(origin["name"]))
+    settings = images.format_for(data.get("images", {}), own)
+    origin["classes"] = images.classes_of(data, request["worker"])
+    _say_classes(origin["classes"])
+    seed = int(spec.get("seed", 0))
+
+    def make(folder: Path) -> None:
+        tokenizing.say(f"exporting {origin['name']} for {images.IMAGES}")
+        torch.manual_seed(seed)
+        model = models.build(origin, tokenizer=None)
+        models.write_image_archive(origin, model, settings["size"], folder / "model.pt2")
+
+    inputs = [origin, _version_of(origin["name"], config), seed, settings["size"]]
+    path = cache.made_once(Path(request["folder"]), "model", inputs, make) / "model.pt2"
+    origin["task"] = images.IMAGES.upper()
+    return {
+        "model": {"exported": {"path": str(path), "prepared_from": origin}},
+        "loss": "CROSS_ENTROPY",
+        "data": data | {"images": settings},
+    }
+
+
 def job(request: Message) -> Message:
     """Returns the fields of the ordinary job that differ from those of `request["spec"]`."""
     spec = request["spec"]
-    work = _Preparation(spec, Path(request["folder"]))
+    name, task = spec["model"]["pretrained"]["name"], spec["model"]["pretrained"].get("task", "")
+    config = models.config_of(name)
+    if task.lower() == images.IMAGES or (not task and images.takes_images(config)):
+        return _image_job(request, config)
+    if "images" in spec["data"]:
+        raise JobError(f"data.images: {name} is used as a model of text; name an image classifier")
+    work = _Preparation(spec, config, Path(request["folder"]))
     data: Message = {
         it: list(map(work.rows, work.data.get(it, []))) for it in ("train", "validation")
     }

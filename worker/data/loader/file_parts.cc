@@ -12,6 +12,7 @@
 #include "common/base/storage_address.h"
 #include "common/storage/files.h"
 #include "worker/data/file_format.h"
+#include "worker/data/images/image_list.h"
 
 namespace muster {
 namespace {
@@ -34,6 +35,7 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
       facts.ok() && !facts->exists() && path.find_first_of("*?[", name_start) != std::string::npos;
   // Whoever opens it says what is wrong with it.
   if (!is_folder && !is_pattern) return std::vector{path};
+  if (is_folder && IsImageFolder(path)) return std::vector{path};
 
   const std::string folder(WithoutLastSlashes(is_folder ? path : path.substr(0, name_start)));
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(folder));
@@ -44,9 +46,11 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
   std::ranges::sort(names, [](const std::string& a, const std::string& b) {
     return strverscmp(a.c_str(), b.c_str()) < 0;
   });
-  const bool has_parquet = std::ranges::any_of(
-      names, [](const std::string& name) { return FormatOf(name) == FileFormat::kParquet; });
-  const FileFormat format = has_parquet ? FileFormat::kParquet : FileFormat::kSafetensors;
+  const auto has = [&](FileFormat kind) { return std::ranges::count(names, kind, FormatOf) > 0; };
+  const auto [format, ending] =
+      has(FileFormat::kParquet) ? std::pair(FileFormat::kParquet, "parquet")
+      : has(FileFormat::kTar)   ? std::pair(FileFormat::kTar, "tar")
+                                : std::pair(FileFormat::kSafetensors, "safetensors");
   std::vector<std::string> parts;
   std::string other;
   for (const std::string& name : names) {
@@ -62,9 +66,9 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
     }
   }
   if (!parts.empty() && !other.empty()) {
-    return Invalid(path, ": holds ", other, " beside its ", has_parquet ? "Parquet" : "safetensors",
-                   " files, and its rows would be left out; name a pattern such as ",
-                   has_parquet ? "*.parquet" : "*.safetensors",
+    return Invalid(path, ": holds ", other, " beside its ",
+                   format == FileFormat::kParquet ? "Parquet" : ending,
+                   " files, and its rows would be left out; name a pattern such as *.", ending,
                    ", or rename a part to end in that");
   }
   if (!parts.empty()) return parts;

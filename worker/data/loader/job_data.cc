@@ -13,6 +13,7 @@
 #include "worker/data/data_files.h"
 #include "worker/data/data_limits.h"
 #include "worker/data/file_format.h"
+#include "worker/data/images/image_files.h"
 #include "worker/data/loader/file_parts.h"
 #include "worker/data/loader/hold_out.h"
 #include "worker/data/loader/site_moments.h"
@@ -84,6 +85,7 @@ bool IsForTable(const Preprocessing& preprocessing) {
 
 absl::StatusOr<std::unique_ptr<DataFiles>> OpenByFormat(const DataRequest& request,
                                                         Notices& notices) {
+  if (HoldsImages(request)) return OpenImages(request, notices);
   const bool holds_tensors = HoldsTensors(request.paths[0]);
   if (holds_tensors && request.needs != nullptr) {
     MUSTER_ASSIGN_OR_RETURN(const bool is_stream, HoldsTokenStream(request));
@@ -124,8 +126,11 @@ absl::StatusOr<std::unique_ptr<DataFiles>> Open(const DataRequest& request, Empt
     const std::string& path = request.paths[i];
     const bool is_part = FormatOf(path) == FileFormat::kParquet && files->places().rows() > 0;
     if (is_part && empty == EmptyFile::kError) continue;
-    const std::string start = absl::StrCat(
-        path, ": has ", HoldsTensors(path) ? "tensors" : "column names", " but no rows");
+    const std::string start =
+        HoldsImages(request)
+            ? path + ": has no images"
+            : absl::StrCat(path, ": has ", HoldsTensors(path) ? "tensors" : "column names",
+                           " but no rows");
     if (empty == EmptyFile::kError) return Invalid(start, "; add rows, or leave the file out");
     notices.push_back(empty == EmptyFile::kPartition ? start + ", so its partition is empty"
                                                      : start);
@@ -269,6 +274,15 @@ absl::StatusOr<JobData> LoadSources(const v1::JobSpec& spec, const ModelNeeds* n
   return data;
 }
 
+// A mix is one data set, in which each source has a range of rows.
+Paths TrainingPaths(const v1::Data& data) {
+  Paths paths(data.train().begin(), data.train().end());
+  for (const v1::Data::Source& source : data.mix()) {
+    paths.insert(paths.end(), source.train().begin(), source.train().end());
+  }
+  return paths;
+}
+
 // Even a source of weight 0 needs rows, since its weight may be raised.
 absl::Status CheckSourcesHaveRows(const v1::Data& data, const std::vector<int64_t>& rows_per_file) {
   auto file = rows_per_file.begin();
@@ -287,17 +301,20 @@ absl::Status CheckSourcesHaveRows(const v1::Data& data, const std::vector<int64_
 absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs,
                                     Streaming streaming) {
   const v1::Data& data = spec.data();
-  Sources sources{.train = {data.train().begin(), data.train().end()},
+  Sources sources{.train = TrainingPaths(data),
                   .validation = {data.validation().begin(), data.validation().end()},
                   .streaming = streaming};
   if (Averages(spec) && data.partition_by_file()) sources.empty_train = EmptyFile::kPartition;
-  // A mix is one data set, in which each source has a range of rows.
-  for (const v1::Data::Source& source : data.mix()) {
-    sources.train.insert(sources.train.end(), source.train().begin(), source.train().end());
-  }
   MUSTER_ASSIGN_OR_RETURN(JobData loaded, LoadSources(spec, needs, sources));
   MUSTER_RETURN_IF_ERROR(CheckSourcesHaveRows(data, loaded.rows_per_file));
   return loaded;
+}
+
+absl::StatusOr<std::vector<std::string>> ListImageClasses(const v1::JobSpec& spec) {
+  Paths paths = TrainingPaths(spec.data());
+  MUSTER_RETURN_IF_ERROR(ExpandToParts(paths).status());
+  if (paths.empty()) return Invalid("data.train: is missing; name a folder of class folders");
+  return NameImageClasses({.paths = paths, .spec = &spec});
 }
 
 absl::StatusOr<JobData> LoadSiteData(const v1::JobSpec& spec, const ModelNeeds* needs,

@@ -55,6 +55,9 @@ struct JobData {
 absl::StatusOr<JobData> LoadJobData(const v1::JobSpec& spec, const ModelNeeds* needs,
                                     Streaming streaming = Streaming::kLargeSets);
 
+// Names the classes that a job on images will have, for the sake of a new head.
+absl::StatusOr<std::vector<std::string>> ListImageClasses(const v1::JobSpec& spec);
+
 // The files behind a worker's --private-data. `validation` may be empty.
 struct SiteFiles {
   std::string train;

@@ -68,7 +68,7 @@ absl::Status CheckModelTakesTables(const DataRequest& request) {
                    "a second, but the model has ", inputs.size(),
                    "; save a tensor for each in a safetensors file");
   }
-  if (has_own_loss && inputs.size() == 1 && !data.label().empty()) {
+  if (has_own_loss && !request.predicts && inputs.size() == 1 && !data.label().empty()) {
     return Invalid("data.label: the model computes its loss from one input, so it has none for ",
                    "the label; list the column in data.exclude instead, or use a built-in loss");
   }

@@ -127,6 +127,14 @@ __device__ __forceinline__ void UpdateAt(const UpdateCoefficients& coefficients,
       parameter.values[i] -= ProximalStep(coefficients, before.values[i], anchor.values[i]);
     }
   }
+  if (buffers.average != nullptr) {
+    Pack<kCount> average = Load<kCount>(buffers.average + index);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      average.values[i] = NextAverage(coefficients, average.values[i], parameter.values[i]);
+    }
+    Store(average, buffers.average + index);
+  }
   Store(parameter, buffers.parameters + index);
   if constexpr (kUsesFirstMoment<kForm>) Store(first, buffers.first_moment + index);
   if constexpr (kUsesSecondMoment<kForm>) Store(second, buffers.second_moment + index);
@@ -255,7 +263,7 @@ cudaError_t CudaFusedUpdate(const UpdateCoefficients& coefficients, const Update
                             const StepDecision* decision, uint16_t* bfloat16) {
   if (!HasBuffersFor(coefficients.form, buffers)) return cudaErrorInvalidValue;
   const Layout layout = LayoutOf(buffers.size, buffers.parameters, gradient, buffers.first_moment,
-                                 buffers.second_moment, buffers.anchor, bfloat16);
+                                 buffers.second_moment, buffers.anchor, buffers.average, bfloat16);
   return Launch(UpdateKernelOf(coefficients.form), stream, layout, coefficients, buffers, gradient,
                 decision, bfloat16);
 }

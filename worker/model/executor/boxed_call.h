@@ -16,6 +16,10 @@ using BoxedCall = std::function<void(std::vector<c10::IValue>&)>;
 // `call`, or what does the same on a CPU with fewer passes over a tensor as wide as a vocabulary.
 BoxedCall WithCpuShortcut(const Graph& graph, const Node& node, BoxedCall call);
 
+// On a CPU, convolutions, BatchNorm and pooling are all faster with the channels last in memory. So
+// this gives a convolution its input that way, and the operators after it keep the layout.
+BoxedCall WithChannelsLast(const Graph& graph, const Node& node, BoxedCall call);
+
 // `call`, or what computes the same on a GPU where the plain call would throw, overflow or wait.
 BoxedCall WithGpuWorkarounds(const Node& node, BoxedCall call);
 

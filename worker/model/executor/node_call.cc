@@ -59,6 +59,7 @@ NodeCall::NodeCall(const Graph& graph, const Node* node, const RunOptions& optio
     };
     call_ = device_.is_cpu() ? WithCpuShortcut(graph, *node, std::move(call_))
                              : WithGpuWorkarounds(*node, std::move(call_));
+    if (device_.is_cpu()) call_ = WithChannelsLast(graph, *node, std::move(call_));
     if (options.bfloat16) call_ = WithMatchingTypes(*node, std::move(call_));
     if (device_.is_cpu() && autocast_ == at::kFloat) {
       call_ = WithFloat32Products(*node, std::move(call_));

@@ -58,18 +58,24 @@ std::vector<bool> ValuesOfData(const Graph& graph) {
   return MarkDependents(graph, std::move(inputs));
 }
 
-bool DependsOnTraining(const Graph& graph, int value) {
+bool DependsOn(const Graph& graph, int value, const std::vector<int>& sources) {
   const Aliases aliases(graph);
   std::vector<bool> memory(graph.values.size());
-  for (int tensor = 0; graph.IsTensor(tensor); ++tensor) {
-    if (graph.tensors[tensor].role == TensorRole::kTrained) memory[aliases.Root(tensor)] = true;
-  }
+  for (const int source : sources) memory[aliases.Root(source)] = true;
   const auto depends = [&](int read) -> bool { return memory[aliases.Root(read)]; };
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(ValuesUsed(node), depends)) continue;
     for (const int result : node.Results()) memory[aliases.Root(result)] = true;
   }
   return depends(value);
+}
+
+bool DependsOnTraining(const Graph& graph, int value) {
+  std::vector<int> trained;
+  for (int tensor = 0; graph.IsTensor(tensor); ++tensor) {
+    if (graph.tensors[tensor].role == TensorRole::kTrained) trained.push_back(tensor);
+  }
+  return DependsOn(graph, value, trained);
 }
 
 std::vector<std::string> UsedOnlyWithoutGradient(const Graph& graph) {

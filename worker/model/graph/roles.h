@@ -24,6 +24,9 @@ std::vector<bool> MarkDependents(const Graph& graph, std::vector<bool> marks);
 // For each value, whether the values of the inputs have a say in it.
 std::vector<bool> ValuesOfData(const Graph& graph);
 
+// Whether the values of any of `sources` have a say in `value`.
+bool DependsOn(const Graph& graph, int value, const std::vector<int>& sources);
+
 // Whether a trained parameter has a say in the value, with or without a gradient.
 bool DependsOnTraining(const Graph& graph, int value);
 

@@ -1,0 +1,12 @@
+# Fine-tunes a ResNet on a folder of class folders. The model brings its size and normalization.
+model: {pretrained: {name: timm/resnet18.a1_in1k}}
+data:
+  train: pictures
+  validation_fraction: 0.2
+  images:
+    augment: {random_resized_crop: {scale: [0.5, 1]}, flip: true}
+loss_options: {label_smoothing: 0.1}
+metrics: [f1, per_class]
+batch_size: 32
+epochs: 2
+optimizer: {learning_rate: 0.001, schedule: cosine}
