@@ -141,12 +141,20 @@ def long_text(folder, **settings):
     return [folder / "t.parquet"]
 
 
-def many_cells(folder):
-    column = np.zeros(10**6, "i1")
-    parquet.write_table(pa.table({f"c{i}": column for i in range(50)}), folder / "0.parquet")
-    for index in range(1, 11):
-        os.link(folder / "0.parquet", folder / f"{index}.parquet")
-    return sorted(folder.glob("*.parquet"))
+def claimed_rows(folder, claim):
+    """In the footer, a count of rows is the byte 0x16 and then twice the count in base 128."""
+
+    def stated(rows):
+        digits = [(2 * rows) >> shift & 127 for shift in range(0, (2 * rows).bit_length(), 7)]
+        return bytes([0x16, *(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+    path = folder / "t.parquet"
+    parquet.write_table(pa.table({f"c{i}": np.zeros(12345, "i1") for i in range(500)}), path)
+    content = path.read_bytes()
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    footer = content[start:-8].replace(stated(12345), stated(claim))
+    path.write_bytes(content[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    return [path]
 
 
 def gzip_bomb(folder):
@@ -161,10 +169,11 @@ def gzip_bomb(folder):
     [
         (lambda folder: long_text(folder, store_schema=False), "the limit for a category"),
         (long_text, "the limit for a category"),
-        (many_cells, "past the limit of"),
+        (lambda folder: claimed_rows(folder, 10**12), "MiB that are free in"),
+        (lambda folder: claimed_rows(folder, 2**62), "past the limit of 1000000000000 rows"),
         (gzip_bomb, "past the limit of"),
     ],
-    ids=["long text", "long category", "many cells", "gzip bomb"],
+    ids=["long text", "long category", "past the disk", "many rows", "gzip bomb"],
 )
 def test_input_past_a_limit_is_refused_in_little_memory(cluster, tmp_path, make, complaint):
     (worker,) = cluster.start_workers("")

@@ -44,6 +44,7 @@ struct Encoded {
   bool has_ignored_labels = false;
   bool labels_are_tokens = false;
   std::vector<bool> has_blanks;
+  int64_t block_rows = 0;
 };
 
 // Tables, tensors or token streams, before their rows are split and encoded. A file may have none.
@@ -52,6 +53,8 @@ class DataFiles {
   virtual ~DataFiles() = default;
 
   virtual const RowPlaces& places() const = 0;
+  // Whether this is a table with too many rows to keep a list of them.
+  virtual bool is_large() const { return false; }
 
   // The moments of `rows` in each column that Fit takes a mean from, in an order that no row
   // affects.

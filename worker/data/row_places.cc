@@ -18,8 +18,10 @@ void RowPlaces::StartFile(const std::string& path) {
 }
 
 void RowPlaces::AddLine(int64_t line) {
-  files_.back().lines.push_back(static_cast<int32_t>(line));
-  ++rows_;
+  std::vector<Run>& runs = files_.back().runs;
+  const int64_t row = rows_++ - files_.back().first_row;
+  if (!runs.empty() && line - runs.back().first_line == row - runs.back().first_row) return;
+  runs.push_back({static_cast<int32_t>(row), static_cast<int32_t>(line)});
 }
 
 std::vector<int64_t> RowPlaces::RowsPerFile() const {
@@ -33,8 +35,9 @@ std::vector<int64_t> RowPlaces::RowsPerFile() const {
 std::string RowPlaces::Of(int64_t row) const {
   const File& file = *std::prev(std::ranges::upper_bound(files_, row, {}, &File::first_row));
   row -= file.first_row;
-  if (file.lines.empty()) return absl::StrCat(file.path, ": row ", row, " (from 0)");
-  return LinePlace(file.path, file.lines[row]);
+  if (file.runs.empty()) return absl::StrCat(file.path, ": row ", row, " (from 0)");
+  const Run& run = *std::prev(std::ranges::upper_bound(file.runs, row, {}, &Run::first_row));
+  return LinePlace(file.path, run.first_line + row - run.first_row);
 }
 
 std::string RowPlaces::Of(int64_t row, std::string_view column) const {

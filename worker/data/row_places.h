@@ -28,10 +28,15 @@ class RowPlaces {
   std::string Of(int64_t row, std::string_view column) const;
 
  private:
+  // Rows on consecutive lines, up to the file's next run.
+  struct Run {
+    int32_t first_row = 0;
+    int32_t first_line = 0;
+  };
   struct File {
     std::string path;
     int64_t first_row = 0;
-    std::vector<int32_t> lines;
+    std::vector<Run> runs;
   };
 
   std::vector<File> files_;

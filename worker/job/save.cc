@@ -54,12 +54,29 @@ absl::Status WriteOrders(const Workload& workload, const Snapshot& snapshot, App
   const auto format_row = [&](std::string* text, int64_t row) {
     absl::StrAppend(text, workload.data.SourceRow(row));
   };
+  // An epoch of a large table does not fit in memory, so it is written step by step.
+  const auto write_steps = [&](int partition, int64_t epoch, std::string& text) {
+    constexpr size_t kPieceBytes = 1 << 20;
+    const int64_t steps = schedule.StepsPerEpochOf(partition);
+    std::vector<int64_t> rows;
+    for (int64_t step = 0; step < steps; ++step) {
+      schedule.RowsOf(partition, epoch * steps + step, rows);
+      absl::StrAppend(&text, step > 0 ? "," : "", absl::StrJoin(rows, ",", format_row));
+      if (text.size() >= kPieceBytes) MUSTER_RETURN_IF_ERROR(append(std::exchange(text, {})));
+    }
+    return absl::OkStatus();
+  };
   for (int64_t epoch = 0;; ++epoch) {
     std::string lines;
     for (int partition = 0; partition < workload.spec.data().partitions(); ++partition) {
       if (!has_begun(partition, epoch)) continue;
-      absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition, R"(,"rows":[)",
-                      absl::StrJoin(order_of(partition, epoch), ",", format_row), "]}\n");
+      absl::StrAppend(&lines, R"({"epoch":)", epoch, R"(,"partition":)", partition, R"(,"rows":[)");
+      if (workload.data.block_rows > 0) {
+        MUSTER_RETURN_IF_ERROR(write_steps(partition, epoch, lines));
+      } else {
+        lines += absl::StrJoin(order_of(partition, epoch), ",", format_row);
+      }
+      lines += "]}\n";
     }
     if (lines.empty()) return absl::OkStatus();
     MUSTER_RETURN_IF_ERROR(append(lines));

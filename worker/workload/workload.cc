@@ -66,6 +66,11 @@ absl::Status CheckRows(const Workload& workload) {
 }
 
 absl::Status PlanBalancing(const v1::Ordering::Balancing& settings, Workload& workload) {
+  if (workload.data.block_rows > 0) {
+    return Invalid("ordering: ", KindName(workload.spec.ordering()),
+                   " would read the rows at random, ",
+                   "but a table of this size is read from disk in blocks; use reshuffle");
+  }
   workload.sketch = PlanSketch(
       workload.model.training,
       settings.has_sketch_size() ? std::optional<int64_t>(settings.sketch_size()) : std::nullopt,
@@ -174,7 +179,7 @@ Workload::Workload(v1::JobSpec job_spec, std::string uid, Model job_model, JobDa
       optimizer(MakeOptimizer(spec.optimizer())),
       layout(&model.training, optimizer->slots(), OuterSlots(spec),
              /*shards_frozen=*/ShardingOf(spec).stage() == 3),
-      schedule(spec, data.rows_per_file),
+      schedule(spec, data.rows_per_file, data.block_rows),
       passes{.least = model.rows.least,
              .most = spec.has_micro_batch_size() ? spec.micro_batch_size() : spec.batch_size(),
              .fixed = spec.has_micro_batch_size() && DependsOnPasses(model.training)},

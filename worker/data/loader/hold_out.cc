@@ -11,7 +11,7 @@
 
 namespace muster {
 
-absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows) {
+absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows, bool in_strata) {
   if (!spec.data().has_validation_fraction()) return RowSplit{.train = RowList(rows)};
   const double fraction = spec.data().validation_fraction();
   int64_t count = std::llround(fraction * static_cast<double>(rows));
@@ -23,8 +23,13 @@ absl::StatusOr<RowSplit> HoldOut(const v1::JobSpec& spec, int64_t rows) {
     return Invalid("data.validation_fraction: ", fraction, " of ", rows, " rows leaves none for ",
                    count < 1 ? "validation; raise" : "training; lower", " it, or remove it");
   }
+  Random random(RandomUse::kHoldOut, {spec.seed()});
+  if (in_strata) {
+    const Strata strata(rows, count, random);
+    return RowSplit{.train = {strata, /*picked=*/false}, .held_out = {strata, /*picked=*/true}};
+  }
   const auto numbers = std::make_shared<std::vector<int64_t>>(RowList(rows).ToVector());
-  Random(RandomUse::kHoldOut, {spec.seed()}).Shuffle(*numbers);
+  random.Shuffle(*numbers);
   // Puts both parts in order, in linear time.
   std::vector<bool> held_out(rows);
   for (const int64_t row : std::span(*numbers).last(count)) held_out[row] = true;

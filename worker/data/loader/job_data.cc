@@ -190,7 +190,8 @@ struct Sources {
 absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sources& sources) {
   JobData data;
   MUSTER_ASSIGN_OR_RETURN(const auto files, Open(request, sources.empty_train, data.notices));
-  MUSTER_ASSIGN_OR_RETURN(const RowSplit split, HoldOut(*request.spec, files->places().rows()));
+  MUSTER_ASSIGN_OR_RETURN(const RowSplit split,
+                          HoldOut(*request.spec, files->places().rows(), files->is_large()));
   MUSTER_ASSIGN_OR_RETURN(data.moments, files->Measure(split.train));
   std::vector<Moments> moments = data.moments;
   if (request.spec->data().has_private_()) {
@@ -202,6 +203,7 @@ absl::StatusOr<JobData> LoadTrainingFiles(const DataRequest& request, const Sour
   MUSTER_ASSIGN_OR_RETURN(Encoded train, Encode(*files, split.train, data.preprocessing, data));
   data.train = std::move(train.examples);
   data.crc32c = train.crc32c;
+  data.block_rows = train.block_rows;
   data.rows_per_file = CountPerFile(split.train, files->places());
   data.source_rows = split.train;
   if (split.held_out.size() > 0) {

@@ -28,6 +28,8 @@ struct JobData {
   // follow each other, source after source.
   std::vector<int64_t> rows_per_file;
   RowList source_rows;
+  // Not 0 if `train` is read from disk in blocks of this many rows, which its order must respect.
+  int64_t block_rows = 0;
   stored::v1::Preprocessing preprocessing;
   // The moments in `train` of each numeric column that `preprocessing` uses, in a fixed order.
   std::vector<Moments> moments;

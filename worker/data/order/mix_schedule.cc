@@ -21,7 +21,8 @@ constexpr uint64_t kOrderInBatch = 1;
 
 }  // namespace
 
-MixSchedule::MixSchedule(const v1::JobSpec& spec, std::span<const int64_t> rows_per_file)
+MixSchedule::MixSchedule(const v1::JobSpec& spec, std::span<const int64_t> rows_per_file,
+                         int64_t block_rows)
     : shuffle_(spec.ordering().has_reshuffle()), seed_(spec.seed()) {
   auto file = rows_per_file.begin();
   for (int64_t first = 0; const v1::Data::Source& source : spec.data().mix()) {
@@ -31,6 +32,17 @@ MixSchedule::MixSchedule(const v1::JobSpec& spec, std::span<const int64_t> rows_
   }
   for (int partition = 0; partition < spec.data().partitions(); ++partition) {
     rows_per_step_.push_back(RowsPerStep(spec, partition));
+  }
+  for (int partition = 0; shuffle_ && block_rows > 0 && partition < partitions(); ++partition) {
+    const Random key(RandomUse::kRowOrder, {seed_, static_cast<uint64_t>(partition), kOrderOfPass});
+    for (size_t source = 0; source < sources_.size(); ++source) {
+      const BlockOrder::Layout layout{.rows = sources_[source],
+                                      .partition = partition,
+                                      .partitions = partitions(),
+                                      .block_rows = block_rows,
+                                      .orders = partitions() * std::ssize(sources_)};
+      block_orders_.push_back(std::make_shared<BlockOrder>(layout, key.With(source)));
+    }
   }
 }
 
@@ -77,6 +89,11 @@ void MixSchedule::AddRows(const stored::v1::Mix& mix, int partition, int64_t ste
   const std::vector<int64_t> to = Drawn(mix, partition, steps_done + 1);
   const Random key(RandomUse::kRowOrder, {seed_, static_cast<uint64_t>(partition)});
   for (size_t source = 0; source < sources_.size(); ++source) {
+    if (!block_orders_.empty()) {
+      block_orders_[partition * sources_.size() + source]->AddRows({from[source], to[source]},
+                                                                   rows);
+      continue;
+    }
     const int64_t own_rows = DivideUp(sources_[source].size() - partition, partitions());
     const Random of_source = key.With(kOrderOfPass).With(source);
     for (int64_t draw = from[source]; draw < to[source]; ++draw) {

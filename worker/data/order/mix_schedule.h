@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "muster/stored/v1/checkpoint.pb.h"
 #include "muster/v1/job_spec.pb.h"
 #include "worker/base/range.h"
+#include "worker/data/order/block_order.h"
 
 namespace muster {
 
@@ -21,7 +23,8 @@ namespace muster {
 class MixSchedule {
  public:
   // `rows_per_file` has a count for each path of each source, in the order of the spec.
-  MixSchedule(const v1::JobSpec& spec, std::span<const int64_t> rows_per_file);
+  // `block_rows` is as for RowSchedule.
+  MixSchedule(const v1::JobSpec& spec, std::span<const int64_t> rows_per_file, int64_t block_rows);
 
   // The settings that decide the rows, other than the weights and those of any schedule.
   std::string Description() const;
@@ -45,6 +48,8 @@ class MixSchedule {
   std::vector<int64_t> rows_per_step_;
   bool shuffle_;
   uint64_t seed_;
+  // One for each source of each partition, if the rows are shuffled in blocks.
+  std::vector<std::shared_ptr<const BlockOrder>> block_orders_;
 };
 
 }  // namespace muster

@@ -9,14 +9,17 @@
 
 namespace muster {
 
-RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file)
+RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file,
+                         int64_t block_rows)
     : batch_size_(spec.batch_size()),
       by_file_(spec.data().partition_by_file() || spec.data().has_private_()),
       shuffle_(BalancingOf(spec) == nullptr ? spec.ordering().has_reshuffle()
                                             : BalancingOf(spec)->shuffle_first_epoch()),
       seed_(spec.seed()),
+      block_rows_(block_rows),
+      at_sites_(spec.data().has_private_()),
       own_orders_(spec.data().partitions()) {
-  if (!spec.data().mix().empty()) mix_.emplace(spec, rows_per_file);
+  if (!spec.data().mix().empty()) mix_.emplace(spec, rows_per_file, block_rows);
   const int64_t count = spec.data().partitions();
   const int64_t total = std::accumulate(rows_per_file.begin(), rows_per_file.end(), int64_t{0});
   int64_t file_start = 0;
@@ -29,6 +32,16 @@ RowSchedule::RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_
       partitions_.push_back({index, count, DivideUp(total - index, count), per_step});
     }
     steps_per_epoch_ = std::max(steps_per_epoch_, StepsPerEpochOf(static_cast<int>(index)));
+    if (block_rows == 0 || !shuffle_ || mix_) continue;
+    const Partition& own = partitions_.back();
+    const BlockOrder::Layout layout{
+        .rows = by_file_ ? Range{own.first_row, own.first_row + own.rows} : Range{0, total},
+        .partition = by_file_ ? 0 : index,
+        .partitions = own.stride,
+        .block_rows = block_rows,
+        .orders = at_sites_ ? 1 : count};
+    block_orders_.push_back(std::make_unique<BlockOrder>(
+        layout, Random(RandomUse::kRowOrder, {seed_, static_cast<uint64_t>(index)})));
   }
 }
 
@@ -40,15 +53,36 @@ int64_t RowSchedule::CountRows(int64_t steps_done) const {
 }
 
 std::string RowSchedule::Description() const {
+  // Sites must agree on the description, though their tables differ in size.
+  const bool names_blocks = shuffle_ && block_rows_ > 0 && !at_sites_;
   return absl::StrCat("batch_size ", batch_size_, ", partitions ", partitions_.size(),
                       by_file_ ? " by file, " : ", ",
                       shuffle_ ? absl::StrCat("reshuffle with seed ", seed_) : "sequential",
+                      names_blocks ? absl::StrCat(" in blocks of ", block_rows_, " rows") : "",
                       mix_ ? ", " + mix_->Description() : "");
+}
+
+void RowSchedule::AddRowsInBlocks(int partition, int64_t epoch, Range places,
+                                  std::vector<int64_t>& rows) const {
+  const Partition& own = partitions_[partition];
+  if (shuffle_) {
+    const int64_t before = epoch * own.rows;
+    block_orders_[partition]->AddRows({before + places.begin, before + places.end}, rows);
+    return;
+  }
+  for (int64_t at = places.begin; at < places.end; ++at) {
+    rows.push_back(own.first_row + at * own.stride);
+  }
 }
 
 std::vector<int64_t> RowSchedule::OrderOf(int partition, int64_t epoch) const {
   const Partition& own = partitions_[partition];
-  std::vector<int64_t> order(own.rows);
+  std::vector<int64_t> order;
+  if (block_rows_ > 0) {
+    AddRowsInBlocks(partition, epoch, {0, own.rows}, order);
+    return order;
+  }
+  order.resize(own.rows);
   for (int64_t at = 0; at < own.rows; ++at) order[at] = own.first_row + at * own.stride;
   Random random(RandomUse::kRowOrder,
                 {seed_, static_cast<uint64_t>(partition), static_cast<uint64_t>(epoch)});
@@ -83,6 +117,13 @@ void RowSchedule::RowsOf(int64_t steps_done, std::vector<int64_t>& rows,
     }
     return;
   }
+  if (block_rows_ > 0) {
+    for (int partition = 0; partition < std::ssize(partitions_); ++partition) {
+      AddRowsInBlocks(partition, steps_done / steps_per_epoch_,
+                      partitions_[partition].Places(steps_done % steps_per_epoch_), rows);
+    }
+    return;
+  }
   const std::shared_ptr<const Orders> orders = CachedOrdersOf(steps_done / steps_per_epoch_);
   for (size_t index = 0; index < partitions_.size(); ++index) {
     const auto [begin, end] = partitions_[index].Places(steps_done % steps_per_epoch_);
@@ -104,6 +145,11 @@ void RowSchedule::RowsOf(int partition, int64_t steps_done, std::vector<int64_t>
   }
   const Partition& own = partitions_[partition];
   const int64_t steps = StepsPerEpochOf(partition);
+  if (block_rows_ > 0) {
+    rows.clear();
+    AddRowsInBlocks(partition, steps_done / steps, own.Places(steps_done % steps), rows);
+    return;
+  }
   OwnOrder& order = own_orders_[partition];
   const std::scoped_lock lock(order.mutex);
   if (const int64_t epoch = shuffle_ ? steps_done / steps : 0; epoch != order.epoch) {

@@ -10,6 +10,7 @@
 
 #include "muster/v1/job_spec.pb.h"
 #include "worker/base/range.h"
+#include "worker/data/order/block_order.h"
 #include "worker/data/order/mix_schedule.h"
 
 namespace muster {
@@ -28,7 +29,9 @@ class RowSchedule {
   // The rows of each partition, in the order of one epoch.
   using Orders = std::vector<std::vector<int64_t>>;
 
-  RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file);
+  // `block_rows` is not 0 for a table that is read from disk in blocks of so many rows. It is then
+  // shuffled as BlockOrder says, and RowsOf never holds a whole epoch's order.
+  RowSchedule(const v1::JobSpec& spec, std::vector<int64_t> rows_per_file, int64_t block_rows = 0);
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   // How many rows the step that follows `steps_done` has. None has fewer than an epoch's last.
@@ -76,6 +79,9 @@ class RowSchedule {
   };
 
   std::shared_ptr<const Orders> CachedOrdersOf(int64_t epoch) const;
+  // Appends the rows at `places` in the partition's order, for a table that is read in blocks.
+  void AddRowsInBlocks(int partition, int64_t epoch, Range places,
+                       std::vector<int64_t>& rows) const;
 
   std::vector<Partition> partitions_;
   int64_t steps_per_epoch_ = 0;
@@ -83,7 +89,11 @@ class RowSchedule {
   bool by_file_;
   bool shuffle_;
   uint64_t seed_;
+  int64_t block_rows_;
+  bool at_sites_;
   std::optional<MixSchedule> mix_;
+  // One for each partition, if the rows are shuffled in blocks.
+  std::vector<std::unique_ptr<BlockOrder>> block_orders_;
 
   mutable std::vector<OwnOrder> own_orders_;
   mutable std::mutex mutex_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "common/base/status.h"
@@ -12,11 +11,6 @@
 #include "worker/data/table/cell.h"
 
 namespace muster {
-namespace {
-
-constexpr double kBlankNumber = std::numeric_limits<double>::quiet_NaN();
-
-}  // namespace
 
 bool ColumnBuilder::Knows(std::string_view word) const {
   const auto& known = column_.declared.empty() ? column_.trained : column_.declared;
@@ -37,7 +31,10 @@ bool ColumnBuilder::Knows(std::string_view word) const {
     AddBlank();
     return absl::OkStatus();
   }
-  if (first_word_row_ == kNone && !IsMissingNumber(cell)) first_word_row_ = rows_;
+  if (first_word_row_ == kNone && !IsMissingNumber(cell)) {
+    first_word_row_ = rows_;
+    first_word_ = cell;
+  }
   return AddWord(cell);
 }
 
@@ -52,14 +49,11 @@ absl::Status ColumnBuilder::AddNumber(double value) {
   }
   if (first_number_row_ == kNone) {
     first_number_row_ = rows_;
-    if (first_word_row_ != kNone) {
-      return NotNumber(column_.words[column_.codes[first_word_row_]], first_word_row_);
-    }
+    if (first_word_row_ != kNone) return NotNumber(first_word_, first_word_row_);
   }
-  if (std::ssize(column_.numbers) < rows_) column_.numbers.resize(rows_, kBlankNumber);
-  ++rows_;
-  column_.numbers.push_back(value);
-  return absl::OkStatus();
+  column_.numbers.PadTo(rows_++);
+  column_.numbers.Append(value);
+  return column_.numbers.store()->status();
 }
 
 absl::Status ColumnBuilder::AddWord(std::string_view word) {
@@ -77,9 +71,9 @@ absl::Status ColumnBuilder::AddWord(std::string_view word) {
     }
     column_.words.emplace_back(word);
   }
-  column_.codes.resize(rows_++, Column::kBlank);
-  column_.codes.push_back(entry->second);
-  return absl::OkStatus();
+  column_.codes.PadTo(rows_++);
+  column_.codes.Append(entry->second);
+  return column_.codes.store()->status();
 }
 
 absl::Status ColumnBuilder::NotNumber(std::string_view word, int64_t row) const {
@@ -115,18 +109,17 @@ absl::Status ColumnBuilder::CheckWordsAreNames() const {
   const int64_t present = std::ssize(words) - std::ranges::count_if(words, IsMissingNumber);
   if (2 * std::ranges::count_if(words, ResemblesNumber) <= present) return absl::OkStatus();
   const auto word = std::ranges::find_if(words, ResemblesNumber);
-  const auto cell = std::ranges::find(column_.codes, word - words.begin());
-  return NotNumber(*word, cell - column_.codes.begin());
+  return NotNumber(*word, column_.codes.Find(static_cast<int32_t>(word - words.begin())));
 }
 
 absl::StatusOr<Column> ColumnBuilder::Finish() && {
   if (type() == CellType::kText || first_word_row_ != kNone) {
     MUSTER_RETURN_IF_ERROR(CheckWordsAreNames());
-    column_.codes.resize(rows_, Column::kBlank);
+    column_.codes.PadTo(rows_);
   } else {
-    column_.codes.clear();
+    column_.codes.Clear();
     column_.words.clear();
-    column_.numbers.resize(rows_, kBlankNumber);
+    column_.numbers.PadTo(rows_);
   }
   return std::move(column_);
 }

@@ -18,8 +18,9 @@ namespace muster {
 class ColumnBuilder {
  public:
   // `places` must know of each row before its cell is added.
-  ColumnBuilder(const ColumnRequest& request, const RowPlaces* places)
-      : column_{request}, places_(places) {}
+  ColumnBuilder(const ColumnRequest& request, const RowPlaces* places, ChunkStore* store)
+      : column_{request, ChunkedVector<double>(store), ChunkedVector<int32_t>(store)},
+        places_(places) {}
 
   // `cell` is trimmed.
   absl::Status AddCell(std::string_view cell, NumberReader& numbers);
@@ -47,6 +48,7 @@ class ColumnBuilder {
   int64_t first_number_row_ = kNone;
   // The row of the first word that does not stand for a blank.
   int64_t first_word_row_ = kNone;
+  std::string first_word_;
 };
 
 }  // namespace muster

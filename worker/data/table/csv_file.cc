@@ -92,7 +92,7 @@ class CsvFile final : public TableFile {
   }
 
   absl::Status AddBlankRow(int64_t line, const TableSink& sink) {
-    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(1, path_));
+    if (++rows_ > sink.max_csv_rows) return TooManyCsvCells(path_);
     sink.places->AddLine(line);
     for (ColumnBuilder* column : sink.columns) {
       if (column != nullptr) column->AddBlank();
@@ -102,7 +102,7 @@ class CsvFile final : public TableFile {
 
   absl::Status AddRow(Cells cells, int64_t line, const TableSink& sink) {
     MUSTER_RETURN_IF_ERROR(CheckWidth(cells, line));
-    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(1, path_));
+    if (++rows_ > sink.max_csv_rows) return TooManyCsvCells(path_);
     sink.places->AddLine(line);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (i < named_width_ && sink.columns[i] != nullptr) {
@@ -173,6 +173,7 @@ class CsvFile final : public TableFile {
   // Without the unnamed columns at the end.
   size_t named_width_;
 
+  int64_t rows_ = 0;
   int64_t first_row_line_ = 0;
   size_t row_width_ = 0;
   int64_t repeated_header_line_ = 0;

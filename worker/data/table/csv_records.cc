@@ -30,7 +30,7 @@ constexpr size_t kBlockBytes = 64 << 10;
 
 absl::Status TooLarge(const std::string& path) {
   return Invalid(path, ": is past the limit of ", kMaxCsvBytes >> 30, " GiB or ", kMaxCsvLines,
-                 " lines of text; save it as Parquet or safetensors");
+                 " lines of text; split it, or save it as Parquet");
 }
 
 absl::StatusOr<std::shared_ptr<arrow::io::InputStream>> OpenText(const std::string& path) {

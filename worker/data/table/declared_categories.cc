@@ -56,7 +56,7 @@ absl::Status NotDeclared(std::string_view word, std::span<const std::string> val
                  "); correct the cell, or add the value there");
 }
 
-absl::Status CheckDeclaredCells(const Column& column, std::span<const int64_t> rows,
+absl::Status CheckDeclaredCells(const Column& column, const RowList& rows,
                                 const RowPlaces& places) {
   const absl::flat_hash_set<std::string_view> values(column.declared.begin(),
                                                      column.declared.end());

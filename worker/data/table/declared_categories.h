@@ -10,6 +10,7 @@
 #include <absl/status/statusor.h>
 
 #include "muster/v1/job_spec.pb.h"
+#include "worker/data/row_list.h"
 #include "worker/data/table/table.h"
 
 namespace muster {
@@ -25,7 +26,6 @@ bool DeclaresLabel(const v1::Data& data);
 absl::Status NotDeclared(std::string_view word, std::span<const std::string> values);
 
 // Refuses a cell of `rows` that is neither blank nor one of `column.declared`.
-absl::Status CheckDeclaredCells(const Column& column, std::span<const int64_t> rows,
-                                const RowPlaces& places);
+absl::Status CheckDeclaredCells(const Column& column, const RowList& rows, const RowPlaces& places);
 
 }  // namespace muster

@@ -28,23 +28,34 @@ void NumberReader::Evidence::Note(std::string_view new_cell, int64_t new_row, Co
   }
   if (certain) return;
   certain = shows_mark;
-  if (!certain) doubtful.emplace_back(&new_column, new_row);
+  if (!certain) {
+    const auto [entry, is_new] = index_in_doubtful.try_emplace(&new_column, doubtful.size());
+    if (is_new) doubtful.emplace_back(&new_column, new_column.numbers.store());
+    doubtful[entry->second].second.Append(new_row);
+  }
   if (found() && !certain) return;
   cell = new_cell;
   column = new_column.name;
   row = new_row;
 }
 
+// In these two, a row is negative if the store has failed, which the table's reader reports.
 void NumberReader::Evidence::TakeForThousands() const {
-  for (const auto& [holder, place] : doubtful) {
-    holder->numbers[place] = std::round(holder->numbers[place] * 1000);
+  for (const auto& [holder, rows] : doubtful) {
+    for (int64_t index = 0; index < rows.size() && rows[index] >= 0; ++index) {
+      holder->numbers.Set(rows[index], std::round(holder->numbers[rows[index]] * 1000));
+    }
   }
 }
 
 bool NumberReader::Evidence::FitsBetterAsThousands() const {
-  return std::ranges::all_of(doubtful, [](const std::pair<Column*, int64_t>& cell) {
-    const auto& [holder, place] = cell;
-    return std::abs(holder->trained_mean) > std::sqrt(1000.0) * std::abs(holder->numbers[place]);
+  return std::ranges::all_of(doubtful, [](const auto& cells) {
+    const Column& holder = *cells.first;
+    const auto fits_as_it_is = [&](int64_t at) {
+      return at < 0 ||
+             std::abs(holder.trained_mean) <= std::sqrt(1000.0) * std::abs(holder.numbers[at]);
+    };
+    return cells.second.FindIf(fits_as_it_is) == cells.second.size();
   });
 }
 
@@ -86,9 +97,10 @@ absl::Status NumberReader::Finish(const RowPlaces& places) const {
     // Another column settles it only with a fraction, and with the mark that goes with the
     // delimiter.
     const bool settles_all = decimal.has_fraction && point_.certain == expect_point_;
-    for (const auto& [holder, row] : thousands.doubtful) {
+    for (const auto& [holder, rows] : thousands.doubtful) {
       if (settles_all || decimal.certain_in.contains(holder)) continue;
-      return Invalid(places.Of(row, holder->name), ": the cell", kAmbiguousNumber);
+      return Invalid(places.Of(std::max<int64_t>(rows[0], 0), holder->name), ": the cell",
+                     kAmbiguousNumber);
     }
     thousands.TakeForThousands();
     return absl::OkStatus();

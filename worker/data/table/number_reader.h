@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/status/status.h>
 
@@ -36,8 +37,10 @@ class NumberReader {
     std::string column;
     int64_t row = 0;
     bool certain = false;
-    // The rows that have the mark before three digits, as long as it is not certain.
-    std::vector<std::pair<Column*, int64_t>> doubtful;
+    // The rows that have the mark before three digits, as long as it is not certain. The columns
+    // are in the order of their first such cell.
+    std::vector<std::pair<Column*, ChunkedVector<int64_t>>> doubtful;
+    absl::flat_hash_map<const Column*, size_t> index_in_doubtful;
 
     // Where a cell has shown the decimal mark, and whether one has had a fraction.
     absl::flat_hash_set<const Column*> certain_in;

@@ -84,7 +84,6 @@ class ParquetFile final : public TableFile {
 
   absl::Status ReadRows(const TableSink& sink) override {
     if (reader_.rows() == 0) return absl::OkStatus();
-    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(reader_.rows(), names_.place()));
     sink.places->AddRows(reader_.rows());
     Builders rest = sink.columns;
     for (int index = 0; index < std::ssize(sources_); ++index) {

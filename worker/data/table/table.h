@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "worker/data/row_places.h"
+#include "worker/data/table/chunked_vector.h"
 
 namespace muster {
 
@@ -30,12 +32,12 @@ struct ColumnRequest {
 
 // A column with its cells.
 struct Column : ColumnRequest {
-  static constexpr int32_t kBlank = -1;
+  static constexpr int32_t kBlank = ChunkedVector<int32_t>::kBlank;
 
   // One for each row, unless the column is text. Each fits a float, or is NaN for a blank.
-  std::vector<double> numbers;
+  ChunkedVector<double> numbers;
   // One for each row of a text column: an index into `words`, or kBlank.
-  std::vector<int32_t> codes;
+  ChunkedVector<int32_t> codes;
   std::vector<std::string> words;
 
   bool is_text() const { return type == CellType::kText || !codes.empty(); }
@@ -43,6 +45,8 @@ struct Column : ColumnRequest {
 
 // The wanted columns of one or more files, whatever their format.
 struct Table {
+  // Its status must be checked after every pass over the cells.
+  std::unique_ptr<ChunkStore> store;
   std::vector<Column> columns;
   RowPlaces places;
 };

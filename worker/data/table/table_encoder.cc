@@ -9,7 +9,6 @@
 #include "common/base/nearest.h"
 #include "common/base/status.h"
 #include "common/spec/field_checks.h"
-#include "worker/data/data_limits.h"
 #include "worker/data/labels.h"
 #include "worker/data/scaling.h"
 #include "worker/data/table/cell.h"
@@ -24,8 +23,6 @@ using stored::v1::Preprocessing;
 
 constexpr int32_t kUnknown = -1;
 constexpr int32_t kAmbiguous = -2;
-// Columns become rows in blocks that stay in the cache.
-constexpr size_t kBlockRows = 256;
 
 // For each of the column's words, its index in `names`, kUnknown or kAmbiguous. A word may be
 // another spelling of a name.
@@ -54,6 +51,8 @@ absl::Status TooFarOut(double value) {
   return Invalid(value, " is beyond the range of float32 once standardized; correct the cell");
 }
 
+}  // namespace
+
 // Turns one column into inputs of the model: a number, or a one-hot vector for a category.
 class FeatureEncoder {
  public:
@@ -66,6 +65,8 @@ class FeatureEncoder {
   int64_t width() const {
     return column_->is_text() ? feature_->categorical().categories_size() : 1;
   }
+
+  bool has_gaps() const { return gaps_ > 0; }
 
   // `inputs` holds zeros, and has its rows `stride` apart.
   absl::Status Encode(Rows rows, float* inputs, int64_t stride) {
@@ -84,7 +85,7 @@ class FeatureEncoder {
     return absl::OkStatus();
   }
 
-  void AddNotice(size_t rows, std::vector<std::string>& notices) const {
+  void AddNotice(int64_t rows, std::vector<std::string>& notices) const {
     if (gaps_ == 0) return;
     const std::string start = absl::StrCat(
         places_->Of(first_gap_, column_->name), ": ",
@@ -129,6 +130,8 @@ class FeatureEncoder {
   int64_t first_gap_ = 0;
 };
 
+namespace {
+
 absl::Status BlankLabel() { return Invalid("the label is blank; fill it in, or delete the row"); }
 
 absl::StatusOr<float> EncodeClass(const Column& column, int64_t row,
@@ -161,59 +164,54 @@ absl::StatusOr<float> EncodeNumber(double value, const Preprocessing& preprocess
 
 }  // namespace
 
-absl::StatusOr<std::vector<float>> EncodeInputs(const Table& table, Rows rows,
-                                                const Preprocessing& preprocessing,
-                                                std::vector<std::string>& notices) {
-  const int64_t width = preprocessing.inputs();
-  if (std::ssize(rows) * width * int64_t{sizeof(float)} > kMaxEncodedBytes) {
-    return Invalid(table.places.Of(rows.back()), ": ", rows.size(), " rows of ", width,
-                   " inputs are past the limit of ", kMaxEncodedBytes >> 30,
-                   " GiB; list text columns with many categories in data.exclude");
+TableEncoder::TableEncoder(const Table* table, const Preprocessing* preprocessing,
+                           const v1::JobSpec* spec)
+    : table_(table),
+      preprocessing_(preprocessing),
+      spec_(spec),
+      classes_(IndexWords(table->columns.back(), preprocessing->label().classes())) {
+  features_.reserve(preprocessing->features_size());
+  for (int i = 0; i < preprocessing->features_size(); ++i) {
+    features_.emplace_back(table->columns[i], preprocessing->features(i), table->places);
   }
-  std::vector<FeatureEncoder> encoders;
-  encoders.reserve(preprocessing.features_size());
-  for (int i = 0; i < preprocessing.features_size(); ++i) {
-    encoders.emplace_back(table.columns[i], preprocessing.features(i), table.places);
-  }
-  std::vector<float> inputs(rows.size() * width);
-  for (size_t start = 0; start < rows.size(); start += kBlockRows) {
-    const Rows block = rows.subspan(start, std::min(kBlockRows, rows.size() - start));
-    float* next = &inputs[start * width];
-    for (FeatureEncoder& encoder : encoders) {
-      MUSTER_RETURN_IF_ERROR(encoder.Encode(block, next, width));
-      next += encoder.width();
-    }
-  }
-  for (const FeatureEncoder& encoder : encoders) encoder.AddNotice(rows.size(), notices);
-  return inputs;
 }
 
-std::vector<bool> FindBlanks(const Table& table, Rows rows, const Preprocessing& preprocessing) {
-  std::vector<bool> found;
-  for (const Column& column : std::span(table.columns).first(preprocessing.features_size())) {
-    if (column.is_text()) continue;
-    found.push_back(
-        std::ranges::any_of(rows, [&](int64_t row) { return std::isnan(column.numbers[row]); }));
+TableEncoder::~TableEncoder() = default;
+
+absl::Status TableEncoder::EncodeInputs(Rows rows, std::vector<float>& inputs) {
+  const int64_t width = preprocessing_->inputs();
+  inputs.assign(rows.size() * width, 0);
+  for (float* next = inputs.data(); FeatureEncoder& feature : features_) {
+    MUSTER_RETURN_IF_ERROR(feature.Encode(rows, next, width));
+    next += feature.width();
   }
-  return found;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<float>> EncodeLabels(const Table& table, Rows rows,
-                                                const Preprocessing& preprocessing,
-                                                const v1::JobSpec& spec) {
-  const Column& column = table.columns.back();
-  const Names& classes = preprocessing.label().classes();
-  const std::vector<int32_t> indexes = IndexWords(column, classes);
-  std::vector<float> labels;
-  labels.reserve(rows.size());
+absl::Status TableEncoder::EncodeLabels(Rows rows, std::vector<float>& labels) const {
+  const Column& column = table_->columns.back();
+  const Names& classes = preprocessing_->label().classes();
+  labels.clear();
   for (const int64_t row : rows) {
     const absl::StatusOr<float> label =
-        column.is_text() ? EncodeClass(column, row, indexes, classes, spec.data())
-                         : EncodeNumber(column.numbers[row], preprocessing, spec.loss());
-    if (!label.ok()) return At(table.places.Of(row, column.name), label.status());
+        column.is_text() ? EncodeClass(column, row, classes_, classes, spec_->data())
+                         : EncodeNumber(column.numbers[row], *preprocessing_, spec_->loss());
+    if (!label.ok()) return At(table_->places.Of(row, column.name), label.status());
     labels.push_back(*label);
   }
-  return labels;
+  return absl::OkStatus();
+}
+
+void TableEncoder::AddNotices(int64_t rows, std::vector<std::string>& notices) const {
+  for (const FeatureEncoder& feature : features_) feature.AddNotice(rows, notices);
+}
+
+std::vector<bool> TableEncoder::FindBlanks() const {
+  std::vector<bool> found;
+  for (size_t i = 0; i < features_.size(); ++i) {
+    if (!table_->columns[i].is_text()) found.push_back(features_[i].has_gaps());
+  }
+  return found;
 }
 
 }  // namespace muster

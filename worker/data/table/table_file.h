@@ -22,18 +22,17 @@ struct TableSink {
   // One for each of the file's columns; null for those that are not wanted.
   std::vector<ColumnBuilder*> columns;
   RowPlaces* places = nullptr;
-  // The most that `places` may come to hold.
-  int64_t max_rows = 0;
+  // The most rows that one CSV file may have.
+  int64_t max_csv_rows = 0;
   std::vector<std::string>* notices = nullptr;
   // Blank records and those that look like totals are rows too.
   bool keeps_all_rows = false;
-
-  absl::Status CheckRoomFor(int64_t rows, const std::string& path) const {
-    if (rows <= max_rows - places->rows()) return absl::OkStatus();
-    return Invalid(path, ": takes the table past the limit of ", kMaxTableRows, " rows or ",
-                   kMaxTableCells, " cells; save larger data as safetensors");
-  }
 };
+
+inline absl::Status TooManyCsvCells(const std::string& path) {
+  return Invalid(path, ": is past the limit of ", kMaxCsvCells,
+                 " cells in a CSV file; split it, or save it as Parquet");
+}
 
 // An open CSV or Parquet file whose header has been read.
 class TableFile {

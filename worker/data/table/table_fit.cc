@@ -16,11 +16,10 @@
 namespace muster {
 namespace {
 
-using Rows = std::span<const int64_t>;
 using stored::v1::Preprocessing;
 
 constexpr size_t kMaxNamesShown = 4;
-constexpr size_t kMinRowsPerClass = 5;
+constexpr int64_t kMinRowsPerClass = 5;
 
 std::string SampleNames(std::span<const std::string> names) {
   const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
@@ -38,24 +37,24 @@ bool ScalesLabel(const v1::JobSpec& spec) {
   return spec.loss() == v1::MSE && spec.data().standardize();
 }
 
-Moments MomentsOf(const Column& column, Rows rows) {
+Moments MomentsOf(const Column& column, const RowList& rows) {
   Moments moments;
   for (const int64_t row : rows) {
-    if (std::isnan(column.numbers[row])) {
+    if (const double number = column.numbers[row]; std::isnan(number)) {
       moments.AddBlank();
     } else {
-      moments.Add(column.numbers[row]);
+      moments.Add(number);
     }
   }
   return moments;
 }
 
 // Unless they are declared, sorted by value if all are numbers, and otherwise by their bytes.
-std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
+std::vector<std::string> CategoriesOf(const Column& column, const RowList& rows) {
   if (!column.declared.empty()) return column.declared;
   std::vector<bool> used(column.words.size());
   for (const int64_t row : rows) {
-    if (column.codes[row] != Column::kBlank) used[column.codes[row]] = true;
+    if (const int32_t code = column.codes[row]; code != Column::kBlank) used[code] = true;
   }
   std::vector<std::string> names;
   for (size_t i = 0; i < used.size(); ++i) {
@@ -78,9 +77,7 @@ std::vector<std::string> CategoriesOf(const Column& column, Rows rows) {
 absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
   const bool is_exact = column.type == CellType::kText;
   const auto place_of = [&](size_t code) {
-    return places.Of(
-        std::ranges::find(column.codes, static_cast<int32_t>(code)) - column.codes.begin(),
-        column.name);
+    return places.Of(column.codes.Find(static_cast<int32_t>(code)), column.name);
   };
   absl::flat_hash_map<std::string, size_t> first_spelling;
   for (size_t code = 0; code < column.words.size(); ++code) {
@@ -104,17 +101,16 @@ absl::Status CheckSpellings(const Column& column, const RowPlaces& places) {
 // A class that has one row while the others have many is likely to be a misspelling.
 void NoteLoneClass(const Column& column, const RowPlaces& places,
                    std::vector<std::string>& notices) {
-  if (column.codes.size() < kMinRowsPerClass * column.words.size()) return;
+  if (column.codes.size() < kMinRowsPerClass * std::ssize(column.words)) return;
   std::vector<int64_t> counts(column.words.size());
-  for (const int32_t code : column.codes) {
-    if (code != Column::kBlank) ++counts[code];
+  for (int64_t row = 0; row < column.codes.size(); ++row) {
+    if (const int32_t code = column.codes[row]; code != Column::kBlank) ++counts[code];
   }
   const auto is_lone = [&](int32_t code) { return code != Column::kBlank && counts[code] == 1; };
-  const auto lone = std::ranges::find_if(column.codes, is_lone);
-  if (lone == column.codes.end()) return;
-  notices.push_back(absl::StrCat(places.Of(lone - column.codes.begin(), column.name),
-                                 ": is the only row of the class ", Quoted(column.words[*lone]),
-                                 "; check its spelling"));
+  const int64_t lone = column.codes.FindIf(is_lone);
+  if (lone == column.codes.size()) return;
+  notices.push_back(absl::StrCat(places.Of(lone, column.name), ": is the only row of the class ",
+                                 Quoted(column.words[column.codes[lone]]), "; check its spelling"));
 }
 
 absl::Status NoValues() {
@@ -145,7 +141,8 @@ bool IsFreeText(std::span<const std::string> names, size_t rows) {
          2 * std::ranges::count_if(names, is_sentence) > std::ssize(names);
 }
 
-absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categorical& categorical,
+absl::Status FitCategories(const Column& column, const RowList& rows,
+                           stored::v1::Categorical& categorical,
                            std::vector<std::string>& notices) {
   const std::vector<std::string> names = CategoriesOf(column, rows);
   if (names.empty()) return NoValues();
@@ -169,7 +166,7 @@ absl::Status FitCategories(const Column& column, Rows rows, stored::v1::Categori
   return absl::OkStatus();
 }
 
-absl::Status FitTextLabel(const Column& column, Rows rows, const v1::JobSpec& spec,
+absl::Status FitTextLabel(const Column& column, const RowList& rows, const v1::JobSpec& spec,
                           Preprocessing& result) {
   const std::vector<std::string> names = CategoriesOf(column, rows);
   const std::string found = absl::StrCat(
@@ -195,7 +192,7 @@ std::string ColumnPlace(const Table& table, const Column& column) {
 }
 
 // Blank and undeclared labels are left for the encoder to refuse.
-absl::Status FitLabel(const Table& table, Rows rows, std::span<const Moments> moments,
+absl::Status FitLabel(const Table& table, const RowList& rows, std::span<const Moments> moments,
                       const v1::JobSpec& spec, Preprocessing& result,
                       std::vector<std::string>& notices) {
   const Column& column = table.columns.back();
@@ -223,7 +220,8 @@ absl::Status FitLabel(const Table& table, Rows rows, std::span<const Moments> mo
 
 }  // namespace
 
-std::vector<Moments> MeasureTable(const Table& table, Rows rows, const v1::JobSpec& spec) {
+std::vector<Moments> MeasureTable(const Table& table, const RowList& rows,
+                                  const v1::JobSpec& spec) {
   std::vector<Moments> moments;
   for (const Column& column : FeaturesOf(table, spec)) {
     if (!column.is_text()) moments.push_back(MomentsOf(column, rows));
@@ -232,7 +230,7 @@ std::vector<Moments> MeasureTable(const Table& table, Rows rows, const v1::JobSp
   return moments;
 }
 
-absl::StatusOr<Preprocessing> FitTable(const Table& table, Rows rows,
+absl::StatusOr<Preprocessing> FitTable(const Table& table, const RowList& rows,
                                        std::span<const Moments> moments, const v1::JobSpec& spec,
                                        std::vector<std::string>& notices) {
   for (const Column& column : table.columns)

@@ -113,6 +113,33 @@ absl::Status CheckAllDeclared(std::span<const ColumnRequest> columns) {
   return absl::OkStatus();
 }
 
+absl::Status FillTable(std::span<const std::string> paths, std::span<const ColumnRequest> columns,
+                       const v1::Data& data, bool keeps_all_rows, std::vector<std::string>& notices,
+                       Table& table) {
+  std::vector<ColumnBuilder> builders;
+  builders.reserve(columns.size());
+  for (const ColumnRequest& column : columns) {
+    builders.emplace_back(column, &table.places, table.store.get());
+  }
+  TableSink sink{.places = &table.places,
+                 .max_csv_rows = kMaxCsvCells / std::ssize(columns),
+                 .notices = &notices,
+                 .keeps_all_rows = keeps_all_rows};
+  for (const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data, columns.back().name));
+    table.places.StartFile(path);
+    if (IsEmptyPart(path, *file)) continue;
+    MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
+    MUSTER_RETURN_IF_ERROR(NoteUnusedColumns(*file, data, sink));
+    MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
+  }
+  for (ColumnBuilder& builder : builders) {
+    MUSTER_ASSIGN_OR_RETURN(Column column, std::move(builder).Finish());
+    table.columns.push_back(std::move(column));
+  }
+  return keeps_all_rows ? absl::OkStatus() : CheckNoRowOfSums(table);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::string> paths,
@@ -165,39 +192,33 @@ absl::StatusOr<std::vector<ColumnRequest>> SelectColumns(std::span<const std::st
   return columns;
 }
 
+absl::StatusOr<int64_t> CountTableRows(std::span<const std::string> paths,
+                                       std::span<const ColumnRequest> columns,
+                                       const v1::Data& data) {
+  const int64_t max_csv_rows = kMaxCsvCells / std::ssize(columns);
+  int64_t rows = 0;
+  for (const std::string& path : paths) {
+    MUSTER_ASSIGN_OR_RETURN(const auto file, OpenTableFile(path, data, columns.back().name));
+    MUSTER_ASSIGN_OR_RETURN(const int64_t more, file->CountRows(max_csv_rows));
+    if (FormatOf(path) == FileFormat::kCsv && more > max_csv_rows) return TooManyCsvCells(path);
+    if (more > kMaxTableRows - rows) {
+      return Invalid(path, ": takes the table past the limit of ", kMaxTableRows,
+                     " rows; train on a part of it");
+    }
+    rows += std::max<int64_t>(more, 0);
+  }
+  return rows;
+}
+
 absl::StatusOr<Table> ReadTable(std::span<const std::string> paths,
                                 std::span<const ColumnRequest> columns, const v1::Data& data,
-                                bool keeps_all_rows, std::vector<std::string>& notices) {
-  Table table;
-  std::vector<ColumnBuilder> builders;
-  builders.reserve(columns.size());
-  for (const ColumnRequest& column : columns) builders.emplace_back(column, &table.places);
-  TableSink sink{.places = &table.places,
-                 .max_rows = std::min(kMaxTableRows, kMaxTableCells / std::ssize(columns)),
-                 .notices = &notices,
-                 .keeps_all_rows = keeps_all_rows};
-  const auto open = [&](const std::string& path) {
-    return OpenTableFile(path, data, columns.back().name);
-  };
-  // Reading up to the limit would take gigabytes and minutes.
-  for (int64_t rows = 0; const std::string& path : paths) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, open(path));
-    MUSTER_ASSIGN_OR_RETURN(const int64_t more, file->CountRows(sink.max_rows - rows));
-    rows += std::clamp<int64_t>(more, 0, sink.max_rows + 1);
-    MUSTER_RETURN_IF_ERROR(sink.CheckRoomFor(rows, path));
-  }
-  for (const std::string& path : paths) {
-    MUSTER_ASSIGN_OR_RETURN(const auto file, open(path));
-    table.places.StartFile(path);
-    if (IsEmptyPart(path, *file)) continue;
-    MUSTER_ASSIGN_OR_RETURN(sink.columns, MatchColumns(file->names(), columns, builders));
-    MUSTER_RETURN_IF_ERROR(NoteUnusedColumns(*file, data, sink));
-    MUSTER_RETURN_IF_ERROR(file->ReadRows(sink));
-  }
-  for (ColumnBuilder& builder : builders) {
-    MUSTER_ASSIGN_OR_RETURN(table.columns.emplace_back(), std::move(builder).Finish());
-  }
-  if (!keeps_all_rows) MUSTER_RETURN_IF_ERROR(CheckNoRowOfSums(table));
+                                bool keeps_all_rows, int64_t memory_bytes,
+                                std::vector<std::string>& notices) {
+  Table table{.store = std::make_unique<ChunkStore>(memory_bytes, std::ssize(columns))};
+  const absl::Status status = FillTable(paths, columns, data, keeps_all_rows, notices, table);
+  // A failure of the disk explains any other error.
+  MUSTER_RETURN_IF_ERROR(table.store->status());
+  MUSTER_RETURN_IF_ERROR(status);
   return table;
 }
 

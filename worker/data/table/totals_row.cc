@@ -22,15 +22,17 @@ constexpr int kMinColumnsSummed = 2;
 // Leaves room for a sum that was rounded for display.
 constexpr double kSumTolerance = 1e-5;
 
-bool EndsInSum(std::span<const double> numbers) {
+bool EndsInSum(const ChunkedVector<double>& numbers, int64_t first_row, int64_t last_row) {
   double sum = 0;
   int64_t terms = 0;
-  for (const double number : numbers.first(numbers.size() - 1)) {
+  for (int64_t row = first_row; row < last_row; ++row) {
+    const double number = numbers[row];
     if (std::isnan(number) || number == 0) continue;
     sum += number;
     ++terms;
   }
-  return terms >= kMinRowsSummed && std::abs(numbers.back() - sum) < kSumTolerance * std::abs(sum);
+  return terms >= kMinRowsSummed &&
+         std::abs(numbers[last_row] - sum) < kSumTolerance * std::abs(sum);
 }
 
 bool EndsInSums(const Table& table, int64_t first_row, int64_t rows) {
@@ -38,10 +40,10 @@ bool EndsInSums(const Table& table, int64_t first_row, int64_t rows) {
   int sums = 0;
   for (const Column& column : table.columns) {
     if (column.is_text()) continue;
-    const auto numbers = std::span(column.numbers).subspan(first_row, rows);
-    if (std::isnan(numbers.back()) || numbers.back() == 0) continue;
+    const double last = column.numbers[first_row + rows - 1];
+    if (std::isnan(last) || last == 0) continue;
     ++filled;
-    if (EndsInSum(numbers)) ++sums;
+    if (EndsInSum(column.numbers, first_row, first_row + rows - 1)) ++sums;
   }
   return sums >= kMinColumnsSummed && 2 * sums > filled;
 }
