@@ -12,9 +12,12 @@
 #include <indicators/progress_bar.hpp>
 #include <indicators/terminal_size.hpp>
 
+#include "common/base/proto_json.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/protocol/job_state.h"
+#include "common/spec/output_layout.h"
+#include "common/storage/files.h"
 #include "server/cli/format.h"
 
 namespace muster {
@@ -24,6 +27,7 @@ constexpr absl::Duration kLongestOutage = absl::Minutes(5);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 constexpr int kLongestBar = 30;
 constexpr int kUsualColumns = 80;
+constexpr int64_t kMaxSummaryBytes = 256 << 20;
 constexpr const char* kEraseLine = "\r\033[K";
 
 // Shows a job on standard output as it changes: with a progress bar on a terminal, and otherwise
@@ -103,9 +107,11 @@ void Display::DrawBar(const v1::Job& job, const std::string& text) {
   bar_drawn_ = true;
 }
 
-absl::StatusOr<v1::Job> ShowUntilEnd(const Client& client, const std::string& name,
-                                     const std::stop_token& stop) {
-  Display display;
+// Returns the job once it has succeeded.
+absl::StatusOr<v1::Job> AwaitSuccess(const Client& client, const std::string& name,
+                                     const std::stop_token& stop,
+                                     absl::FunctionRef<void(const v1::Job&)> show,
+                                     absl::FunctionRef<void(const std::string&)> say) {
   v1::WatchJobRequest request;
   request.set_name(name);
   absl::Time last_contact = absl::Now();
@@ -114,13 +120,15 @@ absl::StatusOr<v1::Job> ShowUntilEnd(const Client& client, const std::string& na
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
     const auto stream = client.jobs().WatchJob(&context, request);
     v1::Job job;
-    for (v1::Job next; stream->Read(&next); job = next) display.Show(next);
+    for (v1::Job next; stream->Read(&next); job = next) show(next);
     const absl::Status status = client.Explain(stream->Finish());
+    if (job.state() == v1::Job::CANCELLED) return Refused("job ", name, " was cancelled");
+    if (job.state() == v1::Job::FAILED) return Refused("job ", name, " failed: ", job.message());
     if (HasEnded(job)) return job;
     if (stop.stop_requested()) return absl::CancelledError("interrupted");
     if (!job.name().empty()) {
       last_contact = absl::Now();
-      if (absl::IsUnavailable(status)) display.Say("lost the coordinator; waiting for it");
+      if (absl::IsUnavailable(status)) say("lost the coordinator; waiting for it");
     }
     if (!absl::IsUnavailable(status) || absl::Now() - last_contact > kLongestOutage) {
       return status.ok() ? absl::InternalError("the watch ended before the job") : status;
@@ -129,13 +137,39 @@ absl::StatusOr<v1::Job> ShowUntilEnd(const Client& client, const std::string& na
   }
 }
 
+// JSON has line breaks only between its tokens.
+void PrintUnderKey(std::string_view key, std::string json) {
+  std::erase(json, '\n');
+  std::cout << "{\"" << key << "\": " << json << "}\n" << std::flush;
+}
+
 }  // namespace
 
+void PrintJsonLine(const v1::Job& job) { PrintUnderKey("job", ToJson(job)); }
+
+absl::Status FollowAsJson(const Client& client, const std::string& name,
+                          const std::stop_token& stop) {
+  std::stop_source leave;
+  const std::stop_callback forward(stop, [&] { leave.request_stop(); });
+  const auto show = [&](const v1::Job& job) {
+    PrintJsonLine(job);
+    if (!std::cout) leave.request_stop();
+  };
+  const auto say = [](const std::string& line) { std::cerr << line << '\n'; };
+  MUSTER_ASSIGN_OR_RETURN(const v1::Job job,
+                          AwaitSuccess(client, name, leave.get_token(), show, say));
+  MUSTER_ASSIGN_OR_RETURN(
+      std::string summary,
+      ReadFile(JoinPath(job.spec().output(), layout::kSummary), kMaxSummaryBytes));
+  PrintUnderKey("summary", std::move(summary));
+  return absl::OkStatus();
+}
+
 absl::Status Follow(const Client& client, const std::string& name, const std::stop_token& stop) {
-  MUSTER_ASSIGN_OR_RETURN(const v1::Job job, ShowUntilEnd(client, name, stop));
-  if (job.state() == v1::Job::CANCELLED) return Refused("job ", job.name(), " was cancelled");
-  if (job.state() == v1::Job::FAILED)
-    return Refused("job ", job.name(), " failed: ", job.message());
+  Display display;
+  MUSTER_ASSIGN_OR_RETURN(
+      const v1::Job job, AwaitSuccess(client, name, stop, std::bind_front(&Display::Show, &display),
+                                      std::bind_front(&Display::Say, &display)));
   std::cout << absl::StrFormat("job %s succeeded: %d steps in %.2f s; results in %s\n", job.name(),
                                job.step(), job.progress().train_seconds(),
                                Printable(job.spec().output()));

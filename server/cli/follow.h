@@ -14,4 +14,11 @@ namespace muster {
 absl::Status Follow(const Client& client, const std::string& name,
                     const std::stop_token& stop = {});
 
+// Like Follow, but for a program. It prints a line {"job": JOB} for each change, with the new
+// events only, and after a success a line {"summary": SUMMARY}. If the reader goes away, it returns
+// CANCELLED.
+absl::Status FollowAsJson(const Client& client, const std::string& name,
+                          const std::stop_token& stop);
+void PrintJsonLine(const v1::Job& job);
+
 }  // namespace muster

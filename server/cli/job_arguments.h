@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -8,6 +9,9 @@
 #include "muster/v1/job_spec.pb.h"
 
 namespace muster {
+
+// In place of a job file's name. Such a job's relative paths start at the current folder.
+inline constexpr std::string_view kStandardInput = "-";
 
 // A job file, and the flags that change it.
 struct JobArguments {

@@ -20,7 +20,9 @@ constexpr const char* kProgram = "muster";
 using Command = absl::Status (*)(const Client&, const Arguments&);
 
 void AddJobOptions(CLI::App& command, JobArguments& job) {
-  command.add_option("job", job.file, "A job file, in YAML or JSON")->type_name("FILE")->required();
+  command.add_option("job", job.file, "A job file in YAML or JSON, or - for standard input")
+      ->type_name("FILE")
+      ->required();
   command.add_option("--set", job.settings, "Change a field, as in optimizer.learning_rate=0.01")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
@@ -44,6 +46,7 @@ CLI::App* AddTrain(CLI::App& app, TrainArguments& train) {
       ->check(CLI::Range(1, 1024));
   command->add_option("--http", train.http, "Where on loopback to serve the dashboard and /metrics")
       ->type_name("HOST:PORT");
+  command->add_flag("--json", train.json, "Print the job as it changes, as lines of JSON");
   return command;
 }
 

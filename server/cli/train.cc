@@ -28,6 +28,16 @@ std::atomic<bool> interrupted = false;
 
 absl::Status Interrupted() { return absl::CancelledError("interrupted"); }
 
+// Where the lines for people go.
+std::ostream& Messages(const TrainArguments& arguments) {
+  return arguments.json ? std::cerr : std::cout;
+}
+
+absl::Status Show(const TrainArguments& arguments, const Client& client, const std::string& name,
+                  const std::stop_token& stop) {
+  return arguments.json ? FollowAsJson(client, name, stop) : Follow(client, name, stop);
+}
+
 absl::Status CheckHttp(const std::string& http) {
   if (http.empty()) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(const Address address, ParseAddress(http));
@@ -99,13 +109,14 @@ std::string ResumeCommand(const TrainArguments& arguments, const v1::Job& create
 }
 
 // The workers end with this process, so it stays for as long as they hold what cannot be saved.
-absl::StatusOr<v1::Job> SaveOnceItCan(const Client& client, const std::string& name) {
+absl::StatusOr<v1::Job> SaveOnceItCan(const Client& client, const std::string& name,
+                                      std::ostream& messages) {
   for (bool first = true;; first = false) {
     absl::StatusOr<v1::Job> saved = client.CallOn(&Client::Jobs::CheckpointJob, name);
     if (saved.ok()) return saved;
     const absl::StatusOr<v1::Job> job = client.CallOn(&Client::Jobs::GetJob, name);
     if (!job.ok() || job->output_error().empty()) return saved;
-    if (first) std::cout << "waiting for the output: " << job->output_error() << "\n" << std::flush;
+    if (first) messages << "waiting for the output: " << job->output_error() << "\n" << std::flush;
     absl::SleepFor(absl::Seconds(1));
   }
 }
@@ -113,17 +124,20 @@ absl::StatusOr<v1::Job> SaveOnceItCan(const Client& client, const std::string& n
 absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
                          const v1::Job& created, const std::stop_token& stop) {
   const std::string& name = created.name();
-  std::cout << "interrupted: saving a checkpoint (interrupt again to quit at once)\n" << std::flush;
+  std::ostream& messages = Messages(arguments);
+  messages << "interrupted: saving a checkpoint (interrupt again to quit at once)\n" << std::flush;
   const auto paused = client.CallOn(&Client::Jobs::PauseJob, name);
   // The job may have got to its end first.
-  if (!paused.ok() || HasEnded(*paused)) return Follow(client, name, stop);
+  if (!paused.ok() || HasEnded(*paused)) return Show(arguments, client, name, stop);
   absl::Status status = Interrupted();
   if (paused->generation() > 0) {
-    if (const auto saved = SaveOnceItCan(client, name); saved.ok()) {
-      std::cout << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
-                << ResumeCommand(arguments, created, *saved) << "\n";
-    } else {
+    if (const auto saved = SaveOnceItCan(client, name, messages); !saved.ok()) {
       status = saved.status();
+    } else if (arguments.json) {
+      PrintJsonLine(*saved);
+    } else {
+      messages << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
+               << ResumeCommand(arguments, created, *saved) << "\n";
     }
   }
   status.Update(client.CallOn(&Client::Jobs::CancelJob, name).status());
@@ -167,17 +181,18 @@ absl::Status Train(const TrainArguments& arguments) {
   MUSTER_ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->address()));
   MUSTER_RETURN_IF_ERROR(AwaitWorkers(*cluster, client, count));
   MUSTER_ASSIGN_OR_RETURN(const v1::Job created, client.Call(&Client::Jobs::CreateJob, request));
-  std::cout << "training " << created.name() << "; its coordinator is at " << cluster->address()
-            << "\n";
+  std::ostream& messages = Messages(arguments);
+  messages << "training " << created.name() << "; its coordinator is at " << cluster->address()
+           << "\n";
   if (!cluster->http().empty()) {
-    std::cout << "dashboard at http://" << cluster->http() << "/#" << created.name() << "\n";
+    messages << "dashboard at http://" << cluster->http() << "/#" << created.name() << "\n";
   }
-  std::cout << std::flush;
+  messages << std::flush;
 
   const int min_workers = created.spec().workers().min();
-  const absl::Status status =
-      Supervised(cluster, min_workers, /*interruptible=*/true,
-                 [&](const std::stop_token& stop) { return Follow(client, created.name(), stop); });
+  const absl::Status status = Supervised(
+      cluster, min_workers, /*interruptible=*/true,
+      [&](const std::stop_token& stop) { return Show(arguments, client, created.name(), stop); });
   if (!absl::IsCancelled(status)) return status;
   return Supervised(
       cluster, min_workers, /*interruptible=*/false,

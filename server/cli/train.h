@@ -17,6 +17,7 @@ struct TrainArguments {
   std::string devices;
   int threads = 0;
   std::string http;
+  bool json = false;
 };
 
 // Runs one job on a coordinator and workers of its own. CANCELLED if a signal interrupted it.
