@@ -6,6 +6,8 @@
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
 
 namespace muster {
 namespace {
@@ -34,6 +36,18 @@ std::string Nearest(std::string_view word, std::span<const std::string> candidat
   return *std::ranges::min_element(candidates, {}, [&](std::string_view candidate) {
     return EditDistance(word.substr(0, kMaxCompared), candidate.substr(0, kMaxCompared));
   });
+}
+
+bool IsClose(std::string_view word, std::string_view name) {
+  const auto shortens = [](std::string_view part, std::string_view whole) {
+    return !part.empty() && (absl::StartsWithIgnoreCase(whole, absl::StrCat(part, "_")) ||
+                             absl::EndsWithIgnoreCase(whole, absl::StrCat("_", part)));
+  };
+  if (shortens(word, name) || shortens(name, word)) return true;
+  // Two letters that have changed places take two edits.
+  const bool shuffled = std::ranges::is_permutation(word, name);
+  const size_t allowed = std::max<size_t>(std::max(word.size(), name.size()) / 3, shuffled ? 2 : 1);
+  return word.size() <= kMaxCompared && EditDistance(word, name) <= allowed;
 }
 
 }  // namespace muster

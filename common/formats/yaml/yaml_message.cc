@@ -1,5 +1,6 @@
 #include "common/formats/yaml/yaml_message.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <map>
@@ -68,13 +69,18 @@ std::string UnknownFieldHint(const Descriptor& type, std::string_view name,
   names.reserve(type.field_count());
   for (int i = 0; i < type.field_count(); ++i) names.emplace_back(type.field(i)->name());
   const std::string_view start = name.substr(0, name.find_first_of(":="));
-  std::string hint = absl::StrCat("the nearest is ", Quoted(Nearest(start, names)));
-  if (start != name) absl::StrAppend(&hint, ", and a name ends with a colon and a space");
+  std::vector<std::string> close;
+  std::ranges::copy_if(names, std::back_inserter(close),
+                       [&](const std::string& known) { return IsClose(start, known); });
+  std::vector<std::string> hints;
+  if (!close.empty()) hints.push_back("the nearest is " + Quoted(Nearest(start, close)));
+  if (start != name) hints.emplace_back("a name ends with a colon and a space");
+  const std::string hint = absl::StrJoin(hints, ", and ");
   std::vector<std::string> deeper;
   CollectFieldsNamed(type, name, path, kMaxSearchDepth, deeper);
-  if (deeper.empty()) return hint;
+  if (deeper.empty()) return hint.empty() ? "docs/jobs.md lists the fields" : hint;
   // All of them, since setting the wrong one would switch the kind of its parent.
-  return absl::StrCat(hint, ", or did you mean ", absl::StrJoin(deeper, " or "), "?");
+  return absl::StrCat(hint, hint.empty() ? "" : ", or ", "did you mean ", absl::StrJoin(deeper, " or "), "?");
 }
 
 // Lets `Cross-Entropy` stand for `cross_entropy`.
