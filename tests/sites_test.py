@@ -360,6 +360,7 @@ def test_a_sites_faults_are_named_without_its_cells(tmp_path):
         assert "site south cannot use its data" in status["message"]
         assert SECRET in sites[1].log
         assert SECRET not in json.dumps(status) + cluster.coordinator.log
+        assert json.loads(cluster.run("logs", job.name, "--json").stdout) == {"entries": []}
 
         (tmp_path / "south.csv").write_text(good.replace("size,weight", "weight,size"))
         swapped = cluster.run("submit", job.variant("swapped").write(), "--wait", check=False)

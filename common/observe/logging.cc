@@ -20,6 +20,7 @@ namespace {
 // A sink runs on the thread that logs.
 thread_local const JobPlace* job_of_line = nullptr;
 std::atomic<const std::function<JobPlace()>*> job_of_process = nullptr;
+std::atomic<const std::function<void(const absl::LogEntry&)>*> receiver_of_copies = nullptr;
 
 JobPlace JobOf(const absl::LogEntry& entry) {
   if (job_of_line != nullptr) return *job_of_line;
@@ -53,15 +54,18 @@ std::string FormatLine(const absl::LogEntry& entry, bool json) {
 // Writes each log message to standard error as one line of text or JSON.
 class LineSink : public absl::LogSink {
  public:
-  explicit LineSink(bool json) : json_(json) {}
+  explicit LineSink(const LogOptions& options) : options_(options) {}
 
   void Send(const absl::LogEntry& entry) override {
+    const auto* receive = receiver_of_copies.load();
+    if (receive != nullptr && entry.log_severity() < absl::LogSeverity::kFatal) (*receive)(entry);
+    if (options_.warnings_only && entry.log_severity() < absl::LogSeverity::kWarning) return;
     // One write, so that the lines of threads and processes do not mix.
-    std::fputs((FormatLine(entry, json_) + "\n").c_str(), stderr);
+    std::fputs((FormatLine(entry, options_.json) + "\n").c_str(), stderr);
   }
 
  private:
-  bool json_;
+  LogOptions options_;
 };
 
 }  // namespace
@@ -70,7 +74,7 @@ void StartLogging(const LogOptions& options) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   if (options.warnings_only) absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
-  static auto* const sink = new LineSink(options.json);
+  static auto* const sink = new LineSink(options);
   absl::AddLogSink(sink);
 }
 
@@ -82,6 +86,11 @@ void LogAbout(const JobPlace& job, std::string_view message) {
 
 void LogAllAbout(std::function<JobPlace()> current) {
   job_of_process = new std::function<JobPlace()>(std::move(current));
+}
+
+void CopyLinesTo(std::function<void(const absl::LogEntry&)> receive) {
+  receiver_of_copies = new std::function<void(const absl::LogEntry&)>(std::move(receive));
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfo);
 }
 
 }  // namespace muster

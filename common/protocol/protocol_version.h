@@ -8,7 +8,7 @@
 
 namespace muster {
 
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 // What both sides say when they differ. A daemon that states no version has version 0.
 inline std::string VersionMismatch(int of_worker, int of_coordinator) {

@@ -5,8 +5,6 @@
 #include <span>
 #include <vector>
 
-#include <absl/strings/str_format.h>
-
 #include "common/base/status.h"
 
 namespace muster {
@@ -34,7 +32,7 @@ absl::StatusOr<Chain> FindChain(Store& store, const std::string& path, int64_t s
   for (const std::string& name : names) others.insert(absl::StrCat(TailOf(path), "/", name));
   Chain chain{.pieces = {{path, size}}};
   for (int64_t end = size;; end += chain.pieces.back().size) {
-    chain.next = absl::StrFormat("%s/%015d", TailOf(path), end);
+    chain.next = PieceOfTail(path, end);
     if (others.erase(chain.next) == 0) break;
     MUSTER_ASSIGN_OR_RETURN(const FileFacts facts, store.Examine(chain.next));
     chain.pieces.push_back({chain.next, facts.size});

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include <absl/status/status.h>
+#include <absl/strings/str_format.h>
 
 #include "common/storage/store.h"
 
@@ -21,6 +22,10 @@ namespace muster {
 inline constexpr int64_t kLeastBytesWithTail = 256 << 10;
 
 inline std::string TailOf(const std::string& path) { return path + ".tail"; }
+// The piece that starts at this offset of the whole.
+inline std::string PieceOfTail(const std::string& path, int64_t offset) {
+  return absl::StrFormat("%s/%015d", TailOf(path), offset);
+}
 
 absl::Status AppendWithTail(Store& store, const std::string& path, std::string_view content);
 // Merges the tail into the file, and removes it.

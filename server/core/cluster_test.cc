@@ -63,6 +63,12 @@ class ClusterTest : public testing::Test {
   void Create(const std::string& name, int min, int max) {
     ASSERT_THAT(cluster.CreateJob(Job(name, min, max)), IsOk());
   }
+  void CreateUrgent(const std::string& name, int workers, int priority = 1) {
+    NewJob job = Job(name, workers, workers);
+    job.spec.set_priority(priority);
+    ASSERT_THAT(cluster.CreateJob(job), IsOk());
+    cluster.Tick();
+  }
   v1::Job View(const std::string& name) const { return Must(cluster.FindJob(name))->View(0); }
 
   Cluster cluster{"id", kTimeouts, {}, kStart};
@@ -88,6 +94,54 @@ TEST_F(ClusterTest, SmallJobsDoNotStarveALargeOne) {
   EXPECT_EQ(View("small").message(), "waiting for workers: queued behind job large");
   ASSERT_THAT(cluster.Steer("first", &JobRun::Cancel), IsOk());
   EXPECT_THAT(View("large").workers(), ElementsAre("a", "b"));
+}
+
+TEST_F(ClusterTest, TheQueueGoesByPriorityAndThenByAge) {
+  Create("old", 1, 1);
+  CreateUrgent("first", 1);
+  CreateUrgent("second", 1);
+  Join("a");
+  EXPECT_THAT(View("first").workers(), ElementsAre("a"));
+  EXPECT_EQ(View("old").message(), "waiting for workers: queued behind job second");
+}
+
+TEST_F(ClusterTest, AHigherPriorityTakesSpareWorkersBeforeItStopsTheYoungestJob) {
+  for (const char* name : {"a", "b", "c"}) Join(name);
+  Create("elastic", 1, 3);
+  CreateUrgent("urgent", 1);
+  EXPECT_THAT(View("elastic").workers(), ElementsAre("a", "b"));
+  Join("d");
+  ASSERT_THAT(cluster.Steer("elastic", &JobRun::Cancel), IsOk());
+  Create("older", 1, 1);
+  Create("younger", 2, 2);
+  CreateUrgent("later", 1);
+  EXPECT_THAT(View("older").workers(), ElementsAre("a"));
+  EXPECT_THAT(View("younger").workers(), IsEmpty());
+  EXPECT_THAT(View("later").workers(), ElementsAre("b"));
+  EXPECT_THAT(View("urgent").workers(), ElementsAre("c"));
+}
+
+TEST_F(ClusterTest, NoJobIsPreemptedUnlessThatLetsTheOtherStart) {
+  for (const char* name : {"a", "b"}) Join(name);
+  Create("low", 1, 1);
+  CreateUrgent("equal", 1);
+  CreateUrgent("large", 2);
+  CreateUrgent("huge", 3, /*priority=*/5);
+  EXPECT_THAT(View("low").workers(), ElementsAre("a"));
+  EXPECT_THAT(View("low").events(), IsEmpty());
+  ASSERT_THAT(cluster.Steer("equal", &JobRun::Cancel), IsOk());
+  cluster.Tick();
+  EXPECT_THAT(View("large").workers(), ElementsAre("a", "b"));
+}
+
+TEST_F(ClusterTest, AJobThatLosesAWorkerReplacesItFromALowerPriority) {
+  for (const char* name : {"a", "b", "c"}) Join(name);
+  CreateUrgent("urgent", 2);
+  Create("low", 1, 1);
+  cluster.OnDisconnect("a");
+  cluster.Conclude();
+  cluster.Tick();
+  EXPECT_THAT(View("urgent").workers(), ElementsAre("b", "c"));
 }
 
 TEST_F(ClusterTest, AJobThatThePoolCannotHoldBlocksNobody) {

@@ -89,9 +89,19 @@ struct LogLine {
   JobPlace job;
 };
 
+// Lines that a worker has logged about its job.
+struct WorkerLines {
+  std::string job_name;
+  std::string job_uid;
+  std::string worker;
+  int64_t seat;
+  std::vector<protocol::v1::LoggedLine> lines;
+};
+
 // What the core asks its caller to do. The caller must keep to the order of the fields, so that
 // nothing is announced before it is stored.
 struct Effects {
+  std::vector<WorkerLines> worker_lines;
   // Jobs to store, or to delete if they no longer exist.
   std::set<std::string> changed_jobs;
   // Workers whose sessions are over, and why.

@@ -172,7 +172,7 @@ void JobRun::ReleaseLeavers() {
     if (!seat.leaving() || needed.contains(&seat)) continue;
     released.push_back(worker);
     if (!seat.stored.member()) continue;
-    const char* surplus = yielding_ ? "another job needs it" : "beyond workers.max";
+    const char* surplus = yielding_ || seat.preempted ? "another job needs it" : "beyond workers.max";
     journal_.AddEvent(
         v1::Event::WORKER_DRAINED,
         absl::StrCat("worker ", worker, " left: ", seat.stored.draining() ? "drained" : surplus));
@@ -193,6 +193,11 @@ void JobRun::ApplyUpdates(int64_t step) {
   RecordSettings(job().spec(), step, *changed.mutable_rates());
   journal_.AddEventAt(step, v1::Event::UPDATED,
                       "set " + absl::StrJoin(changed.pending_updates(), ", "));
+  // Of the other settings, only those of averaging change what a step costs.
+  const auto changes_rounds = [](std::string_view update) {
+    return update.starts_with("period") || update.starts_with("strategy");
+  };
+  if (std::ranges::any_of(changed.pending_updates(), changes_rounds)) advice_.ForgetTimings();
   changed.clear_pending_updates();
 }
 
@@ -265,6 +270,10 @@ void JobRun::StartGeneration(const Seat& holder, Purpose purpose) {
       generation.set_sharers(generation.members_size());
     }
   }
+  if (job().generation() == 1) {
+    changed.set_inherited_seconds(holder.report.counters().train_seconds());
+  }
+  if (purpose == Purpose::kTrain) changed_job.clear_advice();
   if (!changed.has_identity()) {
     *changed.mutable_identity() = holder.report.identity();
     *changed.mutable_checksums() = holder.report.checksums();

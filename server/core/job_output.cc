@@ -51,8 +51,12 @@ void JobOutput::OnReport(const protocol::v1::Report& report, Seat& seat) {
         (Supersedes(note.validation(), job.validation()) || job.validation().step() > job.step())) {
       *journal_->Change().mutable_job()->mutable_validation() = note.validation();
     }
+    if (note.has_validation()) best_.OnValidation(note.validation());
     Queue(OutputTask::Handle{seat.stored.id(), note, seat.worker()});
   }
+  if (!report.has_counters() || report.counters().step() < journal_->job().step()) return;
+  goodput_.Observe(report);
+  best_.OnStanding(report.counters().standing());
 }
 
 void JobOutput::Queue(decltype(OutputTask::work) work) {

@@ -9,6 +9,8 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
+#include "server/core/best_validation.h"
+#include "server/core/goodput.h"
 #include "server/core/job_journal.h"
 #include "server/core/placement/roster.h"
 
@@ -107,6 +109,8 @@ class JobOutput {
   void OnPublished(const absl::Status& status);
 
   JobJournal* journal_;
+  Goodput goodput_{journal_};
+  BestValidation best_{journal_};
   int64_t logged_step_ = 0;
   int64_t checkpoints_ = 0;
   int tasks_in_hand_ = 0;

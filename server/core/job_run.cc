@@ -105,11 +105,30 @@ void JobRun::OnReport(const std::string& worker, const Report& report) {
   if (report.counters().step() > job().step()) output_.OnTrainingGoesOn();
   if (report.fatal()) Fail(report.error());
   weights_answered_ = std::max(weights_answered_, report.weights_answered());
+  PassOnLog(report, seat);
   output_.OnReport(report, seat);
   seat.time_split.Observe(report);
   seat.report = report;
   seat.report.clear_metrics();
   seat.report.clear_notes();
+  seat.report.clear_log();
+}
+
+void JobRun::PassOnLog(const Report& report, Seat& seat) {
+  WorkerLines batch{job().name(), job().uid(), seat.worker(), seat.stored.id()};
+  for (const protocol::v1::LoggedLine& line : report.log()) {
+    if (line.number() <= seat.seen_line) continue;
+    seat.seen_line = line.number();
+    batch.lines.push_back(line);
+  }
+  if (!batch.lines.empty()) context_->effects.worker_lines.push_back(std::move(batch));
+}
+
+void JobRun::UpdateAdvice() {
+  if (!record().has_running() || record().running().errand()) return;
+  if (std::optional<std::string> advice = advice_.Observe(record().running(), roster_)) {
+    journal_.Observe().set_advice(*std::move(advice));
+  }
 }
 
 void JobRun::OnOutputDone(const OutputTask& task, const absl::Status& status) {
@@ -151,11 +170,12 @@ void JobRun::Advance() {
     FixPartitions();
     RejectUnfitSeats();
     if (HasEnded(job())) return;
-    if (roster_.empty() || !output_.checkpoint_error().empty()) yielding_ = false;
+    if (roster_.empty() || !output_.checkpoint_error().empty()) CallOffYielding();
     idle_since_ =
         HoldsIdleWorkers() ? std::min(idle_since_, context_->now) : absl::InfiniteFuture();
     MarkSurplus(yielding_ ? 0 : job().spec().workers().max(), roster_);
   }
+  UpdateAdvice();
   if (record().has_running()) SuperviseGeneration();
   if (!record().result().empty()) {
     PublishResult();

@@ -14,6 +14,7 @@
 #include "server/core/job_output.h"
 #include "server/core/placement/roster.h"
 #include "server/core/spec_update.h"
+#include "server/core/speed_advice.h"
 
 namespace muster {
 
@@ -82,6 +83,14 @@ class JobRun {
   bool HasIdledLong() const;
   // Saves the state and lets all workers go, so that another job can have them.
   void Yield() { yielding_ = true; }
+  // Whether it holds workers, and could stop and let them go without losing anything.
+  bool CanBePreempted() const;
+  // How many workers it could give up and still train.
+  int WorkersToSpare() const;
+  // Whether the worker has a seat, and is not about to leave it.
+  bool Keeps(const std::string& worker) const;
+  // Lets these workers go at a step boundary, for `other`. If none is named, it yields them all.
+  void Preempt(const v1::Job& other, const std::vector<std::string>& workers);
   // The coordinator was not listening, so the time since the last activity proves nothing.
   void ForgiveSilence();
 
@@ -134,10 +143,14 @@ class JobRun {
   // Why the output cannot be written or read; empty if it can.
   std::string OutputError() const;
   void UpdateOrders();
+  void PassOnLog(const protocol::v1::Report& report, Seat& seat);
+  void UpdateAdvice();
 
   // The following methods are in job_seats.cc.
   // Whether it has workers, but is paused or has too few.
   bool HoldsIdleWorkers() const;
+  // Whether a checkpoint could take the place of its workers.
+  bool CanLetGo() const;
   bool HasSeat(int64_t id) const;
   int StayingSeats() const;
   void OpenSeat(Seat& seat);
@@ -149,6 +162,8 @@ class JobRun {
   // How a newcomer's model or data differs from the job's.
   absl::Status CheckInputs(const Seat& seat, const Seat* reference) const;
   void RejectUnfitSeats();
+  // A job that cannot save its state keeps its workers, and trains on.
+  void CallOffYielding();
 
   // The following methods are in job_failures.cc.
   // The job ends in failure once its state is saved.
@@ -222,6 +237,7 @@ class JobRun {
   std::string waiting_for_;
   PlaceInQueue place_;
   bool yielding_ = false;
+  SpeedAdvice advice_;
   // Under a balancing ordering, it must regroup to give the order server its state back.
   int64_t generation_before_restart_ = 0;
   // Processes that cannot serve this job, and until when.

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "common/protocol/identity.h"
 #include "common/spec/job_spec.h"
@@ -56,10 +57,37 @@ bool JobRun::HoldsIdleWorkers() const {
   return !roster_.empty() && (job().state() == v1::Job::PAUSED || WorkersNeeded() > 0);
 }
 
-bool JobRun::CanYield() const {
-  // A site keeps state that no checkpoint has.
-  return HoldsIdleWorkers() && absent_.empty() && !has_sites() &&
-         output_.checkpoint_error().empty();
+bool JobRun::CanYield() const { return HoldsIdleWorkers() && CanLetGo(); }
+
+// A site keeps state that no checkpoint has.
+bool JobRun::CanLetGo() const {
+  return absent_.empty() && !has_sites() && output_.checkpoint_error().empty();
+}
+
+bool JobRun::CanBePreempted() const {
+  const bool is_ending = !record().result().empty() || !record().failure().empty();
+  return !roster_.empty() && !is_ending && CanLetGo();
+}
+
+int JobRun::WorkersToSpare() const { return std::max(StayingSeats() - LeastWorkers(), 0); }
+
+bool JobRun::Keeps(const std::string& worker) const {
+  const auto seat = roster_.find(worker);
+  return seat != roster_.end() && !seat->second.leaving() && !yielding_;
+}
+
+void JobRun::Preempt(const v1::Job& other, const std::vector<std::string>& workers) {
+  if (workers.empty()) Yield();
+  for (const std::string& worker : workers) roster_.at(worker).preempted = true;
+  journal_.AddEvent(
+      v1::Event::PREEMPTED,
+      absl::StrCat("job ", other.name(), ", of priority ", other.spec().priority(), ", takes ",
+                   workers.empty() ? "all workers" : absl::StrJoin(workers, ", ")));
+}
+
+void JobRun::CallOffYielding() {
+  yielding_ = false;
+  for (Seat& seat : roster_ | std::views::values) seat.preempted = false;
 }
 
 bool JobRun::HasIdledLong() const { return context_->now - idle_since_ >= kIdleTime; }

@@ -3,13 +3,23 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <tuple>
 #include <vector>
+
+#include "server/core/preemption.h"
 
 namespace muster {
 namespace {
 
 using Workers = std::vector<PoolWorker*>;
+
+int PriorityOf(const JobRun* run) { return run->job().spec().priority(); }
+
+bool HasBetterClaim(const JobRun* a, const JobRun* b) {
+  if (PriorityOf(a) != PriorityOf(b)) return PriorityOf(a) > PriorityOf(b);
+  return a->record().number() < b->record().number();
+}
 
 // The workers that a queued job accepts.
 struct Supply {
@@ -31,24 +41,22 @@ class Scheduler {
  public:
   Scheduler(std::span<JobRun* const> jobs, Pool& pool,
             absl::FunctionRef<bool(const PoolWorker&)> is_idle)
-      : jobs_(jobs), pool_(pool) {
+      : jobs_(jobs.begin(), jobs.end()), pool_(pool) {
+    if (!std::ranges::is_sorted(jobs_, HasBetterClaim)) std::ranges::sort(jobs_, HasBetterClaim);
     for (PoolWorker& worker : pool | std::views::values) {
       if (worker.connected && !worker.draining)
         (is_idle(worker) ? idle_ : busy_).push_back(&worker);
     }
-    std::ranges::copy_if(jobs | std::views::reverse, std::back_inserter(waiting_),
+    std::ranges::copy_if(jobs_ | std::views::reverse, std::back_inserter(waiting_),
                          &JobRun::CanYield);
   }
 
   void Run() {
-    for (JobRun* run : jobs_) {
-      if (run->roster().empty()) continue;
-      // No other worker can stand in for a site that has come back.
-      Give(*run, run->has_sites() ? run->WorkersWanted() : run->WorkersNeeded(), idle_);
-      if (run->WorkersNeeded() > 0) ReclaimFor(*run, run->WorkersNeeded());
-    }
-    for (JobRun* run : jobs_) {
-      if (run->roster().empty() && run->WorkersNeeded() > 0) ServeQueued(*run);
+    for (auto first = jobs_.begin(); first != jobs_.end();) {
+      const auto end = std::find_if(first, jobs_.end(),
+                                    [&](JobRun* run) { return PriorityOf(run) < PriorityOf(*first); });
+      ServeOnePriority({first, end});
+      first = end;
     }
     if (!first_in_line_.empty()) return;
     for (JobRun* run : jobs_) {
@@ -57,6 +65,20 @@ class Scheduler {
   }
 
  private:
+  void ServeOnePriority(std::span<JobRun* const> jobs) {
+    for (JobRun* run : jobs) {
+      if (run->roster().empty()) continue;
+      // No other worker can stand in for a site that has come back.
+      Give(*run, run->has_sites() ? run->WorkersWanted() : run->WorkersNeeded(), idle_);
+      if (run->WorkersNeeded() == 0) continue;
+      ReclaimFor(*run, run->WorkersNeeded());
+      if (PreemptFor(*run, jobs_, idle_, busy_)) expecting_.insert(run);
+    }
+    for (JobRun* run : jobs) {
+      if (run->roster().empty() && run->WorkersNeeded() > 0) ServeQueued(*run);
+    }
+  }
+
   void ServeQueued(JobRun& run) {
     if (!first_in_line_.empty()) return run.SetPlaceInQueue({.behind = first_in_line_});
     // Most jobs accept the same workers, so a long queue costs one pass over the pool.
@@ -77,6 +99,9 @@ class Scheduler {
       // hold blocks nobody.
       first_in_line_ = run.job().name();
       ReclaimFor(run, needed - std::ssize(offer));
+      PreemptFor(run, jobs_, idle_, busy_);
+      // A job of a lower priority that is short of workers must not take them first.
+      std::erase_if(idle_, [&](const PoolWorker* worker) { return run.Accepts(worker->hello); });
     }
   }
 
@@ -116,15 +141,15 @@ class Scheduler {
   }
 
   // Takes workers from jobs that cannot use them, if that gives `needy` all that it is missing. Of
-  // two jobs that each hold too few, the younger gives way at once.
+  // two jobs that each hold too few, the one with the worse claim gives way at once.
   void ReclaimFor(const JobRun& needy, int64_t missing) {
     std::vector<JobRun*> donors;
     for (JobRun* donor : waiting_) {
       if (missing <= 0) break;
       const bool both_short = donor->WorkersNeeded() > 0 && !needy.roster().empty();
       const bool gives_way = donor->HasIdledLong() ||
-                             (both_short && donor->record().number() > needy.record().number());
-      if (donor == &needy || !gives_way || !donor->CanYield()) continue;
+                             (both_short && HasBetterClaim(&needy, donor));
+      if (donor == &needy || !gives_way || !donor->CanYield() || expecting_.contains(donor)) continue;
       const int64_t usable =
           std::ranges::count_if(donor->roster() | std::views::values, [&](const Seat& seat) {
             return !seat.stored.draining() && needy.Accepts(pool_.at(seat.worker()).hello);
@@ -136,10 +161,13 @@ class Scheduler {
     for (JobRun* donor : donors) donor->Yield();
   }
 
-  std::span<JobRun* const> jobs_;
+  // The job with the best claim comes first.
+  std::vector<JobRun*> jobs_;
   const Pool& pool_;
-  // The jobs that hold workers without training, youngest first.
+  // The jobs that hold workers without training, in the opposite order.
   std::vector<JobRun*> waiting_;
+  // Those of them to which workers are on their way.
+  std::set<const JobRun*> expecting_;
   Workers idle_;
   Workers busy_;
   std::optional<Supply> common_supply_;

@@ -31,8 +31,9 @@ struct PoolWorker {
 // All workers, by name.
 using Pool = std::map<std::string, PoolWorker>;
 
-// Gives seats to idle workers, and tells each queued job its place. Jobs that hold workers but too
-// few come first, then queued jobs from the oldest, then growth. `jobs` has the oldest first.
+// Gives seats to idle workers, and tells each queued job its place. Within each priority, from the
+// highest, jobs that hold workers but too few come first, and then queued jobs from the oldest.
+// Growth comes last. `jobs` has the oldest first.
 void Schedule(std::span<JobRun* const> jobs, Pool& pool,
               absl::FunctionRef<bool(const PoolWorker&)> is_idle);
 

@@ -22,7 +22,7 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::util::FieldMaskUtil;
 
-constexpr std::array<std::string_view, 10> kSteerable = {"optimizer.learning_rate",
+constexpr std::array<std::string_view, 11> kSteerable = {"optimizer.learning_rate",
                                                          "optimizer.clip_norm",
                                                          "epochs",
                                                          "max_steps",
@@ -31,7 +31,8 @@ constexpr std::array<std::string_view, 10> kSteerable = {"optimizer.learning_rat
                                                          "workers.max",
                                                          "checkpoint.every_steps",
                                                          "checkpoint.every_seconds",
-                                                         "checkpoint.keep"};
+                                                         "checkpoint.keep",
+"priority"};
 
 // Those, and the weight decays of the job's own optimizer.
 std::vector<std::string> SteerablePaths(const v1::JobSpec& spec) {

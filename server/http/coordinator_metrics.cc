@@ -6,6 +6,7 @@
 
 #include "common/observe/scrape.h"
 #include "common/protocol/job_state.h"
+#include "common/protocol/validation_scores.h"
 
 namespace muster {
 namespace {
@@ -32,7 +33,7 @@ void AddJob(const dashboard::v1::JobView& view, Scrape& scrape) {
   const v1::Progress& progress = job.progress();
   // Prometheus has its own use for the label "job".
   const Scrape::Labels labels = {{"job_name", job.name()}};
-  const auto add = [&](const char* name, const char* help, auto value) {
+  const auto add = [&](const std::string& name, const char* help, auto value) {
     scrape.Add(name, help, labels, value);
   };
   for (const v1::Job::State state : {v1::Job::PENDING, v1::Job::RUNNING, v1::Job::PAUSED}) {
@@ -58,7 +59,16 @@ void AddJob(const dashboard::v1::JobView& view, Scrape& scrape) {
     add("muster_job_loss", "Of the latest step that was not skipped.", progress.loss());
   }
   if (job.has_validation()) {
-    add("muster_job_validation_loss", "Of the latest validation.", job.validation().loss());
+    for (const auto& [name, value] : ScoresOf(job.validation()))
+      add("muster_job_validation_" + name, "Of the latest validation.", value);
+  }
+  if (job.validation().has_ema()) {
+    for (const auto& [name, value] : ScoresOf(job.validation().ema()))
+      add("muster_job_validation_ema_" + name, "Of the average of the weights.", value);
+  }
+  if (progress.has_goodput()) {
+    add("muster_job_goodput", "The share of the time since the first step in steps that count.",
+        progress.goodput());
   }
   if (job.has_checkpoint()) {
     add("muster_job_checkpoint_step", "The step of the newest checkpoint.",

@@ -33,7 +33,11 @@ v1::Job Summary(const JobRun& run) {
   for (const std::string& worker : run.roster() | std::views::keys) summary.add_workers(worker);
   *summary.mutable_progress() = job.progress();
   *summary.mutable_create_time() = job.create_time();
-  if (job.has_validation()) *summary.mutable_validation() = job.validation();
+  if (job.has_validation()) {
+    v1::Validation& validation = *summary.mutable_validation() = job.validation();
+    validation.clear_per_class();
+    if (validation.has_ema()) validation.mutable_ema()->clear_per_class();
+  }
   if (job.has_checkpoint()) *summary.mutable_checkpoint() = job.checkpoint();
   return summary;
 }

@@ -115,13 +115,13 @@ absl::StatusOr<std::optional<protocol::v1::Report>> ReportLeftIn(const std::stri
 absl::StatusOr<std::optional<BestCheckpoint>> BestAmong(const std::string& output,
                                                         const std::vector<std::string>& names) {
   // A checkpoint from just before a validation is known as the best only to later ones.
-  std::map<int64_t, double> bests;
+  std::map<int64_t, stored::v1::Standing> bests;
   for (const std::string& name : names) {
     MUSTER_ASSIGN_OR_RETURN(const auto counters, CountersOf(PathOf(output, name)));
     if (!counters || counters->step() == 0) continue;
-    bests.emplace(counters->standing().best_step(), counters->standing().best_loss());
+    bests.emplace(counters->standing().best_step(), counters->standing());
     if (const auto best = bests.find(counters->step()); best != bests.end()) {
-      return BestCheckpoint{name, best->first, best->second};
+      return BestCheckpoint{name, best->second};
     }
   }
   return std::nullopt;

@@ -13,11 +13,11 @@ namespace muster {
 struct BestCheckpoint {
   // Its name in `output`/checkpoints.
   std::string folder;
-  int64_t step;
-  double loss;
+  // It names the checkpoint's step as the best.
+  stored::v1::Standing standing;
 };
 
-// Returns the checkpoint with the lowest validation loss, among those saved as the best so far.
+// Returns the checkpoint with the best validation, among those saved as the best so far.
 // Unset without `keep_best`.
 absl::StatusOr<std::optional<BestCheckpoint>> FindBestCheckpoint(const std::string& output,
                                                                  const v1::Checkpointing& settings);

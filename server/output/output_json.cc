@@ -1,8 +1,11 @@
 #include "server/output/output_json.h"
 
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "common/base/proto_json.h"
+#include "common/protocol/validation_scores.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
 
@@ -13,13 +16,23 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kSummaryVersion = 1;
 
+Json ScoresJson(const v1::Validation& validation) {
+  Json scores = {{"loss", nullptr}, {"accuracy", nullptr}, {"examples", validation.examples()}};
+  for (const auto& [name, value] : ScoresOf(validation)) scores[name] = value;
+  for (const v1::Validation::ClassScore& score : validation.per_class()) {
+    scores["per_class"].push_back({{"name", score.name()},
+                                   {"examples", score.examples()},
+                                   {"precision", score.precision()},
+                                   {"recall", score.recall()},
+                                   {"f1", score.f1()}});
+  }
+  return scores;
+}
+
 Json ValidationJson(const v1::Validation& validation) {
-  Json line = {{"step", validation.step()},
-               {"epoch", validation.epoch()},
-               {"loss", validation.loss()},
-               {"accuracy", validation.has_accuracy() ? Json(validation.accuracy()) : Json()},
-               {"examples", validation.examples()}};
-  if (validation.has_perplexity()) line["perplexity"] = validation.perplexity();
+  Json line = {{"step", validation.step()}, {"epoch", validation.epoch()}};
+  line.update(ScoresJson(validation));
+  if (validation.has_ema()) line["ema"] = ScoresJson(validation.ema());
   return line;
 }
 
@@ -30,11 +43,17 @@ void AddUsage(const v1::Usage& usage, Json& line) {
   line["wait_seconds"] = usage.wait_seconds();
 }
 
-Json BestJson(const std::optional<BestCheckpoint>& best) {
+Json BestJson(const v1::Job& job, const std::optional<BestCheckpoint>& best) {
   if (!best) return {};
-  return {{"step", best->step},
-          {"loss", best->loss},
-          {"checkpoint", JoinPath(layout::kCheckpoints, best->folder)}};
+  const v1::Validation validation = BestValidationOf(best->standing);
+  Json result = {{"step", validation.step()}};
+  for (const auto& [name, value] : ScoresOf(validation)) result[name] = value;
+  // A checkpoint has only the metric that made it the best.
+  if (std::isnan(validation.loss()) && job.best_validation().step() == validation.step()) {
+    result["loss"] = job.best_validation().loss();
+  }
+  result["checkpoint"] = JoinPath(layout::kCheckpoints, best->folder);
+  return result;
 }
 
 Json PhasesJson(const v1::PhaseSeconds& seconds) {
@@ -80,9 +99,10 @@ std::string SummaryText(const v1::Job& job, const std::optional<BestCheckpoint>&
                   {"examples", progress.examples()},
                   {"train_seconds", progress.train_seconds()},
                   {"phase_seconds", PhasesJson(progress.phase_seconds())},
+                  {"goodput", progress.has_goodput() ? Json(progress.goodput()) : Json()},
                   {"loss", progress.loss()},
                   {"validation", job.has_validation() ? ValidationJson(job.validation()) : Json()},
-                  {"best", BestJson(best)}};
+                  {"best", BestJson(job, best)}};
   if (progress.tokens() > 0) summary["tokens"] = progress.tokens();
   if (progress.has_usage()) {
     summary["rounds"] = progress.rounds();

@@ -17,6 +17,7 @@ using grpc::ServerContext;
 constexpr int kDefaultJobsPerPage = 100;
 constexpr int kMaxPageSize = 1000;
 constexpr int kMaxWatchers = 256;
+constexpr int kMaxFileReaders = 32;
 
 size_t PageSize(int requested, int fallback) {
   return requested <= 0 ? fallback : std::min(requested, kMaxPageSize);
@@ -69,6 +70,25 @@ class JobService final : public v1::JobService::Service {
     return ToGrpc(watchers_.Run([&] {
       return muster::WatchJob(coordinator_, request->name(), send, CallerLeft(context));
     }));
+  }
+
+  grpc::Status GetJobLog(ServerContext* /*context*/, const v1::GetJobLogRequest* request,
+                         v1::GetJobLogResponse* log) override {
+    return ToGrpc(readers_.Run([&]() -> absl::Status {
+      MUSTER_ASSIGN_OR_RETURN(const v1::Job job, muster::GetJob(coordinator_, request->name()));
+      *log = coordinator_.worker_logs().Of(job);
+      return absl::OkStatus();
+    }));
+  }
+
+  grpc::Status ReadJobFile(ServerContext* /*context*/, const v1::ReadJobFileRequest* request,
+                           grpc::ServerWriter<v1::ReadJobFileResponse>* stream) override {
+    const auto send = [&](std::string_view data) {
+      v1::ReadJobFileResponse part;
+      part.set_data(data);
+      return stream->Write(part) ? absl::OkStatus() : absl::CancelledError("the caller left");
+    };
+    return ToGrpc(readers_.Run([&] { return muster::ReadJobFile(coordinator_, *request, send); }));
   }
 
   grpc::Status UpdateJob(ServerContext* context, const v1::UpdateJobRequest* request,
@@ -147,6 +167,7 @@ class JobService final : public v1::JobService::Service {
  private:
   Coordinator& coordinator_;
   CallLimit watchers_{kMaxWatchers, "watchers"};
+  CallLimit readers_{kMaxFileReaders, "readers of logs and files"};
 };
 
 }  // namespace

@@ -34,6 +34,7 @@ struct Coordinator::Outcome {
   Outbox::Plans plans;
   std::vector<OutputTask> tasks;
   std::vector<LogLine> log;
+  std::vector<WorkerLines> worker_lines;
 };
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const std::string& state_dir,
@@ -50,6 +51,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const std::strin
 Coordinator::Coordinator(const std::string& state_dir, std::unique_ptr<JobStore> store,
                          std::vector<stored::v1::JobRecord> records, Timeouts timeouts)
     : histories_(state_dir),
+      worker_logs_(state_dir),
       store_(std::move(store)),
       cluster_(store_->id(), timeouts, std::move(records), Now(),
                std::bind_front(&JobStore::Load, store_.get())),
@@ -144,7 +146,7 @@ void Coordinator::BeginTurn() {
 Coordinator::Outcome Coordinator::TakeOutcome() {
   turn_wanted_ = false;
   Effects effects = cluster_.TakeEffects();
-  Outcome outcome{.tasks = std::move(effects.tasks), .log = std::move(effects.log)};
+  Outcome outcome{.tasks = std::move(effects.tasks), .log = std::move(effects.log), .worker_lines = std::move(effects.worker_lines)};
   for (const std::string& name : effects.changed_jobs) {
     if (const JobRun* run = cluster_.jobs().FindInMemory(name)) {
       outcome.saved.push_back(run->RecordToStore());
@@ -167,6 +169,7 @@ Coordinator::Outcome Coordinator::TakeOutcome() {
 void Coordinator::FinishTurn() {
   Outcome outcome = TakeOutcome();
   mutex_.unlock();
+  worker_logs_.Append(outcome.worker_lines);
   if (!outcome.saved.empty() || !outcome.deleted.empty()) Store(outcome);
   for (const auto& [link, cause] : outcome.dropped)
     link->Close(absl::AbortedError("this worker was dropped: " + cause));
@@ -176,7 +179,10 @@ void Coordinator::FinishTurn() {
 }
 
 void Coordinator::Store(const Outcome& outcome) {
-  for (const std::string& name : outcome.deleted) histories_.Forget(name);
+  for (const std::string& name : outcome.deleted) {
+    histories_.Forget(name);
+    worker_logs_.Forget(name);
+  }
   if (const absl::Status status = store_->Write(outcome.saved, outcome.deleted); !status.ok()) {
     // Going on would announce what a restart forgets. The workers train on meanwhile.
     ABSL_LOG(ERROR) << "cannot write to --state-dir, so stopping: " << status.message();

@@ -15,6 +15,7 @@
 
 #include "server/core/cluster.h"
 #include "server/history/histories.h"
+#include "server/history/worker_logs.h"
 #include "server/output/output_queue.h"
 #include "server/runtime/live_weights.h"
 #include "server/runtime/outbox.h"
@@ -71,6 +72,7 @@ class Coordinator {
   // Each of these has a lock of its own, so it may be used outside a turn.
   Rendezvous& rendezvous() { return rendezvous_; }
   Histories& histories() { return histories_; }
+  WorkerLogs& worker_logs() { return worker_logs_; }
   LiveWeights& live_weights() { return live_weights_; }
 
  private:
@@ -100,6 +102,7 @@ class Coordinator {
   const std::chrono::steady_clock::time_point steady_start_ = std::chrono::steady_clock::now();
 
   Histories histories_;
+  WorkerLogs worker_logs_;
   Rendezvous rendezvous_;
   LiveWeights live_weights_;
   const std::unique_ptr<JobStore> store_;

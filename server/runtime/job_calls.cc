@@ -12,6 +12,7 @@
 #include "common/storage/files.h"
 #include "common/storage/job_roots.h"
 #include "server/output/earlier_run.h"
+#include "server/output/job_file_reader.h"
 #include "server/output/output_claim.h"
 
 namespace muster {
@@ -144,6 +145,19 @@ absl::Status WatchJob(Coordinator& coordinator, const std::string& name,
         coordinator, name, [](const JobRun& /*run*/) { return false; }, abandoned, kWatchInterval);
     if (!absl::IsDeadlineExceeded(waited)) MUSTER_RETURN_IF_ERROR(waited);
   }
+}
+
+absl::Status ReadJobFile(Coordinator& coordinator, const v1::ReadJobFileRequest& request,
+                         absl::FunctionRef<absl::Status(std::string_view)> send) {
+  v1::Job job;
+  bool output_opened = false;
+  MUSTER_RETURN_IF_ERROR(coordinator.With([&](Cluster& cluster) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const JobRun* run, cluster.FindJob(request.name()));
+    job = run->job();
+    output_opened = run->record().output_opened();
+    return absl::OkStatus();
+  }));
+  return ReadFileOfJob(job, output_opened, request.file(), send);
 }
 
 absl::StatusOr<v1::Job> SteerJob(Coordinator& coordinator, const std::string& name,

@@ -24,6 +24,10 @@ absl::Status WatchJob(Coordinator& coordinator, const std::string& name,
                       absl::FunctionRef<bool(const v1::Job&)> send,
                       const Coordinator::Abandoned& abandoned);
 
+// Gives `send` the file in parts, with no lock held.
+absl::Status ReadJobFile(Coordinator& coordinator, const v1::ReadJobFileRequest& request,
+                         absl::FunctionRef<absl::Status(std::string_view)> send);
+
 // Runs `command`, and waits until `settled` holds or the job ends.
 absl::StatusOr<v1::Job> SteerJob(Coordinator& coordinator, const std::string& name,
                                  absl::FunctionRef<absl::Status(JobRun&)> command,

@@ -9,6 +9,7 @@
 
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
+#include "common/protocol/validation_scores.h"
 #include "common/spec/output_layout.h"
 #include "common/storage/files.h"
 #include "muster/stored/v1/tensorboard.pb.h"
@@ -80,9 +81,11 @@ std::string TrainingRecord(const protocol::v1::StepMetrics& line) {
 
 std::string ValidationRecord(const v1::Validation& result) {
   Event event = EventAt(result.step());
-  AddScalar(event, kValidationLoss, result.loss());
-  if (result.has_accuracy()) AddScalar(event, "validation/accuracy", result.accuracy());
-  if (result.has_perplexity()) AddScalar(event, "validation/perplexity", result.perplexity());
+  for (const auto& [name, value] : ScoresOf(result)) AddScalar(event, "validation/" + name, value);
+  if (result.has_ema()) {
+    for (const auto& [name, value] : ScoresOf(result.ema()))
+      AddScalar(event, "validation/ema/" + name, value);
+  }
   return Framed(event);
 }
 

@@ -10,6 +10,7 @@ from tests.harness.grpcurl import RefusedError, grpcurl, run_grpcurl
 from tests.harness.jobs import make_endless_job
 
 READ = ["GetJob", "ListJobs", "WatchJob", "ListWorkers", "ListParameters", "GetParameters"]
+READ += ["GetJobLog", "ReadJobFile"]
 VERBS = ["Create", "Update", "Cooldown", "Pause", "Resume", "Cancel", "Checkpoint", "Delete"]
 MEET = ["SetKey", "GetKey", "AllGather", "GetSecret"]
 WORK = ["Session", *MEET, "Exchange", "Download", "Upload", "SendWeights"]

@@ -171,3 +171,31 @@ def test_history_forgets_the_steps_of_a_rollback(tmp_path):
         cluster.await_state(job)
         assert len(job.lines()) == 50
         assert_summarizes(history(coordinator_site(cluster), job)["training"], job.lines())
+
+
+def test_ticked_jobs_are_compared_in_one_chart(tmp_path):
+    with Browser(tmp_path) as browser, Cluster(tmp_path, *HTTP) as cluster:
+        cluster.start_worker("w")
+        job = make_job(tmp_path)
+        cluster.run("submit", job.write(), "--sweep=optimizer.learning_rate=0.01,0.1,1", "--wait")
+        browser.open(coordinator_site(cluster).url)
+        browser.await_text("main", "Tick jobs")
+        for name in ("job-1", "job-3"):
+            browser.each(f'[data-job="{name}"]', "node.click()")
+        browser.await_text(".heading a", "Compare 2 jobs")
+        browser.each(".heading a", "node.click()")
+        browser.await_text("h1", "2 jobs compared")
+        for title in ("Training loss", "Validation loss"):
+            curves = browser.each(f'[aria-label="{title}"] polyline', "getComputedStyle(node).stroke")
+            assert len(set(curves)) == len(curves) == 2
+        assert browser.each("th")[4:] == ["loss", "accuracy", "optimizer.learning_rate"]
+        assert browser.each('[data-name="optimizer.learning_rate"]') == ["0.01", "1"]
+        assert_fits(browser, tmp_path, "compare")
+
+        browser.each('a[href="#job-1"]', "node.click()")
+        status = cluster.status(job.variant("job-1"))
+        browser.await_text(".tiles", f"Goodput{status['progress']['goodput']:.0%}")
+        accuracies = browser.each('[aria-label="Validation"] [data-name="accuracy"]')
+        expected = [status[which]["accuracy"] for which in ("validation", "best_validation")]
+        assert list(map(float, accuracies)) == pytest.approx(expected, abs=1e-4)
+        assert_fits(browser, tmp_path, "validated")

@@ -73,6 +73,8 @@ def test_the_coordinator_reports_what_happened(paused):
         "generation": status["generation"],
         "loss": status["progress"]["loss"],
         "validation_loss": status["validation"]["loss"],
+        "validation_accuracy": status["validation"]["accuracy"],
+        "goodput": status["progress"]["goodput"],
         "workers": 1,
         "workers_lost_total": 1,
         "checkpoints_total": len(paused.job.checkpoints()),

@@ -5,6 +5,7 @@
 
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "worker/base/catch_errors.h"
 #include "worker/base/slice.h"
 #include "worker/data/loader/site_moments.h"
 #include "worker/optim/plan_change.h"
@@ -83,7 +84,7 @@ absl::Status LocalRound::SumGradients(LocalModel& model) {
     PointAt(model, partition);
     MUSTER_ASSIGN_OR_RETURN(const StepRequest request,
                             Plan(model.clock, partition, /*taken=*/0, /*updates=*/0));
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, model.engine->ComputeGradient(request.step));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, request.step, [&] { return model.engine->ComputeGradient(request.step); }));
     const int64_t rows = Count(partition, /*taken=*/0, result);
     if (result.non_finite) totals_[RoundTotals::kNonFinite] += 1;
     model.message.add_(model.engine->gradient());
@@ -156,6 +157,18 @@ bool LocalRound::ChooseRows(int partition, int64_t step, StepRows& chosen) const
   chosen.random = Random(RandomUse::kPass, {of_partition.With(partition).With(done).Next()});
   chosen.full = std::ssize(chosen.rows) == RowsPerStep(workload.spec, partition);
   return true;
+}
+
+absl::StatusOr<StepResult> LocalRound::NamingRows(
+    int partition, int64_t step, absl::FunctionRef<absl::StatusOr<StepResult>()> run) const {
+  try {
+    return run();
+  } catch (const ModelError& error) {
+    StepRows chosen;
+    ChooseRows(partition, step, chosen);
+    throw ModelError(absl::StrCat(error.what(), "; in step ", step, " of partition ", partition,
+                                  context_->name_rows(chosen.rows)));
+  }
 }
 
 absl::StatusOr<StepRequest> LocalRound::Plan(PhaseClock& clock, int partition, int64_t taken,
@@ -250,7 +263,7 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, in
         promised = Plan(model.clock, partition, taken + 1, updates + 1).value();
       return promised;
     };
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, model.engine->Step(step, next));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, step.step, [&] { return model.engine->Step(step, next); }));
     voted_to_stop = result.flags.stop;
     Count(partition, taken, result);
     if (!result.empty) in_a_row = result.change.skipped ? in_a_row + 1 : 0;

@@ -84,6 +84,9 @@ class LocalRound {
   // Makes the model's engine read the partition's rows, from the weights that are now loaded.
   void PointAt(LocalModel& model, int partition) const;
   bool ChooseRows(int partition, int64_t step, StepRows& chosen) const;
+  // Runs a step of the partition, and adds its rows to the message of a model that fails.
+  absl::StatusOr<StepResult> NamingRows(int partition, int64_t step,
+                                        absl::FunctionRef<absl::StatusOr<StepResult>()> run) const;
   const stored::v1::Lane& LaneOf(int partition) const;
   // Returns the partition's step that follows `taken` others of this round, once its rows are
   // known. Its learning rate is that of the job's step at the same place in the round.

@@ -33,6 +33,8 @@ struct RoundContext {
   std::function<void(int partition, int64_t step, std::span<const int64_t> rows)> on_skip;
   // Null unless the generation trains with a balancing ordering.
   OrderLink* order_link;
+  // Returns the end of a message that names these rows.
+  std::function<std::string(std::span<const int64_t> rows)> name_rows;
 
   int rank() const {
     return group != nullptr ? group->device().collective.rank() : topology.worker();

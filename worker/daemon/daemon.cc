@@ -129,6 +129,12 @@ absl::Status Serve(const WorkerOptions& options, FaultHook fault_hook) {
   protocol::v1::Hello hello = MakeHello(site, *backend, health.address);
   // A site is in no group, and says no more of itself than it must.
   if (site.files.empty()) DescribePlace(options, hello);
+  // A site's lines may quote its cells and name its files, so none of them leaves it.
+  if (site.files.empty()) {
+    CopyLinesTo([&mailbox](const absl::LogEntry& entry) {
+      mailbox.PostLogLine(entry.timestamp(), entry.log_severity(), entry.text_message());
+    });
+  }
   ABSL_LOG(INFO) << "worker " << options.name << " has devices "
                  << absl::StrJoin(hello.devices(), ",") << " and is listening on "
                  << (health.address.empty() ? "no port" : health.address);

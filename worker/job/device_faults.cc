@@ -28,8 +28,9 @@ void ExitOnDeviceFault(const WorkerSetup& setup) {
       report.set_phase(protocol::v1::Report::FAILED);
       report.set_error(absl::StrCat(
           "the model failed on ", fault->description,
-          "; the usual cause is an index out of range. The worker's standard error has the "
-          "assertion, and a run with --devices cpu names the module"));
+          " (on worker ", setup.site.name, ", after step ", report.counters().step(),
+          "); the usual cause is an index out of range. The worker's standard error has the "
+          "assertion, and a run with --devices cpu names the module and the rows"));
     });
     // So that no other job is given to this process.
     mailbox.Drain();

@@ -4,6 +4,7 @@
 
 #include <absl/log/absl_log.h>
 
+#include "common/base/proto_time.h"
 #include "common/base/storage_address.h"
 #include "common/base/text.h"
 #include "common/storage/files.h"
@@ -18,6 +19,9 @@ using protocol::v1::Report;
 // What a worker keeps while the coordinator is away. Beyond these, the oldest go.
 constexpr size_t kMaxMetrics = 500'000;
 constexpr size_t kMaxNotes = 100'000;
+constexpr size_t kMaxLogLines = 500;
+// A seat's first lines are sent at once, in case the process dies. A flood waits for the heartbeats.
+constexpr int64_t kUrgentLogLines = 100;
 constexpr int kMaxUncommittedCheckpoints = 2;
 // A commit there takes more requests than writing the files does.
 constexpr int kMaxUncommittedObjectCheckpoints = 8;
@@ -73,6 +77,20 @@ Mailbox::Summary Mailbox::Summarize() {
           .draining = draining_};
 }
 
+void Mailbox::PostLogLine(absl::Time time, absl::LogSeverity severity, std::string_view text) {
+  const absl::MutexLock lock(mutex_);
+  if (report_.job_uid().empty()) return;
+  protocol::v1::LoggedLine line;
+  line.set_number(log_.empty() ? 1 : log_.back().number() + 1);
+  *line.mutable_time() = ToProto(time);
+  line.set_severity(static_cast<int>(severity));
+  line.set_step(report_.counters().step());
+  line.set_text(Printable(text));
+  news_ |= line.number() <= kUrgentLogLines;
+  if (log_.size() == kMaxLogLines) log_.pop_front();
+  log_.push_back(std::move(line));
+}
+
 void Mailbox::Deliver(const Assignment* assignment) {
   absl::ReleasableMutexLock lock(mutex_);
   assignment_ = assignment == nullptr ? Assignment() : *assignment;
@@ -92,7 +110,14 @@ Report Mailbox::NextReport(Cursor& cursor) {
   report.set_sequence(++last_report_);
   report.set_draining(draining_);
   if (cursor.session != session_) cursor = {.session = session_};
+  if (first_step_time_) {
+    const StepTime now = StepTime::clock::now();
+    *report.mutable_since_first_step() = ToProto(absl::FromChrono(now - *first_step_time_));
+    *report.mutable_since_last_step() = ToProto(absl::FromChrono(now - last_step_time_));
+  }
   size_t bytes = 0;
+  // These come first, since a report of a failure is the last that the coordinator hears.
+  AddUnsent(log_, &protocol::v1::LoggedLine::number, cursor.line, bytes, *report.mutable_log());
   // Every worker has every line. The others hand theirs over when a generation ends, in case
   // the first worker has died with some unsent.
   const bool sends_metrics = first_worker_ || report_.phase() != Report::TRAINING;
@@ -183,6 +208,8 @@ void Mailbox::TakeSeat(const Assignment& assignment) {
   time_split_ = {};
   notes_.clear();
   metrics_.clear();
+  log_.clear();
+  first_step_time_.reset();
   last_note_ = 0;
   ++session_;
   news_ = true;
@@ -252,6 +279,13 @@ Report Mailbox::Backlog(int64_t step) const {
 void Mailbox::PostCounters(const stored::v1::Counters& counters) {
   PostActivity();
   const absl::MutexLock lock(mutex_);
+  if (report_.has_counters() && counters.step() > report_.counters().step()) {
+    last_step_time_ = StepTime::clock::now();
+    const double seconds = counters.train_seconds() - report_.counters().train_seconds();
+    if (!first_step_time_) {
+      first_step_time_ = last_step_time_ - absl::ToChronoNanoseconds(absl::Seconds(seconds));
+    }
+  }
   *report_.mutable_counters() = counters;
   if (!counters.has_rounds()) return;
   // They grow with the job, and of all that, the coordinator needs only the rounds of each site.

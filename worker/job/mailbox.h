@@ -1,12 +1,16 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <absl/base/log_severity.h>
 #include <absl/functional/function_ref.h>
 #include <absl/synchronization/mutex.h>
 
@@ -25,6 +29,7 @@ class Mailbox {
     int64_t session = 0;
     int64_t note = 0;
     int64_t step = 0;
+    int64_t line = 0;
   };
 
   struct Summary {
@@ -37,6 +42,8 @@ class Mailbox {
 
   // Returns what the worker's metrics and log lines show.
   Summary Summarize();
+  // Keeps a line of the log for the coordinator, if the worker has a job. Any thread may call it.
+  void PostLogLine(absl::Time time, absl::LogSeverity severity, std::string_view text);
 
   // The agent calls the following methods.
   // Replaces the assignment; null takes it away. Aborts a generation that it no longer names.
@@ -96,6 +103,8 @@ class Mailbox {
   void AwaitNotesHandled(absl::Duration limit);
 
  private:
+  using StepTime = std::chrono::steady_clock::time_point;
+
   bool IsCurrentSeat() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   // Brings what the training threads see in line with the assignment.
   void Apply() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -107,6 +116,10 @@ class Mailbox {
   TimeSplit time_split_ ABSL_GUARDED_BY(mutex_);
   std::deque<protocol::v1::Note> notes_ ABSL_GUARDED_BY(mutex_);
   std::deque<protocol::v1::StepMetrics> metrics_ ABSL_GUARDED_BY(mutex_);
+  std::deque<protocol::v1::LoggedLine> log_ ABSL_GUARDED_BY(mutex_);
+  // When this seat's first step began, and its latest ended.
+  std::optional<StepTime> first_step_time_ ABSL_GUARDED_BY(mutex_);
+  StepTime last_step_time_ ABSL_GUARDED_BY(mutex_);
   std::stop_source abort_ ABSL_GUARDED_BY(mutex_);
   // Counts the seats taken, to tell a cursor that is from an earlier one.
   int64_t session_ ABSL_GUARDED_BY(mutex_) = 0;

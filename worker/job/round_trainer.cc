@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/spec/strategy_kind.h"
 #include "worker/job/faulty_rows.h"
+#include "worker/job/model_failure.h"
 #include "worker/job/validation.h"
 
 namespace muster {
@@ -41,7 +42,8 @@ RoundContext MakeRoundContext(const GenerationContext& shared, Transport* transp
           shared.setup.fault_hook,
           [&shared] { shared.setup.mailbox.PostActivity(); },
           std::bind_front(NoteSkip, std::cref(shared)),
-          shared.order_link};
+          shared.order_link,
+          std::bind_front(NameRowsOfFailure, std::cref(shared.workload))};
 }
 
 void RoundTrainer::set_counters(const stored::v1::Counters& counters) {

@@ -164,6 +164,10 @@ class JobSession {
       CheckDevices();
     }
     if (absl::IsOutOfRange(status)) return status;
+    // Such a failure ends the job, and its message is all that the user sees.
+    if (absl::IsFailedPrecondition(status)) {
+      status = Refused(status.message(), " (on worker ", setup_.site.name, ")");
+    }
     // Whichever worker notices a changed file first, the others see only that their group broke.
     if (!status.ok()) status = workload_->ReloadChangedData().value_or(status);
     if (!status.ok())

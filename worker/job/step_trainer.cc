@@ -8,6 +8,7 @@
 #include "worker/data/order/mix_history.h"
 #include "worker/job/early_stopping.h"
 #include "worker/job/faulty_rows.h"
+#include "worker/job/model_failure.h"
 #include "worker/job/own_pieces.h"
 #include "worker/job/step_orders.h"
 #include "worker/job/strategy.h"
@@ -74,7 +75,7 @@ class StepTrainer final : public Trainer {
       return request_after(1);
     };
     const int64_t tokens = CountTokens(request.step);
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, engine_->Step(request, next));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, StepOrNameRows(device_, *engine_, request, next));
     counters_.set_tokens(counters_.tokens() + tokens);
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));

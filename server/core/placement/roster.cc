@@ -37,7 +37,8 @@ void MarkSurplus(int max, Roster& roster) {
   int places = max;
   for (const bool members : {true, false}) {
     for (Seat& seat : roster | std::views::values) {
-      if (seat.stored.member() == members && !seat.stored.draining()) seat.surplus = --places < 0;
+      const bool takes_a_place = !seat.stored.draining() && !seat.preempted;
+      if (seat.stored.member() == members && takes_a_place) seat.surplus = --places < 0;
     }
   }
 }

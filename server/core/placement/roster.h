@@ -21,11 +21,14 @@ struct Seat {
   absl::Time since;
   // Whether the seat is beyond `workers.max`, so that its worker must leave.
   bool surplus = false;
+  // Whether a job of a higher priority is waiting for its worker.
+  bool preempted = false;
+  int64_t seen_line = 0;
   int64_t seen_note = 0;
   int64_t handled_note = 0;
 
   const std::string& worker() const { return stored.worker(); }
-  bool leaving() const { return stored.draining() || surplus; }
+  bool leaving() const { return stored.draining() || surplus || preempted; }
   bool ready() const { return report.phase() == protocol::v1::Report::READY; }
   bool loaded() const { return report.has_identity(); }
   bool holds_state() const { return report.has_counters(); }

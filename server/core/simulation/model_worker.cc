@@ -84,6 +84,7 @@ void ModelWorker::Act() {
 void ModelWorker::Adopt(State state) {
   state_ = state;
   report_.mutable_counters()->set_step(state.step);
+  report_.mutable_counters()->set_train_seconds(kStepSeconds * static_cast<double>(state.step));
   report_.set_activity(report_.activity() + 1);
 }
 

@@ -10,6 +10,8 @@
 
 namespace muster::simulation {
 
+inline constexpr double kStepSeconds = 0.05;
+
 // A worker that follows the protocol, with no threads and no tensors. The simulation decides when
 // it acts.
 class ModelWorker {
@@ -26,6 +28,8 @@ class ModelWorker {
   bool training() const { return report_.phase() == protocol::v1::Report::TRAINING; }
   bool wants_stop() const { return assignment().stop() || report_.draining(); }
   bool wants_restore() const;
+  // Whether it is in the seat that its plan names.
+  bool Seated() const;
   // The request that it should answer with a checkpoint now, or 0.
   int64_t OwedCheckpoint() const;
 
@@ -46,8 +50,6 @@ class ModelWorker {
   void EndGeneration(const std::string& error, const std::string& result);
 
  private:
-  bool Seated() const;
-
   protocol::v1::Hello hello_;
   protocol::v1::Plan plan_;
   protocol::v1::Report report_;

@@ -9,6 +9,7 @@
 
 #include <gtest/gtest.h>
 
+#include "common/base/proto_time.h"
 #include "common/spec/job_spec.h"
 #include "common/testing/status_matchers.h"
 #include "server/core/cluster.h"
@@ -27,8 +28,33 @@ constexpr absl::Duration kTurn = absl::Milliseconds(100);
 constexpr Timeouts kTimeouts{
     .heartbeat = absl::Seconds(1), .stall = absl::Seconds(3), .rejoin = absl::Seconds(20)};
 constexpr const char* kJob = "job";
+constexpr const char* kJobUid = "uid";
+// A job of a higher priority, which only holds its workers.
+constexpr const char* kRival = "rival";
 
 enum class Stage : uint8_t { kHeal, kReshard, kCommit, kStep };
+
+struct Hazards {
+  // Without them, no process hangs, or ends before it has saved its state.
+  bool deaths = true;
+  bool rivals = false;
+};
+
+// What the schedules have had, so that a test can tell that they have tried something.
+struct Coverage {
+  std::map<v1::Event::Kind, int> events;
+  int exact_goodputs = 0;
+};
+
+struct StepTimes {
+  absl::Time first_start = absl::InfiniteFuture();
+  absl::Time last_end;
+
+  void Add(absl::Time end) {
+    first_start = std::min(first_start, end - absl::Seconds(kStepSeconds));
+    last_end = end;
+  }
+};
 
 struct Host {
   ModelWorker worker;
@@ -42,14 +68,16 @@ struct Host {
   Stage stage = Stage::kStep;
   std::vector<protocol::v1::Plan> plans;
   std::vector<protocol::v1::Report> reports;
+  // By the step that it has taken in its seat, and when it began the first.
+  std::map<int64_t, StepTimes> times;
 };
 
 class Simulation {
  public:
-  // Without `deaths`, no process hangs, or ends before it has saved its state.
-  Simulation(int seed, const v1::Strategy& strategy, bool deaths)
+  Simulation(int seed, const v1::Strategy& strategy, Hazards hazards)
       : random_(seed),
-        deaths_(deaths),
+        deaths_(hazards.deaths),
+        rivals_(hazards.rivals),
         sharded_(strategy.has_sharded()),
         redundancy_(strategy.sharded().redundancy() > 0) {
     for (int index = 0; index < kWorkers; ++index) hosts_.push_back(NewHost(index));
@@ -66,7 +94,7 @@ class Simulation {
     spec.set_max_crashes(kStormyTurns);
     spec.mutable_workers()->set_min(1 + Below(2));
     spec.mutable_workers()->set_max(2 + Below(3));
-    rate_ = Must(cluster_->CreateJob({Must(ResolveSpec(spec)), "uid"}))
+    rate_ = Must(cluster_->CreateJob({Must(ResolveSpec(spec)), kJobUid}))
                 ->job()
                 .spec()
                 .optimizer()
@@ -74,7 +102,7 @@ class Simulation {
     Flush();
   }
 
-  void Run(std::map<v1::Event::Kind, int>& events_seen) {
+  void Run(Coverage& coverage) {
     for (int turn = 0; turn < kStormyTurns + kCalmTurns && !output_.published; ++turn) {
       stormy_ = turn < kStormyTurns;
       if (turn == kStormyTurns) Steer(&JobRun::Resume).IgnoreError();
@@ -95,7 +123,11 @@ class Simulation {
       every_step.push_back(step);
     }
     EXPECT_EQ(output_.logged_steps, every_step);
-    for (const v1::Event& event : run().job().events()) ++events_seen[event.kind()];
+    for (const v1::Event& event : run().job().events()) ++coverage.events[event.kind()];
+    // The coordinator never hears of a step if all who took it die first.
+    const double goodput =
+        kSteps * kStepSeconds / absl::ToDoubleSeconds(times_.last_end - times_.first_start);
+    if (std::abs(run().job().progress().goodput() - goodput) < 1e-4) ++coverage.exact_goodputs;
   }
 
  private:
@@ -104,14 +136,17 @@ class Simulation {
   const JobRun& run() const { return *Must(cluster_->FindJob(kJob)); }
   Host NewHost(int index) { return {ModelWorker(absl::StrCat("w", index), ++last_incarnation_)}; }
 
+  static bool ServesRival(const Host& host) { return host.worker.report().job_uid().starts_with(kRival); }
+
   Host* HostInSeat(const stored::v1::Generation::Member& member) {
     Host& host = hosts_[member.worker().back() - '0'];
-    return host.worker.report().seat() == member.seat() ? &host : nullptr;
+    return host.worker.report().seat() == member.seat() && !ServesRival(host) ? &host : nullptr;
   }
 
   void Restart() {
     std::vector<stored::v1::JobRecord> records;
     if (stored_) records.push_back(*stored_);
+    if (stored_rival_) records.push_back(*stored_rival_);
     cluster_ = std::make_unique<Cluster>("id", kTimeouts, records, now_);
     tasks_.clear();
     for (const int64_t step : output_.OnCoordinatorRestart()) {
@@ -130,7 +165,11 @@ class Simulation {
 
   void Flush() {
     Effects effects = cluster_->TakeEffects();
-    if (!effects.changed_jobs.empty()) stored_ = run().RecordToStore();
+    if (effects.changed_jobs.contains(kJob)) stored_ = run().RecordToStore();
+    if (effects.changed_jobs.contains(kRival)) {
+      const auto rival = cluster_->FindJob(kRival);
+      stored_rival_ = rival.ok() ? std::optional((*rival)->RecordToStore()) : std::nullopt;
+    }
     if (stored_) CheckNewGeneration();
     for (const auto& [name, cause] : effects.dropped_workers) EndSession(hosts_[name.back() - '0']);
     for (const std::string& name : effects.workers_to_plan) {
@@ -142,7 +181,8 @@ class Simulation {
           << "announced before stored";
       hosts_[name.back() - '0'].plans.push_back(std::move(plan));
     }
-    tasks_.insert(tasks_.end(), effects.tasks.begin(), effects.tasks.end());
+    std::ranges::copy_if(effects.tasks, std::back_inserter(tasks_),
+                         [](const OutputTask& task) { return task.job_uid == kJobUid; });
   }
 
   // The coordinator acts on any number of inputs at once, and a restart forgets them.
@@ -205,6 +245,35 @@ class Simulation {
       rate_ = values.optimizer().learning_rate();
   }
 
+  // After the storm, a rival stays until it has its workers. So the job ends only if it gives way.
+  void Compete() {
+    cluster_->Conclude();
+    if (const auto rival = cluster_->FindJob(kRival); rival.ok()) {
+      const bool is_served = std::ssize((*rival)->roster()) >= (*rival)->job().spec().workers().min();
+      if (!Mishap(40) && !(is_served && Below(5) == 0)) return;
+      EXPECT_THAT(cluster_->Steer(kRival, &JobRun::Cancel), IsOk());
+      EXPECT_THAT(cluster_->DeleteJob(kRival), IsOk());
+    } else if (Mishap(15)) {
+      v1::JobSpec spec = run().job().spec();
+      spec.set_name(kRival);
+      spec.set_output("/rival");
+      spec.set_priority(1);
+      spec.mutable_workers()->set_min(1 + Below(kWorkers));
+      spec.mutable_workers()->set_max(spec.workers().min());
+      EXPECT_THAT(cluster_->CreateJob({spec, absl::StrCat(kRival, ++last_incarnation_)}), IsOk());
+    }
+    Flush();
+  }
+
+  // A worker's own report is a little late, which this one's ages make up for.
+  protocol::v1::Report WithAges(const Host& host, protocol::v1::Report report) const {
+    const auto times = host.times.find(report.counters().step());
+    if (times == host.times.end()) return report;
+    *report.mutable_since_first_step() = ToProto(now_ - host.times.begin()->second.first_start);
+    *report.mutable_since_last_step() = ToProto(now_ - times->second.last_end);
+    return report;
+  }
+
   // Delivers some of `messages`, in any order and any number of times.
   template <typename Message, typename Receive>
   void Deliver(std::vector<Message>& messages, Receive receive) {
@@ -242,9 +311,14 @@ class Simulation {
     }
     Deliver(host.plans, [&](const auto& plan) { worker.OnPlan(plan); });
     if (!host.stuck && !Mishap(5)) {
-      const int64_t seat = worker.report().seat();
-      worker.Act();
-      if (worker.report().seat() != seat) host.joined = 0;
+      const auto seat_of = [&] { return std::pair(worker.report().job_uid(), worker.report().seat()); };
+      const auto seat = seat_of();
+      // A rival's workers never finish reading its data.
+      if (!ServesRival(host) || !worker.Seated()) worker.Act();
+      if (seat_of() != seat) {
+        host.joined = 0;
+        host.times.clear();
+      }
       if (worker.wants_restore() && !output_.failing) {
         worker.Adopt(output_.Newest());
         if (sharded_) worker.shards().Add(0, 1, {0}, output_.Newest());
@@ -254,7 +328,7 @@ class Simulation {
     }
     if (host.connected) host.reports.push_back(worker.NextReport());
     Deliver(host.reports, [&](const auto& report) {
-      if (host.connected) cluster_->OnReport(worker.hello().name(), report);
+      if (host.connected) cluster_->OnReport(worker.hello().name(), WithAges(host, report));
       MayFlush();
     });
   }
@@ -298,7 +372,11 @@ class Simulation {
       }
       EXPECT_EQ(worker.generation().members(rank).seat(), worker.report().seat());
       Perform(stage, worker, rank, source);
-      if (stage == Stage::kStep) last_fruitful_ = generation.number();
+      if (stage == Stage::kStep) {
+        last_fruitful_ = generation.number();
+        group[rank]->times[worker.state()->step].Add(now_);
+        times_.Add(now_);
+      }
       // A group that the job has gone on without may be ahead, but its work does not count.
       if (generation.number() == generations_.rbegin()->first) {
         newest_step_ = std::max(newest_step_, worker.state()->step);
@@ -380,7 +458,7 @@ class Simulation {
     for (int index = 0; index < kWorkers; ++index) {
       ModelWorker& worker = hosts_[index].worker;
       if (worker.state()) Save(worker);
-      output_.exited.insert(worker.report().seat());
+      if (!ServesRival(hosts_[index])) output_.exited.insert(worker.report().seat());
       hosts_[index] = NewHost(index);
     }
     Restart();
@@ -407,6 +485,7 @@ class Simulation {
     if (!sharded_ && !output_.failing && Mishap(150)) Reboot();
     cluster_->SetTime(now_);
     Operate();
+    if (rivals_) Compete();
     DisturbAll();
     for (int index = 0; index < kWorkers; ++index) {
       Disturb(index);
@@ -427,6 +506,7 @@ class Simulation {
 
   std::mt19937_64 random_;
   bool deaths_;
+  bool rivals_;
   bool sharded_;
   bool redundancy_;
   absl::Time now_ = absl::UnixEpoch();
@@ -442,6 +522,8 @@ class Simulation {
   std::vector<Host> hosts_;
   std::unique_ptr<Cluster> cluster_;
   std::optional<stored::v1::JobRecord> stored_;
+  std::optional<stored::v1::JobRecord> stored_rival_;
+  StepTimes times_;
   std::deque<OutputTask> tasks_;
   ModelOutput output_;
   std::map<int64_t, std::string> generations_;
@@ -449,20 +531,22 @@ class Simulation {
   double rate_ = 0;
 };
 
-void Simulate(const v1::Strategy& strategy, bool deaths = true) {
-  std::map<v1::Event::Kind, int> events_seen;
-  for (int seed = 0; seed < kSchedules && !testing::Test::HasFailure(); ++seed) {
+void Simulate(const v1::Strategy& strategy, Hazards hazards = {}, int schedules = kSchedules) {
+  Coverage coverage;
+  for (int seed = 0; seed < schedules && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Simulation(seed, strategy, deaths).Run(events_seen);
+    Simulation(seed, strategy, hazards).Run(coverage);
   }
   if (testing::Test::HasFailure()) return;
   for (const auto kind :
        {v1::Event::WORKER_JOINED, v1::Event::WORKER_LOST, v1::Event::WORKER_DRAINED,
         v1::Event::RECOVERED, v1::Event::UPDATED, v1::Event::PAUSED, v1::Event::CHECKPOINTED}) {
-    if (!deaths && kind == v1::Event::WORKER_DRAINED) continue;
-    EXPECT_GT(events_seen[kind], kSchedules / 4)
+    if (!hazards.deaths && kind == v1::Event::WORKER_DRAINED) continue;
+    EXPECT_GT(coverage.events[kind], schedules / 4)
         << "too few schedules had " << v1::Event::Kind_Name(kind);
   }
+  EXPECT_EQ(coverage.events[v1::Event::PREEMPTED] > schedules / 2, hazards.rivals);
+  EXPECT_GT(coverage.exact_goodputs, 3 * schedules / 4);
 }
 
 TEST(Simulation, EveryScheduleEndsWithTheRecordedResult) { Simulate({}); }
@@ -477,10 +561,19 @@ TEST(Simulation, SoDoesEveryShardedOne) {
 
 TEST(Simulation, LostContactAFailingOutputOrARebootCostsAtMostOneStep) {
   v1::Strategy strategy;
-  Simulate(strategy, /*deaths=*/false);
+  Simulate(strategy, {.deaths = false});
   for (const int redundancy : {0, 1}) {
     strategy.mutable_sharded()->set_redundancy(redundancy);
-    Simulate(strategy, /*deaths=*/false);
+    Simulate(strategy, {.deaths = false});
+  }
+}
+
+TEST(Simulation, AJobGivesWayToHigherPrioritiesAndLosesNothing) {
+  v1::Strategy sharded;
+  sharded.mutable_sharded()->set_redundancy(1);
+  for (const v1::Strategy& strategy : {v1::Strategy(), sharded}) {
+    for (const bool deaths : {false, true})
+      Simulate(strategy, {.deaths = deaths, .rivals = true}, kSchedules / 4);
   }
 }
 

@@ -94,6 +94,12 @@ function markers(marks, x) {
   });
 }
 
+// Returns the points of a muster.stored.v1.Curve, for a series.
+export const losses = (curve) =>
+  (curve?.points ?? [])
+    .filter(({ count }) => count > 0)
+    .map(({ step, loss, least_loss: least, most_loss: most }) => ({ step, value: loss, least, most }));
+
 // series: [{colour, points: [{step, value, least?, most?}]}], of which the first follows the pointer.
 // steps: the first and the last. pointer: a share of the width, or null.
 export function chartCard({ title, aside, series, text, fromZero, steps, marks, pointer }) {

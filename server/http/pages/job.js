@@ -1,5 +1,5 @@
 // One job's page. It shows a muster.dashboard.v1.JobPage.
-import { chartCard } from "./chart.js";
+import { chartCard, losses } from "./chart.js";
 import { html } from "./dom.js";
 import * as format from "./format.js";
 import * as parts from "./parts.js";
@@ -12,17 +12,13 @@ const MARKS = {
   UPDATED: SETTING,
   WORKER_JOINED: { colour: "pool", sign: "+", rank: 1 },
   WORKER_DRAINED: { colour: "pool", sign: "−", rank: 1 },
+  PREEMPTED: { colour: "pool", sign: "−", rank: 1 },
   PAUSED: { colour: "pause", sign: "‖", rank: 0 },
 };
 const THROUGHPUT_POINTS = 100;
 
 const markOf = (job, { kind }) =>
   kind === "ENDED" && job.state === "FAILED" ? FAILURE : MARKS[kind];
-
-const losses = (curve) =>
-  (curve?.points ?? [])
-    .filter(({ count }) => count > 0)
-    .map(({ step, loss, least_loss: least, most_loss: most }) => ({ step, value: loss, least, most }));
 
 // By the clock, so that a stall shows. The steps of one round all have that round's time.
 function throughputs(points, perStep) {
@@ -107,6 +103,39 @@ function validationTile({ validation }) {
   return ["Validation accuracy", `${(100 * validation.accuracy).toFixed(1)}%`];
 }
 
+function validationCard({ validation, best_validation: best }) {
+  if (!validation) return null;
+  const rows = Object.entries({ latest: validation, best }).filter(([, result]) => result);
+  const scoreColumn = ([name]) => [name, ([, result]) => new Map(parts.scores(result)).get(name) ?? "–"];
+  const real = (field) => (row) => format.real(row[field]);
+  return parts.card(
+    "Validation",
+    null,
+    html(
+      "div",
+      { class: "wide" },
+      parts.table(rows, {
+        Which: ([name]) => name,
+        Step: ([, { step }]) => format.count(step),
+        ...Object.fromEntries(parts.scores(validation).map(scoreColumn)),
+      }),
+    ),
+    validation.per_class.length > 0 &&
+      html(
+        "details",
+        {},
+        html("summary", {}, "per_class"),
+        parts.table(validation.per_class, {
+          Class: ({ name }) => name,
+          examples: ({ examples }) => format.count(examples),
+          precision: real("precision"),
+          recall: real("recall"),
+          f1: real("f1"),
+        }),
+      ),
+  );
+}
+
 export function jobPage({ job: view, workers, history }, pointer) {
   const { job } = view;
   const total = job.progress?.total_steps > 0 && ` of ${format.compact(job.progress.total_steps)}`;
@@ -118,6 +147,7 @@ export function jobPage({ job: view, workers, history }, pointer) {
       parts.badge(job.state),
       parts.progressBar(job),
       job.message && job.state !== "PAUSED" && parts.note(job.message),
+      job.advice && parts.note(job.advice),
     ),
     parts.tiles([
       ["Step", [format.count(job.step), html("small", {}, total)]],
@@ -126,10 +156,12 @@ export function jobPage({ job: view, workers, history }, pointer) {
       parts.hasTokens(job)
         ? ["Tokens/s", parts.throughputText(view, "tokens")]
         : ["Examples/s", parts.throughputText(view)],
+      ["Goodput", job.progress?.goodput === undefined ? "–" : format.percent(job.progress.goodput)],
       ["Generation", job.generation],
       ["Checkpoint at step", job.checkpoint ? format.count(job.checkpoint.step) : "–"],
     ]),
     charts(job, history, pointer),
+    validationCard(job),
     parts.workersCard(workers, { withJobs: false }),
     eventsCard(job),
     html(

@@ -1,4 +1,6 @@
-// Polls the coordinator for the page that the address names: "#JOB", or else the overview.
+// Polls the coordinator for the page that the address names: "#JOB", "#JOB,JOB,..." or else the
+// overview.
+import { comparePage, MAX_COMPARED } from "./compare.js";
 import { html, update } from "./dom.js";
 import { jobPage } from "./job.js";
 import { overviewPage } from "./overview.js";
@@ -9,6 +11,7 @@ const PATIENCE_MS = 10000;
 
 let page = () => [];
 let pointer = null;
+const picked = new Set();
 let timer;
 let latestPoll = 0;
 
@@ -19,16 +22,24 @@ function showConnection(text, healthy) {
   update(document.getElementById("connection"), status);
 }
 
-async function fetchPage(name) {
-  const path = name ? `api/job?${new URLSearchParams({ name })}` : "api/overview";
-  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.ok) {
-    const data = await response.json();
-    return () => (name ? jobPage(data, pointer) : overviewPage(data));
+async function fetchPage(address) {
+  const names = [...new Set(address.split(",").filter((name) => name))];
+  if (names.length > MAX_COMPARED) {
+    return () => [html("h1", {}, "Too many jobs"), note(`At most ${MAX_COMPARED} can be compared.`)];
   }
-  const message = await response.text();
-  if (response.status !== 404) throw new Error(message);
-  return () => [html("h1", {}, "Not found"), note(message)];
+  const paths = names.map((name) => `api/job?${new URLSearchParams({ name })}`);
+  const answers = [];
+  for (const path of paths.length > 0 ? paths : ["api/overview"]) {
+    const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (!response.ok) {
+      const message = await response.text();
+      if (response.status !== 404) throw new Error(message);
+      return () => [html("h1", {}, "Not found"), note(message)];
+    }
+    answers.push(await response.json());
+  }
+  if (names.length > 1) return () => comparePage(answers, pointer);
+  return () => (names.length > 0 ? jobPage(answers[0], pointer) : overviewPage(answers[0], picked));
 }
 
 async function poll() {
@@ -53,6 +64,14 @@ function followPointer({ target, clientX }) {
   draw();
 }
 
+function pick({ target }) {
+  const name = target.dataset?.job;
+  if (!name) return;
+  if (!picked.delete(name)) picked.add(name);
+  draw();
+}
+
+addEventListener("click", pick);
 addEventListener("hashchange", poll);
 addEventListener("pointermove", followPointer);
 document.addEventListener("visibilitychange", poll);

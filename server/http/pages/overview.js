@@ -3,16 +3,31 @@ import { html } from "./dom.js";
 import * as format from "./format.js";
 import * as parts from "./parts.js";
 
-function jobsCard(jobs, total) {
+const pickButton = (name, picked) =>
+  html("button", {
+    class: "pick",
+    role: "checkbox",
+    "aria-checked": picked.has(name),
+    "aria-label": `compare ${name}`,
+    "data-job": name,
+  });
+
+function jobsCard(jobs, total, picked) {
   if (jobs.length === 0) {
     return parts.card("Jobs", null, parts.note("None yet. Start one with muster submit JOB.yaml."));
   }
   const reason = ({ message, state }) => message && state !== "PAUSED" && parts.note(message);
+  const names = jobs.map(({ job }) => job.name).filter((name) => picked.has(name)).reverse();
   return parts.card(
     "Jobs",
-    total > jobs.length && parts.note(`${total - jobs.length} older jobs are not listed.`),
+    [
+      total > jobs.length && parts.note(`${total - jobs.length} older jobs are not listed.`),
+      names.length > 1
+        ? html("a", { href: `#${names.join(",")}` }, `Compare ${names.length} jobs`)
+        : jobs.length > 1 && parts.note("Tick jobs to compare them."),
+    ],
     parts.table(jobs, {
-      Job: ({ job }) => [parts.jobLink(job.name), reason(job)],
+      Job: ({ job }) => [pickButton(job.name, picked), parts.jobLink(job.name), reason(job)],
       State: ({ job }) => parts.badge(job.state),
       Progress: ({ job }) => parts.progressBar(job),
       Step: ({ job }) => format.count(job.step),
@@ -24,7 +39,8 @@ function jobsCard(jobs, total) {
   );
 }
 
-export function overviewPage({ jobs, job_counts: counts, workers }) {
+// `picked` is the set of the names of the jobs to compare.
+export function overviewPage({ jobs, job_counts: counts, workers }, picked) {
   const busy = workers.filter(({ worker }) => worker.state !== "IDLE").length;
   const total = Object.values(counts).reduce((a, b) => a + b, 0);
   return [
@@ -36,7 +52,7 @@ export function overviewPage({ jobs, job_counts: counts, workers }) {
       ]),
       ["Busy workers", `${busy} of ${workers.length}`],
     ]),
-    jobsCard(jobs, total),
+    jobsCard(jobs, total, picked),
     parts.workersCard(workers, { withJobs: true }),
   ];
 }

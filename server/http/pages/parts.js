@@ -10,6 +10,20 @@ const PHASES = {
   communication: "communication and waiting",
 };
 
+const SCORES = ["loss", "accuracy", "top5", "f1", "auc", "mae", "rmse", "perplexity"];
+
+// Returns pairs of a metric's name and its value as text.
+export const scores = (validation, prefix = "") =>
+  validation
+    ? [
+        ...SCORES.filter((name) => name in validation).map((name) => [
+          prefix + name,
+          format.real(validation[name]),
+        ]),
+        ...scores(validation.ema, "ema."),
+      ]
+    : [];
+
 export const badge = (text) =>
   html("span", { class: `badge ${text.toLowerCase()}` }, text.toLowerCase());
 
