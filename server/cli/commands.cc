@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/formats/yaml/job_file.h"
 #include "common/spec/job_length.h"
+#include "server/cli/compare.h"
 #include "server/cli/follow.h"
 #include "server/cli/format.h"
 
@@ -41,14 +42,19 @@ absl::StatusOr<Reply> AllPages(const Client& client, Client::Method<Request, Rep
 
 }  // namespace
 
-absl::Status Submit(const Client& client, const Arguments& arguments) {
-  v1::CreateJobRequest request;
-  MUSTER_ASSIGN_OR_RETURN(*request.mutable_spec(), ReadJob(arguments.job));
-  request.set_validate_only(arguments.validate_only);
-  MUSTER_ASSIGN_OR_RETURN(const v1::Job job, client.Call(&Jobs::CreateJob, request));
-  if (arguments.validate_only) return Print(ToJson(job.spec()));
-  MUSTER_RETURN_IF_ERROR(Print("submitted job " + job.name() + "\n"));
-  return arguments.wait ? Follow(client, job.name()) : absl::OkStatus();
+absl::Status Compare(const Client& client, const Arguments& arguments) {
+  std::vector<v1::Job> jobs;
+  for (const std::string& name : arguments.names) {
+    MUSTER_ASSIGN_OR_RETURN(jobs.emplace_back(), client.CallOn(&Jobs::GetJob, name));
+  }
+  return Print(arguments.json ? ComparisonJson(jobs) : ComparisonTable(jobs));
+}
+
+absl::Status Logs(const Client& client, const Arguments& arguments) {
+  MUSTER_ASSIGN_OR_RETURN(const v1::Job job, client.CallOn(&Jobs::GetJob, arguments.name));
+  MUSTER_ASSIGN_OR_RETURN(const auto log, client.CallOn(&Jobs::GetJobLog, arguments.name));
+  if (job.spec().data().has_private_()) std::cerr << "sites keep their logs to themselves\n";
+  return Print(arguments.json ? ToJson(log) : LogText(job, log));
 }
 
 absl::Status List(const Client& client, const Arguments& arguments) {

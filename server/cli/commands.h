@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,11 @@ struct Arguments {
   SecurityOptions security;
   // The job or the worker that the command is about.
   std::string name;
+  std::vector<std::string> names;
   JobArguments job;
+  std::vector<std::string> sweeps;
+  std::string stage;
+  std::optional<int32_t> priority;
   std::vector<std::string> settings;
   int64_t steps = 0;
   std::string file;
@@ -31,6 +36,10 @@ struct Arguments {
 namespace commands {
 
 absl::Status Submit(const Client& client, const Arguments& arguments);
+// Does what Submit does on this machine, and prints the specs. It needs no coordinator.
+absl::Status Resolve(const Arguments& arguments);
+absl::Status Compare(const Client& client, const Arguments& arguments);
+absl::Status Logs(const Client& client, const Arguments& arguments);
 absl::Status List(const Client& client, const Arguments& arguments);
 absl::Status Status(const Client& client, const Arguments& arguments);
 absl::Status Watch(const Client& client, const Arguments& arguments);

@@ -84,6 +84,7 @@ void Display::Show(const v1::Job& job) {
     last_validation_ = job.validation().step();
     last_validation_time_ = absl::Now();
     Say("validation: " + ValidationText(job.validation()));
+    if (job.validation().has_ema()) Say("ema: " + ScoresText(job.validation().ema()));
   }
   if (terminal_ && !HasEnded(job)) DrawBar(job, line);
 }
@@ -145,14 +146,14 @@ void PrintUnderKey(std::string_view key, std::string json) {
 
 }  // namespace
 
-void PrintJsonLine(const v1::Job& job) { PrintUnderKey("job", ToJson(job)); }
+void PrintJsonLine(std::string_view key, const google::protobuf::Message& message) { PrintUnderKey(key, ToJson(message)); }
 
 absl::Status FollowAsJson(const Client& client, const std::string& name,
                           const std::stop_token& stop) {
   std::stop_source leave;
   const std::stop_callback forward(stop, [&] { leave.request_stop(); });
   const auto show = [&](const v1::Job& job) {
-    PrintJsonLine(job);
+    PrintJsonLine("job", job);
     if (!std::cout) leave.request_stop();
   };
   const auto say = [](const std::string& line) { std::cerr << line << '\n'; };
@@ -173,6 +174,7 @@ absl::Status Follow(const Client& client, const std::string& name, const std::st
   std::cout << absl::StrFormat("job %s succeeded: %d steps in %.2f s; results in %s\n", job.name(),
                                job.step(), job.progress().train_seconds(),
                                Printable(job.spec().output()));
+  if (!job.advice().empty()) std::cout << Printable(job.advice()) << "\n";
   if (job.spec().model().exported().has_prepared_from()) {
     std::cout << "for a folder that from_pretrained loads, run:\n  muster save "
               << ShellWord(job.spec().output()) << " FOLDER\n";

@@ -19,6 +19,7 @@ absl::Status Follow(const Client& client, const std::string& name,
 // CANCELLED.
 absl::Status FollowAsJson(const Client& client, const std::string& name,
                           const std::stop_token& stop);
-void PrintJsonLine(const v1::Job& job);
+// Prints the line {"KEY": MESSAGE}.
+void PrintJsonLine(std::string_view key, const google::protobuf::Message& message);
 
 }  // namespace muster

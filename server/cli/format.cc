@@ -1,6 +1,8 @@
 #include "server/cli/format.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
@@ -8,7 +10,9 @@
 #include <absl/strings/str_replace.h>
 #include <absl/time/time.h>
 
+#include "common/base/proto_time.h"
 #include "common/base/text.h"
+#include "common/protocol/validation_scores.h"
 
 namespace muster {
 namespace {
@@ -16,27 +20,12 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 constexpr int kEventsInStatus = 20;
-
-std::string Table(const Rows& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], row[column].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t column = 0; column < row.size(); ++column) {
-      absl::StrAppendFormat(&line, "%-*s  ", widths[column], Printable(row[column]));
-    }
-    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
-  }
-  return text;
-}
+constexpr int kClassesInStatus = 20;
 
 std::string Rate(double value) {
   if (value >= 1e6) return absl::StrFormat("%.2fM", value / 1e6);
-  return value >= 1e3 ? absl::StrFormat("%.1fk", value / 1e3) : absl::StrFormat("%.0f", value);
+  if (value >= 1e3) return absl::StrFormat("%.1fk", value / 1e3);
+  return value >= 10 ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.2g", value);
 }
 
 std::string Steps(const v1::Job& job) {
@@ -51,6 +40,39 @@ std::string RoundsText(const v1::Progress& progress) {
       "waiting",
       progress.rounds(), progress.period_steps(), static_cast<double>(usage.bytes_sent()) / 1e6,
       usage.compute_seconds(), usage.communicate_seconds(), usage.wait_seconds());
+}
+
+std::string TimeText(const v1::PhaseSeconds& time) {
+  const std::vector<std::pair<const char*, double>> phases = {
+      {"data", time.data()},
+      {"forward and backward", time.forward_backward()},
+      {"communication and waiting", time.communication()},
+      {"ordering", time.ordering()},
+      {"update", time.update()}};
+  double total = 0;
+  for (const double seconds : phases | std::views::values) total += seconds;
+  std::vector<std::string> parts;
+  for (const auto& [name, seconds] : phases) {
+    if (seconds > 0) parts.push_back(absl::StrFormat("%s %.0f%%", name, 100 * seconds / total));
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
+void AddValidationRows(const v1::Job& job, Rows& rows) {
+  const v1::Validation& latest = job.validation();
+  if (job.has_validation()) rows.push_back({"validation", ValidationText(latest)});
+  for (const auto& score : latest.per_class() | std::views::take(kClassesInStatus)) {
+    rows.push_back({"per_class", absl::StrFormat("%s: precision %.4g, recall %.4g, f1 %.4g, %d examples",
+                                                 score.name(), score.precision(), score.recall(),
+                                                 score.f1(), score.examples())});
+  }
+  if (const int more = latest.per_class_size() - kClassesInStatus; more > 0)
+    rows.push_back({"per_class", absl::StrCat("and ", more, " more, which --json shows")});
+  if (latest.has_ema()) rows.push_back({"ema", ScoresText(latest.ema())});
+  if (job.has_best_validation()) {
+    const v1::Validation& best = job.best_validation();
+    rows.push_back({"best", absl::StrCat(ScoresText(best), " (step ", best.step(), ")")});
+  }
 }
 
 }  // namespace
@@ -75,13 +97,18 @@ std::string ProgressText(const v1::Job& job) {
   return text;
 }
 
+std::string ScoresText(const v1::Validation& validation) {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : ScoresOf(validation)) {
+    parts.push_back(name == "accuracy" || name == "top5"
+                        ? absl::StrFormat("%s %.2f%%", name, 100 * value)
+                        : absl::StrFormat("%s %.4g", name, value));
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
 std::string ValidationText(const v1::Validation& validation) {
-  std::string text = absl::StrFormat("loss %.4g", validation.loss());
-  if (validation.has_accuracy())
-    absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * validation.accuracy());
-  if (validation.has_perplexity())
-    absl::StrAppendFormat(&text, ", perplexity %.4g", validation.perplexity());
-  return absl::StrCat(text, " (epoch ", validation.epoch(), ")");
+  return absl::StrCat(ScoresText(validation), " (epoch ", validation.epoch(), ")");
 }
 
 std::string EventText(const v1::Event& event) {
@@ -93,7 +120,13 @@ std::string StatusText(const v1::Job& job) {
   if (!job.message().empty()) rows.push_back({"message", job.message()});
   rows.push_back({"progress", ProgressText(job)});
   if (job.progress().rounds() > 0) rows.push_back({"rounds", RoundsText(job.progress())});
-  if (job.has_validation()) rows.push_back({"validation", ValidationText(job.validation())});
+  if (const std::string time = TimeText(job.progress().phase_seconds()); !time.empty())
+    rows.push_back({"time", time});
+  if (job.progress().has_goodput())
+    rows.push_back({"goodput", absl::StrFormat("%.1f%%", 100 * job.progress().goodput())});
+  if (!job.advice().empty()) rows.push_back({"advice", job.advice()});
+  AddValidationRows(job, rows);
+  if (job.spec().priority() != 0) rows.push_back({"priority", absl::StrCat(job.spec().priority())});
   if (!job.workers().empty()) rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
   if (job.has_checkpoint()) rows.push_back({"checkpoint", job.checkpoint().path()});
   rows.push_back({"output", job.spec().output()});
@@ -105,6 +138,41 @@ std::string StatusText(const v1::Job& job) {
     const absl::Time time = absl::FromUnixSeconds(event.time().seconds());
     absl::StrAppend(&text, absl::FormatTime("%F %T", time, absl::LocalTimeZone()), "  ",
                     EventText(event), "\n");
+  }
+  return text;
+}
+
+std::string LogText(const v1::Job& job, const v1::GetJobLogResponse& log) {
+  std::multimap<absl::Time, std::string> lines;
+  for (const v1::LogEntry& entry : log.entries()) {
+    lines.emplace(FromProto(entry.time()),
+                  absl::StrFormat("%-7s %s, step %d: %s", Printable(entry.level()),
+                                  Printable(entry.worker()), entry.step(),
+                                  Printable(entry.message())));
+  }
+  for (const v1::Event& event : job.events())
+    lines.emplace(FromProto(event.time()), "EVENT   " + EventText(event));
+  std::string text;
+  for (const auto& [time, line] : lines) {
+    absl::StrAppend(&text, absl::FormatTime("%F %H:%M:%E3S", time, absl::LocalTimeZone()), "  ",
+                    line, "\n");
+  }
+  return text;
+}
+
+std::string Table(const Rows& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      absl::StrAppendFormat(&line, "%-*s  ", widths[column], Printable(row[column]));
+    }
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }
   return text;
 }

@@ -13,6 +13,9 @@ namespace muster {
 // In place of a job file's name. Such a job's relative paths start at the current folder.
 inline constexpr std::string_view kStandardInput = "-";
 
+// The folder that has the output of a job that names none.
+inline constexpr const char* kDefaultRuns = "runs";
+
 // A job file, and the flags that change it.
 struct JobArguments {
   std::string file;
@@ -25,5 +28,18 @@ struct JobArguments {
 // Paths in flags start at the current folder. Only `output` gets a default. A job with
 // `model.pretrained` is prepared, which can take minutes.
 absl::StatusOr<v1::JobSpec> ReadJob(const JobArguments& arguments);
+
+// One job of a sweep.
+struct SweptJob {
+  v1::JobSpec spec;
+  // Its own, as KEY=VALUE.
+  std::vector<std::string> settings;
+};
+
+// Like ReadJob, but returns a job NAME-N for each combination of `sweeps`, whose output is
+// OUTPUT/NAME-N. Without sweeps, it returns the one job as it is. OUTPUT is by default `runs`/NAME.
+absl::StatusOr<std::vector<SweptJob>> ReadSweep(const JobArguments& arguments,
+                                                const std::vector<std::string>& sweeps,
+                                                const std::string& runs);
 
 }  // namespace muster

@@ -32,6 +32,19 @@ void AddJobOptions(CLI::App& command, JobArguments& job) {
   command.add_flag("--overwrite", job.overwrite, "Replace an earlier run's results");
 }
 
+void AddSubmitOptions(CLI::App& command, Arguments& arguments) {
+  AddJobOptions(command, arguments.job);
+  command.add_option("--stage", arguments.stage,
+                     "Copy the job's local files to this folder or s3:// address, which the pool reads")
+      ->type_name("PLACE");
+  command.add_option("--sweep", arguments.sweeps, "Make a job for each combination of such values")
+      ->type_name("KEY=V1,V2")
+      ->allow_extra_args(false);
+  command.add_option("--priority", arguments.priority,
+                     "A job takes the workers that it needs from jobs of a lower one")
+      ->type_name("N");
+}
+
 CLI::App* AddTrain(CLI::App& app, TrainArguments& train) {
   CLI::App* command = app.add_subcommand("train", "Run a job on this machine");
   AddJobOptions(*command, train.job);
@@ -70,12 +83,15 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   };
 
   CLI::App* submit = add("submit", nullptr, commands::Submit, "Queue a job on a coordinator");
-  AddJobOptions(*submit, arguments.job);
+  AddSubmitOptions(*submit, arguments);
   submit->add_flag("--wait", arguments.wait, "Watch it, and exit 0 only if it succeeds");
   submit->add_flag("--validate-only", arguments.validate_only,
                    "Print the job with its defaults, and create nothing");
+  CLI::App* compare = add("compare", nullptr, commands::Compare,
+                          "Show the best validations of jobs, and the settings that differ");
+  compare->add_option("jobs", arguments.names, "Their names")->required();
   for (CLI::App* command :
-       {add("list", nullptr, commands::List, "List the jobs"),
+       {compare, add("logs", "job", commands::Logs, "Show what the workers have logged about a job"), add("list", nullptr, commands::List, "List the jobs"),
         add("status", "job", commands::Status, "Show a job and its latest events"),
         add("workers", nullptr, commands::Workers, "List the workers")}) {
     command->add_flag("--json", arguments.json, "Print all fields, as JSON");
@@ -86,7 +102,7 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
   add("cancel", "job", commands::Cancel, "End a job");
   add("checkpoint", "job", commands::Checkpoint, "Save a job's state now");
   add("update", "job", commands::Update,
-      "Change the optimizer's settings, limits, workers or checkpoints of a job")
+      "Change the optimizer's settings, limits, workers, checkpoints or priority of a job")
       ->add_option("settings", arguments.settings, "Such as optimizer.learning_rate=0.01")
       ->type_name("KEY=VALUE")
       ->required();
@@ -129,6 +145,9 @@ int Main(int argc, char** argv) {
   AddWorkerCommands(app);
   Arguments arguments;
   const std::map<const CLI::App*, Command> commands = AddClientCommands(app, arguments);
+  CLI::App* resolve =
+      app.add_subcommand("resolve", "Prepare a job as submit does, and print it for the gRPC API");
+  AddSubmitOptions(*resolve, arguments);
   app.add_option("--coordinator", arguments.coordinator)->group("");
   CLI11_PARSE(app, argc, argv);
   if (app.get_subcommands().empty()) {
@@ -142,6 +161,7 @@ int Main(int argc, char** argv) {
     char** first = std::find(argv + 1, argv + argc, chosen->get_name());
     return ExitStatus(kProgram, Become("muster-worker", {first, argv + argc}));
   }
+  if (chosen == resolve) return ExitStatus(kProgram, commands::Resolve(arguments));
   const absl::Status status =
       chosen == train ? Train(train_arguments) : Run(commands.at(chosen), arguments);
   return absl::IsCancelled(status) && chosen == train ? kSignalExitBase + SIGINT

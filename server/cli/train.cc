@@ -134,7 +134,7 @@ absl::Status SaveAndStop(const TrainArguments& arguments, const Client& client,
     if (const auto saved = SaveOnceItCan(client, name, messages); !saved.ok()) {
       status = saved.status();
     } else if (arguments.json) {
-      PrintJsonLine(*saved);
+      PrintJsonLine("job", *saved);
     } else {
       messages << "saved step " << saved->checkpoint().step() << "; to resume, run:\n  "
                << ResumeCommand(arguments, created, *saved) << "\n";
