@@ -1,0 +1,1 @@
+"""The messages and stubs of the gRPC API, which the build generates from proto/muster/v1."""
