@@ -3,11 +3,11 @@
 import json
 import os
 
+import muster
 import pytest
 import torch
 from safetensors.torch import load_file
 
-import muster
 from tests.harness.cluster import BIN, Cluster, wait_for
 from tests.harness.credentials import Credentials
 from tests.harness.jobs import make_endless_job, make_job, write_rows
@@ -99,7 +99,10 @@ def test_it_shows_its_credentials_and_outlasts_a_restart(tmp_path, monkeypatch):
     tls = {"tls_ca": keys.ca, "tls_cert": keys.cert, "tls_key": keys.key}
     files = make_job(tmp_path)
     with Cluster(tmp_path, credentials=keys) as cluster:
-        for token, code in [("wrong", "UNAUTHENTICATED"), (keys.tokens["reader"], "PERMISSION_DENIED")]:
+        for token, code in [
+            ("wrong", "UNAUTHENTICATED"),
+            (keys.tokens["reader"], "PERMISSION_DENIED"),
+        ]:
             with (
                 muster.Client(cluster.address, token=token, **tls) as refused,
                 pytest.raises(muster.Error) as caught,

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 
+import muster
 import numpy as np
 import psutil
 import pytest
 import torch
 from torch import nn
 
-import muster
 from tests.harness.cluster import BIN, PATIENCE, wait_for
 
 ONE_CORE = {"devices": "cpu", "threads": 1}

@@ -43,7 +43,13 @@ def test_staged_files_are_copied_once_and_train_alike(pool, tmp_path):
         assert not [it for it in copies if it.name == ".secret"]
 
         (laptop / "test.safetensors").rename(laptop / "held.safetensors")
-        again = ["submit", path, "--stage", place, f"--set=data.validation={laptop}/held.safetensors"]
+        again = [
+            "submit",
+            path,
+            "--stage",
+            place,
+            f"--set=data.validation={laptop}/held.safetensors",
+        ]
         (checkpoint,) = job.checkpoints()
         cluster.run(*again, "--set=name=renamed")
         assert files_in(place) == copies
@@ -138,7 +144,9 @@ def test_a_wrong_sweep_queues_nothing(pool, tmp_path, sweeps, message):
 )
 def test_a_preempted_job_goes_on_with_nothing_lost(pool, tmp_path, fields, taken):
     cluster = pool.cluster("cpu cpu")
-    low = make_endless_job(tmp_path, name=f"low-{tmp_path.name[-8:]}", checkpoint={"every_steps": 0})
+    low = make_endless_job(
+        tmp_path, name=f"low-{tmp_path.name[-8:]}", checkpoint={"every_steps": 0}
+    )
     low.spec["data"]["partitions"] = fields.get("data.partitions", 1)
     low.spec |= {key: value for key, value in fields.items() if "." not in key}
     cluster.await_pool(2)

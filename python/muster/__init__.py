@@ -37,7 +37,7 @@ if not TYPE_CHECKING:
         try:
             from . import _client
         except ModuleNotFoundError as error:
-            if not (error.name or "").startswith("muster.v1."):
+            if not (error.name or "").startswith("muster.v1"):
                 raise
             raise ImportError(
                 f"muster.{name} needs the stubs that the build generates; install Muster's wheel"

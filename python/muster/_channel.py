@@ -77,7 +77,9 @@ class Connection:
         except grpc.RpcError as error:
             code, message = error.code().name, error.details() or ""
             if code == "UNAVAILABLE":
-                hint = f" with TLS: {message}" if self._uses_tls else "; if it uses TLS, pass tls_ca"
+                hint = (
+                    f" with TLS: {message}" if self._uses_tls else "; if it uses TLS, pass tls_ca"
+                )
                 message = f"no coordinator answers at {self.address}{hint}"
             raise Error(message, code) from None
 

@@ -134,7 +134,9 @@ class Client:
         specs = [json_format.ParseDict(json.loads(line)["spec"], JobSpec()) for line in lines]
         if len(specs) > 1:
             for spec in specs:
-                self._call(self._jobs.CreateJob, api.CreateJobRequest(spec=spec, validate_only=True))
+                self._call(
+                    self._jobs.CreateJob, api.CreateJobRequest(spec=spec, validate_only=True)
+                )
         for spec in specs:
             request = api.CreateJobRequest(spec=spec, request_id=secrets.token_hex(16))
             self._call(self._jobs.CreateJob, request)
@@ -271,7 +273,9 @@ class Job:
     def fetch(self) -> dict[str, Tensor]:
         """A live job's current `state_dict`, or an ended job's last saved one."""
         request = GetParametersRequest(name=self.name)
-        with closing(self._client._stream(self._client._parameters.GetParameters, request)) as parts:
+        with closing(
+            self._client._stream(self._client._parameters.GetParameters, request)
+        ) as parts:
             return state_dict(parts)
 
     def update(self, settings: Mapping[str, Any]) -> Status:

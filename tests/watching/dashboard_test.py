@@ -186,7 +186,9 @@ def test_ticked_jobs_are_compared_in_one_chart(tmp_path):
         browser.each(".heading a", "node.click()")
         browser.await_text("h1", "2 jobs compared")
         for title in ("Training loss", "Validation loss"):
-            curves = browser.each(f'[aria-label="{title}"] polyline', "getComputedStyle(node).stroke")
+            curves = browser.each(
+                f'[aria-label="{title}"] polyline', "getComputedStyle(node).stroke"
+            )
             assert len(set(curves)) == len(curves) == 2
         assert browser.each("th")[4:] == ["loss", "accuracy", "optimizer.learning_rate"]
         assert browser.each('[data-name="optimizer.learning_rate"]') == ["0.01", "1"]
