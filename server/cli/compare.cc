@@ -70,7 +70,8 @@ std::optional<double> BestScore(const v1::Job& job, const std::string& name) {
 
 void SortBestFirst(std::vector<v1::Job>& jobs) {
   const auto metric_of = [](const v1::Job& job) { return job.spec().early_stopping().metric(); };
-  const bool agree = std::ranges::count(jobs, metric_of(jobs.front()), metric_of) == std::ssize(jobs);
+  const bool agree =
+      std::ranges::count(jobs, metric_of(jobs.front()), metric_of) == std::ssize(jobs);
   const v1::Metric metric = agree ? metric_of(jobs.front()) : v1::LOSS;
   std::ranges::stable_sort(jobs, {}, [&](const v1::Job& job) {
     const std::optional<double> score = BestScore(job, ScoreName(metric));
@@ -94,7 +95,8 @@ std::string ComparisonTable(std::vector<v1::Job> jobs) {
       if (std::ranges::count(scores, score.name) == 0) scores.push_back(score.name);
     }
   }
-  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "STEP", "TRAIN_LOSS", "BEST_STEP"}};
+  std::vector<std::vector<std::string>> rows = {
+      {"NAME", "STATE", "STEP", "TRAIN_LOSS", "BEST_STEP"}};
   for (const std::string& name : scores) rows[0].push_back(absl::AsciiStrToUpper(name));
   for (const std::string& path : settings.front() | std::views::keys) rows[0].push_back(path);
   for (size_t index = 0; const v1::Job& job : jobs) {

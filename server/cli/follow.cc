@@ -146,7 +146,9 @@ void PrintUnderKey(std::string_view key, std::string json) {
 
 }  // namespace
 
-void PrintJsonLine(std::string_view key, const google::protobuf::Message& message) { PrintUnderKey(key, ToJson(message)); }
+void PrintJsonLine(std::string_view key, const google::protobuf::Message& message) {
+  PrintUnderKey(key, ToJson(message));
+}
 
 absl::Status FollowAsJson(const Client& client, const std::string& name,
                           const std::stop_token& stop) {

@@ -62,9 +62,10 @@ void AddValidationRows(const v1::Job& job, Rows& rows) {
   const v1::Validation& latest = job.validation();
   if (job.has_validation()) rows.push_back({"validation", ValidationText(latest)});
   for (const auto& score : latest.per_class() | std::views::take(kClassesInStatus)) {
-    rows.push_back({"per_class", absl::StrFormat("%s: precision %.4g, recall %.4g, f1 %.4g, %d examples",
-                                                 score.name(), score.precision(), score.recall(),
-                                                 score.f1(), score.examples())});
+    rows.push_back(
+        {"per_class",
+         absl::StrFormat("%s: precision %.4g, recall %.4g, f1 %.4g, %d examples", score.name(),
+                         score.precision(), score.recall(), score.f1(), score.examples())});
   }
   if (const int more = latest.per_class_size() - kClassesInStatus; more > 0)
     rows.push_back({"per_class", absl::StrCat("and ", more, " more, which --json shows")});
@@ -145,10 +146,10 @@ std::string StatusText(const v1::Job& job) {
 std::string LogText(const v1::Job& job, const v1::GetJobLogResponse& log) {
   std::multimap<absl::Time, std::string> lines;
   for (const v1::LogEntry& entry : log.entries()) {
-    lines.emplace(FromProto(entry.time()),
-                  absl::StrFormat("%-7s %s, step %d: %s", Printable(entry.level()),
-                                  Printable(entry.worker()), entry.step(),
-                                  Printable(entry.message())));
+    lines.emplace(
+        FromProto(entry.time()),
+        absl::StrFormat("%-7s %s, step %d: %s", Printable(entry.level()), Printable(entry.worker()),
+                        entry.step(), Printable(entry.message())));
   }
   for (const v1::Event& event : job.events())
     lines.emplace(FromProto(event.time()), "EVENT   " + EventText(event));

@@ -99,8 +99,8 @@ absl::StatusOr<std::vector<SweptJob>> ReadSweep(const JobArguments& arguments,
   }
   for (SweptJob& job : jobs) {
     const absl::Status status = Complete(arguments.file, job.spec);
-    MUSTER_RETURN_IF_ERROR(
-        sweeps.empty() ? status : At("with " + absl::StrJoin(job.settings, " "), status));
+    MUSTER_RETURN_IF_ERROR(sweeps.empty() ? status
+                                          : At("with " + absl::StrJoin(job.settings, " "), status));
   }
   return jobs;
 }

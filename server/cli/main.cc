@@ -34,14 +34,17 @@ void AddJobOptions(CLI::App& command, JobArguments& job) {
 
 void AddSubmitOptions(CLI::App& command, Arguments& arguments) {
   AddJobOptions(command, arguments.job);
-  command.add_option("--stage", arguments.stage,
-                     "Copy the job's local files to this folder or s3:// address, which the pool reads")
+  command
+      .add_option(
+          "--stage", arguments.stage,
+          "Copy the job's local files to this folder or s3:// address, which the pool reads")
       ->type_name("PLACE");
   command.add_option("--sweep", arguments.sweeps, "Make a job for each combination of such values")
       ->type_name("KEY=V1,V2")
       ->allow_extra_args(false);
-  command.add_option("--priority", arguments.priority,
-                     "A job takes the workers that it needs from jobs of a lower one")
+  command
+      .add_option("--priority", arguments.priority,
+                  "A job takes the workers that it needs from jobs of a lower one")
       ->type_name("N");
 }
 
@@ -91,7 +94,9 @@ std::map<const CLI::App*, Command> AddClientCommands(CLI::App& app, Arguments& a
                           "Show the best validations of jobs, and the settings that differ");
   compare->add_option("jobs", arguments.names, "Their names")->required();
   for (CLI::App* command :
-       {compare, add("logs", "job", commands::Logs, "Show what the workers have logged about a job"), add("list", nullptr, commands::List, "List the jobs"),
+       {compare,
+        add("logs", "job", commands::Logs, "Show what the workers have logged about a job"),
+        add("list", nullptr, commands::List, "List the jobs"),
         add("status", "job", commands::Status, "Show a job and its latest events"),
         add("workers", nullptr, commands::Workers, "List the workers")}) {
     command->add_flag("--json", arguments.json, "Print all fields, as JSON");

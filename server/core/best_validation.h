@@ -21,7 +21,8 @@ class BestValidation {
   void Set(const v1::Validation& best);
 
   JobJournal* journal_;
-  // By step: those that no standing has judged yet, and earlier bests, which a rollback brings back.
+  // By step: those that no standing has judged yet, and earlier bests, which a rollback brings
+  // back.
   std::map<int64_t, v1::Validation> unjudged_;
   std::map<int64_t, v1::Validation> bests_;
 };

@@ -172,7 +172,8 @@ void JobRun::ReleaseLeavers() {
     if (!seat.leaving() || needed.contains(&seat)) continue;
     released.push_back(worker);
     if (!seat.stored.member()) continue;
-    const char* surplus = yielding_ || seat.preempted ? "another job needs it" : "beyond workers.max";
+    const char* surplus =
+        yielding_ || seat.preempted ? "another job needs it" : "beyond workers.max";
     journal_.AddEvent(
         v1::Event::WORKER_DRAINED,
         absl::StrCat("worker ", worker, " left: ", seat.stored.draining() ? "drained" : surplus));

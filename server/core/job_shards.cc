@@ -24,7 +24,10 @@ void JobRun::ForgetFragments() {
   for (auto& [worker, seat] : roster_) {
     if (!seat.holds_state()) continue;
     any = true;
-    seat = {.stored = seat.stored, .since = context_->now, .surplus = seat.surplus, .preempted = seat.preempted};
+    seat = {.stored = seat.stored,
+            .since = context_->now,
+            .surplus = seat.surplus,
+            .preempted = seat.preempted};
     seat.stored.set_member(false);
     OpenSeat(seat);
   }

@@ -53,8 +53,8 @@ class Scheduler {
 
   void Run() {
     for (auto first = jobs_.begin(); first != jobs_.end();) {
-      const auto end = std::find_if(first, jobs_.end(),
-                                    [&](JobRun* run) { return PriorityOf(run) < PriorityOf(*first); });
+      const auto end = std::find_if(
+          first, jobs_.end(), [&](JobRun* run) { return PriorityOf(run) < PriorityOf(*first); });
       ServeOnePriority({first, end});
       first = end;
     }
@@ -147,9 +147,9 @@ class Scheduler {
     for (JobRun* donor : waiting_) {
       if (missing <= 0) break;
       const bool both_short = donor->WorkersNeeded() > 0 && !needy.roster().empty();
-      const bool gives_way = donor->HasIdledLong() ||
-                             (both_short && HasBetterClaim(&needy, donor));
-      if (donor == &needy || !gives_way || !donor->CanYield() || expecting_.contains(donor)) continue;
+      const bool gives_way = donor->HasIdledLong() || (both_short && HasBetterClaim(&needy, donor));
+      if (donor == &needy || !gives_way || !donor->CanYield() || expecting_.contains(donor))
+        continue;
       const int64_t usable =
           std::ranges::count_if(donor->roster() | std::views::values, [&](const Seat& seat) {
             return !seat.stored.draining() && needy.Accepts(pool_.at(seat.worker()).hello);

@@ -32,7 +32,7 @@ constexpr std::array<std::string_view, 11> kSteerable = {"optimizer.learning_rat
                                                          "checkpoint.every_steps",
                                                          "checkpoint.every_seconds",
                                                          "checkpoint.keep",
-"priority"};
+                                                         "priority"};
 
 // Those, and the weight decays of the job's own optimizer.
 std::vector<std::string> SteerablePaths(const v1::JobSpec& spec) {

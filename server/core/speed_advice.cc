@@ -59,9 +59,9 @@ std::optional<std::string> SpeedAdvice::Observe(const stored::v1::Generation& ge
   if (workers == 1) return "";
   if (!cost) return std::nullopt;
 
-  const auto fastest = std::ranges::min_element(
-      step_seconds_.begin(), step_seconds_.upper_bound(workers), {},
-      [](const auto& timing) { return timing.second; });
+  const auto fastest =
+      std::ranges::min_element(step_seconds_.begin(), step_seconds_.upper_bound(workers), {},
+                               [](const auto& timing) { return timing.second; });
   int fewer = fastest->first;
   std::string evidence;
   if (cost->seconds >= kLeastSlowdown * fastest->second) {

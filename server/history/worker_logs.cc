@@ -78,15 +78,17 @@ v1::GetJobLogResponse WorkerLogs::Of(const v1::Job& job) {
     try {
       const auto object = nlohmann::json::parse(line);
       if (object.at("job_uid") == job.uid() &&
-          seen.emplace(object.at("seat").get<int64_t>(), object.at("number").get<int64_t>()).second) {
+          seen.emplace(object.at("seat").get<int64_t>(), object.at("number").get<int64_t>())
+              .second) {
         *log.add_entries() = EntryOf(object);
       }
     } catch (const nlohmann::json::exception&) {
       continue;  // A crash or a full disk has torn it.
     }
   }
-  std::stable_sort(log.mutable_entries()->pointer_begin(), log.mutable_entries()->pointer_end(),
-                   [](const v1::LogEntry* a, const v1::LogEntry* b) { return a->time() < b->time(); });
+  std::stable_sort(
+      log.mutable_entries()->pointer_begin(), log.mutable_entries()->pointer_end(),
+      [](const v1::LogEntry* a, const v1::LogEntry* b) { return a->time() < b->time(); });
   return log;
 }
 

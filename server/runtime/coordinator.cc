@@ -146,7 +146,9 @@ void Coordinator::BeginTurn() {
 Coordinator::Outcome Coordinator::TakeOutcome() {
   turn_wanted_ = false;
   Effects effects = cluster_.TakeEffects();
-  Outcome outcome{.tasks = std::move(effects.tasks), .log = std::move(effects.log), .worker_lines = std::move(effects.worker_lines)};
+  Outcome outcome{.tasks = std::move(effects.tasks),
+                  .log = std::move(effects.log),
+                  .worker_lines = std::move(effects.worker_lines)};
   for (const std::string& name : effects.changed_jobs) {
     if (const JobRun* run = cluster_.jobs().FindInMemory(name)) {
       outcome.saved.push_back(run->RecordToStore());

@@ -84,7 +84,9 @@ absl::Status LocalRound::SumGradients(LocalModel& model) {
     PointAt(model, partition);
     MUSTER_ASSIGN_OR_RETURN(const StepRequest request,
                             Plan(model.clock, partition, /*taken=*/0, /*updates=*/0));
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, request.step, [&] { return model.engine->ComputeGradient(request.step); }));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, request.step, [&] {
+                              return model.engine->ComputeGradient(request.step);
+                            }));
     const int64_t rows = Count(partition, /*taken=*/0, result);
     if (result.non_finite) totals_[RoundTotals::kNonFinite] += 1;
     model.message.add_(model.engine->gradient());
@@ -263,7 +265,9 @@ absl::StatusOr<LocalRound::Progress> LocalRound::TakeSteps(LocalModel& model, in
         promised = Plan(model.clock, partition, taken + 1, updates + 1).value();
       return promised;
     };
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, step.step, [&] { return model.engine->Step(step, next); }));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result, NamingRows(partition, step.step, [&] {
+                              return model.engine->Step(step, next);
+                            }));
     voted_to_stop = result.flags.stop;
     Count(partition, taken, result);
     if (!result.empty) in_a_row = result.change.skipped ? in_a_row + 1 : 0;

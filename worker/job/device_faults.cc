@@ -27,8 +27,8 @@ void ExitOnDeviceFault(const WorkerSetup& setup) {
     mailbox.Announce([&](protocol::v1::Report& report) {
       report.set_phase(protocol::v1::Report::FAILED);
       report.set_error(absl::StrCat(
-          "the model failed on ", fault->description,
-          " (on worker ", setup.site.name, ", after step ", report.counters().step(),
+          "the model failed on ", fault->description, " (on worker ", setup.site.name,
+          ", after step ", report.counters().step(),
           "); the usual cause is an index out of range. The worker's standard error has the "
           "assertion, and a run with --devices cpu names the module and the rows"));
     });

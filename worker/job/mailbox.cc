@@ -20,7 +20,8 @@ using protocol::v1::Report;
 constexpr size_t kMaxMetrics = 500'000;
 constexpr size_t kMaxNotes = 100'000;
 constexpr size_t kMaxLogLines = 500;
-// A seat's first lines are sent at once, in case the process dies. A flood waits for the heartbeats.
+// A seat's first lines are sent at once, in case the process dies. A flood waits for the
+// heartbeats.
 constexpr int64_t kUrgentLogLines = 100;
 constexpr int kMaxUncommittedCheckpoints = 2;
 // A commit there takes more requests than writing the files does.

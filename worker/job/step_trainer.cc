@@ -75,7 +75,8 @@ class StepTrainer final : public Trainer {
       return request_after(1);
     };
     const int64_t tokens = CountTokens(request.step);
-    MUSTER_ASSIGN_OR_RETURN(const StepResult result, StepOrNameRows(device_, *engine_, request, next));
+    MUSTER_ASSIGN_OR_RETURN(const StepResult result,
+                            StepOrNameRows(device_, *engine_, request, next));
     counters_.set_tokens(counters_.tokens() + tokens);
     counters_.set_examples(counters_.examples() +
                            device_.workload.schedule.CountRows(counters_.step()));

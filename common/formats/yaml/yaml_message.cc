@@ -80,7 +80,8 @@ std::string UnknownFieldHint(const Descriptor& type, std::string_view name,
   CollectFieldsNamed(type, name, path, kMaxSearchDepth, deeper);
   if (deeper.empty()) return hint.empty() ? "docs/jobs.md lists the fields" : hint;
   // All of them, since setting the wrong one would switch the kind of its parent.
-  return absl::StrCat(hint, hint.empty() ? "" : ", or ", "did you mean ", absl::StrJoin(deeper, " or "), "?");
+  return absl::StrCat(hint, hint.empty() ? "" : ", or ", "did you mean ",
+                      absl::StrJoin(deeper, " or "), "?");
 }
 
 // Lets `Cross-Entropy` stand for `cross_entropy`.

@@ -136,7 +136,9 @@ class Simulation {
   const JobRun& run() const { return *Must(cluster_->FindJob(kJob)); }
   Host NewHost(int index) { return {ModelWorker(absl::StrCat("w", index), ++last_incarnation_)}; }
 
-  static bool ServesRival(const Host& host) { return host.worker.report().job_uid().starts_with(kRival); }
+  static bool ServesRival(const Host& host) {
+    return host.worker.report().job_uid().starts_with(kRival);
+  }
 
   Host* HostInSeat(const stored::v1::Generation::Member& member) {
     Host& host = hosts_[member.worker().back() - '0'];
@@ -249,7 +251,8 @@ class Simulation {
   void Compete() {
     cluster_->Conclude();
     if (const auto rival = cluster_->FindJob(kRival); rival.ok()) {
-      const bool is_served = std::ssize((*rival)->roster()) >= (*rival)->job().spec().workers().min();
+      const bool is_served =
+          std::ssize((*rival)->roster()) >= (*rival)->job().spec().workers().min();
       if (!Mishap(40) && !(is_served && Below(5) == 0)) return;
       EXPECT_THAT(cluster_->Steer(kRival, &JobRun::Cancel), IsOk());
       EXPECT_THAT(cluster_->DeleteJob(kRival), IsOk());
@@ -311,7 +314,9 @@ class Simulation {
     }
     Deliver(host.plans, [&](const auto& plan) { worker.OnPlan(plan); });
     if (!host.stuck && !Mishap(5)) {
-      const auto seat_of = [&] { return std::pair(worker.report().job_uid(), worker.report().seat()); };
+      const auto seat_of = [&] {
+        return std::pair(worker.report().job_uid(), worker.report().seat());
+      };
       const auto seat = seat_of();
       // A rival's workers never finish reading its data.
       if (!ServesRival(host) || !worker.Seated()) worker.Act();
