@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "common/base/status.h"
+#include "common/protocol/validation_scores.h"
+#include "common/spec/metrics_spec.h"
 
 namespace muster {
 
@@ -10,16 +12,10 @@ namespace {
 
 // Returns the metric so that less is better, or NaN if the labels did not define it.
 double AsLoss(const v1::Validation& validation, v1::Metric metric) {
-  const auto value = [](bool is_set, double number) {
-    return is_set ? number : std::numeric_limits<double>::quiet_NaN();
-  };
-  if (metric == v1::ACCURACY) return value(validation.has_accuracy(), -validation.accuracy());
-  if (metric == v1::TOP5) return value(validation.has_top5(), -validation.top5());
-  if (metric == v1::F1) return value(validation.has_f1(), -validation.f1());
-  if (metric == v1::AUC) return value(validation.has_auc(), -validation.auc());
-  if (metric == v1::MAE) return value(validation.has_mae(), validation.mae());
-  if (metric == v1::RMSE) return value(validation.has_rmse(), validation.rmse());
-  return validation.loss();
+  const std::vector<NamedScore> scores = ScoresOf(validation);
+  const auto score = std::ranges::find(scores, MetricName(metric), &NamedScore::name);
+  if (score == scores.end()) return std::numeric_limits<double>::quiet_NaN();
+  return IsReward(metric) ? -score->value : score->value;
 }
 
 }  // namespace
