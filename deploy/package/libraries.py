@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-READELF = Path(sys.executable).with_name("x86_64-conda-linux-gnu-readelf")
+from deploy.package.binutils import binutil
 
 # What a library opens by name while it runs, which no ELF header lists.
 OPENED_LATER = {
+    # The `mc3` kernels, for Intel's processors without AVX2, are left out. MKL then takes `def`.
     "libmkl_core.so.*": [
         "libmkl_def.so.?",
-        "libmkl_mc3.so.?",
         "libmkl_avx*.so.?",
-        "libmkl_vml_*.so.?",
+        "libmkl_vml_def.so.?",
+        "libmkl_vml_cmpt.so.?",
+        "libmkl_vml_avx*.so.?",
     ],
     "libtorch_cuda.so": ["libcaffe2_nvrtc.so", "libtorch_cuda_linalg.so"],
     "libcudnn.so.*": ["libcudnn_*.so.?"],
@@ -27,7 +27,11 @@ OPENED_LATER = {
 
 @cache
 def _dynamic_section(file: Path) -> str:
-    return subprocess.check_output([READELF, "--dynamic", file], text=True, env={"LC_ALL": "C"})
+    return binutil("readelf", "--dynamic", file)
+
+
+def needed_names(file: Path) -> list[str]:
+    return re.findall(r"\(NEEDED\).*?\[(.*)\]", _dynamic_section(file))
 
 
 def search_path(program: Path) -> str:
@@ -47,7 +51,7 @@ def find_libraries(programs: Sequence[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
 
     def visit(file: Path) -> None:
-        names = re.findall(r"\(NEEDED\).*?\[(.*)\]", _dynamic_section(file))
+        names = needed_names(file)
         for opener, patterns in OPENED_LATER.items():
             for pattern in patterns if file.match(opener) else []:
                 if not (matches := sorted(file.parent.glob(pattern))):
@@ -62,3 +66,12 @@ def find_libraries(programs: Sequence[Path]) -> dict[str, Path]:
     for program in programs:
         visit(program)
     return found
+
+
+def find_aliases(libraries: dict[str, Path]) -> dict[str, str]:
+    """Maps the other names of a file that has several to its shortest one."""
+    shortest: dict[Path, str] = {}
+    for name in sorted(libraries, key=len):
+        shortest.setdefault(libraries[name].resolve(), name)
+    chosen = {name: shortest[file.resolve()] for name, file in libraries.items()}
+    return {name: short for name, short in chosen.items() if name != short}

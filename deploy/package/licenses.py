@@ -19,6 +19,13 @@ class Package:
     license: str
     # Files by their names in the installation; None if conda's cache of the package is gone.
     texts: dict[Path, Path] | None
+    # Those of the bundled files that are this package's.
+    files: frozenset[Path]
+
+    @property
+    def proprietary(self) -> bool:
+        """Such licences have no SPDX name, and allow only unchanged copies."""
+        return "LicenseRef-" in self.license
 
 
 def find_packages(prefixes: Iterable[Path], files: Iterable[Path]) -> list[Package]:
@@ -29,13 +36,15 @@ def find_packages(prefixes: Iterable[Path], files: Iterable[Path]) -> list[Packa
         for path in prefix.glob("conda-meta/*.json"):
             record = json.loads(path.read_text())
             owned = [f"{prefix}/{name}" for name in record["files"]]
-            if record["name"] in ALSO_INCLUDED or wanted.intersection(owned):
+            bundled = frozenset(map(Path, wanted.intersection(owned)))
+            if record["name"] in ALSO_INCLUDED or bundled:
                 info = Path(record["extracted_package_dir"], "info")
                 texts = {Path(Path(it).name): Path(it) for it in owned if "/share/licenses/" in it}
                 for text in filter(Path.is_file, info.glob("licenses/**/*")):
                     texts[text.relative_to(info / "licenses")] = text
                 fields = {key: record[key] for key in ("name", "version", "build", "license")}
-                packages.append(Package(**fields, texts=texts if info.is_dir() else None))
+                kept = texts if info.is_dir() else None
+                packages.append(Package(**fields, texts=kept, files=bundled))
     return sorted(packages, key=lambda package: package.name)
 
 
@@ -44,8 +53,9 @@ def write_index(packages: Iterable[Package]) -> str:
     return (
         "# Included software\n\n"
         "These are conda-forge's builds, whose recipes name their sources. Paths of the build\n"
-        "machine in them were overwritten. The texts that each package carries are in its folder\n"
-        "here. The demo's data, by E. Alpaydin and C. Kaynak, is from the UCI Machine Learning\n"
+        "machine in them were overwritten, the open-source ones were stripped of symbols, and\n"
+        "ICU's data was left out. The texts that each package carries are in its folder here.\n"
+        "The demo's data, by E. Alpaydin and C. Kaynak, is from the UCI Machine Learning\n"
         "Repository by way of scikit-learn.\n\n"
         "| package | version | build | licence |\n|---|---|---|---|\n" + "".join(rows)
     )

@@ -8,13 +8,12 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from deploy.package.relocate import LIBRARIES
-from deploy.package.tree import user_folder, write_tree
+from deploy.package.tree import has_cuda, require_licenses, user_folder, write_tree
 
 
 def _name(tree: Path) -> str:
     version = subprocess.check_output([tree / "bin/muster", "--version"], text=True).strip()
-    kind = "cuda" if (tree / LIBRARIES / "libtorch_cuda.so").exists() else "cpu"
+    kind = "cuda" if has_cuda(tree) else "cpu"
     return f"muster-{version}-linux-x86_64-{kind}"
 
 
@@ -27,11 +26,7 @@ def write_archive(folder: Path, compress: bool) -> Path:
     # Beside the result, so that only a whole archive gets its name.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         tree, partial = Path(scratch, "tree"), Path(scratch, "archive")
-        if unlicensed := write_tree(tree):
-            raise FileNotFoundError(
-                f"conda's cache no longer has the licence texts of {', '.join(unlicensed)};"
-                " build with an empty folder as MUSTER_CACHE, which fetches them again"
-            )
+        require_licenses(write_tree(tree))
         name = _name(tree)
         with (
             tarfile.open(partial, "w:gz", compresslevel=6)

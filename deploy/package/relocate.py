@@ -26,6 +26,11 @@ def search_beside(program: Path, search_path: str) -> None:
     _replace(program, search_path, f"$ORIGIN/../{LIBRARIES}", b"\0")
 
 
+def rename_library(file: Path, old: str, new: str) -> None:
+    """Has the file load the library `new` in place of `old`, which must not be shorter."""
+    _replace(file, f"{old}\0", f"{new}\0", b"\0")
+
+
 def forget_prefixes(file: Path, prefixes: Iterable[Path]) -> None:
     """Otherwise whoever made the same folder on another machine could configure OpenSSL there."""
     for prefix in prefixes:

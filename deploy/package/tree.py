@@ -7,9 +7,17 @@ import shutil
 import sys
 from pathlib import Path
 
-from deploy.package.libraries import find_libraries, search_folders, search_path
+from deploy.package.binutils import binutil
+from deploy.package.icu_data import ICU_DATA, write_empty_icu_data
+from deploy.package.libraries import (
+    find_aliases,
+    find_libraries,
+    needed_names,
+    search_folders,
+    search_path,
+)
 from deploy.package.licenses import Package, find_packages, write_index
-from deploy.package.relocate import LIBRARIES, forget_prefixes, search_beside
+from deploy.package.relocate import LIBRARIES, forget_prefixes, rename_library, search_beside
 
 SHARE = "share/muster"
 # common/machine/bundled_files.cc looks for these.
@@ -28,17 +36,40 @@ def _copy(source: Path, target: Path, executable: bool = False) -> None:
     target.chmod(0o755 if executable else 0o644)
 
 
-def _copy_libraries(libraries: dict[str, Path], prefixes: set[Path], folder: Path) -> None:
-    for stale in folder.glob("*.so*"):
+def _copy_library(source: Path, target: Path, packages: list[Package]) -> None:
+    _make_room(target)
+    if target.match(ICU_DATA):
+        write_empty_icu_data(target)
+    elif any(it.proprietary and source.resolve() in it.files for it in packages):
+        shutil.copyfile(source, target)
+    else:
+        binutil("strip", "--strip-unneeded", "-o", target, source)
+    target.chmod(0o755)
+
+
+def _copy_binaries(
+    programs: list[Path], libraries: dict[str, Path], packages: list[Package], root: Path
+) -> None:
+    for stale in (root / LIBRARIES).glob("*.so*"):
         stale.unlink()
-    copies: dict[Path, str] = {}
-    for name, source in libraries.items():
-        # Two names of one file must stay one file, or a process would have two OpenMP runtimes.
-        if (first := copies.setdefault(source.resolve(), name)) != name:
-            (folder / name).symlink_to(first)
-        else:
-            _copy(source, folder / name, executable=True)
-            forget_prefixes(folder / name, prefixes)
+    # A wheel cannot hold links, and with two copies a process would have two OpenMP runtimes.
+    aliases = find_aliases(libraries)
+    sources = {root / LIBRARIES / it: libraries[it] for it in libraries.keys() - aliases.keys()}
+    for target, source in sources.items():
+        _copy_library(source, target, packages)
+    for program in programs:
+        # These keep their symbols, for the stack trace of a crash.
+        _copy(program, root / program, executable=True)
+        search_beside(root / program, search_path(program))
+        sources[root / program] = program
+    for target, source in sources.items():
+        forget_prefixes(target, _prefixes(programs))
+        for name in aliases.keys() & needed_names(source):
+            rename_library(target, name, aliases[name])
+
+
+def _prefixes(programs: list[Path]) -> set[Path]:
+    return {folder.parent for folder in search_folders(programs)}
 
 
 def _copy_shared_files(share: Path) -> None:
@@ -67,21 +98,29 @@ def write_tree(root: Path) -> list[str]:
     """Leaves other files in `root` alone. Returns the packages whose licence texts are lost."""
     os.umask(0o022)
     programs = sorted(Path("bin").iterdir())
-    prefixes = {folder.parent for folder in search_folders(programs)}
     libraries = find_libraries(programs)
-    _copy_libraries(libraries, prefixes, root / LIBRARIES)
     settings = {name: Path(sys.prefix, name) for name in OPENSSL_FILES}
+    packages = find_packages(_prefixes(programs), [*libraries.values(), *settings.values()])
+    _copy_binaries(programs, libraries, packages, root)
     for name, source in settings.items():
         _copy(source, root / LIBRARIES / name)
-    for program in programs:
-        _copy(program, root / program, executable=True)
-        search_beside(root / program, search_path(program))
-        forget_prefixes(root / program, prefixes)
     _copy_shared_files(root / SHARE)
     _copy_python_package(root / SHARE)
-    packages = find_packages(prefixes, [*libraries.values(), *settings.values()])
     _copy_licenses(packages, root / SHARE / "licenses")
     return [package.name for package in packages if package.texts is None]
+
+
+def require_licenses(unlicensed: list[str]) -> None:
+    """Refuses a tree that is to be passed on, given what `write_tree` returned."""
+    if unlicensed:
+        raise FileNotFoundError(
+            f"conda's cache no longer has the licence texts of {', '.join(unlicensed)};"
+            " build with an empty folder as MUSTER_CACHE, which fetches them again"
+        )
+
+
+def has_cuda(root: Path) -> bool:
+    return (root / LIBRARIES / "libtorch_cuda.so").exists()
 
 
 def user_folder(argument: str) -> Path:

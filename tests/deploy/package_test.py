@@ -1,5 +1,6 @@
 """The release archive and the installation, away from the checkout and the toolchain."""
 
+import filecmp
 import json
 import re
 import shutil
@@ -38,7 +39,7 @@ def tree(tmp_path_factory):
     archive = Path(package("release", folder, "--uncompressed").strip())
     run("sha256sum", "--check", f"{archive.name}.sha256", cwd=folder)
     with tarfile.open(archive) as entries:
-        assert {(entry.uid, entry.mode) for entry in entries if not entry.issym()} == {
+        assert {(entry.uid, entry.mode) for entry in entries} == {
             (0, 0o644),
             (0, 0o755),
         }
@@ -62,8 +63,19 @@ def test_the_demo_trains_with_no_library_but_its_own_and_glibc(tree, tmp_path):
     loaded = {Path(path) for log in ours for path in re.findall("calling init: (.*)", log)}
     bundled = {path for path in loaded if path.resolve().parent == tree / "lib/muster"}
     assert [path for path in loaded - bundled if not GLIBC.fullmatch(path.name)] == []
-    assert any(re.match("libmkl_(def|mc3|avx)", path.name) for path in bundled)
+    assert any(re.match("libmkl_(def|avx)", path.name) for path in bundled)
     assert sum("omp.so" in path.name for path in bundled) == 1
+
+
+def test_mkl_is_unchanged_as_its_licence_asks_and_other_libraries_are_stripped(tree):
+    def original(library):
+        return Path(sys.prefix, "lib", library.name)
+
+    mkl = list(tree.glob("lib/muster/libmkl_*"))
+    assert mkl
+    assert all(filecmp.cmp(it, original(it), shallow=False) for it in mkl)
+    torch = tree / "lib/muster/libtorch_cpu.so"
+    assert torch.stat().st_size < original(torch).stat().st_size
 
 
 def test_no_file_names_the_toolchain(tree):
