@@ -8,6 +8,10 @@ FROM ${BASE} AS cpu
 RUN groupadd --gid 7470 muster \
     && useradd --uid 7470 --gid 7470 --no-create-home --shell /usr/sbin/nologin muster \
     && install -d -o muster -g muster /var/lib/muster
+# AWS's web identity trusts only the system's store, which a slim base lacks.
+RUN store=/etc/ssl/certs/ca-certificates.crt \
+    && mkdir -p /etc/ssl/certs \
+    && { test -e $store || ln -s /opt/muster/lib/muster/ssl/cacert.pem $store; }
 COPY lib/muster /opt/muster/lib/muster
 COPY share/muster /opt/muster/share/muster
 COPY bin /opt/muster/bin

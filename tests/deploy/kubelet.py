@@ -1,13 +1,14 @@
-"""A stand-in for a node: it runs the pods of the API server as processes on loopback.
+"""A stand-in for a node: it runs the pods of the API server in containers of one image.
 
-Command, arguments and environment are the pod's, but for three things: a mount path becomes a
-scratch folder, 0.0.0.0:PORT a free port on loopback, and a Service the port of its pod. It has no
-images, users, limits or network policies.
+A container has its pod's command, environment, volumes, user, read-only root and limits on memory
+and CPU. All share this machine's network, so 0.0.0.0:PORT becomes a free port on loopback, and a
+Service the port of its pod. There are no network policies, seccomp profiles or devices.
 """
 
 from __future__ import annotations
 
 import base64
+import os
 import re
 import signal
 import time
@@ -19,20 +20,23 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from tests.deploy.container import Container, Mount, Settings
 from tests.deploy.control_plane import ApiError, ControlPlane
-from tests.harness.cluster import BIN, Daemon, wait_for
+from tests.deploy.image import Image
+from tests.harness.cluster import wait_for
 from tests.harness.grpcurl import HEALTH, RefusedError, grpcurl
 from tests.harness.ports import free_port
 
 PROBE_FLAGS = ("-plaintext", "-connect-timeout=1")
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+UNITS = {"m": 1e-3, "": 1, "Mi": 2**20, "Gi": 2**30}
 
 type Object = dict[str, Any]
 
 
 @dataclass
-class Container:
-    daemon: Daemon
+class RunningPod:
+    container: Container
     ready: bool = False
     # When its grace period ends, once it has been sent SIGTERM.
     deadline: float | None = None
@@ -48,14 +52,26 @@ def port_number(pod: Object, name: str) -> int:
     return int(port)
 
 
+def _limit(pod: Object, resource: str) -> float:
+    """0 if the pod has none."""
+    quantity = container_of(pod)["resources"]["limits"].get(resource, "0")
+    unit = quantity.lstrip("0123456789")
+    return int(quantity.removesuffix(unit)) * UNITS[unit]
+
+
 class Kubelet(ExitStack):
-    def __init__(self, plane: ControlPlane, folder: Path) -> None:
+    def __init__(self, plane: ControlPlane, image: Image, folder: Path) -> None:
         super().__init__()
-        self.plane, self.folder = plane, folder
-        self.running: dict[str, Container] = {}
+        self.plane, self.image, self.folder = plane, image, folder
+        self.running: dict[str, RunningPod] = {}
         # Of the pods that were deleted, by name.
         self.exit_codes: dict[str, int] = {}
+        # The names of pods, each time that one was restarted for exceeding its memory limit.
+        self.oom_kills: list[str] = []
         self._ports: dict[tuple[str, int], int] = defaultdict(free_port)
+        self._hosts = folder / "hosts"
+        self._hosts.write_text("127.0.0.1 localhost\n")
+        self._hosts.chmod(0o644)
 
     def pods(self, selector: dict[str, str] | None = None) -> list[Object]:
         query = ",".join(f"{key}={value}" for key, value in (selector or {}).items())
@@ -85,19 +101,30 @@ class Kubelet(ExitStack):
 
     def _follow(self, pod: Object) -> None:
         name = pod["metadata"]["name"]
-        container = self.running.get(name)
+        running = self.running.get(name)
         if "deletionTimestamp" in pod["metadata"]:
-            if container:
-                self._stop(pod, container)
-        elif container is None:
+            if running:
+                self._stop(pod, running)
+        elif running is None:
             if self._bind(name):
-                self.running[name] = Container(self._start(pod))
-        else:
-            assert container.daemon.alive, container.daemon.log
-            if not container.ready and self.passes_probes(pod):
-                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-                self.plane.call("PATCH", f"pods/{name}/status", {"status": status})
-                container.ready = True
+                self.running[name] = RunningPod(self._start(pod))
+        elif not running.container.alive:
+            self._restart(pod, running.container)
+        elif not running.ready and self.passes_probes(pod):
+            self._report(name, ready=True)
+            running.ready = True
+
+    def _report(self, name: str, ready: bool) -> None:
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}
+        self.plane.call("PATCH", f"pods/{name}/status", {"status": status})
+
+    def _restart(self, pod: Object, ended: Container) -> None:
+        """A real kubelet restarts after any end. Here any other cause fails the test."""
+        assert (ended.wait(), ended.oom_killed) == (128 + signal.SIGKILL, True), ended.log
+        name = pod["metadata"]["name"]
+        self.oom_kills.append(name)
+        self._report(name, ready=False)
+        self.running[name] = RunningPod(self._start(pod))
 
     def _bind(self, name: str) -> bool:
         """Only a pod that has a node gets its grace period. False if it was deleted meanwhile."""
@@ -110,15 +137,15 @@ class Kubelet(ExitStack):
             return False
         return True
 
-    def _stop(self, pod: Object, container: Container) -> None:
+    def _stop(self, pod: Object, running: RunningPod) -> None:
         name = pod["metadata"]["name"]
-        if container.deadline is None:
-            container.deadline = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
-            container.daemon.signal(signal.SIGTERM)
-        if time.monotonic() > container.deadline:
-            container.daemon.kill()
-        if not container.daemon.alive:
-            self.exit_codes[name] = self.running.pop(name).daemon.wait()
+        if running.deadline is None:
+            running.deadline = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
+            running.container.signal(signal.SIGTERM)
+        if time.monotonic() > running.deadline:
+            running.container.kill()
+        if not running.container.alive:
+            self.exit_codes[name] = self.running.pop(name).container.wait()
             self.plane.call("DELETE", f"pods/{name}?gracePeriodSeconds=0")
 
     def passes_probes(self, pod: Object) -> bool:
@@ -132,28 +159,31 @@ class Kubelet(ExitStack):
             return False
         return all(answer == [{"status": "SERVING"}] for answer in answers)
 
-    def _start(self, pod: Object) -> Daemon:
-        container = container_of(pod)
-        mounts = {
-            it["mountPath"]: self._volume(pod, it["name"]) for it in container["volumeMounts"]
-        }
-        variables = self._environment(pod) | {"TMPDIR": str(mounts["/tmp"])}
-        program, *arguments = container["command"] + container["args"]
-        words = [self._on_this_machine(it, pod, variables, mounts) for it in arguments]
-        settings = [f"{name}={value}" for name, value in variables.items()]
-        log = self.folder / f"{pod['metadata']['name']}-{pod['metadata']['uid']}.log"
-        daemon = Daemon(["env", "-i", *settings, BIN / program, *words], log)
-        self.callback(daemon.kill)
-        return daemon
+    def _start(self, pod: Object) -> Container:
+        spec, identity = container_of(pod), pod["spec"]["securityContext"]
+        variables = self._environment(pod)
+        words = spec["command"] + spec["args"]
+        volumes = [
+            Mount(self._volume(pod, it["name"]), it["mountPath"], it.get("readOnly", False))
+            for it in spec["volumeMounts"]
+        ]
+        settings = Settings(
+            command=[self._on_loopback(it, pod, variables) for it in words],
+            variables=variables,
+            user=(identity["runAsUser"], identity["runAsGroup"]),
+            groups=[identity["fsGroup"]],
+            read_only_root=spec["securityContext"].get("readOnlyRootFilesystem", False),
+            mounts=[Mount(self._hosts, "/etc/hosts", read_only=True), *volumes],
+            memory_bytes=int(_limit(pod, "memory")),
+            cores=_limit(pod, "cpu"),
+        )
+        container = Container(self.image, settings, self.folder)
+        self.callback(container.kill)
+        return container
 
-    def _on_this_machine(
-        self, argument: str, pod: Object, variables: dict[str, str], mounts: dict[str, Path]
-    ) -> str:
+    def _on_loopback(self, argument: str, pod: Object, variables: dict[str, str]) -> str:
         expanded = re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], argument)
         flag, _, value = expanded.partition("=")
-        if value.startswith("/"):
-            (mount,) = filter(Path(value).is_relative_to, mounts)
-            return f"{flag}={mounts[mount] / Path(value).relative_to(mount)}"
         if address := re.fullmatch(r"([\w.-]+):(\d+)", value):
             host, number = address[1], int(address[2])
             if host == "0.0.0.0":
@@ -170,9 +200,13 @@ class Kubelet(ExitStack):
         claim = volume.get("persistentVolumeClaim")
         folder = self.folder / (claim["claimName"] if claim else f"{pod['metadata']['uid']}-{name}")
         folder.mkdir(exist_ok=True)
+        # A volume belongs to root and to the pod's fsGroup.
+        os.chown(folder, 0, pod["spec"]["securityContext"]["fsGroup"])
+        folder.chmod(0o2775)
         if "secret" in volume:
             for key, text in self._secret(volume["secret"]["secretName"]).items():
                 (folder / key).write_text(text)
+                (folder / key).chmod(volume["secret"]["defaultMode"])
         return folder
 
     def _environment(self, pod: Object) -> dict[str, str]:

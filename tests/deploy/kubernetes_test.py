@@ -1,4 +1,4 @@
-"""The manifests and the manual's commands on a real control plane, with pods run as processes."""
+"""The manifests and the manual's commands on a real control plane, with pods in the real image."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.control_plane import ApiError, ControlPlane
+from tests.deploy.image import built_image
 from tests.deploy.kubelet import Kubelet, container_of, port_number
 from tests.harness.cluster import muster
 from tests.harness.credentials import OPENSSL
@@ -22,10 +23,12 @@ from tests.watching import web
 pytest_plugins = ["tests.storage.s3"]
 
 # The third block forwards ports, which needs a real kubelet.
-MAKE_SECRETS, APPLY, _, SCALE, ADD_RDMA = blocks("docs/install.md", "sh", "Kubernetes")
+MAKE_SECRETS, APPLY, _, SCALE, ADD_RDMA, ADD_ROLE = blocks("docs/install.md", "sh", "Kubernetes")
 COORDINATOR = {"app.kubernetes.io/component": "coordinator"}
 WORKERS = {"app.kubernetes.io/component": "worker"}
 OVERLAYS = {"cpu": "muster", "gpu": "muster-cuda"}
+# Each child is far smaller than a daemon, so the kernel picks the daemon when the limit is reached.
+FILL_MEMORY = "for (1..400) { next if fork; my $held = 'x' x $ARGV[0]; sleep } wait"
 VERSION = muster("--version").stdout.strip()
 
 
@@ -54,13 +57,23 @@ class Site:
         def settled():
             pods = self.kubelet.pods(WORKERS)
             return (
-                [container_of(pod)["image"] for pod in pods] == [self.image] * count
+                self.rolled_out("statefulsets/muster-coordinator")
+                and self.rolled_out("deployments/muster-worker")
+                and [container_of(pod)["image"] for pod in pods] == [self.image] * count
+                and not any("deletionTimestamp" in it["metadata"] for it in self.kubelet.pods())
                 and [it.ready for it in self.kubelet.running.values()] == [True] * (count + 1)
                 and {it["name"] for it in self.ask("workers")["workers"]}
                 == {pod["metadata"]["name"] for pod in pods}
             )
 
         self.kubelet.run_until(settled, f"{count} workers")
+
+    def rolled_out(self, path):
+        owner = self.plane.call("GET", path, api="apis/apps/v1")
+        status = owner["status"]
+        counts = {status.get(it, 0) for it in ("replicas", "updatedReplicas", "readyReplicas")}
+        seen = status.get("observedGeneration") == owner["metadata"]["generation"]
+        return seen and counts == {owner["spec"]["replicas"]}
 
     def run(self, *arguments, check=True):
         address = self.kubelet.service_address("muster-coordinator", 7470)
@@ -70,20 +83,39 @@ class Site:
     def ask(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
 
-    def await_job(self, condition, what):
+    def container(self, pod):
+        return self.kubelet.running[pod["metadata"]["name"]].container
+
+    def await_job(self, name, condition, what):
         def check():
-            status = self.ask("status", "job")
+            status = self.ask("status", name)
             assert status["state"] != "FAILED", status["message"]
             return status if condition(status) else None
 
         return self.kubelet.run_until(check, what)
 
+    def train_on(self, name, count):
+        self.scale(count)
+        start = self.await_job(name, lambda it: len(it["workers"]) == count, f"{count} members")
+        self.await_job(name, lambda it: it["step"] > start["step"] + 20, "progress")
+
+    def finish(self, name):
+        self.run("update", name, "max_steps=1")
+        return self.await_job(name, lambda it: it["state"] == "SUCCEEDED", "the end")
+
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, s3):
+def image(tmp_path_factory):
+    with built_image(tmp_path_factory.mktemp("image")) as image:
+        yield image
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, image, s3):
+    """The CPU image also stands in for the CUDA one."""
     with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
         plane.start()
-        with Kubelet(plane, tmp_path_factory.mktemp("node")) as kubelet:
+        with Kubelet(plane, image, tmp_path_factory.mktemp("node")) as kubelet:
             yield Site(plane, kubelet, s3)
 
 
@@ -120,6 +152,19 @@ def test_the_pods_have_their_resources_user_and_time_to_drain(site, overlay):
     assert ("--trusted-network" in container_of(worker)["args"]) == (overlay == "gpu")
     drain = int(flag(worker, "--drain-timeout").removesuffix("s"))
     assert drain < worker["spec"]["terminationGracePeriodSeconds"]
+
+
+def test_a_daemon_runs_as_its_pods_user_and_writes_only_to_its_volumes(site, overlay):
+    for pod in site.kubelet.pods():
+        container = site.container(pod)
+        status = container.exec("cat", "/proc/1/status").stdout
+        assert "Uid:\t7470\t7470\t7470\t7470\n" in status
+        assert "CapEff:\t0000000000000000\n" in status
+        program = container.exec("readlink", "/proc/1/exe").stdout
+        assert program == f"/opt/muster/bin/{container_of(pod)['command'][0]}\n"
+        # Anybody could write here, if the root were not read-only.
+        assert "Read-only file system" in container.exec("touch", "/var/tmp/file").stderr
+        assert container.exec("touch", "/tmp/file").returncode == 0
 
 
 def test_network_policies_select_pods_and_name_ports_that_exist(site, overlay):
@@ -160,7 +205,7 @@ def test_metrics_need_tls_and_a_token_and_logs_are_json(site, overlay, selector)
     metrics = web.Site(f"https://127.0.0.1:{port}", tls)
     assert metrics.ask("/metrics").status == 401
     assert metrics.ask("/metrics", **web.bearer(token)).status == 200
-    log = site.kubelet.running[pod["metadata"]["name"]].daemon.log
+    log = site.container(pod).log
     assert [json.loads(line) for line in re.findall(r"^\{.*\n", log, re.MULTILINE)]
     assert token not in log
 
@@ -199,33 +244,32 @@ def test_the_disruption_budget_lets_one_worker_go_at_a_time(site):
         evict(second)
 
 
+def endless_job(name, s3, tmp_path):
+    local = make_job(tmp_path, (64, 512, 3), rows=1600, max_steps=10**9, workers={"max": 4})
+    spec = local.spec | {"model": {"mlp": {"hidden": [512]}}, "name": name}
+    spec["output"] = f"s3://{BUCKET}/runs/{name}"
+    spec["data"] = {"train": [s3.upload(tmp_path / "train.safetensors", f"s3://{BUCKET}/data")]}
+    return StoredJob(tmp_path, spec, s3, "")
+
+
 def test_scaling_resizes_a_running_job_and_loses_no_step(site, s3, tmp_path):
     site.apply("cpu")
     site.kubelet.exit_codes.clear()
-    local = make_job(tmp_path, (64, 512, 3), rows=1600, max_steps=10**9, workers={"max": 4})
-    spec = local.spec | {"model": {"mlp": {"hidden": [512]}}, "output": f"s3://{BUCKET}/runs/job"}
-    spec["data"] = {"train": [s3.upload(tmp_path / "train.safetensors", f"s3://{BUCKET}/data")]}
-    job = StoredJob(tmp_path, spec, s3, "")
+    job = endless_job("resized", s3, tmp_path)
     outside = site.run("submit", job.write(), "--output", f"s3://{BUCKET}/other", check=False)
     assert "--output-root" in outside.stderr
     site.run("submit", job.write())
 
-    def train_on(count):
-        site.scale(count)
-        start = site.await_job(lambda it: len(it["workers"]) == count, f"{count} members")["step"]
-        site.await_job(lambda it: it["step"] > start + 20, "progress")
-
     for count in (1, 2, 1):
-        train_on(count)
+        site.train_on(job.name, count)
     site.scale(0)
-    waiting = site.await_job(lambda it: not it["workers"], "the last worker to leave")
+    waiting = site.await_job(job.name, lambda it: not it["workers"], "the last worker to leave")
     assert waiting["checkpoint"]["step"] == waiting["step"]
 
     site.plane.call("DELETE", "pods/muster-coordinator-0")
     site.kubelet.run_until(lambda: "muster-coordinator-0" in site.kubelet.exit_codes, "its exit")
-    train_on(1)
-    site.run("update", "job", "max_steps=1")
-    ended = site.await_job(lambda it: it["state"] == "SUCCEEDED", "the end")
+    site.train_on(job.name, 1)
+    ended = site.finish(job.name)
 
     changes = [it for it in ended["events"] if re.match("WORKER_|RECOVERED", it["kind"])]
     kinds = [it["kind"].removeprefix("WORKER_") for it in changes]
@@ -235,3 +279,51 @@ def test_scaling_resizes_a_running_job_and_loses_no_step(site, s3, tmp_path):
     assert [line["step"] for line in lines] == list(range(1, ended["step"] + 1))
     assert [size for size, _ in groupby(line["workers"] for line in lines)] == [1, 2, 1]
     assert set(site.kubelet.exit_codes.values()) == {0}
+
+
+def test_a_job_survives_pods_that_are_killed_for_their_memory_limit(site, s3, tmp_path):
+    site.apply("cpu")
+    site.scale(0)
+    # The manifests' own limits would take 8 GiB to reach.
+    small = "--requests=memory=384Mi --limits=memory=384Mi"
+    site.plane.shell(
+        f"kubectl -n muster set resources {small} deployment/muster-worker "
+        "statefulset/muster-coordinator"
+    )
+    site.scale(2)
+    job = endless_job("killed", s3, tmp_path)
+    site.run("submit", job.write())
+    site.train_on(job.name, 2)
+
+    victims = [site.kubelet.pods(WORKERS)[0], *site.kubelet.pods(COORDINATOR)]
+    names = [pod["metadata"]["name"] for pod in victims]
+    for pod, name in zip(victims, names, strict=True):
+        site.container(pod).exec("perl", "-e", FILL_MEMORY, "2000000")
+        site.kubelet.run_until(lambda name=name: name in site.kubelet.oom_kills, "the restart")
+        site.train_on(job.name, 2)
+    ended = site.finish(job.name)
+
+    assert site.kubelet.oom_kills == names
+    changes = [it for it in ended["events"] if it["kind"].startswith("WORKER_")]
+    assert [it["kind"] for it in changes[-2:]] == ["WORKER_LOST", "WORKER_JOINED"]
+    assert all(names[0] in it["message"] for it in changes[-2:])
+    assert [line["step"] for line in job.lines()] == list(range(1, ended["step"] + 1))
+
+
+def test_an_eks_site_gives_both_daemons_its_role_and_the_way_to_its_agent(site):
+    """The pods keep their keys, and so ask nobody for credentials."""
+    role = "arn:aws:iam::111122223333:role/muster"
+    site.apply("cpu")
+    site.plane.shell(ADD_ROLE, ROLE_ARN=role)
+    site.scale(1)
+    assert [it["spec"]["serviceAccountName"] for it in site.kubelet.pods()] == ["muster"] * 2
+    account = site.plane.call("GET", "serviceaccounts/muster")
+    assert account["metadata"]["annotations"]["eks.amazonaws.com/role-arn"] == role
+    volumes = [it for pod in site.kubelet.pods() for it in pod["spec"]["volumes"]]
+    assert not any("projected" in it for it in volumes), "a pod has a token for Kubernetes's API"
+    path = "networkpolicies/muster-pod-identity"
+    policy = site.plane.call("GET", path, api="apis/networking.k8s.io/v1")["spec"]
+    assert len(site.kubelet.pods(policy["podSelector"]["matchLabels"])) == 2
+    (rule,) = policy["egress"]
+    assert rule["ports"] == [{"port": 80, "protocol": "TCP"}]
+    assert [it["ipBlock"]["cidr"] for it in rule["to"]] == ["169.254.170.23/32", "fd00:ec2::23/128"]
