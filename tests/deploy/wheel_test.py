@@ -19,6 +19,7 @@ import pytest
 from packaging.utils import parse_wheel_filename
 
 from tests.harness.cluster import PATIENCE, Daemon
+from tests.manual.pages import blocks
 
 PROGRAMS = ("muster", "muster-coordinator", "muster-worker")
 
@@ -96,6 +97,13 @@ def test_pip_adds_nothing_but_muster(wheel, venv):
 def test_each_command_has_the_wheels_version(wheel, venv, program):
     version = parse_wheel_filename(wheel.name)[1]
     assert venv.run(program, "--version").stdout == f"{version}\n"
+
+
+def test_the_readmes_python_trains_its_module(venv, tmp_path):
+    (script,) = blocks("README.md", "python", "Quick start")
+    printed = venv.run("python", "-c", script, cwd=tmp_path).stdout
+    # The untrained module gives about 0.
+    assert float(printed.splitlines()[-1]) == pytest.approx(4, abs=0.5)
 
 
 def test_the_command_trains_the_demo_with_two_workers(venv, tmp_path):
