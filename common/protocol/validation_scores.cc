@@ -21,10 +21,6 @@ std::vector<NamedScore> ScoresOf(const v1::Validation& validation) {
   return scores;
 }
 
-std::string ScoreName(v1::Metric metric) {
-  return metric == v1::METRIC_UNSPECIFIED ? "loss" : absl::AsciiStrToLower(v1::Metric_Name(metric));
-}
-
 bool IsReward(v1::Metric metric) {
   return metric == v1::ACCURACY || metric == v1::TOP5 || metric == v1::F1 || metric == v1::AUC;
 }
@@ -33,7 +29,7 @@ v1::Validation BestValidationOf(const stored::v1::Standing& standing) {
   v1::Validation best;
   best.set_step(standing.best_step());
   best.set_loss(NAN);
-  const auto* field = v1::Validation::descriptor()->FindFieldByName(ScoreName(standing.metric()));
+  const auto* field = v1::Validation::descriptor()->FindFieldByName(MetricName(standing.metric()));
   if (field != nullptr && !field->is_repeated()) {
     const double value = IsReward(standing.metric()) ? -standing.best_loss() : standing.best_loss();
     v1::Validation::GetReflection()->SetDouble(&best, field, value);

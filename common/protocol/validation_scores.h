@@ -17,8 +17,6 @@ struct NamedScore {
 // The loss, and then each other number that the validation has measured.
 std::vector<NamedScore> ScoresOf(const v1::Validation& validation);
 
-// The name of a metric's field. An unspecified metric is the loss.
-std::string ScoreName(v1::Metric metric);
 // Whether a higher value of the metric is better.
 bool IsReward(v1::Metric metric);
 

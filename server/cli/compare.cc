@@ -13,6 +13,7 @@
 #include "common/base/proto_json.h"
 #include "common/protocol/validation_scores.h"
 #include "common/spec/field_checks.h"
+#include "common/spec/metrics_spec.h"
 #include "server/cli/format.h"
 
 namespace muster {
@@ -74,7 +75,7 @@ void SortBestFirst(std::vector<v1::Job>& jobs) {
       std::ranges::count(jobs, metric_of(jobs.front()), metric_of) == std::ssize(jobs);
   const v1::Metric metric = agree ? metric_of(jobs.front()) : v1::LOSS;
   std::ranges::stable_sort(jobs, {}, [&](const v1::Job& job) {
-    const std::optional<double> score = BestScore(job, ScoreName(metric));
+    const std::optional<double> score = BestScore(job, MetricName(metric));
     return !score ? HUGE_VAL : IsReward(metric) ? -*score : *score;
   });
 }

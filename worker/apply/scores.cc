@@ -1,6 +1,5 @@
 #include "worker/apply/scores.h"
 
-
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
@@ -28,8 +27,9 @@ std::string ScoresAsJson(const v1::Validation& result) {
 std::string ScoresAsText(const v1::Validation& result) {
   std::string text;
   for (const auto& [name, value] : ScoresOf(result)) {
-    text += name == "accuracy" || name == "top5" ? absl::StrFormat("%-12s%.2f%%\n", name, 100 * value)
-                          : absl::StrFormat("%-12s%.6g\n", name, value);
+    text += name == "accuracy" || name == "top5"
+                ? absl::StrFormat("%-12s%.2f%%\n", name, 100 * value)
+                : absl::StrFormat("%-12s%.6g\n", name, value);
   }
   absl::StrAppendFormat(&text, "rows        %d\n", result.examples());
   if (!result.per_class().empty()) text += "\nprecision  recall      f1     labels  class\n";
