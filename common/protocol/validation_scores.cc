@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <absl/strings/ascii.h>
+#include "common/spec/metrics_spec.h"
 
 namespace muster {
 

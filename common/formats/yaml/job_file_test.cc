@@ -289,16 +289,19 @@ void FillAtRandom(Message& message, std::mt19937_64& random) {
           reflection.SetUInt64(&message, field, bits);
           break;
         case FieldDescriptor::CPPTYPE_DOUBLE:
-          reflection.SetDouble(&message, field, RandomFinite(random));
+          list ? reflection.AddDouble(&message, field, RandomFinite(random))
+               : reflection.SetDouble(&message, field, RandomFinite(random));
           break;
         case FieldDescriptor::CPPTYPE_BOOL:
           reflection.SetBool(&message, field, bits % 2 == 1);
           break;
-        case FieldDescriptor::CPPTYPE_ENUM:
-          reflection.SetEnum(&message, field,
-                             field->enum_type()->value(
-                                 static_cast<int>(bits % field->enum_type()->value_count())));
+        case FieldDescriptor::CPPTYPE_ENUM: {
+          const auto* value =
+              field->enum_type()->value(static_cast<int>(bits % field->enum_type()->value_count()));
+          list ? reflection.AddEnum(&message, field, value)
+               : reflection.SetEnum(&message, field, value);
           break;
+        }
         default:
           FAIL() << "teach this test the type of " << field->full_name();
       }

@@ -77,6 +77,7 @@ def build(origin: Origin, tokenizer: Any) -> Any:
     if origin["task"] in CLASSIFIERS:
         names = origin["classes"]
         options |= {
+            "num_labels": len(names),
             "id2label": dict(enumerate(names)),
             "label2id": {name: number for number, name in enumerate(names)},
             "problem_type": "single_label_classification",

@@ -60,12 +60,15 @@ std::vector<bool> ValuesOfData(const Graph& graph) {
 
 bool DependsOn(const Graph& graph, int value, const std::vector<int>& sources) {
   const Aliases aliases(graph);
+  std::vector<bool> values(graph.values.size());
+  // Memory into which a dependent value has been written, through any of its views.
   std::vector<bool> memory(graph.values.size());
-  for (const int source : sources) memory[aliases.Root(source)] = true;
-  const auto depends = [&](int read) -> bool { return memory[aliases.Root(read)]; };
+  for (const int source : sources) values[source] = true;
+  const auto depends = [&](int read) -> bool { return values[read] || memory[aliases.Root(read)]; };
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(ValuesUsed(node), depends)) continue;
-    for (const int result : node.Results()) memory[aliases.Root(result)] = true;
+    for (const int result : node.Results()) values[result] = true;
+    for (const int changed : ChangedBy(node)) memory[aliases.Root(changed)] = true;
   }
   return depends(value);
 }
