@@ -7,6 +7,10 @@ data:
     augment: {random_resized_crop: {scale: [0.5, 1]}, flip: true}
 loss_options: {label_smoothing: 0.1}
 metrics: [f1, per_class]
-batch_size: 32
-epochs: 2
-optimizer: {learning_rate: 0.001, schedule: cosine}
+batch_size: 16
+epochs: 3
+optimizer:
+  learning_rate: 0.001
+  schedule: cosine
+  # The new head has the most to learn.
+  groups: [{match: "*.fc.*", learning_rate_factor: 10}]

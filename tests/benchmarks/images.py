@@ -45,6 +45,7 @@ def muster_seconds(job: Path, data: Path, count: int) -> float:
     settings = [f"data.train={data}", "data.validation_fraction=null", f"output={output}"]
     # With a third epoch begun, the second has as much to read ahead as was read for it.
     settings += ["overwrite=true", "log_every=1", "epochs=3", f"max_steps={2 * count // BATCH + 1}"]
+    settings += [f"batch_size={BATCH}"]
     command = [BIN / "muster", "train", job, *(f"--set={it}" for it in settings)]
     environment = os.environ | {"MUSTER_PYTHON": sys.executable}
     subprocess.run(command, check=True, capture_output=True, env=environment)

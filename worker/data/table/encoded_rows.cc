@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include <absl/container/flat_hash_map.h>
@@ -86,9 +87,11 @@ class BlockRows final : public EncodedRows {
       }
     };
     const std::scoped_lock lock(mutex_);
+    bool has_asked = false;
     for (const int64_t row : rows) {
       const auto entry = cached_.find(row >> block_bits_);
       const bool is_cached = entry != cached_.end();
+      if (!is_cached && !std::exchange(has_asked, true)) AskForMissing(rows);
       // Reading a block may replace one that a row was found in.
       if (!is_cached || count == found.size()) copy_found();
       const uint8_t* block = is_cached ? entry->second : Read(row >> block_bits_);
@@ -108,6 +111,18 @@ class BlockRows final : public EncodedRows {
     int64_t block = -1;
     std::vector<uint8_t> bytes;
   };
+
+  // A new window needs thousands of blocks at once, which a disk reads much faster side by side.
+  void AskForMissing(std::span<const int64_t> rows) const {
+    constexpr size_t kFewBlocks = 16;
+    std::set<int64_t> missing;
+    for (const int64_t row : rows) {
+      if (!cached_.contains(row >> block_bits_)) missing.insert(row >> block_bits_);
+    }
+    if (missing.size() <= kFewBlocks) return;
+    const int64_t block_bytes = block_rows() * row_bytes();
+    for (const int64_t block : missing) file_.WillNeed(block * block_bytes, block_bytes);
+  }
 
   // Replaces the block that was read first.
   const uint8_t* Read(int64_t block) const {

@@ -90,6 +90,11 @@ absl::Status TemporaryFile::ReadAt(int64_t offset, int64_t size, void* bytes) co
                  read.ok() ? "it was cut short" : read.status().message());
 }
 
+void TemporaryFile::WillNeed(int64_t offset, int64_t size) const {
+  // A failure costs only time.
+  std::ignore = reader_->WillNeed({{offset, size}});
+}
+
 absl::StatusOr<std::shared_ptr<arrow::Buffer>> TemporaryFile::Map() const {
   MUSTER_ASSIGN_OR_RETURN(
       const auto map,

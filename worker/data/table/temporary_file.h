@@ -35,6 +35,9 @@ class TemporaryFile {
   int64_t size() const { return size_; }
   absl::Status Append(std::string_view bytes);
   absl::Status ReadAt(int64_t offset, int64_t size, void* bytes) const;
+  // Has the kernel start to read these bytes from the disk, and does not wait for that.
+  void WillNeed(int64_t offset, int64_t size) const;
+
   // The file must not be empty. The result may outlive this object.
   absl::StatusOr<std::shared_ptr<arrow::Buffer>> Map() const;
 

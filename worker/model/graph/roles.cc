@@ -67,7 +67,13 @@ bool DependsOn(const Graph& graph, int value, const std::vector<int>& sources) {
   const auto depends = [&](int read) -> bool { return values[read] || memory[aliases.Root(read)]; };
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(ValuesUsed(node), depends)) continue;
-    for (const int result : node.Results()) values[result] = true;
+    // mse_loss broadcasts its arguments together, and an export then returns the results instead.
+    const std::vector<int> reads = node.Reads();
+    const std::vector<int> results = node.Results();
+    const bool is_by_item = node.op == "broadcast_tensors" && reads.size() == results.size();
+    for (size_t item = 0; item < results.size(); ++item) {
+      values[results[item]] = !is_by_item || depends(reads[item]);
+    }
     for (const int changed : ChangedBy(node)) memory[aliases.Root(changed)] = true;
   }
   return depends(value);
