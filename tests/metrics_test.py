@@ -3,6 +3,7 @@
 import csv
 import json
 
+import muster as package
 import numpy as np
 import pytest
 import torch
@@ -10,7 +11,6 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
-import muster as package
 from tests.harness import averaging, hugging_face, judged, models, reference
 from tests.harness.cluster import muster
 from tests.harness.jobs import ADAMW, OPTIMIZERS, TOLERANCE, Job, distance, make_job, sharded

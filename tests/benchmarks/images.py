@@ -46,7 +46,7 @@ def muster_seconds(job: Path, data: Path, count: int) -> float:
     # With a third epoch begun, the second has as much to read ahead as was read for it.
     settings += ["overwrite=true", "log_every=1", "epochs=3", f"max_steps={2 * count // BATCH + 1}"]
     settings += [f"batch_size={BATCH}"]
-    command = [BIN / "muster", "train", job, *(f"--set={it}" for it in settings)]
+    command = [str(BIN / "muster"), "train", str(job), *(f"--set={it}" for it in settings)]
     environment = os.environ | {"MUSTER_PYTHON": sys.executable}
     subprocess.run(command, check=True, capture_output=True, env=environment)
     lines = (output / "metrics.jsonl").read_text().splitlines()
@@ -55,7 +55,7 @@ def muster_seconds(job: Path, data: Path, count: int) -> float:
 
 
 def peer_seconds(data: Path, *arguments: object) -> float:
-    command = [sys.executable, "-m", "tests.benchmarks.images_peer", data, *map(str, arguments)]
+    command = [sys.executable, "-m", "tests.benchmarks.images_peer", *map(str, (data, *arguments))]
     return float(subprocess.run(command, check=True, capture_output=True).stdout)
 
 

@@ -25,7 +25,7 @@ def main(folder: str, task: str, loaders: int, channels_last: bool) -> None:
     loader = DataLoader(data, 32, shuffle=True, num_workers=loaders, persistent_workers=loaders > 0)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model = timm.create_model("resnet18.a1_in1k", pretrained=trains, num_classes=len(data.classes))
-    model.to(memory_format=layout)
+    model.to(memory_format=layout)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     for _ in range(2):
         start = time.perf_counter()
@@ -33,7 +33,7 @@ def main(folder: str, task: str, loaders: int, channels_last: bool) -> None:
             if trains:
                 optimizer.zero_grad()
                 logits = model(images.contiguous(memory_format=layout))
-                torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1).backward()  # type: ignore[no-untyped-call]
+                torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1).backward()
                 optimizer.step()
     print(time.perf_counter() - start)
 

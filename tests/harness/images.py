@@ -89,7 +89,7 @@ def photographs(
     random = np.random.default_rng(seed)
     wholes = [Image.fromarray(it) for it in load_sample_images().images]
     for index in range(count):
-        left, top = random.integers(0, 240), random.integers(0, 127)
+        left, top = int(random.integers(0, 240)), int(random.integers(0, 127))
         width, height = map(int, random.integers(least, most, 2))
         yield wholes[index % 2].crop((left, top, left + 400, top + 300)).resize((width, height))
 
@@ -151,7 +151,7 @@ def _jitter(image: Image.Image, amounts: dict[str, float], random: Random) -> Im
 
 
 def transform(image: Image.Image, settings: dict[str, Any], random: Random | None = None) -> Tensor:
-    """`settings` are those of `data.images`, in their long form. Without `random`, as in validation."""
+    """`settings` are `data.images` in its long form. Without `random`, nothing is augmented."""
     augment = (random and settings.get("augment")) or {}
     size = settings.get("size", SIZE)
     resize = settings.get("resize", size)

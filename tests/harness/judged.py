@@ -93,7 +93,7 @@ def train(job: Job) -> Trained:
     module = reference.load_module(job.spec["model"]["initial_weights"])
     settings = job.spec["optimizer"]
     optimizer = reference.make_optimizer(settings, list(module.parameters()), module)
-    update = swa_utils.get_ema_multi_avg_fn(settings.get("ema", {}).get("decay", 0))  # type: ignore[no-untyped-call]
+    update = swa_utils.get_ema_multi_avg_fn(settings.get("ema", {}).get("decay", 0))
     average = swa_utils.AveragedModel(module, multi_avg_fn=update)
     data = load_file(job.spec["data"]["train"][0])
     criterion = criterion_of(job, data["y"])

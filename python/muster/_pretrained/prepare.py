@@ -1,4 +1,4 @@
-"""Turns a job with `model.pretrained` into an ordinary one, with an archive and, for text, tokens."""
+"""Turns a job with `model.pretrained` into an ordinary one, with an archive and any tokens."""
 
 import json
 import re
