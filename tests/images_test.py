@@ -21,7 +21,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torchvision.datasets import ImageFolder
 
-from tests.harness import images, models
+from tests.harness import eager, images, models
 from tests.harness.checks import assert_matches
 from tests.harness.cluster import muster
 from tests.harness.images import ALL_AUGMENTATIONS, CLASSES, SIZE, make_image_job
@@ -166,6 +166,12 @@ def as_shards(folder, samples):
     return {"train": str(folder / "shards")}
 
 
+def as_joined_shards(folder, samples):
+    shards = sorted(Path(as_shards(folder, samples)["train"]).iterdir())
+    (folder / "all.tar").write_bytes(b"".join(it.read_bytes() for it in shards))
+    return {"train": str(folder / "all.tar")}
+
+
 def as_hugging_face(folder, samples):
     cells = [{"bytes": Path(file).read_bytes(), "path": None} for file, _ in samples]
     cells[3] = {"bytes": None, "path": samples[3][0]}
@@ -193,7 +199,9 @@ def as_spreadsheet(folder, samples):
     return {"train": str(folder / "rows.csv")}
 
 
-@pytest.mark.parametrize("write", [as_shards, as_hugging_face, as_parquet_of_paths, as_spreadsheet])
+@pytest.mark.parametrize(
+    "write", [as_shards, as_joined_shards, as_hugging_face, as_parquet_of_paths, as_spreadsheet]
+)
 def test_every_container_gives_the_folders_result(pool, tmp_path, write):
     job = make_image_job(tmp_path, ALL_AUGMENTATIONS)
     data = write(tmp_path, ImageFolder(job.spec["data"]["train"]).samples)
@@ -259,18 +267,48 @@ def test_folders_that_would_be_misread_are_refused(pool, tmp_path):
         shutil.copytree(tmp_path / "val/ant", tmp_path / "val" / name)
     assert 'training has no class "bee", "wasp"' in failure(pool, job)
     for name in ("train", "val"):
-        shutil.copytree(tmp_path / name, tmp_path / "all" / name)
+        shutil.copytree(tmp_path / name, tmp_path / "all" / f"seg_{name}")
     splits = job.variant("splits", data={"train": str(tmp_path / "all")})
     assert "holds the splits" in failure(pool, splits)
+    shutil.copytree(tmp_path / "train/ant", tmp_path / "train/Ant")
+    assert 'is nearly "Ant"' in failure(pool, job.variant("twice"))
     shutil.copy(tmp_path / "train/10/0.jpg", tmp_path / "train")
     assert "0.jpg: is in no class's folder" in failure(pool, job.variant("loose"))
 
 
-def publish_vit(folder):
+def test_a_write_through_a_flat_view_is_kept(pool, tmp_path):
+    def forward(net, x):
+        hidden = net.body(x) * 1
+        hidden.flatten(1)[:, :20].mul_(0)
+        return net.head(hidden.flatten(1))
+
+    body = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, bias=False), torch.nn.BatchNorm2d(4))
+    net = models.Net(forward, body=body, head=torch.nn.Linear(36, 3))
+    job = models.Case(net, models.floats(3, 5, 5)).job(tmp_path)
+    assert_matches(pool.run(job, "cpu"), eager.train(job, net))
+
+
+def test_staging_copies_only_a_classs_images(pool, tmp_path):
+    job = make_image_job(tmp_path)
+    (tmp_path / "train/ant/thumbs").mkdir()
+    (tmp_path / "train/ant/notes.docx").write_text("private")
+    pool.cluster("cpu").run("submit", job.write(), "--stage", tmp_path / "stage", "--wait")
+    assert_matches(job, images.train(job))
+    assert list((tmp_path / "stage").rglob("*.webp"))
+    assert not list((tmp_path / "stage").rglob("*.docx"))
+
+
+def publish_vit(folder, **settings):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    config = transformers.ViTConfig(image_size=32, patch_size=8, num_hidden_layers=1, **sizes)
+    config = transformers.ViTConfig(
+        image_size=32, patch_size=8, num_hidden_layers=1, **sizes, **settings
+    )
     transformers.ViTForImageClassification(config).save_pretrained(folder)
     transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+
+
+def publish_trained_vit(folder):
+    publish_vit(folder, id2label=dict(enumerate(reversed(CLASSES))))
 
 
 def publish_timm(folder):
@@ -279,7 +317,10 @@ def publish_timm(folder):
     timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
 
 
-@pytest.mark.parametrize(("publish", "settings"), [(publish_vit, {}), (publish_timm, {"size": 48})])
+@pytest.mark.parametrize(
+    ("publish", "settings"),
+    [(publish_vit, {}), (publish_trained_vit, {}), (publish_timm, {"size": 48})],
+)
 def test_a_pretrained_model_gets_a_new_head_and_is_saved(
     pool, tmp_path, monkeypatch, publish, settings
 ):
@@ -302,14 +343,15 @@ def test_a_pretrained_model_gets_a_new_head_and_is_saved(
 
     model = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "saved")
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "saved")
-    assert tuple(model.config.id2label.values()) == CLASSES
+    classes = CLASSES[::-1] if publish is publish_trained_vit else CLASSES
+    assert tuple(model.config.id2label.values()) == classes
     photos = [images.open_upright(tmp_path / "train" / it["file"]) for it in predictions]
     pixels = processor(photos, return_tensors="pt")["pixel_values"]
     expected = model(pixels).logits.softmax(1)
     for line, shares in zip(predictions, expected, strict=True):
         # The processor of transformers rounds some pixels the other way.
         assert float(line["probability"]) == pytest.approx(
-            shares[CLASSES.index(line["class"])].item(), abs=3e-4
+            shares[classes.index(line["class"])].item(), abs=3e-4
         )
     if publish is publish_timm:
         own = timm.create_model(f"local-dir:{tmp_path / 'saved'}", pretrained=True).eval()

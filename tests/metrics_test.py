@@ -193,6 +193,41 @@ def test_a_model_with_its_own_loss_is_judged_and_predicts(
     torch.testing.assert_close(predicted, output)
 
 
+def test_metrics_follow_the_loss_and_never_guess(pool, tmp_path):
+    def rows(count):
+        return {"features": torch.randn(count, 5), "target": torch.randint(1, 4, (count,))}
+
+    module = WithOwnLoss(3, lambda logits, labels: functional.cross_entropy(logits, labels - 1))
+    job = pool.run(models.Case(module, rows, "model").job(tmp_path, metrics=OF_CLASSES), "cpu")
+    package.load(module, job.output)
+    held = load_file(job.spec["data"]["validation"][0])
+    expected = judged.scores("cross_entropy", module(**held)[1], held["target"] - 1)
+    assert_scores(job.summary()["validation"], expected, OF_CLASSES)
+    save_file({"features": held["features"]}, tmp_path / "new.safetensors")
+    assert len(muster("predict", job.output, tmp_path / "new.safetensors").stdout.split()) == 14
+
+    module = WithOwnLoss(3, lambda logits, labels: focal_loss(logits, labels - 1))
+    job = models.Case(module, rows, "model").job(tmp_path, metrics=["f1"], name="shifted")
+    with pytest.raises(
+        RuntimeError, match=r"not the number of one of the 3 logits.*in a validation"
+    ):
+        pool.run(job, "cpu")
+
+    module = WithOwnLoss(1, lambda shares, labels: (shares[:, 0] - labels).square().mean())
+    module.body = nn.Sequential(module.body, nn.Sigmoid(), nn.Hardtanh(0.01, 0.99))
+    job = models.Case(module, rows, "model").job(tmp_path, metrics=["f1"], name="shares")
+    with pytest.raises(RuntimeError, match="without a sigmoid or softmax"):
+        pool.run(job, "cpu")
+
+
+def test_an_undefined_auc_stops_no_job(pool, tmp_path):
+    job = make_job(tmp_path, validate_every=1, early_stopping={"metric": "auc"})
+    held = load_file(job.spec["data"]["validation"][0])
+    save_file({"x": held["x"].clone(), "y": held["y"] * 0}, job.spec["data"]["validation"][0])
+    assert pool.submit(job, "cpu").count("there is no auc") == 1
+    assert job.summary()["steps"] == 20
+
+
 def test_a_language_models_accuracy_is_of_the_next_tokens(pool, tmp_path):
     case = hugging_face.llama()
     job = pool.run(case.job(tmp_path, metrics=["accuracy", "top5"]), "cpu")

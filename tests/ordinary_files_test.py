@@ -44,6 +44,12 @@ def test_parts_lists_and_an_index_give_the_result_of_a_plain_table(pool, tmp_pat
         assert distance(job.weights(), expected) == 0, train
         assert len(muster("predict", job.output, tmp_path / train).stdout.splitlines()) == 25
 
+    (tmp_path / "splits").mkdir()
+    for name in ("train-0.parquet", "test-0.parquet"):
+        (tmp_path / "splits" / name).write_bytes((tmp_path / "plain.parquet").read_bytes())
+    refusal = pool.cluster("cpu").refusal(table_job(tmp_path, "mixed", "splits"), "--wait")
+    assert "for training and for testing" in refusal
+
     (tmp_path / "parts/year=2020").mkdir()
     refusal = pool.cluster("cpu").refusal(table_job(tmp_path, "nested", "parts"), "--wait")
     assert "holds the folder year=2020" in refusal

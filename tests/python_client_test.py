@@ -55,6 +55,17 @@ def test_a_job_is_steered_to_its_end(client, tmp_path):
     assert {"serving job job"} < {line["message"] for line in job.logs()}
 
 
+def test_an_old_handle_leaves_a_later_job_of_its_name_alone(client, tmp_path):
+    files = make_endless_job(tmp_path, overwrite=True).write()
+    old = client.submit(files)
+    old.cancel()
+    old.delete()
+    new = client.submit(files)
+    with pytest.raises(muster.Error, match="another job now has its name"):
+        old.cancel()
+    assert not new.status().ended
+
+
 def test_the_weights_of_a_mix_are_changed_by_number(client, tmp_path):
     files = make_endless_job(tmp_path)
     other = write_rows(tmp_path / "other.safetensors", 50, 7, 3, "mse", seed=5)

@@ -83,18 +83,27 @@ def test_errors_carry_the_message():
         muster.train(nn.Linear(1, 1), torch.ones(2, 1), torch.ones(2, 1))
 
 
+def test_a_module_never_gets_weights_for_scaled_inputs():
+    rows = torch.randn(8, 1)
+    with pytest.raises(ValueError, match="scale the tensors yourself"):
+        muster.train(nn.Linear(1, 1), rows, rows, loss="mse", data={"standardize": True})
+
+
 ENDLESS = """
-import torch, muster
+import signal, sys, torch, muster
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 module = torch.nn.Linear(2, 1)
 try:
     muster.train(module, torch.randn(64, 2), torch.randn(64, 1), loss="mse", epochs=10**8,
                  output="run", devices="cpu", threads=1, checkpoint={"every_steps": 0})
-except KeyboardInterrupt:
+except (KeyboardInterrupt, SystemExit):
     torch.save(module.state_dict(), "module.pt")
 """
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
+@pytest.mark.parametrize(
+    "sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda it: it.name
+)
 def test_the_work_is_saved_and_no_process_stays_when_python_stops(tmp_path, sent):
     metrics = tmp_path / "run/metrics.jsonl"
     with subprocess.Popen(
@@ -122,5 +131,5 @@ def test_the_work_is_saved_and_no_process_stays_when_python_stops(tmp_path, sent
     (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
     saved = nn.Linear(2, 1)
     muster.load(saved, checkpoint)
-    if sent == signal.SIGINT:
+    if sent != signal.SIGKILL:
         torch.testing.assert_close(torch.load("module.pt"), saved.state_dict())

@@ -21,13 +21,14 @@ void ResolveLora(v1::Model::Lora& lora, FieldChecks& checks) {
 
 void CheckUnusedFields(const v1::JobSpec& spec, FieldChecks& checks) {
   const v1::Data& data = spec.data();
-  for (const auto& [field, is_set] : {std::pair{"loss", spec.loss() != v1::LOSS_UNSPECIFIED},
-                                      {"data.exclude", !data.exclude().empty()},
-                                      {"data.standardize", data.standardize()},
-                                      {"data.categorical", !data.categorical().empty()},
-                                      {"data.categories", !data.categories().empty()},
-                                      {"data.classes", data.has_classes()},
-                                      {"data.private", data.has_private_()}}) {
+  for (const auto& [field, is_set] :
+       {std::pair{"loss", spec.loss() != v1::LOSS_UNSPECIFIED},
+        {"data.exclude", !data.exclude().empty()},
+        {"data.standardize", data.standardize()},
+        {"data.categorical", !data.categorical().empty()},
+        {"data.categories", !data.categories().empty() && !data.has_images()},
+        {"data.classes", data.has_classes()},
+        {"data.private", data.has_private_()}}) {
     checks.Require(!is_set, field, "cannot be used with model.pretrained; remove it");
   }
   checks.Require(!data.has_sequence_length(), "data.sequence_length",
@@ -70,6 +71,7 @@ void UsePrepared(const v1::JobSpec& prepared, v1::JobSpec& spec) {
   *data.mutable_mix() = prepared.data().mix();
   if (prepared.data().has_images()) {
     *data.mutable_images() = prepared.data().images();
+    *data.mutable_categories() = prepared.data().categories();
     return;
   }
   data.clear_text();

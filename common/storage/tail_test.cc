@@ -51,6 +51,9 @@ class MemoryStore final : public Store {
     objects[path] = std::move(content);
     return absl::OkStatus();
   }
+  absl::StatusOr<std::vector<FolderEntry>> ListEntries(const std::string& /*path*/) override {
+    return absl::UnimplementedError("a tail needs only names");
+  }
   absl::Status CreateFolders(const std::string& /*path*/) override { return Unused(); }
   absl::Status Move(const std::string& /*from*/, const std::string& /*to*/) override {
     return Unused();

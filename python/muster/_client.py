@@ -137,20 +137,20 @@ class Client:
                 self._call(
                     self._jobs.CreateJob, api.CreateJobRequest(spec=spec, validate_only=True)
                 )
+        jobs = []
         for spec in specs:
             request = api.CreateJobRequest(spec=spec, request_id=secrets.token_hex(16))
-            self._call(self._jobs.CreateJob, request)
-        return [Job(self, spec.name) for spec in specs]
+            jobs.append(Job(self, spec.name, self._call(self._jobs.CreateJob, request).uid))
+        return jobs
 
     def job(self, name: str) -> Job:
         """Finds a job that was submitted before."""
-        self._call(self._jobs.GetJob, api.GetJobRequest(name=name))
-        return Job(self, name)
+        return Job(self, name, self._call(self._jobs.GetJob, api.GetJobRequest(name=name)).uid)
 
     def jobs(self) -> list[Job]:
         """All jobs that have not been deleted, oldest first."""
         pages = self._pages(self._jobs.ListJobs, api.ListJobsRequest())
-        return [Job(self, job.name) for page in pages for job in page.jobs]
+        return [Job(self, job.name, job.uid) for page in pages for job in page.jobs]
 
     def workers(self) -> list[dict[str, Any]]:
         """Each worker's `name`, `state`, `devices` and `job`."""
@@ -193,18 +193,25 @@ class Client:
 
 
 class Job:
-    """A job on a coordinator. Each method asks the coordinator, and returns once it has acted."""
+    """A job on a coordinator. Each method asks the coordinator, and returns once it has acted.
 
-    def __init__(self, client: Client, name: str) -> None:
+    A later job may take the name, so a method that acts or reads results first checks `status`.
+    """
+
+    def __init__(self, client: Client, name: str, uid: str) -> None:
         self._client = client
         self._service = client._jobs
+        self._uid = uid
         self.name = name
 
     def __repr__(self) -> str:
         return f"Job({self.name!r})"
 
     def status(self) -> Status:
-        return self._status_after(self._service.GetJob, api.GetJobRequest(name=self.name))
+        job = self._client._call(self._service.GetJob, api.GetJobRequest(name=self.name))
+        if job.uid != self._uid:
+            raise Error(f"job {self.name} was deleted, and another job now has its name")
+        return status_of(to_dict(job))
 
     def watch(self, timeout: float | None = None) -> Iterator[Status]:
         """Yields the status as it changes, with only the new events, until the job has ended.
@@ -272,6 +279,7 @@ class Job:
 
     def fetch(self) -> dict[str, Tensor]:
         """A live job's current `state_dict`, or an ended job's last saved one."""
+        self.status()
         request = GetParametersRequest(name=self.name)
         with closing(
             self._client._stream(self._client._parameters.GetParameters, request)
@@ -309,13 +317,16 @@ class Job:
 
     def delete(self) -> None:
         """Forgets a job that has ended, which frees its name. Its output stays."""
+        self.status()
         request = api.DeleteJobRequest(name=self.name)
         self._client._call(self._service.DeleteJob, request, repeat=False)
 
     def _status_after(self, method: Any, request: Any, *, repeat: bool = True) -> Status:
+        self.status()
         return status_of(to_dict(self._client._call(method, request, repeat=repeat)))
 
     def _read(self, file: str) -> bytes:
+        self.status()
         request = api.ReadJobFileRequest(name=self.name, file=file)
         return b"".join(it.data for it in self._client._stream(self._service.ReadJobFile, request))
 

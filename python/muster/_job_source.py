@@ -91,6 +91,13 @@ def _export_job(
         )
     data = spec["data"] = dict(spec.get("data", {}))
     model = spec["model"] = dict(spec.get("model", {}))
+    if data.get("standardize"):
+        raise ValueError(
+            "data.standardize: the module would get weights for inputs and labels on another "
+            "scale than yours; scale the tensors yourself"
+        )
+    if not isinstance(spec["loss"], str):
+        raise TypeError("loss: is 'cross_entropy', 'mse', 'binary_cross_entropy' or 'model'")
     if "train" in data:
         raise TypeError("data.train: the tensors take its place")
 

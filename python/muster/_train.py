@@ -85,7 +85,8 @@ def train(
         follower = _Follower(bar)
         try:
             follower.read(command.lines())
-        except KeyboardInterrupt:
+        except BaseException:
+            # A handler of SIGTERM may raise anything, and the work so far must be saved.
             command.interrupt()
             follower.read(command.lines())
             if follower.status is not None and (checkpoint := follower.status.checkpoint):

@@ -20,6 +20,7 @@
 #include "common/base/storage_address.h"
 #include "common/base/text.h"
 #include "common/formats/checkpoint_search.h"
+#include "common/formats/image_names.h"
 #include "common/formats/weight_shards.h"
 #include "common/machine/process.h"
 #include "common/storage/files.h"
@@ -93,9 +94,17 @@ absl::Status ListFilesBelow(const std::string& root, const std::string& name, in
   }
   if (depth == kMaxFolderDepth)
     return Invalid(path, ": is more than ", kMaxFolderDepth, " folders deep; look for a link");
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> names, VisibleNames(path));
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> names, VisibleNames(path));
   // An object store would drop it, and with it perhaps a class.
-  if (names.empty()) return Invalid(path, ": is an empty folder, which cannot be copied");
+  if (names.empty() && depth == 0 && !NameOf(path).starts_with('_')) {
+    return Invalid(path, ": is an empty folder, which cannot be copied");
+  }
+  // No job reads what lies between the images of a class.
+  if (std::ranges::any_of(names, IsImageName)) {
+    std::erase_if(names, [&](const std::string& it) {
+      return !IsImageName(it) && !IsFolder(JoinPath(path, it));
+    });
+  }
   for (const std::string& inner : names)
     MUSTER_RETURN_IF_ERROR(ListFilesBelow(root, JoinPath(name, inner), depth + 1, files));
   return absl::OkStatus();

@@ -33,6 +33,8 @@ void RecordValidation(const v1::JobSpec& spec, const v1::Validation& validation,
   if (standing.metric() != metric) standing.Clear();
   standing.set_metric(metric);
   standing.set_step(counters.step());
+  // If the labels define no AUC, the model is not to blame.
+  if (!std::isfinite(loss) && std::isfinite(validation.loss())) return;
   standing.set_misses(standing.misses() + 1);
   if (!std::isfinite(loss)) return;
   if (standing.best_step() == 0 || loss < standing.best_loss()) {

@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "common/spec/metrics_spec.h"
+#include "worker/base/catch_errors.h"
 #include "worker/job/early_stopping.h"
 
 namespace muster {
@@ -52,9 +53,16 @@ absl::StatusOr<Score> ScoreRows(const Workload& workload, at::Device device, Eva
     ReadRowsAhead(*workload.data.validation, Overlap(own, {first, first + (2 * most)}));
     for (int64_t& row : rows) row = sorted.empty() ? row : sorted[row - own.begin];
     if (!rows.empty()) batch.Gather(rows);
-    MUSTER_RETURN_IF_ERROR(
-        evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
-    if (!rows.empty()) score.Add(evaluator.outputs(), batch);
+    try {
+      MUSTER_RETURN_IF_ERROR(
+          evaluator.Forward(rows.empty() ? nullptr : &batch, /*random_key=*/first));
+      if (!rows.empty()) score.Add(evaluator.outputs(), batch);
+    } catch (const ModelError& error) {
+      if (rows.empty() || workload.spec.data().has_private_()) throw;
+      const auto [least, last] = std::ranges::minmax(rows);
+      throw ModelError(
+          absl::StrCat(error.what(), "; in a validation, among its rows ", least, " to ", last));
+    }
   }
   return score;
 }
@@ -87,6 +95,12 @@ void PostValidation(const v1::JobSpec& spec, v1::Validation validation, int64_t 
   if (validation.has_ema()) {
     validation.mutable_ema()->set_step(counters.step());
     validation.mutable_ema()->set_epoch(epoch);
+  }
+  if (HasMetric(spec, v1::AUC) && !validation.has_auc() &&
+      counters.earlier_standing().step() == 0) {
+    mailbox.PostNotice(
+        counters.step(),
+        "there is no auc, since the validation rows are all of one class or a score is NaN");
   }
   protocol::v1::Note note;
   *note.mutable_validation() = std::move(validation);

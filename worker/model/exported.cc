@@ -164,6 +164,7 @@ absl::StatusOr<Model> LoadExportedModel(const v1::JobSpec& spec, const FindWeigh
     MUSTER_ASSIGN_OR_RETURN(model.comparison,
                             At("metrics", FindComparison(model.evaluation, for_classes)));
   }
+  if (returns_loss && predicts) KeepOnlyPredictions(model.evaluation);
   // The other outputs are for predicting. In training they would only hold memory.
   for (Graph* graph : {&model.training, &model.evaluation}) {
     if (graph == &model.evaluation && predicts) continue;

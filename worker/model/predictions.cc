@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "common/base/status.h"
 #include "worker/model/graph/aliases.h"
@@ -46,25 +47,35 @@ std::vector<std::pair<int64_t, std::string>> SizesOfRow(const ValueInfo& value) 
   return sizes;
 }
 
-// Whether `value` is a sigmoid's result, or a view of one.
+// Whether a sigmoid or a softmax lies between `value` and the last layer before it.
 bool IsProbability(const Graph& graph, int value) {
-  const Aliases aliases(graph);
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return node.IsOneOf({"sigmoid"}) && aliases.Root(node.Results().front()) == aliases.Root(value);
-  });
+  std::set<int> sources = {value};
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (std::ranges::none_of(node.Results(), [&](int it) { return sources.contains(it); }))
+      continue;
+    if (node.IsOneOf({"sigmoid", "softmax"})) return true;
+    const std::vector<int> reads = node.Reads();
+    if (std::ranges::any_of(reads, [&](int it) { return graph.IsTensor(it); })) continue;
+    sources.insert(reads.begin(), reads.end());
+  }
+  return false;
+}
+
+bool HasRows(const Graph& graph, int value) {
+  const std::vector<Extent>& shape = graph.values[value].shape;
+  return !shape.empty() && CountsRows(graph, shape[0]);
 }
 
 // Labels for each position are left to the loss, since the model may shift them.
-std::optional<Comparison> ComparisonOfReturned(const Graph& graph,
-                                               std::span<const Comparison> losses,
-                                               bool for_classes) {
+std::optional<Comparison> ComparisonOfReturned(const Graph& graph, bool for_classes) {
   const std::optional<size_t> output = FindReturnedPredictions(graph);
-  if (!output) return std::nullopt;
+  const auto has_rows = [&](int value) { return HasRows(graph, value); };
+  if (!output || std::ranges::count_if(graph.outputs, has_rows) > 1) return std::nullopt;
   Comparison found{.predictions = graph.outputs[*output]};
+  if (for_classes && IsProbability(graph, found.predictions)) return std::nullopt;
   const std::vector<size_t> unused = InputsUnusedBy(graph, found.predictions);
   if (unused.size() != 1) return std::nullopt;
   found.labels = graph.inputs[unused.front()].value;
-  if (!losses.empty()) found.ignore_index = losses.front().ignore_index;
 
   const ValueInfo& predictions = graph.values[found.predictions];
   const ValueInfo& labels = graph.values[found.labels];
@@ -76,10 +87,7 @@ std::optional<Comparison> ComparisonOfReturned(const Graph& graph,
     found.kind = PredictionKind::kClasses;
     return found;
   }
-  // What the model returns may be logits or probabilities, but its loss takes the logits.
-  if (losses.size() == 1 && losses.front().kind == PredictionKind::kBinary) return std::nullopt;
-  if (for_classes && IsProbability(graph, found.predictions)) return std::nullopt;
-  found.kind = for_classes && losses.empty() ? PredictionKind::kBinary : PredictionKind::kValues;
+  found.kind = for_classes ? PredictionKind::kBinary : PredictionKind::kValues;
   return found;
 }
 
@@ -87,8 +95,7 @@ std::optional<Comparison> ComparisonOfReturned(const Graph& graph,
 
 std::optional<size_t> FindReturnedPredictions(const Graph& graph) {
   for (size_t index = 1; index < graph.outputs.size(); ++index) {
-    const std::vector<Extent>& shape = graph.values[graph.outputs[index]].shape;
-    if (!shape.empty() && CountsRows(graph, shape[0])) return index;
+    if (HasRows(graph, graph.outputs[index])) return index;
   }
   return std::nullopt;
 }
@@ -102,13 +109,48 @@ std::vector<size_t> InputsUnusedBy(const Graph& graph, int value) {
 }
 
 absl::StatusOr<Comparison> FindComparison(const Graph& graph, bool for_classes) {
-  const std::vector<Comparison> losses = ComparisonsOfLosses(graph);
-  if (const std::optional<Comparison> found = ComparisonOfReturned(graph, losses, for_classes))
-    return *found;
-  if (losses.size() == 1) return losses.front();
-  return Invalid(
-      "cannot tell what this model predicts; return the logits after the loss, and take the "
-      "labels as the one input that they do not depend on");
+  std::vector<Comparison> losses = ComparisonsOfLosses(graph);
+  std::erase_if(losses, [&](const Comparison& loss) {
+    return (loss.kind != PredictionKind::kValues) != for_classes ||
+           DependsOnTraining(graph, loss.labels);
+  });
+  const std::optional<Comparison> returned = ComparisonOfReturned(graph, for_classes);
+  if (losses.size() == 1) {
+    // A model that scales its labels for the loss scales its predictions back.
+    const Aliases aliases(graph);
+    const bool is_scaled_back =
+        !for_classes && returned && returned->kind == PredictionKind::kValues &&
+        aliases.Root(returned->predictions) != aliases.Root(losses[0].predictions);
+    return is_scaled_back ? *returned : losses.front();
+  }
+  if (returned) return *returned;
+  return Invalid("cannot tell what this model predicts; after the loss, return only ",
+                 for_classes ? "the logits, without a sigmoid or softmax" : "the predictions",
+                 ", and take the labels as the one input that they do not depend on");
+}
+
+void KeepOnlyPredictions(Graph& graph) {
+  const std::optional<size_t> output = FindReturnedPredictions(graph);
+  if (!output) return;
+  std::ranges::fill(graph.outputs, int{graph.outputs[*output]});
+  const Aliases aliases(graph);
+  std::set<int> values = {graph.outputs.front()};
+  std::set<int> memory = {aliases.Root(graph.outputs.front())};
+  std::vector<Node> needed;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (std::ranges::none_of(node.Results(), [&](int it) { return values.contains(it); }) &&
+        std::ranges::none_of(ChangedBy(node),
+                             [&](int it) { return memory.contains(aliases.Root(it)); })) {
+      continue;
+    }
+    if (node.region.condition != kNoValue) values.insert(node.region.condition);
+    for (const int read : node.Reads()) {
+      values.insert(read);
+      memory.insert(aliases.Root(read));
+    }
+    needed.push_back(node);
+  }
+  graph.nodes.assign(needed.rbegin(), needed.rend());
 }
 
 }  // namespace muster

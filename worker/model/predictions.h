@@ -34,9 +34,11 @@ struct Comparison {
   std::optional<int64_t> ignore_index;
 };
 
-// Takes the returned predictions and the labels' input where those clearly belong together, and
-// otherwise the arguments of the graph's only loss, which are shifted as the model needs them.
-// `for_classes` says that a prediction of the label's own shape is a logit, if no loss tells.
+// Takes the arguments of the graph's only loss for classes, or for quantities, which are shifted as
+// the model needs them. Without one, it takes the returned predictions and the labels' input.
 absl::StatusOr<Comparison> FindComparison(const Graph& graph, bool for_classes);
+
+// Makes the returned predictions every output, and drops the nodes that they do not need.
+void KeepOnlyPredictions(Graph& graph);
 
 }  // namespace muster

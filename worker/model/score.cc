@@ -101,10 +101,15 @@ void Score::Add(std::span<Value* const> outputs, const Batch& batch) {
 at::Tensor Score::ClassCounts() const { return totals_.slice(0, kTotals).view({kClassCounts, -1}); }
 
 void Score::AddClasses(const at::Tensor& logits, const at::Tensor& labels) {
-  at::Tensor counted = labels.ge(0).logical_and_(labels.lt(plan_->width));
-  if (plan_->comparison && plan_->comparison->ignore_index) {
-    counted.logical_and_(labels.ne(*plan_->comparison->ignore_index));
-  }
+  const at::Tensor counted =
+      labels.ne(plan_->comparison.value_or(Comparison()).ignore_index.value_or(kIgnoredLabel));
+  // Only a model with its own loss can have let such a label through.
+  TORCH_CHECK(!plan_->comparison || !labels.lt(0)
+                                         .logical_or_(labels.ge(plan_->width))
+                                         .logical_and_(counted)
+                                         .any()
+                                         .item<bool>(),
+              "a label is not the number of one of the ", plan_->width, " logits");
   const at::Tensor predicted = logits.argmax(1);
   const at::Tensor right = predicted.eq(labels).logical_and_(counted);
   totals_[kLabels].add_(counted.sum());

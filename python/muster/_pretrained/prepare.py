@@ -150,7 +150,12 @@ def _image_job(request: Message, config: Any) -> Message:
     with models.blaming(origin["name"]):
         own = images.own_format(images.processor_of(origin["name"]))
     settings = images.format_for(data.get("images", {}), own)
-    origin["classes"] = images.classes_of(data, request["worker"])
+    origin["classes"] = names = images.classes_of(data, request["worker"])
+    # A head that has been trained keeps the meaning of its outputs.
+    known = [config.id2label[number] for number in sorted(config.id2label)]
+    if sorted(known) == sorted(names) and known != names and "categories" not in data:
+        origin["classes"] = known
+        data = data | {"categories": [{"column": "label", "values": known}]}
     _say_classes(origin["classes"])
     seed = int(spec.get("seed", 0))
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -70,10 +71,25 @@ class FolderWalk {
   std::string first_other_;
 };
 
-absl::Status CheckHoldsClasses(const std::string& path, std::span<const FolderEntry> entries) {
+// Whether two of the folders have no images of their own, and several folders of the same names.
+bool HaveSameClasses(const std::string& path, std::span<const FolderEntry> entries) {
+  constexpr int64_t kMostSplits = 5;
+  if (std::ranges::count_if(entries, IsFolderEntry) > kMostSplits) return false;
+  std::map<std::string, int> holders;
+  for (const FolderEntry& entry : entries) {
+    if (!IsFolderEntry(entry)) continue;
+    const auto inner = VisibleEntries(JoinPath(path, entry.name));
+    if (!inner.ok() || std::ranges::any_of(*inner, IsImageEntry)) return false;
+    for (const FolderEntry& folder : *inner) holders[folder.name] += IsFolderEntry(folder) ? 1 : 0;
+  }
+  return std::ranges::count_if(holders, [](const auto& it) { return it.second > 1; }) > 1;
+}
+
+absl::Status CheckHoldsClasses(const std::string& path, std::span<const FolderEntry> entries,
+                               bool may_be_splits) {
   if (const auto loose = std::ranges::find_if(entries, IsImageEntry); loose != entries.end()) {
-    return Invalid(JoinPath(path, loose->name), ": is in no class's folder; put each image into a ",
-                   "folder with the name of its class, or list the images and labels in a table");
+    return Invalid(JoinPath(path, loose->name), ": is in no class's folder below ", path,
+                   "; name the folder that holds the class folders, or list the images in a table");
   }
   const auto has = [&](std::initializer_list<const char*> names) {
     return std::ranges::any_of(entries, [&](const FolderEntry& entry) {
@@ -82,9 +98,11 @@ absl::Status CheckHoldsClasses(const std::string& path, std::span<const FolderEn
     });
   };
   // A class may well be named "train", but hardly beside one of these.
-  if (has({"train", "training"}) && has({"val", "valid", "validation", "test", "testing"})) {
+  const bool named_so =
+      has({"train", "training"}) && has({"val", "valid", "validation", "dev", "test", "testing"});
+  if (may_be_splits && (named_so || HaveSameClasses(path, entries))) {
     return Invalid(path, ": holds the splits of a data set, which would become its classes; name ",
-                   "its folder for training in data.train, and another in data.validation");
+                   "its folder for training in data.train, or list the classes in data.categories");
   }
   return absl::OkStatus();
 }
@@ -105,8 +123,9 @@ std::optional<bool> LeadsToImage(const std::string& path, int depth) {
   const auto is_table = [](const FolderEntry& entry) {
     return FormatOf(entry.name) != FileFormat::kCsv;
   };
-  if (std::ranges::any_of(*entries, is_table)) return false;
-  if (std::ranges::any_of(*entries, IsImageEntry)) return true;
+  if (std::ranges::any_of(*entries, IsImageEntry)) {
+    return depth > 0 || std::ranges::none_of(*entries, is_table);
+  }
   for (const FolderEntry& entry : *entries) {
     if (!IsFolderEntry(entry)) continue;
     if (const auto found = LeadsToImage(JoinPath(path, entry.name), depth + 1)) return found;
@@ -134,7 +153,8 @@ absl::Status ListImageFolder(const std::string& path, const ListingRequest& requ
 
   list.labels_are_names = true;
   MUSTER_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, VisibleEntries(path));
-  MUSTER_RETURN_IF_ERROR(CheckHoldsClasses(path, entries));
+  MUSTER_RETURN_IF_ERROR(CheckHoldsClasses(
+      path, entries, request.is_for_training && request.data.categories().empty()));
   for (const FolderEntry& entry : entries) {
     if (!IsFolderEntry(entry)) continue;
     const size_t before = list.images.size();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <absl/strings/str_join.h>
+
 #include "absl/crc/crc32c.h"
 #include "absl/strings/match.h"
 #include "common/base/status.h"
@@ -81,7 +83,8 @@ absl::Status LeaveOutDamaged(int allowed, ImageList& list, Notices& notices) {
   std::atomic<int64_t> count = 0;
   MUSTER_RETURN_IF_ERROR(InParallel(damage.size(), [&](size_t index) -> absl::Status {
     const ListedImage& image = list.images[index];
-    if (count > allowed || (allowed == 0 && image.size > 0)) return absl::OkStatus();
+    if (count > allowed || (allowed == 0 && image.size > 0 && !IsNameOfOtherFormat(image.name)))
+      return absl::OkStatus();
     const absl::StatusOr<std::string> bytes = list.Read(image);
     if (!bytes.ok() && !absl::IsInvalidArgument(bytes.status())) return bytes.status();
     damage[index] = bytes.ok() ? At(list.PlaceOf(image), CheckImage(*bytes)) : bytes.status();
@@ -106,6 +109,13 @@ absl::Status LeaveOutDamaged(int allowed, ImageList& list, Notices& notices) {
     notices.push_back(absl::StrCat("left out ", count.load(), " images in all"));
   list.images = std::move(sound);
   return absl::OkStatus();
+}
+
+std::string DescribeClasses(std::span<const std::string> classes) {
+  constexpr size_t kShown = 10;
+  return absl::StrCat("the images have ", classes.size(), " classes: ",
+                      absl::StrJoin(classes.first(std::min(classes.size(), kShown)), ", "),
+                      classes.size() > kShown ? ", ..." : "");
 }
 
 // For labels that are numbers of classes.
@@ -148,6 +158,7 @@ class ImageFiles final : public DataFiles {
     if (!TakesImageLabels(request_)) return result;
     MUSTER_ASSIGN_OR_RETURN(const auto classes, FindImageClasses(*list_, spec));
     result.mutable_label()->mutable_classes()->Assign(classes.begin(), classes.end());
+    if (!classes.empty()) notices.push_back(DescribeClasses(classes));
     if (request_.needs != nullptr) return result;
 
     const int64_t inputs = int64_t{3} * result.images().size() * result.images().size();

@@ -1,6 +1,7 @@
 #include "worker/data/images/image_labels.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
@@ -27,7 +28,7 @@ absl::Status CheckClassNames(const ImageList& list) {
   absl::flat_hash_map<std::string, size_t> spellings;
   for (size_t index = 0; index < list.labels.size(); ++index) {
     const std::string& label = list.labels[index];
-    if (IsMissingMarker(label)) {
+    if (!list.labels_are_names && IsMissingMarker(label)) {
       return Invalid(PlaceOfLabel(list, index), ": the label ", Quoted(label), " counts as blank; ",
                      "correct it, or list the classes in data.categories");
     }
@@ -56,14 +57,26 @@ absl::StatusOr<std::vector<std::string>> FindImageClasses(const ImageList& list,
   const bool are_names = list.labels_are_names || !list.stated_classes.empty();
   if (!are_names && numbers == std::ssize(list.labels)) return classes;
   if (data.has_private_()) return Invalid("private data must list its classes in data.categories");
-  if (!list.stated_classes.empty()) return list.stated_classes;
+  if (!list.stated_classes.empty()) {
+    std::set<std::string> seen;
+    for (const std::string& name : list.stated_classes) {
+      if (seen.insert(ComposedForm(name)).second) continue;
+      return Invalid(list.sources.front().path, ": names two classes ", Quoted(name),
+                     "; rename one");
+    }
+    return list.stated_classes;
+  }
   if (!are_names) {
     if (2 * numbers > std::ssize(list.labels)) {
       const auto word = std::ranges::find_if_not(list.labels, is_number);
       return Invalid(PlaceOfLabel(list, word - list.labels.begin()), ": the label ", Quoted(*word),
                      " is not a number, as most are; correct it, or list all in data.categories");
     }
-    MUSTER_RETURN_IF_ERROR(CheckClassNames(list));
+  }
+  MUSTER_RETURN_IF_ERROR(CheckClassNames(list));
+  if (list.labels.size() == 1) {
+    return Invalid(list.sources.front().path, ": has only the class ", Quoted(list.labels.front()),
+                   "; if that is a folder of class folders, name it instead");
   }
   if (list.labels.size() < 2 || std::ssize(list.labels) > kMaxClasses) {
     return Invalid(list.sources.front().path, ": has ", list.labels.size(),

@@ -1,7 +1,6 @@
 #include "worker/data/images/image_list.h"
 
 #include <algorithm>
-#include <array>
 
 #include <utf8_validity.h>
 
@@ -12,14 +11,6 @@
 #include "common/storage/files.h"
 
 namespace muster {
-
-bool IsImageName(std::string_view name) {
-  constexpr std::array kEndings = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png", ".webp",
-                                   ".bmp",  ".gif",  ".tif",  ".tiff", ".ppm", ".pgm",
-                                   ".heic", ".heif", ".avif", ".jxl"};
-  return std::ranges::any_of(kEndings,
-                             [&](const char* end) { return absl::EndsWithIgnoreCase(name, end); });
-}
 
 bool IsHiddenName(std::string_view name) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" ||
@@ -60,7 +51,7 @@ std::string ImageList::PlaceOf(const ListedImage& image) const {
 
 absl::StatusOr<std::string> ImageList::Read(const ListedImage& image) const {
   if (image.size == ListedImage::kMissing) {
-    return Invalid(PlaceOf(image), ": does not exist, but ", sources[image.source].path, " has it");
+    return Invalid(PlaceOf(image), ": is missing, or is not a file");
   }
   if (image.size > kMaxImageFileBytes) {
     return Invalid(PlaceOf(image), ": is past the limit of ", kMaxImageFileBytes >> 20, " MiB");

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "common/formats/image_names.h"
 #include "common/storage/pinned_file.h"
 #include "muster/v1/job_spec.pb.h"
 
@@ -15,9 +16,6 @@ namespace muster {
 
 inline constexpr int64_t kMaxImageFileBytes = int64_t{256} << 20;
 inline constexpr int64_t kMaxImages = 50'000'000;
-
-// Whether the name ends as that of an image does, also of a format that cannot be decoded.
-bool IsImageName(std::string_view name);
 
 // Such as .DS_Store, or what macOS adds to an archive. `name` has no folder.
 bool IsHiddenName(std::string_view name);

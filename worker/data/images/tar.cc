@@ -60,10 +60,17 @@ std::string PathInPaxRecords(std::string_view records) {
 absl::Status VisitTar(int64_t size, ReadBytes read,
                       absl::FunctionRef<absl::Status(const TarMember&)> visit) {
   std::string long_name;
+  bool has_ended = false;
   for (int64_t offset = 0;;) {
+    if (size - offset < kTarBlock && has_ended) return absl::OkStatus();
     if (size - offset < kTarBlock) return Invalid("is cut short, or is no tar file");
     MUSTER_ASSIGN_OR_RETURN(const std::string header, read(offset, kTarBlock));
-    if (header.find_first_not_of('\0') == std::string::npos) return absl::OkStatus();
+    // Another archive may follow the zeros at the end of one, as `cat` leaves them.
+    has_ended = header.find_first_not_of('\0') == std::string::npos;
+    if (has_ended) {
+      offset += kTarBlock;
+      continue;
+    }
     const std::optional<int64_t> length = TarNumber(std::string_view(header).substr(124, 12), 8);
     if (!HasRightChecksum(header) || !length) {
       return offset == 0 ? Invalid("is no tar file; if it is compressed, decompress it")

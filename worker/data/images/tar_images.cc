@@ -22,6 +22,7 @@ constexpr int64_t kLeastRequestBytes = 4 << 20;
 
 // The files of an archive whose names agree up to their first dot.
 struct Sample {
+  std::string key;
   std::optional<TarMember> image;
   std::string label;
   // The label is from a file of its own, and not from a field of JSON.
@@ -61,7 +62,7 @@ class SampleReader {
     if (member.is_link) return Invalid(member.name, " is a link; archive the file itself");
 
     const auto [entry, is_new] = indexes_.try_emplace(member.name.substr(0, dot), samples_.size());
-    Sample& sample = is_new ? samples_.emplace_back() : samples_[entry->second];
+    Sample& sample = is_new ? samples_.emplace_back(entry->first) : samples_[entry->second];
     if (is_image) {
       const std::optional<TarMember> other = std::exchange(sample.image, member);
       if (!other) return absl::OkStatus();
@@ -100,13 +101,18 @@ absl::Status ListImageTar(const std::string& path, const ListingRequest& request
       path, VisitTar(pinned->size(), read, [&](const TarMember& it) { return reader.Take(it); })));
 
   list.sources.push_back({.path = path, .contents = pinned});
-  for (const auto& [image, label, has_label_file] : reader.samples()) {
-    if (!image) continue;
+  for (const auto& [key, image, label, has_label_file] : reader.samples()) {
+    if (!image) {
+      // It counts as a damaged image. A file without a label may describe the archive.
+      if (!label.empty()) MUSTER_RETURN_IF_ERROR(list.Add({.name = key + "'s image", .offset = 0}));
+      continue;
+    }
     MUSTER_ASSIGN_OR_RETURN(const int32_t index,
                             list.AddLabel(TrimCell(absl::StripAsciiWhitespace(label))));
     if (request.labelled && index == ListedImage::kNoLabel) {
       return Invalid(path, ": ", image->name, ": has no label; put one in a .cls file of the same ",
-                     "name, or name another ending or a field of its .json file in data.label");
+                     "name, or name another ending or a field of its .json file in data.label; ",
+                     "unpack an archive of class folders");
     }
     MUSTER_RETURN_IF_ERROR(list.Add(
         {.name = image->name, .label = index, .offset = image->offset, .size = image->size}));

@@ -71,6 +71,16 @@ absl::StatusOr<std::vector<std::string>> PartsOf(const std::string& path) {
                    " files, and its rows would be left out; name a pattern such as *.", ending,
                    ", or rename a part to end in that");
   }
+  const auto has_split = [&](const char* start) {
+    return std::ranges::any_of(parts, [&](const std::string& part) {
+      return absl::StartsWithIgnoreCase(part.substr(part.rfind('/') + 1), start);
+    });
+  };
+  if (is_folder && has_split("train") && (has_split("test") || has_split("valid"))) {
+    return Invalid(path,
+                   ": holds files for training and for testing, which would be mixed; name a ",
+                   "pattern such as train*.", ending, " in it");
+  }
   if (!parts.empty()) return parts;
   return Invalid(
       path, is_folder ? ": is a folder without Parquet or safetensors files; name its files, or a "

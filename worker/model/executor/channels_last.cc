@@ -3,6 +3,7 @@
 #include <ATen/core/function_schema.h>
 
 #include "worker/model/executor/boxed_call.h"
+#include "worker/model/graph/aliases.h"
 
 namespace muster {
 namespace {
@@ -23,10 +24,22 @@ bool DependsOnLayout(const Graph& graph, const Node& node) {
   return node.DrawsRandomNumbers() && std::ranges::any_of(node.Results(), is_image);
 }
 
+// In the other layout such a view would be a copy, and a write to it would be lost.
+bool WritesThroughReshape(const Graph& graph) {
+  const Aliases aliases(graph);
+  for (int index = 0; const Node& node : graph.nodes) {
+    const bool may_copy = node.IsOneOf({"flatten", "ravel", "reshape", "reshape_as", "contiguous"});
+    if (may_copy && !node.Results().empty() && aliases.LastChange(node.Results().front()) > index)
+      return true;
+    ++index;
+  }
+  return false;
+}
+
 // GroupNorm's kernel for this layout sums less exactly, and without BatchNorm little is gained.
 bool GainsFromChannelsLast(const Graph& graph) {
   return std::ranges::count(graph.nodes, "batch_norm", &Node::op) > 0 &&
-         std::ranges::none_of(graph.nodes, [&](const Node& node) {
+         !WritesThroughReshape(graph) && std::ranges::none_of(graph.nodes, [&](const Node& node) {
            return node.op == "group_norm" || DependsOnLayout(graph, node);
          });
 }
