@@ -11,7 +11,7 @@ import torch
 from muster import export
 from safetensors.torch import load_file, save_file
 
-from tests.harness import images, models
+from tests.harness import models
 from tests.harness.cluster import PATIENCE, Cluster, muster, wait_for
 from tests.harness.faults import steps_loaded
 from tests.harness.jobs import TOLERANCE, Job, distance
@@ -109,30 +109,19 @@ def test_sites_get_the_result_of_pooled_files(tmp_path, rows):
     assert "accuracy" in muster("eval", job.output, tests[0]).stdout
 
 
-def test_sites_of_images_get_the_metrics_of_pooled_files_and_name_no_file(tmp_path):
-    job = images.make_image_job(tmp_path, strategy={"fedavg": {}}, period={"steps": 2})
-    job.spec |= {"record_order": False, "metrics": ["f1", "auc", "per_class"]}
-    job.spec["data"] = {
-        "private": {"name": "rows", "sites": SITES, "validation": "test"},
-        "categories": [{"column": "label", "values": images.CLASSES}],
-    }
-    for at, site in enumerate(SITES):
-        images.write_folder(tmp_path / f"{site}.photos", 9 + at, seed=at)
-    tests = [images.write_folder(tmp_path / f"test-{at}", 10 + at, seed=5 + at) for at in range(3)]
+def test_sites_get_the_metrics_of_pooled_files(tmp_path):
+    job = site_job(tmp_path, metrics=["f1", "auc", "per_class"])
+    job.spec["data"]["private"]["validation"] = "test"
+    tests = [write_table(tmp_path / f"test-{at}.csv", at, 10 + at) for at in range(3)]
     with Cluster(tmp_path) as cluster:
         for site, test in zip(SITES, tests, strict=True):
-            start_site(cluster, site, suffix="photos", flags=["--private-data", f"test={test}"])
+            start_site(cluster, site, flags=["--private-data", f"test={test}"])
         run(cluster, job)
-        twin = run_pooled(cluster, job, "photos", validation=tests)
-        ours, theirs = (it.summary()["validation"] for it in (job, twin))
-        assert ours.pop("per_class") == theirs.pop("per_class")
-        assert ours == pytest.approx(theirs, abs=TOLERANCE)
-
-        (tmp_path / f"south.photos/ant/{SECRET}.jpg").write_text("damaged")
-        cluster.submit(broken := job.variant("broken"))
-        status = json.dumps(cluster.await_state(broken, "FAILED"))
-        assert "cannot read an image" in status
-        assert SECRET not in status + cluster.run("logs", broken.name).stdout
+        twin = run_pooled(cluster, job, validation=tests)
+    ours, theirs = (it.summary()["validation"] for it in (job, twin))
+    assert ours.pop("per_class") == theirs.pop("per_class")
+    assert ours == pytest.approx(theirs, abs=TOLERANCE)
+    assert 0 < ours["auc"] < 1
 
 
 def test_the_coordinator_hands_out_an_exported_model_and_checkpoints(tmp_path):

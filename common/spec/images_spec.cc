@@ -85,6 +85,7 @@ void CheckImageFormat(const v1::Images& images, FieldChecks& checks) {
 
 void ResolveImages(v1::JobSpec& spec, FieldChecks& checks) {
   v1::Images& images = *spec.mutable_data()->mutable_images();
+  checks.Require(!spec.data().has_private_(), "data.images", "cannot be used with data.private");
   CheckImageFormat(images, checks);
   checks.AtLeast("data.images.max_damaged", images.max_damaged(), 0);
   if (images.has_augment()) ResolveAugment(spec.loss(), *images.mutable_augment(), checks);

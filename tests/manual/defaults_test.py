@@ -17,6 +17,7 @@ NEEDS = {
     "early_stopping.min_delta": "early_stopping={}",
     "strategy.sharded.stage": "strategy=sharded",
     "strategy.sharded.redundancy": "strategy=sharded",
+    "optimizer.ema.decay": "optimizer.ema={}",
     "period": "strategy=local_sgd",
     "group.workers": "group={}",
 }

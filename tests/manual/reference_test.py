@@ -11,7 +11,7 @@ from tests.manual.pages import rows
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 # jobs.md hands the settings of the data, the strategies and the orderings to their pages.
-REFERENCE = ["docs/jobs.md", "docs/data.md", "docs/pretrained.md", "docs/strategies.md"]
+REFERENCE = [f"docs/{it}.md" for it in ("jobs", "data", "images", "pretrained", "strategies")]
 
 
 def messages():

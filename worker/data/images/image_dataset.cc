@@ -4,10 +4,8 @@
 #include <mutex>
 
 #include "absl/log/absl_check.h"
-#include "absl/log/absl_log.h"
 #include "common/base/status.h"
 #include "common/base/storage_address.h"
-#include "common/base/text.h"
 #include "common/machine/limits.h"
 #include "common/spec/images_spec.h"
 #include "common/storage/in_parallel.h"
@@ -63,12 +61,8 @@ class ImageDataset final : public Dataset, ImageRows {
 
   void GatherPixels(std::span<const int64_t> rows, Augmented epoch,
                     uint8_t* pixels) const override {
-    absl::Status status = queue_.Take(rows, epoch, patience_, pixels);
+    const absl::Status status = queue_.Take(rows, epoch, patience_, pixels);
     if (status.ok()) return;
-    if (parts_.is_private) {
-      ABSL_LOG(WARNING) << Printable(status.message());
-      status = {status.code(), "data.private: a site cannot read an image; its own log says why"};
-    }
     const std::scoped_lock lock(mutex_);
     failure_.Update(status);
   }
@@ -80,11 +74,6 @@ class ImageDataset final : public Dataset, ImageRows {
   }
 
   void WaitWith(Patience patience) const override {
-    if (patience != nullptr && parts_.is_private) {
-      patience = [inner = std::move(patience)](const absl::Status& trouble) {
-        return inner(trouble.ok() ? trouble : absl::UnavailableError("a site's store has failed"));
-      };
-    }
     patience_ = std::move(patience);
     queue_.Clear();
     const std::scoped_lock lock(mutex_);

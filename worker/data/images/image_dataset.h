@@ -21,8 +21,6 @@ struct ImageDatasetParts {
   v1::Images format;
   v1::Augment augment;
   uint64_t seed = 0;
-  // For a site: errors name no file, and only the worker's log does.
-  bool is_private = false;
 };
 
 // Returns a Dataset that reads and decodes its images as they are needed.

@@ -36,7 +36,9 @@ bool IsPackedArchive(std::string_view path) {
 
 absl::Status CheckImageJob(const DataRequest& request) {
   const v1::Data& data = request.spec->data();
-  for (const auto& [field, is_set] : {std::pair{"standardize", data.standardize()},
+  // A site may open its files only while it loads them, and images are read as they are needed.
+  for (const auto& [field, is_set] : {std::pair{"private", data.has_private_()},
+                                      {"standardize", data.standardize()},
                                       {"exclude", !data.exclude().empty()},
                                       {"categorical", !data.categorical().empty()},
                                       {"sequence_length", data.has_sequence_length()}}) {
@@ -73,7 +75,7 @@ absl::StatusOr<ImageList> ListImages(const DataRequest& request, Notices& notice
       MUSTER_RETURN_IF_ERROR(ListImageCsv(path, listing, list));
     }
   }
-  if (!list.images.empty() || listing.data.has_private_()) return list;
+  if (!list.images.empty()) return list;
   return Invalid(request.paths[0], ": has no JPEG, PNG or WebP images");
 }
 
@@ -182,8 +184,7 @@ class ImageFiles final : public DataFiles {
                             .rows = rows,
                             .format = preprocessing.images(),
                             .augment = spec.data().images().augment(),
-                            .seed = spec.seed(),
-                            .is_private = spec.data().has_private_()};
+                            .seed = spec.seed()};
     for (const FieldNeed& need : wanted) parts.fields.push_back(need.field);
     if (TakesImageLabels(request_)) {
       ValueRule rule = wanted.back().rule;

@@ -56,7 +56,6 @@ absl::StatusOr<std::vector<std::string>> FindImageClasses(const ImageList& list,
   const auto numbers = std::ranges::count_if(list.labels, is_number);
   const bool are_names = list.labels_are_names || !list.stated_classes.empty();
   if (!are_names && numbers == std::ssize(list.labels)) return classes;
-  if (data.has_private_()) return Invalid("private data must list its classes in data.categories");
   if (!list.stated_classes.empty()) {
     std::set<std::string> seen;
     for (const std::string& name : list.stated_classes) {

@@ -22,27 +22,26 @@ int MeanLuma(std::span<const uint8_t> bytes) {
 
 // The pixel goes through a hue, a saturation and a value of one byte each.
 void ShiftHue(uint8_t shift, uint8_t* pixel) {
-  const auto [least, value] = std::minmax({pixel[0], pixel[1], pixel[2]});
-  if (least == value) return;
-  const auto spread = static_cast<float>(value - least);
-  const auto lack = [&](int channel) {
-    return static_cast<float>(value - pixel[channel]) / spread;
-  };
-  const auto sixths = static_cast<float>(pixel[0] == value   ? lack(2) - lack(1)
-                                         : pixel[1] == value ? 2.0 + lack(0) - lack(2)
-                                                             : 4.0 + lack(1) - lack(0));
+  const uint8_t least = std::min({pixel[0], pixel[1], pixel[2]});
+  const uint8_t most = std::max({pixel[0], pixel[1], pixel[2]});
+  if (least == most) return;
+  const auto spread = static_cast<float>(most - least);
+  const auto lack = [&](int channel) { return static_cast<float>(most - pixel[channel]) / spread; };
+  const auto sixths = static_cast<float>(pixel[0] == most   ? lack(2) - lack(1)
+                                         : pixel[1] == most ? 2.0 + lack(0) - lack(2)
+                                                            : 4.0 + lack(1) - lack(0));
   const double turns = (sixths / 6.0) + 1;
   const auto turn = static_cast<float>(turns >= 1 ? turns - 1 : turns);
   const auto hue = static_cast<uint8_t>(static_cast<int>(turn * 255.0) + shift);
-  const double saturation = static_cast<int>(spread / static_cast<float>(value) * 255.0) / 255.0;
+  const double saturation = static_cast<int>(spread / static_cast<float>(most) * 255.0) / 255.0;
 
   const int sector = hue * 6 / 255;
   const double within = (hue * 6 / 255.0) - sector;
   const auto less = [&](double share) {
-    return static_cast<uint8_t>(std::lround(value * (1 - (saturation * share))));
+    return static_cast<uint8_t>(std::lround(most * (1 - (saturation * share))));
   };
   // Around the circle of hues, each channel is full, falls, is low and rises, two sectors apart.
-  const std::array levels = {value, less(within), less(1), less(1), less(1 - within), value};
+  const std::array levels = {most, less(within), less(1), less(1), less(1 - within), most};
   for (int channel = 0; channel < 3; ++channel)
     pixel[channel] = levels[(sector + (4 * channel)) % 6];
 }
