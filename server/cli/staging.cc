@@ -57,9 +57,9 @@ absl::StatusOr<std::string> ReadAndHash(const std::string& path, Append use) {
   MUSTER_RETURN_IF_ERROR(OpenFile(path).status());
   std::ifstream file(path, std::ios::binary);
   Sha256 hash;
-  const auto block = std::make_unique_for_overwrite<char[]>(kStagedBlockBytes);
-  while (file.read(block.get(), kStagedBlockBytes).gcount() > 0) {
-    const std::string_view bytes(block.get(), file.gcount());
+  std::string block(kStagedBlockBytes, '\0');
+  while (file.read(block.data(), kStagedBlockBytes).gcount() > 0) {
+    const std::string_view bytes(block.data(), file.gcount());
     hash.Add(bytes);
     MUSTER_RETURN_IF_ERROR(use(bytes));
   }

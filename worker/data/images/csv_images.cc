@@ -34,7 +34,7 @@ absl::Status ListImageCsv(const std::string& path, const ListingRequest& request
     if (!columns) {
       row_width = cells.size();
       std::vector<bool> holds_images(cells.size());
-      std::transform(cells.begin(), cells.end(), holds_images.begin(), IsImageName);
+      for (size_t at = 0; at < cells.size(); ++at) holds_images[at] = IsImageName(cells[at]);
       MUSTER_ASSIGN_OR_RETURN(columns, FindImageColumns(names, holds_images, request));
     }
     const auto fail = [&](const auto&... problem) {

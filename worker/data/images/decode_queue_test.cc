@@ -19,6 +19,7 @@ TEST(DecodeQueue, GivesEachCallerItsOwnRowsWhateverWasPrefetched) {
                        return absl::OkStatus();
                      }});
   std::vector<std::jthread> callers;
+  callers.reserve(3);
   for (uint64_t caller = 0; caller < 3; ++caller) {
     callers.emplace_back([&queue, random = Random(RandomUse::kRow, {caller})]() mutable {
       const auto row = [&] { return static_cast<int64_t>(random.Below(9)); };

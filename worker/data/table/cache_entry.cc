@@ -84,7 +84,7 @@ bool RemoveUnlessLocked(const fs::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CacheEntry>> CacheEntry::Lock(std::string key) {
+absl::StatusOr<std::unique_ptr<CacheEntry>> CacheEntry::Lock(const std::string& key) {
   MUSTER_ASSIGN_OR_RETURN(const std::string temporary, TemporaryRoot());
   const fs::path cache = absl::StrCat(temporary, "/muster-tables-", geteuid());
   const fs::path folder = cache / CrcText(key);

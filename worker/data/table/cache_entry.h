@@ -17,7 +17,7 @@ namespace muster {
 class CacheEntry {
  public:
   // Waits for whoever holds the entry. Fails if others could have written to the cache.
-  static absl::StatusOr<std::unique_ptr<CacheEntry>> Lock(std::string key);
+  static absl::StatusOr<std::unique_ptr<CacheEntry>> Lock(const std::string& key);
   CacheEntry(std::string key, std::filesystem::path folder, int descriptor);
   CacheEntry(const CacheEntry&) = delete;
   CacheEntry& operator=(const CacheEntry&) = delete;

@@ -84,20 +84,20 @@ void ExpectSameTable(const LoadedTable& table, const LoadedTable& expected) {
 // Gives each test a $TMPDIR of its own.
 class LargeTable : public testing::Test {
  protected:
-  LargeTable() { setenv("TMPDIR", temporary_.c_str(), /*overwrite=*/1); }
-  ~LargeTable() override { setenv("TMPDIR", temporary_.parent_path().c_str(), /*overwrite=*/1); }
+  LargeTable() { setenv("TMPDIR", scratch.c_str(), /*overwrite=*/1); }
+  ~LargeTable() override { setenv("TMPDIR", scratch.parent_path().c_str(), /*overwrite=*/1); }
 
-  fs::path Cache() const { return temporary_ / absl::StrCat("muster-tables-", geteuid()); }
+  fs::path Cache() const { return scratch / absl::StrCat("muster-tables-", geteuid()); }
   std::vector<fs::path> Cached(std::string_view extension) const {
     std::vector<fs::path> files;
-    for (const auto& entry : fs::recursive_directory_iterator(temporary_)) {
+    for (const auto& entry : fs::recursive_directory_iterator(scratch)) {
       if (entry.is_regular_file() && entry.path().extension() == extension) files.push_back(entry);
     }
     return files;
   }
 
-  const fs::path temporary_ = ScratchFolder();
-  const std::string path_ = ScratchFile("t.csv", MixedCsv(500));
+  const fs::path scratch = ScratchFolder();
+  const std::string small_csv = ScratchFile("t.csv", MixedCsv(500));
 };
 
 TEST_F(LargeTable, GivesTheSameBitsInMemoryMappedInBlocksAndFromTheCache) {
@@ -106,7 +106,7 @@ TEST_F(LargeTable, GivesTheSameBitsInMemoryMappedInBlocksAndFromTheCache) {
   const LoadedTable mapped = Must(LoadWithin(kMapped, path));
   ExpectSameTable(mapped, expected);
   EXPECT_EQ(mapped.train.block_rows, 0);
-  EXPECT_TRUE(fs::is_empty(temporary_));
+  EXPECT_TRUE(fs::is_empty(scratch));
   for (int time = 0; time < 2; ++time) {
     const LoadedTable table = Must(LoadWithin(kInBlocks, path));
     ExpectSameTable(table, expected);
@@ -119,9 +119,9 @@ TEST_F(LargeTable, GathersRowsOfMoreBlocksThanItKeeps) {
   Random(RandomUse::kRowOrder, {1}).Shuffle(rows);
   std::vector<float> expected(rows.size() * 4);
   std::vector<float> inputs(expected.size());
-  Must(LoadWithin({}, path_)).train.examples->Gather(0, rows, expected.data());
+  Must(LoadWithin({}, small_csv)).train.examples->Gather(0, rows, expected.data());
   for (const TableBudget& budget : {kInBlocks, {.large_input_bytes = 100, .block_bytes = 8}}) {
-    const LoadedTable table = Must(LoadWithin(budget, path_));
+    const LoadedTable table = Must(LoadWithin(budget, small_csv));
     ASSERT_GT(table.train.block_rows, 0);
     table.train.examples->Gather(0, rows, inputs.data());
     EXPECT_EQ(inputs, expected);
@@ -150,46 +150,46 @@ TEST_F(LargeTable, NamesTheLineOfALateFault) {
 }
 
 TEST_F(LargeTable, IsEncodedOnceForAllWhoAskAtOnce) {
-  const auto load = [&] { return Must(LoadWithin(kInBlocks, path_)); };
+  const auto load = [&] { return Must(LoadWithin(kInBlocks, small_csv)); };
   auto other = std::async(std::launch::async, load);
   const LoadedTable first = load();
   ExpectSameTable(other.get(), first);
   ASSERT_EQ(Cached(".rows").size(), 1);
   // A file that was written again would not have this second name.
-  fs::create_hard_link(Cached(".rows")[0], temporary_ / "link");
+  fs::create_hard_link(Cached(".rows")[0], scratch / "link");
   ExpectSameTable(load(), first);
-  EXPECT_EQ(fs::hard_link_count(temporary_ / "link"), 2);
+  EXPECT_EQ(fs::hard_link_count(scratch / "link"), 2);
   EXPECT_EQ(fs::status(Cache()).permissions(), fs::perms::owner_all);
 }
 
 TEST_F(LargeTable, IsEncodedAgainForOtherSettingsOrAnotherFileOfTheSameSizeAndTime) {
-  const uint32_t before = Must(LoadWithin(kInBlocks, path_)).train.crc32c;
+  const uint32_t before = Must(LoadWithin(kInBlocks, small_csv)).train.crc32c;
   const std::string unscaled = "loss: CROSS_ENTROPY data {label: 'y'}";
-  ExpectSameTable(Must(LoadWithin(kInBlocks, path_, unscaled)),
-                  Must(LoadWithin({}, path_, unscaled)));
+  ExpectSameTable(Must(LoadWithin(kInBlocks, small_csv, unscaled)),
+                  Must(LoadWithin({}, small_csv, unscaled)));
 
   std::string text = MixedCsv(500);
   text[text.size() - 2] = '0';
   const std::string other = ScratchFile("t.csv", text);
-  fs::last_write_time(other, fs::last_write_time(path_));
-  fs::rename(other, path_);
-  EXPECT_NE(Must(LoadWithin(kInBlocks, path_)).train.crc32c, before);
+  fs::last_write_time(other, fs::last_write_time(small_csv));
+  fs::rename(other, small_csv);
+  EXPECT_NE(Must(LoadWithin(kInBlocks, small_csv)).train.crc32c, before);
 }
 
 TEST_F(LargeTable, DamageToTheCacheIsRepaired) {
-  const LoadedTable expected = Must(LoadWithin({}, path_));
-  ExpectSameTable(Must(LoadWithin(kInBlocks, path_)), expected);
+  const LoadedTable expected = Must(LoadWithin({}, small_csv));
+  ExpectSameTable(Must(LoadWithin(kInBlocks, small_csv)), expected);
   for (const char* extension : {".rows", ""}) {
     ASSERT_THAT(Cached(extension), testing::Not(testing::IsEmpty()));
     for (const fs::path& file : Cached(extension)) {
       std::fstream(file, std::ios::in | std::ios::out).seekp(-3, std::ios::end) << '~';
-      ExpectSameTable(Must(LoadWithin(kInBlocks, path_)), expected);
+      ExpectSameTable(Must(LoadWithin(kInBlocks, small_csv)), expected);
     }
   }
 }
 
 TEST_F(LargeTable, AFileThatIsCutShortUnderAJobIsReported) {
-  const LoadedTable table = Must(LoadWithin(kInBlocks, path_));
+  const LoadedTable table = Must(LoadWithin(kInBlocks, small_csv));
   EXPECT_THAT(table.train.examples->CheckUnchanged({}), IsOk());
   fs::resize_file(Cached(".rows").at(0), 100);
   Inputs(*table.train.examples);
@@ -198,19 +198,19 @@ TEST_F(LargeTable, AFileThatIsCutShortUnderAJobIsReported) {
 
 TEST_F(LargeTable, StaysOutOfTheCacheIfItIsPrivateOrTheCacheIsNot) {
   const std::string at_site = "loss: MSE data {label: 'y' exclude: 't' private {name: 'rows'}}";
-  EXPECT_GT(Must(LoadWithin(kInBlocks, path_, at_site)).train.block_rows, 0);
-  EXPECT_TRUE(fs::is_empty(temporary_));
+  EXPECT_GT(Must(LoadWithin(kInBlocks, small_csv, at_site)).train.block_rows, 0);
+  EXPECT_TRUE(fs::is_empty(scratch));
 
   fs::create_directory(Cache());
   fs::permissions(Cache(), fs::perms::all);
-  ExpectSameTable(Must(LoadWithin(kInBlocks, path_)), Must(LoadWithin({}, path_)));
+  ExpectSameTable(Must(LoadWithin(kInBlocks, small_csv)), Must(LoadWithin({}, small_csv)));
   EXPECT_TRUE(fs::is_empty(Cache()));
 }
 
 TEST_F(LargeTable, TheCacheKeepsToTheRoots) {
-  ASSERT_THAT(LoadWithin(kInBlocks, path_), IsOk());
-  ASSERT_THAT(KeepToRoots({.data = {temporary_.string()}}), IsOk());
-  EXPECT_THAT(LoadWithin(kInBlocks, path_), FailsWith("does not lead below"));
+  ASSERT_THAT(LoadWithin(kInBlocks, small_csv), IsOk());
+  ASSERT_THAT(KeepToRoots({.data = {scratch.string()}}), IsOk());
+  EXPECT_THAT(LoadWithin(kInBlocks, small_csv), FailsWith("does not lead below"));
   ASSERT_THAT(KeepToRoots({}), IsOk());
 }
 
@@ -232,8 +232,8 @@ TEST_F(LargeTable, EvictsOldEntriesThatNobodyHolds) {
 }
 
 TEST_F(LargeTable, SaysWhenTheDiskIsTooSmall) {
-  const v1::JobSpec spec = SpecOf(kScaled, {path_});
-  const TablePlan plan{.request = {.paths = {path_}, .spec = &spec},
+  const v1::JobSpec spec = SpecOf(kScaled, {small_csv});
+  const TablePlan plan{.request = {.paths = {small_csv}, .spec = &spec},
                        .columns = std::vector<ColumnRequest>(1000),
                        .rows = 1'000'000'000'000};
   Notices notices;
@@ -257,15 +257,15 @@ TEST_F(LargeTable, SaysWhenTheDiskIsTooSmall) {
 
 TEST_F(LargeTable, HoldsOutOtherRowsForAnotherSeed) {
   const std::string spec = "loss: MSE data {label: 'b' validation_fraction: 0.1}";
-  const LoadedTable table = Must(LoadWithin(kInBlocks, path_, spec));
+  const LoadedTable table = Must(LoadWithin(kInBlocks, small_csv, spec));
   const std::vector<float> held_out = Targets(*table.held_out.examples);
   ASSERT_EQ(held_out.size(), 50);
   for (int index = 0; index < 50; ++index) {
     EXPECT_EQ(static_cast<int>(held_out[index] - 1'000'000) / 10, index);
   }
   EXPECT_EQ(table.train.examples->rows(), 450);
-  EXPECT_EQ(Targets(*Must(LoadWithin(kInBlocks, path_, spec)).held_out.examples), held_out);
-  EXPECT_NE(Targets(*Must(LoadWithin(kInBlocks, path_, spec + " seed: 1")).held_out.examples),
+  EXPECT_EQ(Targets(*Must(LoadWithin(kInBlocks, small_csv, spec)).held_out.examples), held_out);
+  EXPECT_NE(Targets(*Must(LoadWithin(kInBlocks, small_csv, spec + " seed: 1")).held_out.examples),
             held_out);
 }
 
